@@ -1,0 +1,17 @@
+"""The errors that are neither a failed assertion nor a bad argument."""
+
+
+class CompileError(RuntimeError):
+    """The function under test did not compile, or nothing of it reached Inductor."""
+
+
+class TorchChangedError(RuntimeError):
+    """A private name of torch has moved or changed, so decisions cannot be observed."""
+
+
+class BaselineError(RuntimeError):
+    """A baseline file cannot be read or written."""
+
+
+class TimingError(RuntimeError):
+    """The device's kernel times cannot be read."""
