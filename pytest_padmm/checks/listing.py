@@ -1,0 +1,101 @@
+"""Lines of generated code that remember where they came from."""
+
+import difflib
+import functools
+import itertools
+import re
+import tempfile
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+_GRAPH = re.compile(r"# AOT ID: \[.*(forward|backward|inference)")
+_CALL = re.compile(r"( *)def (call|partition_\d+)\(")
+_KERNEL = re.compile(r"(\w+) = async_compile\.\w+\(")
+_SHOWN_WIDTH = 160
+
+
+class Source:
+    """The whole text, saved to a file when its path is first asked for."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.lines = text.splitlines()
+
+    @functools.cached_property
+    def path(self) -> Path:
+        with tempfile.NamedTemporaryFile(
+            "w", encoding="utf-8", prefix="padmm-code-", suffix=".py", delete=False
+        ) as file:
+            file.write(self.text)
+        return Path(file.name)
+
+
+@dataclass(frozen=True)
+class Listing:
+    """Some of a source's lines, by index."""
+
+    source: Source
+    indices: tuple[int, ...]
+    title: str
+
+    @functools.cached_property
+    def text(self) -> str:
+        return "\n".join(line for _, line in self)
+
+    def __iter__(self) -> Iterator[tuple[int, str]]:
+        return ((index, self.source.lines[index]) for index in self.indices)
+
+    def select(self, indices: Iterable[int], title: str) -> "Listing":
+        return Listing(self.source, tuple(indices), title)
+
+    def phase(self, backward: bool) -> "Listing":
+        kept, in_backward = [], False
+        for index, line in self:
+            if header := _GRAPH.match(line):
+                in_backward = header[1] == "backward"
+            if in_backward == backward:
+                kept.append(index)
+        return self.select(kept, "the backward code" if backward else "the forward code")
+
+    def calls(self) -> "Listing":
+        kept, indent = [], None
+        for index, line in self:
+            if header := _CALL.match(line):
+                indent = header[1] + " "
+            elif indent and line.strip() and not line.startswith(indent):
+                indent = None
+            if indent:
+                kept.append(index)
+        return self.select(kept, "the call functions")
+
+    def kernels(self) -> Iterator[tuple[str, "Listing"]]:
+        lines = iter(self)
+        for first, line in lines:
+            if header := _KERNEL.match(line):
+                kept, quotes = [first], line.count("'''")
+                while quotes == 1 and (following := next(lines, None)):
+                    kept.append(following[0])
+                    quotes += following[1].count("'''")
+                yield header[1], self.select(kept, f"kernel {header[1]}")
+
+    def index_at(self, position: int) -> int:
+        """The source line that holds a position of `text`."""
+        return self.indices[min(self.text.count("\n", 0, position), len(self.indices) - 1)]
+
+    def nearest(self, sought: str, count: int = 3) -> list[int]:
+        """The lines that come closest to holding the text."""
+        matcher = difflib.SequenceMatcher(b=sought, autojunk=False)
+
+        def likeness(index: int) -> tuple[int, float]:
+            matcher.set_seq1(self.source.lines[index].strip()[: 4 * _SHOWN_WIDTH])
+            blocks = matcher.get_matching_blocks()
+            return sum(block.size**2 for block in blocks), matcher.ratio()
+
+        return sorted(sorted(self.indices, key=likeness, reverse=True)[:count])
+
+    def show(self, indices: Iterable[int], most: int = 8) -> str:
+        return "\n".join(
+            f"  {index + 1:>5} | {self.source.lines[index].strip()[:_SHOWN_WIDTH]}"
+            for index in itertools.islice(dict.fromkeys(indices), most)
+        )

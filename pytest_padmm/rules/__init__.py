@@ -1,0 +1,1 @@
+"""What Inductor should do, stated independently of it. Nothing here imports torch."""

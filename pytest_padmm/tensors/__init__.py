@@ -1,0 +1,1 @@
+"""Tensors with chosen strides, seeded values and poisoned surroundings."""

@@ -1,0 +1,1 @@
+"""Latency from the kernel times that the device reports."""

@@ -1,0 +1,53 @@
+"""A lock that gives a timing its GPU to itself, while other GPU work shares it."""
+
+import contextlib
+import enum
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+
+
+class Use(enum.Enum):
+    NONE = enum.auto()
+    SHARED = enum.auto()
+    ALONE = enum.auto()
+
+
+class GpuLock:
+    """Held through `flock`, so a killed process releases it. With no path it does nothing."""
+
+    def __init__(self, path: Path | None = None) -> None:
+        self._path = path
+        self._use = Use.NONE
+        self._held = contextlib.ExitStack()
+
+    @contextlib.contextmanager
+    def holding(self, use: Use) -> Iterator[None]:
+        """Change how the GPU is held for a block. Blocks nest in any order."""
+        before = self._use
+        self._switch(use)
+        try:
+            yield
+        finally:
+            self._switch(before)
+
+    def _switch(self, use: Use) -> None:
+        if self._path is None or use is self._use:
+            return
+        import fcntl
+
+        with self._held:
+            was, self._use = self._use, Use.NONE
+            if was is not Use.NONE and torch.cuda.is_initialized():
+                torch.cuda.synchronize()
+        if use is not Use.NONE:
+            file = self._held.enter_context(self._path.open("a"))
+            # Whoever waits holds the door, so a stream of sharers cannot starve a timing.
+            with self._path.with_suffix(".door").open("a") as door:
+                fcntl.flock(door, fcntl.LOCK_EX)
+                fcntl.flock(file, fcntl.LOCK_EX if use is Use.ALONE else fcntl.LOCK_SH)
+                fcntl.flock(door, fcntl.LOCK_UN)
+            # Unlock before closing: a forked compile worker may share the open file.
+            self._held.callback(fcntl.flock, file, fcntl.LOCK_UN)
+            self._use = use
