@@ -1,0 +1,59 @@
+"""See each ATen op of an eager call, and walk nested arguments."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+
+from . import private
+
+Handler = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
+_pytree = private.find("torch.utils._pytree:")
+
+
+def intercept(handler: Handler) -> private.Patch:
+    """Send each op, backward ones too, to `handler(op, args, kwargs)`, which must run it."""
+
+    class Mode(private.find("torch.utils._python_dispatch:TorchDispatchMode")):  # type: ignore[misc]
+        supports_higher_order_operators = True
+
+        def __torch_dispatch__(
+            self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+        ) -> Any:
+            if not hasattr(op, "overloadpacket"):
+                return op(*args, **(kwargs or {}))
+            return handler(op, args, kwargs or {})
+
+    return Mode()
+
+
+def op_name(op: Any) -> str:
+    """The op's name, the same for its overloads and its in-place form."""
+    return str(op.overloadpacket.__name__).rstrip("_")
+
+
+def writes_arguments(op: Any) -> bool:
+    return bool(op._schema.is_mutable)
+
+
+def decomposition(op: Any) -> Callable[..., Any] | None:
+    """Torch's own statement of an op in simpler ones."""
+    found: Callable[..., Any] | None = private.find("torch._decomp:decomposition_table").get(op)
+    return found
+
+
+def leaves(tree: Any) -> dict[str, Any]:
+    """The leaves of nested lists, tuples and dicts, by path such as `[0]['loss']`."""
+    return {_pytree.keystr(path): leaf for path, leaf in _pytree.tree_leaves_with_path(tree)}
+
+
+def tensors(tree: Any) -> Iterable[torch.Tensor]:
+    return (leaf for leaf in _pytree.tree_leaves(tree) if isinstance(leaf, torch.Tensor))
+
+
+def map_leaves(change: Callable[[Any], Any], tree: Any) -> Any:
+    return _pytree.tree_map(change, tree)
+
+
+def map_tensors(change: Callable[[torch.Tensor], Any], tree: Any) -> Any:
+    return _pytree.tree_map_only(torch.Tensor, change, tree)

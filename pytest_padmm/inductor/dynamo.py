@@ -1,0 +1,124 @@
+"""Give one compiled function a Dynamo state of its own."""
+
+import collections
+import contextlib
+import logging
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from ..errors import CompileError, TorchChangedError
+from . import private
+
+# Dynamo counts the compiles of all runs that share a frame, and then falls back to eager
+# without an error. Its limits are lifted, and each run counts its own compiles instead.
+_SETTINGS = {
+    "recompile_limit": 1 << 30,
+    "accumulated_recompile_limit": 1 << 30,
+    "suppress_errors": False,
+    "caching_precompile": False,
+}
+_Compile = Callable[[torch.fx.GraphModule, list[Any]], Callable[..., Any]]
+
+
+def mark_dynamic(tensor: torch.Tensor, dim: int) -> None:
+    private.find("torch._dynamo:mark_dynamic")(tensor, dim)
+
+
+class _Backend:
+    """Dynamo keys its cache entries by backend, so each run has its own."""
+
+    def __init__(self, compile_graph: _Compile) -> None:
+        self.compile_graph: _Compile | None = compile_graph
+        self._limit = private.find("torch._dynamo.config:recompile_limit")
+        self._compiles: dict[int, set[int]] = collections.defaultdict(set)
+
+    def __call__(self, gm: torch.fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
+        assert self.compile_graph is not None
+        current = private.find("torch._guards:CompileContext.current_compile_id")()
+        compiles = self._compiles[current.frame_id]
+        compiles.add(current.frame_compile_id)
+        if len(compiles) > self._limit:
+            raise CompileError(
+                f"the run reached torch's recompile limit of {self._limit}; "
+                "TORCH_LOGS=recompiles shows what changes between its calls"
+            )
+        return self.compile_graph(gm, inputs)
+
+
+class Traced:
+    """`torch.compile` of a function, unaffected by other compiles and invisible to them."""
+
+    def __init__(self, fn: Callable[..., Any], compile_graph: _Compile, **options: Any) -> None:
+        if isinstance(fn, private.find("torch._dynamo.eval_frame:OptimizedModule")) or (
+            hasattr(fn, "get_compiler_config") and hasattr(fn, "_torchdynamo_orig_callable")
+        ):
+            raise ValueError("the function is compiled already: pass the original")
+        for key in _SETTINGS:
+            private.find(f"torch._dynamo.config:{key}")
+        self._backend = _Backend(compile_graph)
+        self._settings = private.find("torch._dynamo.config:patch")
+        # Which sizes were seen to vary, and so become dynamic.
+        self._pgo = private.find("torch._dynamo:pgo")
+        private.find("torch._dynamo.pgo:_CODE_STATE")
+        self._sizes_seen = collections.defaultdict[Any, Any](self._pgo.CodeState)
+        self.call = torch.compile(_own_frame(fn), backend=self._backend, **options)
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        """The block in which `call`, and the backward pass of its result, may compile."""
+        if self._backend.compile_graph is None:
+            raise RuntimeError("this run ended with its test")
+        others, self._pgo._CODE_STATE = self._pgo._CODE_STATE, self._sizes_seen
+        try:
+            with self._settings(_SETTINGS), _trace_log_uncaptured():
+                yield
+        except private.find("torch._dynamo.exc:TorchDynamoException") as error:
+            cause = getattr(error, "inner_exception", error)
+            if isinstance(cause, (CompileError, TorchChangedError)):
+                raise cause from None
+            raise CompileError(f"compiling failed: {type(cause).__name__}: {cause}") from error
+        finally:
+            self._pgo._CODE_STATE = others
+
+    def close(self) -> None:
+        """Drop the compiled code from each frame that holds nobody else's."""
+        self._backend.compile_graph = None
+        entries_of = private.find("torch._dynamo.eval_frame:_debug_get_cache_entry_list")
+        reset = private.find("torch._dynamo.eval_frame:reset_code")
+        for seen in list(private.find("torch._dynamo.convert_frame:input_codes.seen")):
+            code = seen()
+            if code and (entries := entries_of(code)) and all(map(_is_closed, entries)):
+                del entries
+                reset(code)
+
+
+@contextlib.contextmanager
+def _trace_log_uncaptured() -> Iterator[None]:
+    """Any handler switches torch's slow trace log on, and pytest adds one to every logger."""
+    log = logging.getLogger("torch.__trace")
+    captors = [each for each in log.handlers if type(each).__module__ == "_pytest.logging"]
+    for handler in captors:
+        log.removeHandler(handler)
+    try:
+        yield
+    finally:
+        for handler in captors:
+            log.addHandler(handler)
+
+
+def _is_closed(entry: Any) -> bool:
+    backend = getattr(entry.backend, "compiler_fn", None)
+    return isinstance(backend, _Backend) and backend.compile_graph is None
+
+
+def _own_frame(fn: Callable[..., Any]) -> Callable[..., Any]:
+    """A wrapper with its own code object and globals, where Dynamo keeps what it compiles."""
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        return fn(*args, **kwargs)
+
+    namespace = {"__name__": __name__, "__builtins__": __builtins__}
+    return types.FunctionType(run.__code__.replace(), namespace, closure=run.__closure__)

@@ -1,0 +1,38 @@
+"""Check a test's Inductor settings, and keep them for later compiles."""
+
+import difflib
+from collections.abc import Mapping
+from typing import Any
+
+from . import private
+
+
+class Settings:
+    """What a test asked for, over the config that was in force when it asked."""
+
+    def __init__(self, asked: Mapping[str, Any], mode: str | None, dynamic: bool | None) -> None:
+        self._config = private.find("torch._inductor:config")
+        self._at_start = self._config.get_config_copy()
+        for key, value in asked.items():
+            if key not in self._at_start:
+                close = difflib.get_close_matches(key, self._at_start, n=1)
+                hint = f"; did you mean {close[0]!r}?" if close else ""
+                raise ValueError(f"Inductor has no setting {key!r}{hint}")
+            if self._config.get_type(key) is bool and value not in (True, False):
+                raise TypeError(f"Inductor's setting {key!r} takes True or False, got {value!r}")
+        from_mode = private.find("torch._inductor:list_mode_options")(mode or "default", dynamic)
+        self._asked = {**from_mode, **asked}
+
+    def __getitem__(self, key: str) -> Any:
+        return self._asked.get(key, self._at_start[key])
+
+    def patches(self) -> dict[str, Any]:
+        """The changes to make to the current config for the next compile."""
+        now = self._config.get_config_copy()
+        # A copied object, such as a custom pass, never equals its original.
+        drifted = {
+            key: value
+            for key, value in self._at_start.items()
+            if isinstance(value, (bool, int, float, str, dict, type(None))) and now[key] != value
+        }
+        return {**drifted, **self._asked}

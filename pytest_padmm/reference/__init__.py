@@ -1,0 +1,1 @@
+"""Run a function eagerly and in float64, and hold a result against both."""

@@ -1,0 +1,183 @@
+"""`Run`: a compiled function, its result and what Inductor decided for it."""
+
+import contextlib
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from .checks.code import Code
+from .errors import CompileError
+from .inductor.compiler import Compiler
+from .inductor.decisions import StandIn
+from .inductor.records import Graph, PaddedBuffer, Product, Timings
+from .inductor.targets import Target
+from .reference.calls import Call, Outcome
+from .reference.matching import Expected, fail_on
+from .timing.lock import GpuLock
+
+_MOST_UNSTABLE_KINDS = 3
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to compile a function."""
+
+    fn: Callable[..., Any]
+    target: Target
+    lock: GpuLock
+    config: Mapping[str, Any]
+    stand_in: StandIn
+    compile_options: Mapping[str, Any]
+
+
+def given_timings(timings: Sequence[float] | None) -> StandIn:
+    """Answer every timing with one pair, or leave the timing to Inductor."""
+    if timings is None:
+        return lambda site: None
+    numbers = isinstance(timings, Sequence) and all(isinstance(t, (int, float)) for t in timings)
+    if not numbers or len(timings) != 2 or not all(0 < time < math.inf for time in timings):
+        raise ValueError(f"timings must be (plain_ms, padded_ms), both positive; got {timings!r}")
+    return lambda site: (timings[0], timings[1])
+
+
+class Run:
+    """Compiled at once, and callable again. It shares no code or config with another run."""
+
+    def __init__(self, recipe: Recipe, call: Call) -> None:
+        self._recipe, self._call = recipe, call
+        self._compiler = Compiler(
+            recipe.fn,
+            recipe.target,
+            recipe.config,
+            recipe.stand_in,
+            recipe.lock,
+            recipe.compile_options,
+        )
+        try:
+            self._first = self._first_call()
+        except BaseException:
+            self.close()
+            raise
+
+    def _first_call(self) -> Outcome:
+        with self._compiler.timing_alone():
+            outcome = self._make(self._call)
+        if not self._compiler.graphs:
+            raise CompileError(
+                "nothing reached Inductor: the function has no tensor operation that Dynamo "
+                "traces, or compiling is switched off (TORCHDYNAMO_DISABLE, torch.compiler.disable)"
+            )
+        outcome.mutated = self._call.start.changed()
+        for leaf, gradient in outcome.gradients.values():
+            leaf.grad = gradient.clone() if leaf.grad is None else leaf.grad + gradient
+        # A later call overwrites a returned input that is mutated, and a CUDA graph's outputs.
+        overwritten = outcome.mutated or self._compiler.settings["triton.cudagraphs"]
+        return outcome.copy() if overwritten else outcome
+
+    def _make(self, call: Call, full_precision: bool = False) -> Outcome:
+        with self._compiler.active(full_precision):
+            return call.make(self._compiler.call, full_precision)
+
+    @property
+    def target(self) -> Target:
+        return self._recipe.target
+
+    @property
+    def output(self) -> Any:
+        """What the first call returned."""
+        return self._first.output
+
+    @property
+    def _graphs(self) -> list[Graph]:
+        return sorted(self._compiler.graphs, key=lambda graph: graph.phase == "backward")
+
+    @property
+    def products(self) -> list[Product]:
+        """The matrix products of every graph compiled so far: forward first, in graph order."""
+        return [product for graph in self._graphs for product in graph.products]
+
+    @property
+    def padded_buffers(self) -> list[PaddedBuffer]:
+        return [buffer for graph in self._graphs for buffer in graph.padded_buffers]
+
+    @property
+    def code(self) -> Code:
+        return Code("\n".join(graph.code for graph in self._graphs))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Call again, with the first arguments if none are given. `.grad` is left alone."""
+        call = self._call
+        modes = contextlib.nullcontext() if args or kwargs else call.modes()
+        if not (args or kwargs):
+            args, kwargs = call.args, call.kwargs
+        with self._compiler.active(), modes:
+            output = self._compiler.call(*args, **kwargs)
+            if call.backward:
+                call.backward_pass(output)
+        return output
+
+    def assert_matches_eager(
+        self,
+        check_stride: bool = False,
+        reference: Callable[..., Any] | None = None,
+        *,
+        args: Sequence[Any] | None = None,
+        exact: bool | None = None,
+    ) -> None:
+        """Check outputs, gradients and mutated inputs, of the first call and of a second.
+
+        `reference` stands in for the function in eager and in float64. `args` checks a call
+        with other arguments instead. With `exact` the result must be the float64 one rounded
+        once, which by default is asked of sums and products of small whole numbers.
+        """
+        __tracebackhide__ = True
+        fn, call = self._recipe.fn, self._call
+        if args is not None:
+            with call.modes():
+                call = Call(fn, tuple(args), call.kwargs, call.backward)
+        full_precision = call.whole if exact is None else exact
+        expected = Expected(reference or fn, call, full_precision)
+        if expected.tape.random and not self._compiler.settings["fallback_random"]:
+            raise ValueError("random ops match eager's only with fallback_random, which is off")
+
+        if args is None:
+            fail_on(expected.faults(self._first, exact=False, check_stride=check_stride))
+        again = call.repeat(lambda: self._make(call, full_precision))
+        faults = expected.faults(again, exact=exact, check_stride=check_stride)
+        first_was_checked = args is None and not full_precision
+        fail_on(faults, "the first call was right, but in a second one " * first_was_checked)
+
+    def other_outcomes(self) -> Iterator["Run"]:
+        """This function compiled with its unstable decisions turned around, in each combination."""
+        timed = {(p.shape, p.dtype): p for p in self.products if p.timings}
+        unstable = [kind for kind, p in timed.items() if p.unstable][:_MOST_UNSTABLE_KINDS]
+        for count in range(1, len(unstable) + 1):
+            for turned in itertools.combinations(unstable, count):
+                answers = {
+                    kind: _deciding(product.padded != (kind in turned), product.multiplier)
+                    for kind, product in timed.items()
+                }
+                recipe = replace(
+                    self._recipe,
+                    stand_in=lambda site, known=answers: known.get((site.shape, site.dtype)),  # type: ignore[misc]
+                )
+                now = self._call.start.changed()
+                gradients = [(leaf, leaf.grad) for leaf, _ in self._first.gradients.values()]
+                other = Run(recipe, self._call)
+                try:
+                    yield other
+                finally:
+                    other.close()
+                    self._call.start.restore(now)
+                    for leaf, gradient in gradients:
+                        leaf.grad = gradient
+
+    def close(self) -> None:
+        """Release the compiled code. The `inductor` fixture does this when its test ends."""
+        self._compiler.close()
+
+
+def _deciding(padded: bool, multiplier: float) -> Timings:
+    return (2 * multiplier if padded else multiplier / 2, 1.0)
