@@ -1,0 +1,1 @@
+"""Records, the baseline store and verdicts. Nothing here imports torch."""

@@ -1,0 +1,93 @@
+"""What a baseline file holds. docs/baselines.md describes the format."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from ..rules import policy
+
+FORMAT = 1
+
+Time = Annotated[float, Meta(gt=0, lt=1e15)]
+Dims = tuple[int, int, int]
+Kind = Literal["padding", "latency"]
+
+
+class Record(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """A field that is not known is refused, since an update would drop it."""
+
+
+class Decision(Record, frozen=True):
+    """What became of one matrix product."""
+
+    op: str
+    shape: Dims
+    dtype: str
+    phase: str
+    padding: Dims
+    misalignment: Dims
+    reason: str
+    batch: int | None = None
+    dynamic: tuple[str, ...] = ()
+    timings_ms: tuple[Time, Time] | None = None
+    multiplier: Time = policy.DEFAULT_MULTIPLIER
+    source: str | None = None  # shown in failures, and never stored: lines move
+
+
+class Buffer(Record, frozen=True):
+    """A buffer with padded strides."""
+
+    size: tuple[int, ...]
+    stride: tuple[int, ...]
+    unpadded_stride: tuple[int, ...]
+    dtype: str
+    phase: str
+
+
+class Padding(Record, frozen=True):
+    products: tuple[Decision, ...]
+    buffers: tuple[Buffer, ...]
+
+
+class Latency(Record, frozen=True):
+    """One function's kernel time, under one outcome of its padding decisions."""
+
+    method: str
+    median_us: Time
+    interval_us: tuple[Time, Time]
+    kernels_us: dict[str, float]
+    outcome: tuple[Dims, ...] = ()
+
+
+class Entry(Record, frozen=True):
+    """One test's checks, by name. The first latency of a check is the outcome that was seen."""
+
+    padding: dict[str, Padding] = {}
+    latency: dict[str, Annotated[tuple[Latency, ...], Meta(min_length=1)]] = {}
+
+
+class Versions(Record, frozen=True):
+    torch: Annotated[str, Meta(pattern=r"^\d+\.\d+")]
+    triton: str | None
+    cuda: str | None
+    driver: str | None
+
+    @property
+    def series(self) -> tuple[int, int]:
+        major, minor = self.torch.split("+")[0].split(".")[:2]
+        return int(major), int(minor)
+
+
+class BaselineFile(Record, frozen=True):
+    format: int
+    module: str
+    versions: Versions
+    tests: dict[str, Entry]
+
+
+class Place(Record, frozen=True):
+    """Which entry a test has: the target or card, the test's file, and its id in that file."""
+
+    folder: str
+    module: str
+    test: str

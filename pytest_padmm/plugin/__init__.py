@@ -1,0 +1,70 @@
+"""The pytest plugin.
+
+It is loaded into every pytest run, so this module and the ones that it imports at the top
+import nothing but pytest and the standard library.
+"""
+
+from collections.abc import Generator
+
+import pytest
+
+from . import closing, marker, options, shipped, targets
+from .fixtures import (
+    _padmm_ledger,
+    _padmm_lock,
+    _padmm_needs_gpu,
+    gpu,
+    gpu_benchmark,
+    inductor,
+    padding_baseline,
+    padmm_target,
+    strided,
+)
+
+__all__ = [
+    "_padmm_ledger",
+    "_padmm_lock",
+    "_padmm_needs_gpu",
+    "gpu",
+    "gpu_benchmark",
+    "inductor",
+    "padding_baseline",
+    "padmm_target",
+    "strided",
+]
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    options.declare(parser)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", marker.HELP)
+    chosen = config.stash[options.KEY] = options.read(config)
+    targets.check_named(chosen.targets)
+    shipped.add_suites(config, chosen.suites)
+    if chosen.gate:
+        from .session import register
+
+        register(config)
+
+
+@pytest.hookimpl(trylast=True)  # the target comes last in a test's id
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    targets.parametrize(metafunc)
+
+
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    marker.check_all(items)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    marker.skip_unless_due(item)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
+    __tracebackhide__ = True
+    with closing.checks(item):
+        return (yield)

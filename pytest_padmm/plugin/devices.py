@@ -1,0 +1,70 @@
+"""A test's hold on its device, and the facts about it that baselines record."""
+
+import contextlib
+import functools
+import gc
+import importlib.metadata
+from collections.abc import Iterator
+
+import pynvml
+import pytest
+import torch
+
+from ..gate.records import Versions
+from ..gate.store import card_folder
+from ..inductor.targets import Target
+from ..timing.lock import GpuLock, Use
+
+_WORTH_COLLECTING_BYTES = 1 << 30
+
+
+@contextlib.contextmanager
+def occupied(target: Target, request: pytest.FixtureRequest) -> Iterator[GpuLock]:
+    """Make the target's device the current one, and put the random state back afterwards."""
+    if target.name != "cuda":
+        with torch.random.fork_rng([], device_type="cuda"):
+            yield GpuLock()
+        return
+
+    lock = GpuLock()
+    if hasattr(request.config, "workerinput"):
+        shared = request.getfixturevalue("tmp_path_factory").getbasetemp().parent
+        lock = GpuLock(shared / f"gpu-{target.device.index}.lock")
+    with (
+        lock.holding(Use.SHARED),
+        torch.cuda.device(target.device),
+        torch.random.fork_rng([target.device]),
+    ):
+        yield lock
+        if torch.cuda.memory_allocated() > _WORTH_COLLECTING_BYTES:
+            gc.collect()
+        torch.cuda.empty_cache()  # other workers need the memory
+
+
+def folder(target: Target) -> str:
+    """Latency is never compared across kinds of card, so each kind has its own baselines."""
+    if target.name != "cuda":
+        return target.name
+    return card_folder(torch.cuda.get_device_name(target.device))
+
+
+@functools.cache
+def versions(on_gpu: bool) -> Versions:
+    triton = next(iter(importlib.metadata.distributions(name="triton")), None)
+    return Versions(
+        torch=str(torch.__version__),
+        triton=triton.version if triton else None,
+        cuda=torch.version.cuda or torch.version.hip,
+        driver=_driver() if on_gpu and torch.version.cuda else None,
+    )
+
+
+def _driver() -> str | None:
+    try:
+        pynvml.nvmlInit()
+    except pynvml.NVMLError:
+        return None
+    try:
+        return str(pynvml.nvmlSystemGetDriverVersion())
+    finally:
+        pynvml.nvmlShutdown()

@@ -1,0 +1,82 @@
+"""What the `strided` and `inductor` fixtures return."""
+
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from ..factory import strided_tensor
+from ..inductor.targets import Target
+from ..reference.calls import Call
+from ..run import Recipe, Run, given_timings
+from ..tensors import guards
+from ..timing.lock import GpuLock
+
+
+class Strided:
+    """`strided_tensor` on the target's device. A test's values do not depend on other tests."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._seeds = itertools.count(1 << 20)
+        self._guards: list[guards.Guard] = []
+
+    def __call__(
+        self,
+        size: Sequence[int],
+        stride: Sequence[int] | None = None,
+        *,
+        seed: int | None = None,
+        **options: Any,
+    ) -> torch.Tensor:
+        seed = next(self._seeds) if seed is None else seed
+        tensor = strided_tensor(size, stride, seed=seed, **{"device": self._device, **options})
+        self._guards.extend(filter(None, [guards.guard_of(tensor)]))
+        return tensor
+
+    def damage(self) -> list[str]:
+        return [damage for guard in self._guards if (damage := guard.damage())]
+
+    def close(self) -> None:
+        self._guards.clear()
+
+
+class Inductor:
+    def __init__(self, target: Target, lock: GpuLock) -> None:
+        self._target, self._lock = target, lock
+        self._runs: list[Run] = []
+
+    def __call__(
+        self,
+        fn: Callable[..., Any],
+        *args: Any,
+        kwargs: Mapping[str, Any] | None = None,
+        config: Mapping[str, Any] | None = None,
+        backward: bool = False,
+        timings: Sequence[float] | None = None,
+        **compile_options: Any,
+    ) -> Run:
+        """Compile `fn` and call it. `timings=(plain_ms, padded_ms)` replaces Inductor's own."""
+        __tracebackhide__ = True
+        if not callable(fn):
+            raise TypeError(f"expected a function or a module, got {type(fn).__name__}")
+        stand_in = given_timings(timings)
+        recipe = Recipe(fn, self._target, self._lock, config or {}, stand_in, compile_options)
+        call = Call(fn, args, kwargs or {}, backward)
+        self._check_devices(call.start.tensors)
+        self._runs.append(Run(recipe, call))
+        return self._runs[-1]
+
+    def _check_devices(self, inputs: Mapping[str, torch.Tensor]) -> None:
+        """On another device nothing would be padded, and the baseline would say so."""
+        kinds = {tensor.device.type for tensor in inputs.values()}
+        if kinds and self._target.device.type not in kinds:
+            raise ValueError(
+                f"the target is {self._target.name}, but the inputs are on {', '.join(kinds)}: "
+                "make them with `strided`, or move them to padmm_target.device"
+            )
+
+    def close(self) -> None:
+        while self._runs:
+            self._runs.pop().close()

@@ -1,0 +1,79 @@
+"""One test's dealings with its baselines."""
+
+from typing import Any
+
+import pytest
+
+from ..errors import BaselineError
+from ..gate.records import Entry, Kind, Place
+from ..gate.results import Finding, Status, TestResult
+from ..gate.store import Store, Stored
+from ..inductor.targets import Target
+from . import closing, devices, options, places, shipped
+from .session import RESULT, STORES
+
+
+class Ledger:
+    def __init__(self, request: pytest.FixtureRequest, target: Target) -> None:
+        self._item, config = request.node, request.config
+        self._options = config.stash[options.KEY]
+        module = places.module_name(config, self._item.path)
+        place = Place(devices.folder(target), module, places.test_name(self._item))
+        self.versions = devices.versions(target.name == "cuda")
+        self._result = self._item.stash[RESULT] = TestResult(place, self.versions, [], Entry())
+        self._names: dict[Kind, list[str]] = {"padding": [], "latency": []}
+
+        own, packaged = config.stash[STORES]
+        added = self._item.path.resolve() in shipped.suite_files(self._options.suites)
+        self._stores: list[Store] = [own, packaged] if added else [own]
+        closing.add(request, self._faults)
+
+    def open_check(self, kind: Kind, name: str | None) -> str:
+        """The name of a new check, which by default is its number in the test."""
+        names = self._names[kind]
+        name = str(len(names) + 1) if name is None else str(name)
+        if name in names:
+            raise ValueError(f"this test already has a {kind} check named {name!r}")
+        names.append(name)
+        return name
+
+    def stored(self, kind: Kind, name: str) -> Stored | None:
+        """The baseline to compare with. There is none when all are being recorded."""
+        __tracebackhide__ = True
+        place, series = self._result.place, self.versions.series
+        try:
+            found = (store.find(place, series, kind, name) for store in self._stores)
+            stored = next(filter(None, found), None)
+        except BaselineError as error:
+            raise pytest.fail.Exception(str(error), pytrace=False) from None
+        return None if self._options.update else stored
+
+    @property
+    def recording(self) -> bool:
+        return self._options.update or self._options.update_new
+
+    def record(self, kind: Kind, name: str, record: Any) -> None:
+        getattr(self._result.recorded, kind)[name] = record
+        self.note(kind, name, "recorded")
+
+    def note(self, kind: Kind, name: str, status: Status, message: str = "") -> None:
+        self._result.findings.append(Finding(kind, name, status, message))
+
+    def note_missing(self, kind: Kind, name: str) -> None:
+        where = f"{self._result.place.folder} in {self._options.baselines}"
+        self.note(kind, name, "missing", f"no {kind} baseline for check {name} on {where}")
+        if self._options.missing == "skip":
+            self._item.stash[closing.SKIP_REASON] = "no baseline: record it with --padmm-update-new"
+
+    def _faults(self) -> list[str]:
+        findings = self._result.findings
+        statuses = {finding.status for finding in findings}
+        if statuses & {"changed", "slower"}:
+            # Every finding is shown, since one that passed may say what the change costs.
+            command = places.update_command(self._item, "--padmm-update")
+            return [*(each.message for each in findings if each.message), f"accept with: {command}"]
+        if "missing" in statuses and self._options.missing == "fail":
+            command = places.update_command(self._item, "--padmm-update-new")
+            missing = (each.message for each in findings if each.status == "missing")
+            return [*missing, f"record with: {command}"]
+        return []

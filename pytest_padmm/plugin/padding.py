@@ -1,0 +1,61 @@
+"""What the `padding_baseline` fixture returns."""
+
+import msgspec
+
+from ..gate import decisions
+from ..gate.records import Buffer, Decision, Padding
+from ..inductor.records import PaddedBuffer, Product
+from ..report import messages
+from ..run import Run
+from .ledger import Ledger
+
+
+class PaddingBaseline:
+    def __init__(self, ledger: Ledger | None) -> None:
+        self._ledger = ledger
+
+    def check(self, run: Run, *, name: str | None = None) -> None:
+        """Compare with the stored decisions. A change fails the test when its body ends."""
+        __tracebackhide__ = True
+        if not isinstance(run, Run):
+            raise TypeError(f"expected what `inductor` returns, got {type(run).__name__}")
+        if (ledger := self._ledger) is None:
+            return
+        name = ledger.open_check("padding", name)
+        now = Padding(tuple(map(_decision, run.products)), tuple(map(_buffer, run.padded_buffers)))
+        stored = ledger.stored("padding", name)
+        if stored is None and ledger.recording:
+            products = tuple(msgspec.structs.replace(p, source=None) for p in now.products)
+            ledger.record("padding", name, Padding(products, now.buffers))
+        elif stored is None:
+            ledger.note_missing("padding", name)
+        else:
+            found = decisions.compare(stored.record, now)
+            if found.products or found.buffers:
+                text = messages.padding_changes(found, stored.torch, ledger.versions.torch)
+                ledger.note("padding", name, "changed", text)
+            else:
+                status = "unstable" if found.unstable else "same"
+                ledger.note("padding", name, status, messages.unstable_decisions(found))  # type: ignore[arg-type]
+
+
+def _decision(product: Product) -> Decision:
+    return Decision(
+        op=product.op,
+        shape=product.shape,
+        dtype=str(product.dtype).removeprefix("torch."),
+        phase=product.phase,
+        padding=product.padding,
+        misalignment=product.misalignment,
+        reason=product.reason,
+        batch=product.batch,
+        dynamic=product.dynamic,
+        timings_ms=product.timings,
+        multiplier=product.multiplier,
+        source=product.source,
+    )
+
+
+def _buffer(buffer: PaddedBuffer) -> Buffer:
+    dtype = str(buffer.dtype).removeprefix("torch.")
+    return Buffer(buffer.size, buffer.stride, buffer.unpadded_stride, dtype, buffer.phase)

@@ -1,0 +1,94 @@
+"""The plugin objects that `--padmm` registers: one where tests run, one where reports arrive."""
+
+from collections.abc import Generator, Sequence
+from typing import Any
+
+import msgspec
+import pytest
+
+from ..gate.results import Inventory, TestReport, TestResult
+from ..gate.store import Store
+from ..report import terminal
+from . import options, places, shipped, targets
+from .verdict import Tally
+
+RESULT = pytest.StashKey[TestResult]()
+STORES = pytest.StashKey[tuple[Store, Store]]()  # the project's, and the shipped suites'
+
+
+def register(config: pytest.Config) -> None:
+    own = Store(config.stash[options.KEY].baselines)
+    config.stash[STORES] = (own, Store(shipped.root() / "baselines"))
+    config.stash[places.ROOT] = places.project_root(config)
+    runner = Runner(config)
+    config.pluginmanager.register(runner, "padmm-runner")
+    if not hasattr(config, "workerinput"):
+        config.pluginmanager.register(Controller(config, own, runner), "padmm-controller")
+
+
+class Runner:
+    """Notes which tests exist, and puts each test's findings on its reports."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self.inventory = Inventory()
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None, Any, Any]:
+        self.inventory.modules = places.whole_modules(self._config, items)
+        return (yield)
+
+    def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
+        self.inventory.deselected |= bool(items)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, Any, Any]:
+        report = yield
+        fixtures = getattr(item, "fixturenames", ())
+        if "padmm_target" in fixtures or RESULT in item.stash:
+            payload = TestReport(
+                target=item.stash.get(targets.OPENED, None),
+                cuda_chosen="cuda" in targets.chosen(self._config),
+                times="gpu_benchmark" in fixtures and "_padmm_needs_gpu" in fixtures,
+                result=item.stash.get(RESULT, None),
+            )
+            report.padmm = msgspec.json.encode(payload).decode()
+        return report
+
+    def pytest_sessionfinish(self) -> None:
+        if hasattr(self._config, "workeroutput"):
+            self._config.workeroutput["padmm"] = msgspec.json.encode(self.inventory)
+
+
+class Controller:
+    """Gathers the reports, writes the baselines and has the last word on the exit status."""
+
+    def __init__(self, config: pytest.Config, store: Store, runner: Runner) -> None:
+        self._config, self._runner = config, runner
+        self._tally = Tally(config, store)
+        self._summary: terminal.Summary | None = None
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self._tally.add(report)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        if sent := getattr(node, "workeroutput", {}).get("padmm"):
+            self._runner.inventory = msgspec.json.decode(sent, type=Inventory)
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        dry = ("collectonly", "setuponly", "setupplan", "showfixtures", "show_fixtures_per_test")
+        if any(self._config.getoption(name, False) for name in dry):
+            return
+        finished = session.exitstatus == pytest.ExitCode.OK
+        self._summary = self._tally.settle(self._runner.inventory, finished)
+        if finished and self._summary.errors:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if self._summary is not None:
+            terminalreporter.section("padmm")
+            for line in terminal.lines(self._summary):
+                terminalreporter.line(line)
+            for error in self._summary.errors:
+                terminalreporter.line(f"FAILED: {error}", red=True, bold=True)

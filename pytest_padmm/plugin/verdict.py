@@ -1,0 +1,85 @@
+"""Add up a run's reports: is it a real pass, and what does its summary say?"""
+
+import os
+from dataclasses import dataclass
+
+import msgspec
+import pytest
+
+from ..errors import BaselineError
+from ..gate.results import Finding, Inventory, TestReport
+from ..gate.store import Store
+from ..report.terminal import Summary
+from .upkeep import Upkeep
+
+
+@dataclass
+class _Test:
+    report: TestReport
+    passed: bool = False
+    failed: bool = False
+    skip_reason: str | None = None
+
+    @property
+    def findings(self) -> list[Finding]:
+        return self.report.result.findings if self.report.result else []
+
+    @property
+    def ran(self) -> bool:
+        """A test that was skipped only for want of a baseline has made its other checks."""
+        return self.skip_reason is None or bool(self.findings)
+
+
+class Tally:
+    def __init__(self, config: pytest.Config, store: Store) -> None:
+        self._config, self._store = config, store
+        self._tests: dict[str, _Test] = {}
+
+    def add(self, report: pytest.TestReport) -> None:
+        if sent := getattr(report, "padmm", None):
+            payload = msgspec.json.decode(sent, type=TestReport)
+            if report.when == "setup":
+                self._tests[report.nodeid] = _Test(payload)
+            self._tests[report.nodeid].report = payload
+        if (test := self._tests.get(report.nodeid)) is None:
+            return
+        test.failed |= report.failed
+        test.passed |= report.when == "call" and report.passed
+        if report.skipped and isinstance(report.longrepr, tuple):
+            test.skip_reason = report.longrepr[2].removeprefix("Skipped: ")
+
+    def settle(self, inventory: Inventory, finished: bool) -> Summary:
+        """Write what was recorded, and sum up."""
+        tests = self._tests.values()
+        summary = Summary(
+            targets=dict(test.report.target for test in tests if test.report.target),
+            findings={name: test.findings for name, test in self._tests.items()},
+            skipped=[test.skip_reason for test in tests if test.skip_reason and not test.ran],
+            errors=self._unchecked() if finished else [],
+        )
+        results = [test.report.result for test in tests if test.report.result]
+        clean = [t.report.result for t in tests if t.report.result and t.passed and not t.failed]
+        try:
+            upkeep = Upkeep(self._config, self._store, results, clean, inventory)
+            summary.gone = upkeep.gone()
+            summary.dropped = finished and upkeep.is_full_update
+            for path in upkeep.write(drop=summary.dropped):
+                summary.written.append(os.path.relpath(path, self._config.invocation_params.dir))
+        except BaselineError as error:
+            summary.errors.append(str(error))
+        return summary
+
+    def _unchecked(self) -> list[str]:
+        """The ways in which a run with no failure has still shown nothing."""
+        tests = self._tests.values()
+        if not tests:
+            return ["--padmm checked nothing: no selected test uses its fixtures"]
+        if not any(test.ran for test in tests):
+            return ["--padmm checked nothing: all its tests were skipped"]
+        timing = [test for test in tests if test.report.times and test.report.cuda_chosen]
+        if timing and not any(test.ran for test in timing):
+            return ["cuda is a target, but all its latency checks were skipped"]
+        verdicts = {f.status for test in timing for f in test.findings if f.kind == "latency"}
+        if verdicts == {"inconclusive"}:
+            return ["cuda is a target, but no latency check reached a verdict"]
+        return []

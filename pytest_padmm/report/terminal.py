@@ -1,0 +1,60 @@
+"""The summary at the end of a `--padmm` run."""
+
+import collections
+import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from ..gate.results import Finding
+
+_BLIND_SPOTS = {"cpu": "timed decisions, Triton code or latency"}
+_SHOWN = ("changed", "slower", "unstable", "faster", "inconclusive")
+_MOST_LISTED = 20
+
+
+@dataclass
+class Summary:
+    """Everything that the summary says."""
+
+    targets: dict[str, str] = field(default_factory=dict)  # name to a description
+    findings: dict[str, list[Finding]] = field(default_factory=dict)  # by test
+    skipped: list[str] = field(default_factory=list)  # one reason for each test
+    gone: list[str] = field(default_factory=list)
+    dropped: bool = False
+    written: list[str] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+
+
+def lines(summary: Summary) -> Iterator[str]:
+    for test, findings in sorted(summary.findings.items()):
+        if shown := [each.message for each in findings if each.status in _SHOWN]:
+            yield test
+            yield textwrap.indent("\n".join(shown), "  ")
+    for name, description in sorted(summary.targets.items()):
+        yield f"target {name}: {description}"
+        if name in _BLIND_SPOTS:
+            yield f"  cannot check {_BLIND_SPOTS[name]}"
+
+    every = [finding for findings in summary.findings.values() for finding in findings]
+    for kind in ("padding", "latency"):
+        counts = collections.Counter(each.status for each in every if each.kind == kind)
+        tally = ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))
+        yield f"{kind} checks: {tally or 'none'}"
+    if any(finding.status == "missing" for finding in every):
+        yield "  record the missing baselines with --padmm-update-new"
+    for reason, count in collections.Counter(summary.skipped).most_common():
+        yield f"{count} skipped: {reason}"
+
+    if summary.gone:
+        fate = "dropped" if summary.dropped else "a full --padmm-update drops them"
+        yield f"baselines of tests or checks that are gone ({fate}):"
+        yield from _listed(summary.gone)
+    if summary.written:
+        yield "updated:"
+        yield from _listed(summary.written)
+
+
+def _listed(items: list[str]) -> Iterator[str]:
+    yield from (f"  {item}" for item in items[:_MOST_LISTED])
+    if len(items) > _MOST_LISTED:
+        yield f"  and {len(items) - _MOST_LISTED} more"
