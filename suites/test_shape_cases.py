@@ -1,0 +1,198 @@
+"""Shape padding, case by case. Most of the shapes come from failures in PyTorch's history."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from .workloads import Operand as T
+from .workloads import tensors
+
+FORCED = {"force_shape_pad": True}
+TRITON_ONLY = {
+    **FORCED,
+    "max_autotune": True,
+    "max_autotune_gemm_backends": "TRITON",
+    "test_configs.max_mm_configs": 1,
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    fn: Callable
+    operands: list[T]
+    padding: tuple[int, int, int]
+    dtype: torch.dtype = torch.float32
+
+
+def mm_of_cat(top, bottom, weight):
+    return torch.cat([top, bottom])[:, :111] @ weight
+
+
+def scaled_addmm(bias, a, b):
+    return torch.addmm(bias, a, b, alpha=2, beta=-3)
+
+
+mm, bmm, addmm = torch.mm, torch.bmm, torch.addmm
+BIASES = [(1, 1), (1, 6), (4, 1), (4, 6), (1,), (6,)]
+# fmt: off
+DYNAMIC_CASES = [
+    Case("mm_dynamic_m", mm,
+         [T((40, 49), (581, 1), dynamic=(0,)), T((49, 30), layout="transposed")], (0, 3, 2)),
+    Case("mm_of_cat", mm_of_cat,
+         [T((128, 129), dynamic=(0,)), T((40, 129), dynamic=(0,)), T((111, 100))], (0, 1, 0)),
+    Case("mm_dynamic_n", mm, [T((20, 81)), T((81, 30), dynamic=(1,))], (0, 3, 0)),
+    Case("mm_dynamic_k", mm, [T((21, 80), dynamic=(1,)), T((80, 30), dynamic=(0,))], (3, 0, 2)),
+    Case("mm_all_dynamic", mm,
+         [T((20, 81), dynamic=(0, 1)), T((81, 30), dynamic=(0, 1))], (0, 0, 0)),
+    Case("bmm_dynamic_batch", bmm,
+         [T((10, 128, 33), dynamic=(0,)), T((10, 33, 40), dynamic=(0,))], (0, 3, 0)),
+    Case("bmm_dynamic_k", bmm,
+         [T((10, 128, 40), dynamic=(2,)), T((10, 40, 41), dynamic=(1,))], (0, 0, 3)),
+    Case("bmm_dynamic_batch_m", bmm,
+         [T((10, 128, 40), dynamic=(0, 1)), T((10, 40, 41), dynamic=(0,))], (0, 0, 3)),
+    Case("addmm_dynamic_m", addmm,
+         [T((128, 40), dynamic=(0,)), T((128, 33), dynamic=(0,)), T((33, 40))], (0, 3, 0)),
+    Case("addmm_dynamic_m_n", addmm,
+         [T((128, 40), dynamic=(0, 1)), T((128, 33), dynamic=(0,)), T((33, 40), dynamic=(1,))],
+         (0, 0, 0)),
+]
+STATIC_CASES = [
+    Case("addmm_no_rows", addmm, [T((100,)), T((0, 10)), T((10, 100))], (0, 0, 0)),
+    Case("mm_all_odd", mm, [T((5, 5)), T((5, 5))], (3, 3, 3)),
+    Case("mm_float16", mm, [T((9, 11)), T((11, 13))], (7, 5, 3), torch.float16),
+    Case("mm_bfloat16", mm, [T((9, 11)), T((11, 13))], (7, 5, 3), torch.bfloat16),
+    Case("addmm_alpha_beta", scaled_addmm, [T((5, 7)), T((5, 6)), T((6, 7))], (3, 2, 1)),
+    *(Case(f"addmm_bias_{'x'.join(map(str, size))}", addmm,
+           [T(size), T((4, 5)), T((5, 6))], (0, 3, 2)) for size in BIASES),
+]
+# fmt: on
+
+
+def each(cases):
+    return pytest.mark.parametrize("case", cases, ids=lambda case: case.name)
+
+
+def check_values(run, strided, operands, dtype=torch.float32):
+    """Random values find lost precision, and exact ones a wrong or missing term."""
+    run.assert_matches_eager()
+    run.assert_matches_eager(args=tensors(strided, operands, dtype, values="exact"), exact=True)
+
+
+@each(DYNAMIC_CASES + STATIC_CASES)
+def test_forced(case, strided, inductor, padding_baseline):
+    run = inductor(case.fn, *tensors(strided, case.operands, case.dtype), config=FORCED)
+
+    padding_baseline.check(run)
+    assert [product.padding for product in run.products] == [case.padding]
+    check_values(run, strided, case.operands, case.dtype)
+
+
+@each(DYNAMIC_CASES)
+def test_template_has_the_padded_sizes(case, gpu, strided, inductor):
+    run = inductor(case.fn, *tensors(strided, case.operands), config=TRITON_ONLY)
+
+    (product,) = run.products
+    assert product.padding == case.padding
+    (template,) = [kernel for kernel in run.code.kernels if "_tem_" in kernel.name]
+    template.check("tl.dot(")
+    for dim, size, extra in zip("mkn", product.shape, case.padding, strict=True):
+        if dim not in product.dynamic:
+            template.check(f"{dim.upper()} = {size + extra}")
+    check_values(run, strided, case.operands)
+
+
+def test_bmm_pads_each_operand_once(padmm_target, strided, inductor, padding_baseline):
+    operands = [T((3, 6, 11)), T((3, 11, 9))]
+    run = inductor(bmm, *tensors(strided, operands, torch.float16), config=FORCED)
+
+    padding_baseline.check(run)
+    assert [product.padding for product in run.products] == [(2, 5, 7)]
+    run.code.call.filecheck("""
+        CHECK:      [[A:buf[0-9]+]] = empty_strided_{{[a-z]+}}((3, 8, 16),
+        CHECK:      [[B:buf[0-9]+]] = empty_strided_{{[a-z]+}}((3, 16, 16),
+        CHECK:      [[OUT:buf[0-9]+]] = empty_strided_{{[a-z]+}}((3, 8, 16),
+        CHECK:      extern_kernels.bmm([[A]], [[B]], out=[[OUT]])
+    """)
+    if padmm_target.name != "cpu":  # there the two loops share one C++ function
+        run.code.call.check_count(".run(", 2, until="extern_kernels.bmm(")
+    check_values(run, strided, operands, torch.float16)
+
+
+def test_free_padding_is_a_new_decision_on_the_same_plain_time(strided, inductor, padding_baseline):
+    operands = [T((25, 25)), T((25, 25))]
+    run = inductor(lambda a, b: (a @ b, (a + 1) @ b), *tensors(strided, operands), timings=(2, 1))
+
+    padding_baseline.check(run)
+    assert [product.reason for product in run.products] == ["timed", "timed"]
+    assert [product.free_padding for product in run.products] == [(False, False), (True, False)]
+    assert {product.measured for product in run.products} == {("plain", "padded"), ("padded",)}
+    check_values(run, strided, operands)
+
+
+@pytest.mark.parametrize(("chunks", "free"), [(3, False), (2, True)])
+def test_padding_a_long_cat_is_not_free(chunks, free, strided, inductor, padding_baseline):
+    run = inductor(
+        lambda weight, *parts: torch.cat(parts) @ weight,
+        *tensors(strided, [T((2046, 2046))] * (1 + chunks)),
+        config={"max_pointwise_cat_inputs": 2},
+        timings=(2, 1),
+    )
+
+    padding_baseline.check(run)
+    (product,) = run.products
+    assert (product.reason, product.padded, product.free_padding) == ("timed", True, (free, False))
+    run.assert_matches_eager()
+
+
+def test_long_k_is_always_padded_before_hopper(gpu, padmm_target, strided, inductor):
+    operands = tensors(strided, [T((2, 15691904)), T((15691904, 13))], torch.bfloat16)
+    config = {"post_grad_fusion_options": {"pad_aten_mm_pass": {}}}
+    run = inductor(mm, *operands, config=config, timings=(1, 2))
+
+    (product,) = run.products
+    if padmm_target.capability < (9, 0):
+        assert (product.reason, product.padding) == ("large_k", (6, 0, 3))
+    else:
+        assert product.reason in ("timed", "memory_bound")
+        assert not product.padded
+    run.assert_matches_eager()
+
+
+def test_padded_template_is_still_named_mm(gpu, strided, inductor):
+    operands = [T((16, 255)), T((255, 16))]
+    config = {**TRITON_ONLY, "triton.descriptive_names": "original_aten"}
+    run = inductor(mm, *tensors(strided, operands, torch.float16), config=config)
+
+    assert [product.padding for product in run.products] == [(0, 1, 0)]
+    run.code.kernels.check("def triton_tem_fused_mm").check("K = 256")
+    check_values(run, strided, operands, torch.float16)
+
+
+def grouped_query_attention(mask, *halves):
+    q, k, v = (torch.cat(halves[i : i + 2], dim=2) for i in (0, 2, 4))
+    return F.scaled_dot_product_attention(q, k, v, attn_mask=mask, enable_gqa=True)
+
+
+def test_autocast_does_not_reach_a_padded_bmm(padmm_target, strided, inductor, padding_baseline):
+    operands = [T((2, heads, tokens, 128)) for heads in (32, 8, 8) for tokens in (300, 249)]
+    halves = tensors(strided, operands, requires_grad=True)
+    mask = torch.ones(549, 549, dtype=torch.bool, device=padmm_target.device).tril()
+
+    # This backend is the one made of bmm, which its forward pass runs in float32.
+    with sdpa_kernel(SDPBackend.MATH), torch.autocast(padmm_target.device.type, torch.bfloat16):
+        run, plain = (
+            inductor(grouped_query_attention, mask, *halves, config=config, backward=True)
+            for config in (FORCED, {"shape_padding": False})
+        )
+        run.assert_matches_eager()
+
+    padding_baseline.check(run)
+    assert [(p.op, p.padded) for p in run.products] == [("bmm", True)] * 6
+    assert [p.dtype for p in run.products[:2]] == [torch.float32] * 2
+    assert [p.dtype for p in run.products] == [p.dtype for p in plain.products]
+    assert all(half.grad.isfinite().all() for half in halves)

@@ -1,0 +1,57 @@
+import json
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from _pytest.pytester import SysModulesSnapshot
+
+SERIES = "torch-" + ".".join(torch.__version__.split(".")[:2])
+
+
+class Project:
+    """A user's project in a scratch folder, run on the `cpu` target."""
+
+    def __init__(self, pytester, extra=()):
+        self.pytester, self.path, self._extra = pytester, pytester.path, extra
+
+    def write(self, **modules):
+        self.pytester.makepyfile(**modules)
+
+    def run(self, *args, target="cpu"):
+        return self.pytester.runpytest(f"--padmm-target={target}", *self._extra, *args)
+
+    def baseline(self, module="test_a", series=SERIES):
+        return self.path / "baselines" / "cpu" / series / f"{module}.json"
+
+    def stored(self, module="test_a", series=SERIES):
+        return json.loads(self.baseline(module, series).read_text())["tests"]
+
+
+@pytest.fixture
+def pytester(pytester, monkeypatch):
+    """Runs in this process, where torch cannot be imported twice and so has to stay."""
+
+    def forget_the_project(snapshot):
+        for name, module in list(sys.modules.items()):
+            file = vars(module).get("__file__") if module else None
+            if isinstance(file, str) and Path(file).is_relative_to(pytester.path):
+                del sys.modules[name]
+
+    monkeypatch.setattr(SysModulesSnapshot, "restore", forget_the_project)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)  # tests rewrite files within a second
+    for name in ("CI", "PYTEST_XDIST_WORKER"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    yield pytester
+    forget_the_project(None)
+
+
+@pytest.fixture
+def project(pytester):
+    return Project(pytester)
+
+
+@pytest.fixture(params=[(), ("-n", "2")], ids=["alone", "xdist"])
+def any_project(pytester, request):
+    return Project(pytester, request.param)

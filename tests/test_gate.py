@@ -1,0 +1,156 @@
+"""Verdicts and baseline files, on records made by hand."""
+
+import json
+import threading
+
+import pytest
+from msgspec.structs import replace
+
+from pytest_padmm.errors import BaselineError
+from pytest_padmm.gate import decisions, files, latency
+from pytest_padmm.gate.records import Decision, Entry, Latency, Padding, Place, Versions
+from pytest_padmm.gate.store import Store
+
+VERSIONS = Versions("2.11.0+cu130", "3.6.0", "13.0", None)
+PADDED = Decision("mm", (8, 8, 9), "float32", "forward", (0, 0, 3), (0, 0, 3), "timed")
+
+
+def took(median, spread=0.0, outcome=()):
+    return Latency("method", median, (median - spread, median + spread), {}, outcome)
+
+
+def timed(ratio, padded, **changes):
+    padding = (0, 0, 3 * padded)
+    return replace(PADDED, timings_ms=(ratio, 1.0), padding=padding, **changes)
+
+
+@pytest.mark.parametrize(
+    ("before", "now", "changed", "unstable"),
+    [
+        (timed(7, True), timed(6, True), False, False),
+        (timed(1.12, True), timed(1.13, True), False, True),
+        (timed(1.12, True), timed(1.08, False), False, True),
+        (timed(1.08, False), timed(1.12, True), False, True),
+        (timed(7, True), timed(1.09, False), True, False),
+        (timed(1.12, True), timed(0.7, False), True, False),
+        (timed(1.12, True), timed(1.12, False), True, False),
+        (timed(1.12, True), timed(1.12, False, multiplier=1.2), True, False),
+        (timed(1.12, True), replace(PADDED, padding=(0, 0, 0), reason="disabled"), True, False),
+        (PADDED, replace(PADDED, padding=(0, 0, 7)), True, False),
+        (PADDED, replace(PADDED, misalignment=(0, 0, 7)), True, False),
+        (PADDED, replace(PADDED, dtype="float16"), True, False),
+        (PADDED, replace(PADDED, source="moved.py:9"), False, False),
+    ],
+)
+def test_only_noise_may_turn_a_decision(before, now, changed, unstable):
+    found = decisions.compare(Padding((before,), ()), Padding((now,), ()))
+    assert (bool(found.products), bool(found.unstable)) == (changed, unstable)
+
+
+def test_a_new_product_is_the_only_difference():
+    new = replace(PADDED, shape=(4, 4, 9))
+    found = decisions.compare(Padding((PADDED, PADDED), ()), Padding((new, PADDED, PADDED), ()))
+    assert found.products == [decisions.Pair(None, new)]
+
+
+@pytest.mark.parametrize(
+    ("before", "now", "verdict"),
+    [
+        (took(100), took(102.9), "same"),
+        (took(100), took(103.1), "slower"),
+        (took(100), took(96.9), "faster"),
+        (took(100, 1), took(104, 1), "inconclusive"),
+        (took(100, 1), took(100, 3), "inconclusive"),
+        (took(2), took(2.4), "same"),
+        (took(2), took(2.6), "slower"),
+    ],
+)
+def test_latency_verdicts(before, now, verdict):
+    assert latency.judge(before, now, threshold=3).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("readings", "verdict"),
+    [
+        ([took(100)], "same"),
+        ([took(110), took(110)], "slower"),
+        ([took(110), took(100)], "same"),
+        ([took(110), took(104, 3), took(110)], "slower"),
+        ([took(104, 3), took(104, 3), took(110)], "inconclusive"),
+    ],
+)
+def test_a_slowdown_is_measured_again_before_it_fails(readings, verdict):
+    remaining = iter(readings)
+    assert latency.confirmed(took(100), remaining.__next__, threshold=3).verdict == verdict
+    assert not list(remaining)
+
+
+def test_only_an_unstable_run_is_held_to_its_own_outcome():
+    padded, plain = took(100, outcome=((0, 0, 3),)), took(108, outcome=((0, 0, 0),))
+    assert latency.comparable([padded, plain], plain.outcome, unstable=True) == plain
+    assert latency.comparable([padded, plain], plain.outcome, unstable=False) == padded
+    assert latency.comparable([padded], plain.outcome, unstable=True) is None
+
+
+ENTRY = Entry({"1": Padding((timed(7, True),), ())}, {"1": (took(100),)})
+
+
+@pytest.fixture
+def path(tmp_path):
+    return Store(tmp_path).update("card", "a/test_a.py", VERSIONS, {"t": ENTRY}, (), merge=False)
+
+
+def test_a_file_is_sorted_and_has_one_value_on_a_line(path, tmp_path):
+    assert path == tmp_path / "card/torch-2.11/a/test_a.json"
+    assert '"shape": [8, 8, 9],\n' in path.read_text()
+    assert list(json.loads(path.read_text())) == ["format", "module", "tests", "versions"]
+    assert files.read(path).tests == {"t": ENTRY}
+
+
+@pytest.mark.parametrize(
+    "resave",
+    [
+        lambda text: text.replace("\n", "\r\n"),
+        lambda text: "\ufeff" + text,
+        lambda text: json.dumps(json.loads(text), indent="\t"),
+    ],
+)
+def test_a_resaved_file_reads_the_same(resave, path):
+    path.write_text(resave(path.read_text()), encoding="utf-8", newline="")
+    assert files.read(path).tests == {"t": ENTRY}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ('"format": 1', '"format": 2', "format 2"),
+        ('"median_us": 100', '"median_us": -100', "median_us"),
+        ('"median_us": 100', '"median_us": NaN', "median_us"),
+        ('"reason"', '"cause"', "unknown field `cause`"),
+        ('"format": 1,', '"format": 1, "format": 1,', "stands twice"),
+        ('  "tests"', '<<<<<<< HEAD\n  "tests"', "merge conflict"),
+    ],
+)
+def test_a_damaged_file_is_refused_with_the_cause(old, new, cause, path):
+    path.write_text(path.read_text().replace(old, new))
+    with pytest.raises(BaselineError, match=f"test_a.json: .*{cause}"):
+        files.read(path)
+
+
+def test_updates_at_once_lose_nothing(tmp_path):
+    def update(test):
+        Store(tmp_path).update("card", "../test_a.py", VERSIONS, {test: ENTRY}, (), merge=False)
+
+    threads = [threading.Thread(target=update, args=(str(test),)) for test in range(8)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    for test in range(8):
+        assert Store(tmp_path).find(
+            Place("card", "../test_a.py", str(test)), (2, 11), "latency", "1"
+        )
+    assert (
+        Store(tmp_path).find(Place("other", "../test_a.py", "0"), (2, 11), "latency", "1") is None
+    )
+    assert [file.name for file in tmp_path.rglob("*.*") if file.is_file()] == ["test_a.json"]

@@ -1,0 +1,68 @@
+"""Each part of `Run.assert_matches_eager` can fail."""
+
+import itertools
+
+import pytest
+import torch
+from torch._inductor.fx_passes import pad_mm
+
+FORCED = {"force_shape_pad": True}
+
+
+def plant(monkeypatch, spoil):
+    """Spoil the result of Inductor's padded mm."""
+    real = pad_mm.pad_mm
+    monkeypatch.setattr(pad_mm, "pad_mm", lambda *args, **kw: spoil(real(*args, **kw)))
+
+
+@pytest.fixture
+def operands(strided):
+    return lambda **options: (strided((21, 35), **options), strided((35, 19), **options))
+
+
+def test_a_wrong_value(inductor, operands, monkeypatch):
+    plant(monkeypatch, lambda c: torch.cat([c[:, :-3], c[:, -3:] * 1.001], 1))
+    run = inductor(torch.mm, *operands(), config=FORCED)
+    with pytest.raises(AssertionError, match="only the last 3 columns"):
+        run.assert_matches_eager()
+
+
+def test_one_step_off_on_exact_values(inductor, operands, monkeypatch):
+    plant(monkeypatch, lambda c: c * (1 + 2**-23))
+    inductor(torch.mm, *operands(), config=FORCED).assert_matches_eager()
+    run = inductor(torch.mm, *operands(values="exact"), config=FORCED)
+    with pytest.raises(AssertionError, match="rounded once"):
+        run.assert_matches_eager()
+    assert len(run.products) == 1
+
+
+def test_a_wrong_gradient(inductor, operands, monkeypatch):
+    plant(monkeypatch, lambda c: c * 1.01 if c.shape == (35, 19) else c)
+    run = inductor(torch.mm, *operands(requires_grad=True), config=FORCED, backward=True)
+    with pytest.raises(AssertionError, match=r"^the gradient of args\[1\] is wrong"):
+        run.assert_matches_eager()
+
+
+def test_a_wrong_or_unasked_mutation(inductor, operands):
+    run = inductor(lambda a, b: (a @ b, a.add_(1))[0], *operands())
+    run.assert_matches_eager()
+    with pytest.raises(AssertionError, match=r"the input args\[0\] is wrong"):
+        run.assert_matches_eager(reference=lambda a, b: (a @ b, a.add_(2))[0])
+    with pytest.raises(AssertionError, match="eager does not write to it"):
+        run.assert_matches_eager(reference=torch.mm)
+
+
+def test_a_second_call_that_differs(inductor, operands):
+    calls = itertools.count()
+    drift = torch.compiler.disable(lambda c: c + next(calls))
+    run = inductor(lambda a, b: drift(a @ b), *operands())
+    with pytest.raises(AssertionError, match="in a second one output is wrong"):
+        run.assert_matches_eager(reference=torch.mm)
+
+
+def test_strides_only_when_asked(inductor, operands):
+    run = inductor(lambda a, b: (b.t() @ a.t()).t(), *operands(), config={"shape_padding": False})
+    run.assert_matches_eager(check_stride=True)
+    run.assert_matches_eager(reference=torch.mm)
+    with pytest.raises(AssertionError, match=r"strides \(1, 21\), eager's has \(19, 1\)"):
+        run.assert_matches_eager(check_stride=True, reference=torch.mm)
