@@ -89,7 +89,7 @@ def test_a_flip_within_noise_is_unstable_and_passes(project, monkeypatch):
     result = project.run("--padmm")
     result.assert_outcomes(passed=1)
     result.stdout.fnmatch_lines(["  unstable: mm 8x8x9*not padded, unlike in the baseline"])
-    monkeypatch.setenv("TIMINGS", "0.9, 1")
+    monkeypatch.setenv("TIMINGS", "0.8, 1")
     project.run("--padmm").assert_outcomes(failed=1)
 
 

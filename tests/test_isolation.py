@@ -92,7 +92,8 @@ def test_no_cache_hides_a_decision_or_carries_one_away(project, monkeypatch, tmp
         project.pytester.runpytest_subprocess("--padmm-target=cpu").assert_outcomes(passed=1)
 
 
-def test_an_unrelated_run_imports_nothing_heavy(project):
+def test_an_unrelated_run_imports_nothing_heavy(project, monkeypatch):
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     project.write(
         test_a="""
         import sys, pytest
@@ -107,4 +108,4 @@ def test_an_unrelated_run_imports_nothing_heavy(project):
             assert not {"torch", "numpy", "msgspec", "filecheck", "psutil"} & set(sys.modules)
         """
     )
-    project.pytester.runpytest_subprocess("-p", "no:xdist").assert_outcomes(passed=1)
+    project.pytester.runpytest_subprocess("-p", "padmm", "-p", "benchmark").assert_outcomes(passed=1)

@@ -75,7 +75,7 @@ def _margin(decision: Decision | None) -> float | None:
 
 
 def _turned_by_noise(pair: Pair[Decision]) -> bool:
-    """Both sides followed their timings, and the timings differ by no more than noise."""
+    """Both sides followed their timings, which are within noise of the threshold."""
     before, now = pair.before, pair.now
     if not (before and now and (was := _margin(before)) and (margin := _margin(now))):
         return False
@@ -86,5 +86,6 @@ def _turned_by_noise(pair: Pair[Decision]) -> bool:
             side.padding == (side.misalignment if lead > 1 else (0, 0, 0))
             for side, lead in ((before, was), (now, margin))
         )
-        and policy.within_noise(was, margin)
+        and policy.within_noise(was)
+        and policy.within_noise(margin)
     )

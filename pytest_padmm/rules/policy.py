@@ -20,6 +20,6 @@ def margin(timings: tuple[float, float], multiplier: float) -> float:
     return plain / (padded * multiplier)
 
 
-def within_noise(margin: float, other: float = 1.0) -> bool:
-    """Whether timing noise could turn one margin into the other, by default the threshold."""
-    return max(margin / other, other / margin) <= TIMING_NOISE
+def within_noise(margin: float) -> bool:
+    """Whether timing noise could carry a margin across the threshold."""
+    return max(margin, 1 / margin) <= TIMING_NOISE
