@@ -15,3 +15,7 @@ class BaselineError(RuntimeError):
 
 class TimingError(RuntimeError):
     """The device's kernel times cannot be read."""
+
+
+class CannotTell(Exception):
+    """The target cannot answer this, so the test is skipped. The text names what is unknown."""

@@ -1,6 +1,7 @@
 """`Run`: a compiled function, its result and what Inductor decided for it."""
 
 import contextlib
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -9,6 +10,7 @@ from typing import Any
 
 from .checks.code import Code
 from .errors import CompileError
+from .inductor import ptx
 from .inductor.compiler import Compiler
 from .inductor.decisions import StandIn
 from .inductor.records import Graph, PaddedBuffer, Product, Timings
@@ -30,6 +32,8 @@ class Recipe:
     config: Mapping[str, Any]
     stand_in: StandIn
     compile_options: Mapping[str, Any]
+    # Told what a check left open, so that its test is skipped and not passed.
+    cannot_tell: Callable[[str], None]
 
 
 def given_timings(timings: Sequence[float] | None) -> StandIn:
@@ -55,29 +59,42 @@ class Run:
             recipe.lock,
             recipe.compile_options,
         )
+        self._outcome: Outcome | None = None
         try:
-            self._first = self._first_call()
+            self._compile()
         except BaseException:
             self.close()
             raise
 
-    def _first_call(self) -> Outcome:
-        with self._compiler.timing_alone():
-            outcome = self._make(self._call)
+    def _compile(self) -> None:
+        if (
+            self.target.card or not self.target.lowers
+        ):  # products may be too large for a CPU, so values wait
+            self._call.repeat(lambda: self._make(self._call, values_unused=True))
+        else:
+            self._first()
         if not self._compiler.graphs:
             raise CompileError(
                 "nothing reached Inductor: the function has no tensor operation that Dynamo "
                 "traces, or compiling is switched off (TORCHDYNAMO_DISABLE, torch.compiler.disable)"
             )
-        outcome.mutated = self._call.start.changed()
-        for leaf, gradient in outcome.gradients.values():
-            leaf.grad = gradient.clone() if leaf.grad is None else leaf.grad + gradient
-        # A later call overwrites a returned input that is mutated, and a CUDA graph's outputs.
-        overwritten = outcome.mutated or self._compiler.settings["triton.cudagraphs"]
-        return outcome.copy() if overwritten else outcome
 
-    def _make(self, call: Call, full_precision: bool = False) -> Outcome:
-        with self._compiler.active(full_precision):
+    def _first(self) -> Outcome:
+        """The first call that computes. It changes inputs and `.grad` as a plain call does."""
+        if self._outcome is None:
+            outcome = self._make(self._call)
+            outcome.mutated = self._call.start.changed()
+            for leaf, gradient in outcome.gradients.values():
+                leaf.grad = gradient.clone() if leaf.grad is None else leaf.grad + gradient
+            # A later call overwrites a mutated input that is returned, and a CUDA graph's outputs.
+            overwritten = outcome.mutated or self._compiler.settings["triton.cudagraphs"]
+            self._outcome = outcome.copy() if overwritten else outcome
+        return self._outcome
+
+    def _make(
+        self, call: Call, full_precision: bool = False, values_unused: bool = False
+    ) -> Outcome:
+        with self._compiler.checking(full_precision, values_unused):
             return call.make(self._compiler.call, full_precision)
 
     @property
@@ -87,7 +104,7 @@ class Run:
     @property
     def output(self) -> Any:
         """What the first call returned."""
-        return self._first.output
+        return self._first().output
 
     @property
     def _graphs(self) -> list[Graph]:
@@ -100,11 +117,21 @@ class Run:
 
     @property
     def padded_buffers(self) -> list[PaddedBuffer]:
+        if not self.target.lowers:
+            raise ValueError("strides are padded while lowering, which this target leaves out")
         return [buffer for graph in self._graphs for buffer in graph.padded_buffers]
 
     @property
+    def considered_stride_padding(self) -> bool:
+        """Whether Inductor padded any strides, even ones that it later laid out afresh."""
+        return any(graph.considered_stride_padding for graph in self._graphs)
+
+    @property
     def code(self) -> Code:
-        return Code("\n".join(graph.code for graph in self._graphs))
+        if any(graph.guessed_backend for graph in self._graphs):
+            self._recipe.cannot_tell("whether ATen or a template wins autotuning")
+        text = "\n".join(graph.code for graph in self._graphs)
+        return Code(text, assemble=functools.partial(ptx.assemble, card=self.target.card))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Call again, with the first arguments if none are given. `.grad` is left alone."""
@@ -134,6 +161,7 @@ class Run:
         """
         __tracebackhide__ = True
         fn, call = self._recipe.fn, self._call
+        first = self._first() if args is None else None
         if args is not None:
             with call.modes():
                 call = Call(fn, tuple(args), call.kwargs, call.backward)
@@ -142,12 +170,14 @@ class Run:
         if expected.tape.random and not self._compiler.settings["fallback_random"]:
             raise ValueError("random ops match eager's only with fallback_random, which is off")
 
-        if args is None:
-            fail_on(expected.faults(self._first, exact=False, check_stride=check_stride))
+        if first is not None:
+            fail_on(expected.faults(first, exact=False, check_stride=check_stride))
         again = call.repeat(lambda: self._make(call, full_precision))
         faults = expected.faults(again, exact=exact, check_stride=check_stride)
         first_was_checked = args is None and not full_precision
         fail_on(faults, "the first call was right, but in a second one " * first_was_checked)
+        if self.target.card and any(graph.padded_buffers for graph in self._graphs):
+            self._recipe.cannot_tell("values that pass through padded strides")
 
     def other_outcomes(self) -> Iterator["Run"]:
         """This function compiled with its unstable decisions turned around, in each combination."""
@@ -164,7 +194,7 @@ class Run:
                     stand_in=lambda site, known=answers: known.get((site.shape, site.dtype)),  # type: ignore[misc]
                 )
                 now = self._call.start.changed()
-                gradients = [(leaf, leaf.grad) for leaf, _ in self._first.gradients.values()]
+                gradients = [(leaf, leaf.grad) for leaf, _ in self._first().gradients.values()]
                 other = Run(recipe, self._call)
                 try:
                     yield other

@@ -1,20 +1,69 @@
-"""Products from real models under Inductor's defaults: decisions, latency and values."""
+"""Products from real models: decisions, latency and values, or what of them a CPU can tell."""
 
 import pytest
 import torch
 
-from .workloads import MODEL_PRODUCTS, tensors, tf32
+from pytest_padmm.rules.shapes import Problem, full_padding
+
+from .workloads import (
+    FORCED,
+    MODEL_PRODUCTS,
+    Multiplication,
+    check_values,
+    multiply_all,
+    operands_of,
+    placeholders,
+    tensors,
+    tf32,
+)
+
+each_product = pytest.mark.parametrize("product", MODEL_PRODUCTS, ids=lambda product: product.name)
+
+
+def problem(product):
+    return Problem("mm", (product.m, product.k, product.n), str(product.dtype).split(".")[1])
 
 
 @pytest.mark.padmm(memory_gb=24)
-@pytest.mark.parametrize("product", MODEL_PRODUCTS, ids=lambda product: product.name)
+@each_product
 def test_model_product(product, strided, inductor, padding_baseline, gpu_benchmark):
     with tf32():
         run = inductor(torch.mm, *tensors(strided, product.operands, product.dtype))
-        assert [each.shape for each in run.products] == [(product.m, product.k, product.n)]
+        assert [each.shape for each in run.products] == [problem(product).shape]
         padding_baseline.check(run)
         gpu_benchmark(run)
+        check_values(run, strided, product.operands, product.dtype)
 
-        run.assert_matches_eager()
-        whole = tensors(strided, product.operands, product.dtype, values="exact")
-        run.assert_matches_eager(args=whole, exact=True)
+
+@pytest.mark.padmm(targets=["sm_80", "sm_90", "sm_100"])
+@each_product
+def test_decision_and_code(product, padmm_target, inductor, padding_baseline):
+    operands = placeholders(padmm_target, product.operands, product.dtype)
+    with tf32():
+        padding_baseline.check(inductor(torch.mm, *operands))
+        run = inductor(torch.mm, *operands, config=FORCED)
+
+    padding = full_padding(problem(product))
+    assert any(padding)
+    assert [each.padding for each in run.products] == [padding]
+    operands_padded = any(padding[:2]) + any(padding[1:])
+    m, _, n = map(sum, zip(problem(product).shape, padding, strict=True))
+    run.code.call.filecheck(f"""
+        CHECK-COUNT-{operands_padded}: .run(
+        CHECK: [[OUT:buf[0-9]+]] = empty_strided_cuda(({m}, {n}), ({n}, 1), {product.dtype})
+        CHECK: extern_kernels.mm({{{{.*}}}}, out=[[OUT]])
+        CHECK-NOT: extern_kernels.
+    """)
+
+
+@pytest.mark.padmm(targets=["cpu"])
+def test_values_of_small_twins(strided, rewritten):
+    twins = [Multiplication(problem(p.twin()), (None, p.b_layout)) for p in MODEL_PRODUCTS]
+    run = rewritten(multiply_all, operands_of(twins, strided), config=FORCED)
+
+    wanted = {
+        each.name: full_padding(problem(p)) for each, p in zip(twins, MODEL_PRODUCTS, strict=True)
+    }
+    assert dict(zip(run.output, (each.padding for each in run.products), strict=True)) == wanted
+    run.assert_matches_eager()
+    run.assert_matches_eager(args=[operands_of(twins, strided, values="exact")], exact=True)

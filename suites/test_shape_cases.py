@@ -8,16 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from .marks import ON_A_CARD
+from .workloads import FORCED, TRITON_ONLY, check_values, tensors
 from .workloads import Operand as T
-from .workloads import tensors
-
-FORCED = {"force_shape_pad": True}
-TRITON_ONLY = {
-    **FORCED,
-    "max_autotune": True,
-    "max_autotune_gemm_backends": "TRITON",
-    "test_configs.max_mm_configs": 1,
-}
 
 
 @dataclass(frozen=True)
@@ -77,12 +70,6 @@ def each(cases):
     return pytest.mark.parametrize("case", cases, ids=lambda case: case.name)
 
 
-def check_values(run, strided, operands, dtype=torch.float32):
-    """Random values find lost precision, and exact ones a wrong or missing term."""
-    run.assert_matches_eager()
-    run.assert_matches_eager(args=tensors(strided, operands, dtype, values="exact"), exact=True)
-
-
 @each(DYNAMIC_CASES + STATIC_CASES)
 def test_forced(case, strided, inductor, padding_baseline):
     run = inductor(case.fn, *tensors(strided, case.operands, case.dtype), config=FORCED)
@@ -92,9 +79,10 @@ def test_forced(case, strided, inductor, padding_baseline):
     check_values(run, strided, case.operands, case.dtype)
 
 
+@ON_A_CARD
 @each(DYNAMIC_CASES)
-def test_template_has_the_padded_sizes(case, gpu, strided, inductor):
-    run = inductor(case.fn, *tensors(strided, case.operands), config=TRITON_ONLY)
+def test_template_has_the_padded_sizes(case, strided, inductor):
+    run = inductor(case.fn, *tensors(strided, case.operands), config=FORCED | TRITON_ONLY)
 
     (product,) = run.products
     assert product.padding == case.padding
@@ -130,15 +118,18 @@ def test_free_padding_is_a_new_decision_on_the_same_plain_time(strided, inductor
     padding_baseline.check(run)
     assert [product.reason for product in run.products] == ["timed", "timed"]
     assert [product.free_padding for product in run.products] == [(False, False), (True, False)]
-    assert {product.measured for product in run.products} == {("plain", "padded"), ("padded",)}
+    assert sorted(t.side for p in run.products for t in p.trials) == ["padded", "padded", "plain"]
     check_values(run, strided, operands)
 
 
 @pytest.mark.parametrize(("chunks", "free"), [(3, False), (2, True)])
-def test_padding_a_long_cat_is_not_free(chunks, free, strided, inductor, padding_baseline):
+def test_padding_a_long_cat_is_not_free(
+    chunks, free, padmm_target, strided, inductor, padding_baseline
+):
+    side = 62 if padmm_target.name == "cpu" else 2046  # the twin, for its values
     run = inductor(
         lambda weight, *parts: torch.cat(parts) @ weight,
-        *tensors(strided, [T((2046, 2046))] * (1 + chunks)),
+        *tensors(strided, [T((side, side))] * (1 + chunks)),
         config={"max_pointwise_cat_inputs": 2},
         timings=(2, 1),
     )
@@ -146,26 +137,14 @@ def test_padding_a_long_cat_is_not_free(chunks, free, strided, inductor, padding
     padding_baseline.check(run)
     (product,) = run.products
     assert (product.reason, product.padded, product.free_padding) == ("timed", True, (free, False))
-    run.assert_matches_eager()
+    if not padmm_target.card:
+        run.assert_matches_eager()
 
 
-def test_long_k_is_always_padded_before_hopper(gpu, padmm_target, strided, inductor):
-    operands = tensors(strided, [T((2, 15691904)), T((15691904, 13))], torch.bfloat16)
-    config = {"post_grad_fusion_options": {"pad_aten_mm_pass": {}}}
-    run = inductor(mm, *operands, config=config, timings=(1, 2))
-
-    (product,) = run.products
-    if padmm_target.capability < (9, 0):
-        assert (product.reason, product.padding) == ("large_k", (6, 0, 3))
-    else:
-        assert product.reason in ("timed", "memory_bound")
-        assert not product.padded
-    run.assert_matches_eager()
-
-
-def test_padded_template_is_still_named_mm(gpu, strided, inductor):
+@ON_A_CARD
+def test_padded_template_is_still_named_mm(strided, inductor):
     operands = [T((16, 255)), T((255, 16))]
-    config = {**TRITON_ONLY, "triton.descriptive_names": "original_aten"}
+    config = {**FORCED, **TRITON_ONLY, "triton.descriptive_names": "original_aten"}
     run = inductor(mm, *tensors(strided, operands, torch.float16), config=config)
 
     assert [product.padding for product in run.products] == [(0, 1, 0)]
@@ -179,20 +158,20 @@ def grouped_query_attention(mask, *halves):
 
 
 def test_autocast_does_not_reach_a_padded_bmm(padmm_target, strided, inductor, padding_baseline):
-    operands = [T((2, heads, tokens, 128)) for heads in (32, 8, 8) for tokens in (300, 249)]
+    fewer = 8 if padmm_target.name == "cpu" else 1  # the twin, for its values
+    heads = (32 // fewer, 8 // fewer, 8 // fewer)
+    operands = [T((2, count, tokens, 128 // fewer)) for count in heads for tokens in (300, 249)]
     halves = tensors(strided, operands, requires_grad=True)
     mask = torch.ones(549, 549, dtype=torch.bool, device=padmm_target.device).tril()
 
     # This backend is the one made of bmm, which its forward pass runs in float32.
     with sdpa_kernel(SDPBackend.MATH), torch.autocast(padmm_target.device.type, torch.bfloat16):
-        run, plain = (
-            inductor(grouped_query_attention, mask, *halves, config=config, backward=True)
-            for config in (FORCED, {"shape_padding": False})
-        )
-        run.assert_matches_eager()
+        run = inductor(grouped_query_attention, mask, *halves, config=FORCED, backward=True)
+        if not padmm_target.card:
+            run.assert_matches_eager()
+            assert all(half.grad.isfinite().all() for half in halves)
 
     padding_baseline.check(run)
     assert [(p.op, p.padded) for p in run.products] == [("bmm", True)] * 6
+    assert [p.dtype for p in run.products] == [p.traced_dtype for p in run.products]
     assert [p.dtype for p in run.products[:2]] == [torch.float32] * 2
-    assert [p.dtype for p in run.products] == [p.dtype for p in plain.products]
-    assert all(half.grad.isfinite().all() for half in halves)

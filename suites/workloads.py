@@ -1,10 +1,22 @@
 """The functions and operands that the suites compile."""
 
 import contextlib
+import math
 from dataclasses import dataclass
 
 import torch
 from torch import bfloat16, float16, float32
+
+from pytest_padmm.rules.shapes import Problem
+
+TORCH = tuple(int(part) for part in torch.__version__.split(".")[:2])
+FORCED = {"force_shape_pad": True}
+TRITON_ONLY = {
+    "max_autotune": True,
+    "max_autotune_gemm_backends": "TRITON",
+    "test_configs.max_mm_configs": 1,
+}
+OPS = {"mm": torch.mm, "addmm": torch.addmm, "bmm": torch.bmm}
 
 
 @dataclass(frozen=True)
@@ -24,6 +36,64 @@ def tensors(strided, operands, dtype=float32, **options):
     ]
 
 
+def placeholders(target, operands, dtype=float32, requires_grad=False):
+    """Unfilled operands, for products that are compiled and not computed."""
+    made = []
+    for o in operands:
+        tensor = torch.empty(o.size, dtype=dtype, device=target.device)
+        if o.layout == "transposed":
+            tensor = tensor.view(o.size[::-1]).t().detach()
+        made.append(tensor.requires_grad_(requires_grad))
+    return made
+
+
+def check_values(run, strided, operands, dtype=float32):
+    """Random values find lost precision, and exact ones a wrong or missing term."""
+    run.assert_matches_eager()
+    run.assert_matches_eager(args=tensors(strided, operands, dtype, values="exact"), exact=True)
+
+
+@dataclass(frozen=True)
+class Multiplication:
+    """One product of a graph that holds many."""
+
+    problem: Problem
+    layouts: tuple[str | None, str | None] = (None, None)
+    batch: int = 3
+
+    @property
+    def name(self):
+        p = self.problem
+        notes = [f"{side} {way}" for side, way in zip("AB", self.layouts, strict=True) if way]
+        notes += [f"bias ({','.join(p.bias)})"] if p.bias is not None else []
+        notes += [f"dynamic {','.join(p.dynamic)}"] if p.dynamic else []
+        return " ".join([p.op, "x".join(map(str, p.shape)), p.dtype, *notes])
+
+    def tensors(self, strided, **options):
+        p = self.problem
+        sizes = {"batch": self.batch, "1": 1, **dict(zip("mkn", p.shape, strict=True))}
+        batch = ("batch",) if p.op == "bmm" else ()
+        named = list(zip([(*batch, "m", "k"), (*batch, "k", "n")], self.layouts, strict=True))
+        operands = [
+            Operand(
+                tuple(sizes[dim] for dim in dims),
+                layout=layout,
+                dynamic=tuple(i for i, dim in enumerate(dims) if dim in p.dynamic),
+            )
+            for dims, layout in ([] if p.bias is None else [(p.bias, None)]) + named
+        ]
+        return tensors(strided, operands, getattr(torch, p.dtype), **options)
+
+
+def multiply_all(operands):
+    """Results go by their products' names, so that a wrong value names its product."""
+    return {name: OPS[name.split()[0]](*each) for name, each in operands.items()}
+
+
+def operands_of(multiplications, strided, **options):
+    return {each.name: each.tensors(strided, **options) for each in multiplications}
+
+
 @dataclass(frozen=True)
 class ModelProduct:
     """A product from a real model. `nn.Linear` stores its weight transposed."""
@@ -38,6 +108,14 @@ class ModelProduct:
     @property
     def operands(self):
         return Operand((self.m, self.k)), Operand((self.k, self.n), layout=self.b_layout)
+
+    def twin(self, most_terms=20_000_000):
+        """A product that a CPU can compute, with the same padding and its odd dims kept long."""
+        dims = [self.m, self.k, self.n]
+        while math.prod(dims) > most_terms:
+            longest = max(range(3), key=lambda i: (dims[i] > 16 and dims[i] % 8 == 0, dims[i]))
+            dims[longest] -= dims[longest] // 16 * 8
+        return ModelProduct(self.name, *dims, self.dtype, self.b_layout)
 
 
 MODEL_PRODUCTS = [
@@ -61,10 +139,10 @@ MODEL_PRODUCTS = [
 
 
 @contextlib.contextmanager
-def tf32():
+def tf32(allowed=True):
     """Run float32 products on tensor cores, as models that care about speed do."""
     before = torch.get_float32_matmul_precision()
-    torch.set_float32_matmul_precision("high")
+    torch.set_float32_matmul_precision("high" if allowed else "highest")
     try:
         yield
     finally:

@@ -4,6 +4,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+pytestmark = pytest.mark.padmm(targets=["cuda", "cpu"])
+
 SEEDS = 20
 
 

@@ -38,7 +38,7 @@ def with_a_break(a, b):
 
 @pytest.mark.parametrize("fails", [False, True])
 def test_torch_is_left_as_it_was(fails, padmm_target, strided, monkeypatch):
-    inductor = Inductor(padmm_target, GpuLock())
+    inductor = Inductor(padmm_target, GpuLock(), pytest.skip)
     a, b = strided((5, 7), values="exact"), strided((7, 9), values="exact")
     inductor(torch.mm, a, b)  # torch finishes setting itself up
     if fails:
@@ -59,7 +59,7 @@ def test_a_users_own_compile_is_kept_and_not_used(padmm_target, strided):
     a, b = strided((5, 7)), strided((7, 9))
     own = torch.compile(fn, backend=(counter := CompileCounter()))
     own(a, b)
-    inductor = Inductor(padmm_target, GpuLock())
+    inductor = Inductor(padmm_target, GpuLock(), pytest.skip)
     assert len(inductor(fn, a, b).products) == 1
     inductor.close()
     own(a, b)
@@ -108,4 +108,6 @@ def test_an_unrelated_run_imports_nothing_heavy(project, monkeypatch):
             assert not {"torch", "numpy", "msgspec", "filecheck", "psutil"} & set(sys.modules)
         """
     )
-    project.pytester.runpytest_subprocess("-p", "padmm", "-p", "benchmark").assert_outcomes(passed=1)
+    project.pytester.runpytest_subprocess("-p", "padmm", "-p", "benchmark").assert_outcomes(
+        passed=1
+    )

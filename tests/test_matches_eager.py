@@ -4,6 +4,7 @@ import itertools
 
 import pytest
 import torch
+import torch.nn.functional as F
 from torch._inductor.fx_passes import pad_mm
 
 FORCED = {"force_shape_pad": True}
@@ -66,3 +67,18 @@ def test_strides_only_when_asked(inductor, operands):
     run.assert_matches_eager(reference=torch.mm)
     with pytest.raises(AssertionError, match=r"strides \(1, 21\), eager's has \(19, 1\)"):
         run.assert_matches_eager(check_stride=True, reference=torch.mm)
+
+
+@pytest.mark.padmm(targets=["cuda", "cpu"])
+def test_reading_an_unwritten_pad_gives_nan(inductor, strided, monkeypatch):
+    """Stale memory often holds zeros, which would make such a read right by luck."""
+
+    def unwritten(a, *, m_padded_length, k_padded_length, is_bmm=False):
+        padded = torch.ops.prims.inductor_force_stride_order(a.new_empty(8, 8), (8, 1))
+        return torch.where(torch.arange(8, device=a.device) < 7, F.pad(a, (0, 1)), padded)
+
+    monkeypatch.setattr(pad_mm, "pad_mat1", unwritten)
+    run = inductor(torch.mm, strided((8, 7)), strided((7, 8)), config=FORCED)
+    assert run.output.isnan().all()
+    with pytest.raises(AssertionError, match="no finite element"):
+        run.assert_matches_eager()

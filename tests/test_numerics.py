@@ -7,6 +7,8 @@ import torch.nn.functional as F
 from pytest_padmm import assert_matches, strided_tensor
 from pytest_padmm.checks.regions import describe
 
+pytestmark = pytest.mark.padmm(targets=["cuda", "cpu"])
+
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 
 

@@ -132,6 +132,7 @@ def broken(a, b):
 
 
 @pytest.mark.parametrize("fn", [head, broken])
+@pytest.mark.padmm(targets=["cuda", "cpu"])
 def test_runs_of_one_function_stay_apart(fn, inductor, odd):
     padded = inductor(fn, *odd, config=FORCED)
     plain = inductor(fn, *odd, config={"shape_padding": False})

@@ -8,6 +8,8 @@ from pytest_padmm.tensors.fills import FLOAT_DTYPES, INTEGER_DTYPES
 from pytest_padmm.tensors.guards import guard_of
 from pytest_padmm.tensors.layouts import LAYOUTS
 
+pytestmark = pytest.mark.padmm(targets=["cuda", "cpu"])
+
 DTYPES = FLOAT_DTYPES + INTEGER_DTYPES
 
 

@@ -1,22 +1,26 @@
 """Assertions on generated code."""
 
+import collections
 import copy
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NoReturn, Self
 
 from . import directives as check_lines
 from .listing import Listing, Source
+from .ptx import Assembly
 from .tokens import bounded
 
 
 class Code:
     """Generated code. Each check asserts at once and returns the code after its match."""
 
-    def __init__(self, text: str | Listing) -> None:
+    def __init__(
+        self, text: str | Listing, *, assemble: Callable[[str], Assembly] | None = None
+    ) -> None:
         if isinstance(text, str):
-            source = Source(text)
+            source = Source(text, assemble)
             text = Listing(source, tuple(range(len(source.lines))), "the code")
         elif not isinstance(text, Listing):
             raise TypeError(f"Code takes a string, got {type(text).__name__}")
@@ -48,6 +52,20 @@ class Code:
     @property
     def kernels(self) -> "Kernels":
         return Kernels(self._listing)
+
+    @property
+    def ptx(self) -> "Ptx":
+        """The Triton kernels in this code, compiled for the target's card."""
+        __tracebackhide__ = True
+        assemble = self._listing.source.assemble
+        if assemble is None:
+            raise ValueError("PTX needs a card: use the code of a run on cuda or an sm_* target")
+        kernels = [each for each in self.kernels if "async_compile.triton(" in each.text]
+        if not kernels:
+            raise AssertionError(
+                f"no PTX: {self._listing.title} has no Triton kernel\nall the code: {self.path}"
+            )
+        return Ptx([assemble(kernel.text) for kernel in kernels])
 
     def __str__(self) -> str:
         return self.text
@@ -172,6 +190,42 @@ class Kernels(Code):
 
     def __getitem__(self, index: int) -> Kernel:
         return self._kernels[index]
+
+
+class Ptx(Code):
+    """The PTX of one or more kernels. Counts are of instructions, not of their executions."""
+
+    def __init__(self, assemblies: list[Assembly]) -> None:
+        super().__init__("\n".join(assembly.text for assembly in assemblies))
+        self._assemblies = assemblies
+
+    @property
+    def load_widths(self) -> set[int]:
+        """The sizes in bytes of the loads and asynchronous copies from global memory."""
+        return set(self.loads)
+
+    @property
+    def loads(self) -> collections.Counter[int]:
+        """How many of those there are of each size."""
+        return sum((each.loads for each in self._assemblies), collections.Counter())
+
+    @property
+    def store_widths(self) -> set[int]:
+        return {width for each in self._assemblies for width in each.stores}
+
+    @property
+    def matrix_instructions(self) -> collections.Counter[str]:
+        """How often each tensor-core instruction stands, by its full name."""
+        return sum((each.matrix_instructions for each in self._assemblies), collections.Counter())
+
+    @property
+    def registers(self) -> int:
+        """The most registers that a thread of any kernel uses."""
+        return max(each.registers for each in self._assemblies)
+
+    @property
+    def spill_bytes(self) -> int:
+        return sum(each.spill_bytes for each in self._assemblies)
 
 
 def _literal(text: str, forbidden: bool = False) -> re.Pattern[str]:

@@ -5,9 +5,11 @@ import functools
 import itertools
 import re
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+
+from .ptx import Assembly
 
 _GRAPH = re.compile(r"# AOT ID: \[.*(forward|backward|inference)")
 _CALL = re.compile(r"( *)def (call|partition_\d+)\(")
@@ -18,8 +20,9 @@ _SHOWN_WIDTH = 160
 class Source:
     """The whole text, saved to a file when its path is first asked for."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, assemble: Callable[[str], Assembly] | None = None) -> None:
         self.text = text
+        self.assemble = assemble and functools.cache(assemble)
         self.lines = text.splitlines()
 
     @functools.cached_property

@@ -35,6 +35,7 @@ class TestReport(Struct):
     target: tuple[str, str] | None  # the name and a description, once it is in use
     cuda_chosen: bool
     times: bool
+    completed: bool  # its body and its checks passed
     result: TestResult | None
 
 

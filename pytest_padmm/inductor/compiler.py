@@ -11,14 +11,16 @@ from torch.fx import GraphModule
 
 from ..checks.exactness import full_precision_sums
 from ..timing.lock import GpuLock, Use
-from . import caches, private
+from . import caches, dynamo, private
 from .decisions import Decisions, StandIn
-from .dynamo import Traced
 from .lowering import Lowering
+from .poison import Poison
 from .records import Graph, Phase
 from .settings import Settings
+from .shadow import Shadow
 from .sites import Sites, user_line
 from .targets import Target
+from .unlowered import unlowered
 
 _COMPILE_FX = "torch._inductor.compile_fx"
 
@@ -43,53 +45,64 @@ class Compiler:
         asked |= {**(options.pop("options", None) or {}), **config}
         self.settings = Settings(asked, options.pop("mode", None), options.get("dynamic"))
         self.graphs: list[Graph] = []
-        self._full_precision = False
         self._target, self._lock = target, lock
+        self._full_precision = self._values_unused = False
         caller = user_line([(f.f_code.co_filename, n) for f, n in traceback.walk_stack(None)][::-1])
         self._sites = Sites(caller or "?")
-        self._decisions = Decisions(stand_in, target.can_time, lock)
-        self._traced = Traced(fn, self._compile, **options)
+        self._decisions = Decisions(stand_in, target.is_real_gpu, lock)
+        self._poison = Poison()
+        self._traced = dynamo.Traced(fn, self._compile, **options)
         self._folder = tempfile.TemporaryDirectory(prefix="padmm-")
 
     @property
     def call(self) -> Callable[..., Any]:
         return self._traced.call
 
-    @contextlib.contextmanager
-    def active(self, full_precision: bool = False) -> Iterator[None]:
+    def active(self) -> private.Patch:
         """The block in which to use `call`, and to run the backward pass of its result."""
-        self._full_precision = full_precision
-        with self._traced.active():
-            yield
+        return self._traced.active()
 
     @contextlib.contextmanager
-    def timing_alone(self) -> Iterator[None]:
-        """Give Inductor's autotuning, at compile time or in a first call, the GPU to itself."""
+    def checking(self, full_precision: bool = False, values_unused: bool = False) -> Iterator[None]:
+        """`active`, for a call that is not timed: it may autotune, and gets poisoned buffers."""
 
         def alone(real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
             with self._lock.holding(Use.ALONE):
                 return real(*args, **kwargs)
 
-        with private.wrap("torch._inductor.runtime.benchmarking:benchmarker.benchmark_gpu", alone):
-            yield
+        # A CUDA graph would record the poisoning, and replay it in every timed call.
+        captured = self.settings["triton.cudagraphs"]
+        self._full_precision, self._values_unused = full_precision, values_unused
+        try:
+            with (
+                private.wrap(
+                    "torch._inductor.runtime.benchmarking:benchmarker.benchmark_gpu", alone
+                ),
+                contextlib.nullcontext() if captured else self._poison.applied(),
+                self.active(),
+            ):
+                yield
+        finally:
+            self._full_precision = self._values_unused = False
 
     def close(self) -> None:
         self._traced.close()
         self._folder.cleanup()
 
-    @contextlib.contextmanager
-    def _compiling(self) -> Iterator[None]:
+    def _compiling(self) -> private.Patch:
+        return private.together(
+            self._lock.holding(Use.NONE), caches.isolated(Path(self._folder.name))
+        )
+
+    def _compile(self, gm: GraphModule, inputs: list[Any]) -> Callable[..., Any]:
+        # After a graph break, Python code may branch on the values.
+        self._values_unused &= dynamo.is_whole_function(gm)
         with (
-            self._lock.holding(Use.NONE),
-            caches.isolated(Path(self._folder.name)),
-            self._target.compiling(),
+            self._compiling(),
+            self._target.deciding(),
             self._sites.tagging(),
             self._decisions.watching(),
         ):
-            yield
-
-    def _compile(self, gm: GraphModule, inputs: list[Any]) -> Callable[..., Any]:
-        with self._compiling():
             compiled = private.find(f"{_COMPILE_FX}:compile_fx")(
                 gm, inputs, inner_compile=self._lower, config_patches=self.settings.patches()
             )
@@ -106,18 +119,28 @@ class Compiler:
         """A backward graph gets here on its first use, after `_compile` has returned."""
         phase: Phase = "backward" if options.get("is_backward") else "forward"
         lowering = Lowering(phase)
-        with (
-            self._lock.holding(Use.NONE),
-            caches.isolated(Path(self._folder.name)),
-            lowering.watching(),
-        ):
+        inner = private.find(f"{_COMPILE_FX}:compile_fx_inner")
+        computes = any(node.op.startswith("call") for node in gm.graph.nodes)
+        guessed = False
+        with self._compiling(), lowering.watching():
             products = self._sites.read(gm, phase)
-            computes = any(node.op.startswith("call") for node in gm.graph.nodes)
-            compiled = private.find(f"{_COMPILE_FX}:compile_fx_inner")(gm, inputs, **options)
+            if not self._target.lowers:
+                self.graphs.append(Graph(phase, products))
+                return unlowered(gm, lambda: not self._values_unused)
+            if self._target.card and computes:
+                shadow = Shadow(self._target.card, gm, lambda: not self._values_unused)
+                compiled = shadow.lower(inner, inputs, **options)
+                guessed = shadow.guessed_backend
+            else:
+                with self._poison.collecting():
+                    compiled = inner(gm, inputs, **options)
         if computes and lowering.code is None:
             raise private.changed(
                 "torch._inductor.graph.GraphLowering.codegen is not called in this process "
                 "(is TORCHINDUCTOR_FX_COMPILE_MODE set?)"
             )
-        self.graphs.append(Graph(phase, products, lowering.padded_buffers, lowering.code or ""))
+        buffers, considered = lowering.padded_buffers, lowering.considered_padding
+        self.graphs.append(
+            Graph(phase, products, buffers, lowering.code or "", considered, guessed)
+        )
         return compiled

@@ -9,8 +9,8 @@ import torch
 
 from ..rules import policy
 from ..timing.lock import GpuLock, Use
-from . import private
-from .records import Timings
+from . import private, trials
+from .records import Timings, Trial
 from .sites import PAD_MM, Site, site_of
 
 StandIn = Callable[[Site], Timings | None]
@@ -72,7 +72,7 @@ class Decisions:
         if "is_padded_faster" in results:
             key, plain, padded = arguments["is_padded_faster"]
             site.timings = self._timings_by_key[key] = (float(plain), float(padded))
-            site.reason, site.measured = "timed", tuple(trail.measured)
+            site.reason, site.trials = "timed", tuple(trail.trials)
         elif results.get("get_cached_should_pad") is not None:
             # A product is asked about once for each pattern that fits it.
             if site.reason not in ("timed", "heuristic"):
@@ -88,7 +88,7 @@ class Decisions:
             site.reason = "forced" if config.force_shape_pad else "unexplained"
         elif results.get("can_pad") and "_should_pad" not in results:
             site.reason = "pointwise"
-        elif site.reason == "ineligible" and config.deterministic and any(site.misalignment):
+        elif site.reason == "ineligible" and site.eligible and config.deterministic:
             site.reason = "deterministic"
         elif results.get("can_pad"):
             site.reason = "unexplained"
@@ -102,7 +102,7 @@ class _Trail:
         self.results: dict[str, Any] = {}
         self.arguments: dict[str, tuple[Any, ...]] = {}
         self.free: dict[str, bool] = {}
-        self.measured: list[str] = []
+        self.trials: list[Trial] = []
 
     def recording(self) -> private.Patch:
         return private.together(
@@ -128,12 +128,12 @@ class _Trail:
             side = _SIDES.get(variant.__name__)
             if side is None:
                 raise private.changed(f"{PAD_MM} times an unknown {variant.__name__}")
-            self.measured.append(side)
+            if self._given is None and not self._can_time:
+                raise _NeedsTiming
+            self.trials.append(trials.inspect(side, variant))
             if self._given is not None:
                 return self._given[side == "padded"]
-            if not self._can_time:
-                raise _NeedsTiming
             with self._lock.holding(Use.ALONE):
-                return real()(variant)
+                return trials.steady(lambda: real()(variant))
 
         return time

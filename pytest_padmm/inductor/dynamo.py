@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from ..errors import CompileError, TorchChangedError
+from ..errors import CannotTell, CompileError, TorchChangedError
 from . import private
 
 # Dynamo counts the compiles of all runs that share a frame, and then falls back to eager
@@ -25,6 +25,12 @@ _Compile = Callable[[torch.fx.GraphModule, list[Any]], Callable[..., Any]]
 
 def mark_dynamic(tensor: torch.Tensor, dim: int) -> None:
     private.find("torch._dynamo:mark_dynamic")(tensor, dim)
+
+
+def is_whole_function(gm: Any) -> bool:
+    """Whether the graph that is being compiled is all of its `Traced` function."""
+    frame = private.find("torch._dynamo.symbolic_convert:InstructionTranslator.current_tx")()
+    return frame.f_code.co_filename == __file__ and not gm.compile_subgraph_reason.graph_break
 
 
 class _Backend:
@@ -77,7 +83,7 @@ class Traced:
                 yield
         except private.find("torch._dynamo.exc:TorchDynamoException") as error:
             cause = getattr(error, "inner_exception", error)
-            if isinstance(cause, (CompileError, TorchChangedError)):
+            if isinstance(cause, (CannotTell, CompileError, TorchChangedError)):
                 raise cause from None
             raise CompileError(f"compiling failed: {type(cause).__name__}: {cause}") from error
         finally:

@@ -16,6 +16,10 @@ class Lowering:
         self.code: str | None = None
         self.padded_buffers: tuple[PaddedBuffer, ...] = ()
 
+    @property
+    def considered_padding(self) -> bool:
+        return bool(self._unpadded)
+
     def watching(self) -> private.Patch:
         return private.together(
             private.wrap("torch._inductor.ir:Layout._pad_strides", self._pad_strides, static=True),

@@ -28,6 +28,15 @@ def find(name: str) -> Any:
         raise changed(f"{name.replace(':', '.')} does not exist") from error
 
 
+def exists(name: str) -> bool:
+    """For a name that only some of the supported versions have."""
+    try:
+        find(name)
+    except TorchChangedError:
+        return False
+    return True
+
+
 def replace(name: str, value: object) -> Patch:
     find(name)
     module, _, path = name.partition(":")

@@ -13,6 +13,15 @@ Timings = tuple[float, float]
 
 
 @dataclass(frozen=True)
+class Trial:
+    """A variant that Inductor timed to decide on a product."""
+
+    side: str  # "plain" or "padded"
+    products: tuple[Dims, ...]
+    pads: int  # how many operands it copies in order to pad them
+
+
+@dataclass(frozen=True)
 class Product:
     """One matrix product. Triples are (m, k, n)."""
 
@@ -20,6 +29,7 @@ class Product:
     shape: Dims
     batch: int | None
     dtype: torch.dtype
+    traced_dtype: torch.dtype  # before padding, which must not change it
     padding: Dims
     misalignment: Dims
     reason: str
@@ -28,7 +38,7 @@ class Product:
     dynamic: tuple[str, ...]
     timings: Timings | None
     multiplier: float
-    measured: tuple[str, ...]
+    trials: tuple[Trial, ...]
     free_padding: tuple[bool, bool] | None
 
     @property
@@ -61,5 +71,7 @@ class Graph:
 
     phase: Phase
     products: tuple[Product, ...]
-    padded_buffers: tuple[PaddedBuffer, ...]
-    code: str
+    padded_buffers: tuple[PaddedBuffer, ...] = ()
+    code: str = ""
+    considered_stride_padding: bool = False
+    guessed_backend: bool = False  # whether made-up timings chose between ATen and a template

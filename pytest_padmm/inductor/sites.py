@@ -16,7 +16,7 @@ from torch.fx import GraphModule, Node
 
 from ..rules import policy
 from . import private
-from .records import Dims, Phase, Product, Timings
+from .records import Dims, Phase, Product, Timings, Trial
 
 PAD_MM = "torch._inductor.fx_passes.pad_mm"
 _TAG = "padmm_site"
@@ -43,10 +43,11 @@ class Site:
     source: str | None
     # Why it stays as it is, until the pass gives a reason of its own.
     reason: str
+    eligible: bool
     approved: bool = False
     timings: Timings | None = None
     multiplier: float = policy.DEFAULT_MULTIPLIER
-    measured: tuple[str, ...] = ()
+    trials: tuple[Trial, ...] = ()
     free_padding: tuple[bool, bool] | None = None
 
 
@@ -91,6 +92,7 @@ class Sites:
             shape=site.shape,
             batch=_example(left.shape[0]) if left.ndim == 3 else None,
             dtype=left.dtype,
+            traced_dtype=site.dtype,
             padding=(m, k, n),
             misalignment=site.misalignment,
             reason=site.reason,
@@ -99,7 +101,7 @@ class Sites:
             dynamic=site.dynamic,
             timings=site.timings,
             multiplier=site.multiplier,
-            measured=site.measured,
+            trials=site.trials,
             free_padding=site.free_padding,
         )
 
@@ -123,7 +125,7 @@ def user_line(frames: list[tuple[str, int]]) -> str | None:
 
 
 def _describe(node: Node) -> Site:
-    left, right = _operands(node)
+    left = _operands(node)[0]
     dims = _dims(node)
     alignment = private.find(f"{PAD_MM}:get_alignment_size")(left)
     m, k, n = (private.find(f"{PAD_MM}:get_padded_length")(dim, alignment) for dim in dims)
@@ -134,8 +136,10 @@ def _describe(node: Node) -> Site:
     frames = _FRAME.findall(node.meta.get("stack_trace") or "")
 
     config = private.find("torch._inductor:config")
-    all_symbolic = any(not any(isinstance(d, int) for d in t.shape) for t in (left, right))
-    if not alignment or 0 in shape or all_symbolic:
+    operands = (each.meta["val"] for each in node.args if isinstance(each, Node))
+    all_symbolic = any(not any(isinstance(d, int) for d in t.shape) for t in operands)
+    eligible = bool(alignment) and 0 not in shape and not all_symbolic
+    if not eligible:
         reason = "ineligible"
     elif not any((m, k, n)):
         reason = "aligned"
@@ -150,6 +154,7 @@ def _describe(node: Node) -> Site:
         misalignment=(m, k, n),
         source=user_line([(file, int(line)) for file, line in frames]),
         reason=reason,
+        eligible=eligible,
     )
 
 

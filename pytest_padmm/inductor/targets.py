@@ -2,98 +2,106 @@
 
 import contextlib
 import functools
+import importlib.util
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import psutil
 import torch
 
-from . import private
+from ..rules.cards import CARDS, Card
+from . import cards, private
 from .sites import PAD_MM
 
 _HEURISTIC = "torch._inductor.autoheuristic.autoheuristic"
+_POINTWISE = "torch._inductor.kernel.mm_common:_use_small_mm_pointwise"  # from 2.15
 
 
 @dataclass(frozen=True)
 class Target:
-    """A real GPU."""
+    """`cuda`, `cpu`, or a simulated card, whose tensors are on the CPU."""
 
     name: str
     device: torch.device
+    card: Card | None = None
+    # What the padding passes are told about graphs that are on the CPU.
+    on_gpu: bool = True
+    has_triton: bool = True
+    # Without lowering there is no code and no stride padding, and ATen runs the padded graph.
+    # That is several times as fast, for tests of the shape padding pass alone.
+    lowers: bool = True
 
     @property
-    def can_time(self) -> bool:
-        return True
-
-    @property
-    def capability(self) -> tuple[int, int] | None:
-        return torch.cuda.get_device_capability(self.device)
-
-    @property
-    def memory_bytes(self) -> int:
-        return int(torch.cuda.get_device_properties(self.device).total_memory)
-
-    @property
-    def description(self) -> str:
-        return f"{torch.cuda.get_device_name(self.device)}, torch {torch.__version__}"
-
-    @property
-    def config(self) -> dict[str, Any]:
-        """Inductor settings that the target needs, which a test's own override."""
-        return {}
-
-    def compiling(self) -> private.Patch:
-        return contextlib.nullcontext()
-
-
-class CpuTarget(Target):
-    """The padding passes opened to CPU graphs, deciding alike with and without a GPU nearby."""
-
-    @property
-    def can_time(self) -> bool:
-        return False
+    def is_real_gpu(self) -> bool:
+        return self.device.type == "cuda"
 
     @property
     def capability(self) -> tuple[int, int] | None:
-        return None
+        if self.is_real_gpu:
+            return torch.cuda.get_device_capability(self.device)
+        return self.card and self.card.capability
 
     @property
     def memory_bytes(self) -> int:
+        """The memory of the device that holds the tensors."""
+        if self.is_real_gpu:
+            return int(torch.cuda.get_device_properties(self.device).total_memory)
         return psutil.virtual_memory().total
 
     @property
     def description(self) -> str:
-        return f"torch {torch.__version__}"
+        version = f"torch {torch.__version__}"
+        if self.is_real_gpu:
+            return f"{torch.cuda.get_device_name(self.device)}, {version}"
+        return f"a simulated {self.card.name}, {version}" if self.card else version
 
     @property
     def config(self) -> dict[str, Any]:
-        return {"disable_padding_cpu": False}
+        """Inductor settings that the target needs, which a test's own override."""
+        return {"disable_padding_cpu": False} if self.name == "cpu" and self.on_gpu else {}
 
-    def compiling(self) -> private.Patch:
+    def deciding(self) -> private.Patch:
+        """Open the shape padding pass to CPU graphs, alike with and without a GPU nearby."""
+        if self.is_real_gpu:
+            return contextlib.nullcontext()
         return private.together(
-            private.wrap(f"{PAD_MM}:check_device", _as_if_on_gpu),
-            private.replace(f"{PAD_MM}:has_triton", lambda: True),
+            private.wrap(f"{PAD_MM}:check_device", self._check_device),
+            private.replace(f"{PAD_MM}:has_triton", lambda: self.has_triton),
             private.wrap(f"{PAD_MM}:should_pad", self._on_card),
+            *(_gpu_only_rewrites() if self.card else ()),
         )
 
+    def _check_device(self, real: Callable[..., bool], *operands: torch.Tensor) -> bool:
+        return real(*(types.SimpleNamespace(is_cuda=self.on_gpu, is_xpu=False) for _ in operands))
+
     def _on_card(self, real: Callable[..., bool], *args: Any, **kwargs: Any) -> bool:
-        """Decide as for a recent card whose rates cannot be read, and that no heuristic knows."""
-        with (
-            private.replace("torch.cuda:get_device_capability", lambda device=None: (9, 0)),
-            private.replace("torch._inductor.utils:get_device_tflops", _unreadable),
-            private.replace(f"{_HEURISTIC}:get_gpu_shared_memory", lambda: 0),
-        ):
+        with cards.pretending(self.card) if self.card else _no_card():
             return real(*args, **kwargs)
 
 
-def _as_if_on_gpu(real: Callable[..., bool], *operands: torch.Tensor) -> bool:
-    return real(*(types.SimpleNamespace(is_cuda=True, is_xpu=False) for _ in operands))
+def _gpu_only_rewrites() -> Iterator[private.Patch]:
+    """The other steps that keep a product from being padded, and that ask for its device."""
+    # A bmm with a batch of one becomes an mm.
+    yield private.replace(
+        "torch._inductor.fx_passes.joint_graph:check_device", lambda *_, **__: True
+    )
+    if private.exists(_POINTWISE):
+        yield private.wrap(_POINTWISE, lambda real, m, k, n, _, **kw: real(m, k, n, "cuda", **kw))
 
 
-def _unreadable(*args: Any, **kwargs: Any) -> NoReturn:
-    raise RuntimeError("the cpu target has no card")
+def _no_card() -> private.Patch:
+    """Decide as for a recent card whose rates cannot be read, and that no heuristic knows."""
+
+    def unreadable(*args: Any, **kwargs: Any) -> NoReturn:
+        raise RuntimeError("the cpu target has no card")
+
+    return private.together(
+        private.replace("torch.cuda:get_device_capability", lambda device=None: (9, 0)),
+        private.replace("torch._inductor.utils:get_device_tflops", unreadable),
+        private.replace(f"{_HEURISTIC}:get_gpu_shared_memory", lambda: 0),
+    )
 
 
 @functools.cache
@@ -104,6 +112,10 @@ def unmet_need(name: str) -> str | None:
             return None
         built = torch.version.cuda or torch.version.hip
         return "no GPU is visible" if built else f"torch {torch.__version__} has no GPU support"
+    if name in CARDS:
+        if not torch.version.cuda:  # some graphs abort for want of a CUDA device guard
+            return f"torch {torch.__version__} is not a CUDA build"
+        return None if importlib.util.find_spec("triton") else "triton is not installed"
     try:
         private.find("torch._inductor.cpp_builder:get_cpp_compiler")()
     except private.find("torch._inductor.exc:InvalidCxxCompiler"):
@@ -115,4 +127,4 @@ def target(name: str, worker: int = 0) -> Target:
     """The named target. Workers take turns at the GPUs."""
     if name == "cuda":
         return Target(name, torch.device("cuda", worker % torch.cuda.device_count()))
-    return CpuTarget(name, torch.device("cpu"))
+    return Target(name, torch.device("cpu"), CARDS.get(name))

@@ -66,5 +66,4 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
     __tracebackhide__ = True
-    with closing.checks(item):
-        return (yield)
+    return (yield from closing.around_call(item))

@@ -5,12 +5,14 @@ them does not stop the test. They fail its call, not its teardown.
 """
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 
 import pytest
 
 _CHECKS = pytest.StashKey[list[Callable[[], list[str]]]]()
-SKIP_REASON = pytest.StashKey[str]()
+_SKIP_REASON = pytest.StashKey[str]()
+# Set once the body and these checks have passed, even if the test is then skipped.
+COMPLETED = pytest.StashKey[bool]()
 
 
 def add(request: pytest.FixtureRequest, check: Callable[[], list[str]]) -> None:
@@ -20,11 +22,14 @@ def add(request: pytest.FixtureRequest, check: Callable[[], list[str]]) -> None:
     request.addfinalizer(checks.clear)
 
 
-@contextlib.contextmanager
-def checks(item: pytest.Item) -> Iterator[None]:
-    __tracebackhide__ = True
+def skip(item: pytest.Item, reason: str) -> None:
+    """Let the test go on, and report it as skipped unless it fails."""
+    item.stash.setdefault(_SKIP_REASON, reason)
+
+
+def around_call(item: pytest.Item) -> Generator[None, object, object]:
     try:
-        yield
+        result = yield
     except (pytest.skip.Exception, pytest.xfail.Exception):
         _fail_on(_faults(item))
         raise
@@ -35,8 +40,10 @@ def checks(item: pytest.Item) -> Iterator[None]:
                 error.add_note(fault)
         raise
     _fail_on(_faults(item))
-    if SKIP_REASON in item.stash:
-        pytest.skip(item.stash[SKIP_REASON])
+    item.stash[COMPLETED] = True
+    if _SKIP_REASON in item.stash:
+        raise pytest.skip.Exception(item.stash[_SKIP_REASON])
+    return result
 
 
 def _faults(item: pytest.Item) -> list[str]:

@@ -4,8 +4,10 @@ import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import pytest
 import torch
 
+from ..errors import CannotTell
 from ..factory import strided_tensor
 from ..inductor.targets import Target
 from ..reference.calls import Call
@@ -43,8 +45,8 @@ class Strided:
 
 
 class Inductor:
-    def __init__(self, target: Target, lock: GpuLock) -> None:
-        self._target, self._lock = target, lock
+    def __init__(self, target: Target, lock: GpuLock, skip_later: Callable[[str], None]) -> None:
+        self._target, self._lock, self._skip_later = target, lock, skip_later
         self._runs: list[Run] = []
 
     def __call__(
@@ -55,28 +57,43 @@ class Inductor:
         config: Mapping[str, Any] | None = None,
         backward: bool = False,
         timings: Sequence[float] | None = None,
+        target: Target | None = None,
         **compile_options: Any,
     ) -> Run:
-        """Compile `fn` and call it. `timings=(plain_ms, padded_ms)` replaces Inductor's own."""
+        """Compile `fn` and call it. `timings=(plain_ms, padded_ms)` replaces Inductor's own.
+
+        `target` replaces the test's for this run, as a test of several cards needs.
+        """
         __tracebackhide__ = True
         if not callable(fn):
             raise TypeError(f"expected a function or a module, got {type(fn).__name__}")
-        stand_in = given_timings(timings)
-        recipe = Recipe(fn, self._target, self._lock, config or {}, stand_in, compile_options)
-        call = Call(fn, args, kwargs or {}, backward)
-        self._check_devices(call.start.tensors)
-        self._runs.append(Run(recipe, call))
-        return self._runs[-1]
+        target = target or self._target
 
-    def _check_devices(self, inputs: Mapping[str, torch.Tensor]) -> None:
-        """On another device nothing would be padded, and the baseline would say so."""
-        kinds = {tensor.device.type for tensor in inputs.values()}
-        if kinds and self._target.device.type not in kinds:
-            raise ValueError(
-                f"the target is {self._target.name}, but the inputs are on {', '.join(kinds)}: "
-                "make them with `strided`, or move them to padmm_target.device"
-            )
+        def cannot_tell(what: str) -> None:
+            self._skip_later(f"{target.name} cannot tell {what}")
+
+        stand_in = given_timings(timings)
+        recipe = Recipe(
+            fn, target, self._lock, config or {}, stand_in, compile_options, cannot_tell
+        )
+        call = Call(fn, args, kwargs or {}, backward)
+        _check_devices(target, call.start.tensors)
+        try:
+            self._runs.append(Run(recipe, call))
+        except CannotTell as what:
+            pytest.skip(f"{target.name} cannot tell {what}")
+        return self._runs[-1]
 
     def close(self) -> None:
         while self._runs:
             self._runs.pop().close()
+
+
+def _check_devices(target: Target, inputs: Mapping[str, torch.Tensor]) -> None:
+    """On another device nothing would be padded, and the baseline would say so."""
+    kinds = {tensor.device.type for tensor in inputs.values()}
+    if kinds and target.device.type not in kinds:
+        raise ValueError(
+            f"the target is {target.name}, but the inputs are on {', '.join(kinds)}: "
+            "make them with `strided`, or move them to padmm_target.device"
+        )

@@ -50,11 +50,13 @@ def strided(request: pytest.FixtureRequest, padmm_target: "Target") -> Iterator[
 
 
 @pytest.fixture
-def inductor(padmm_target: "Target", _padmm_lock: "GpuLock") -> Iterator["Inductor"]:
+def inductor(
+    request: pytest.FixtureRequest, padmm_target: "Target", _padmm_lock: "GpuLock"
+) -> Iterator["Inductor"]:
     """Compile and call a function, and return a `Run` with what Inductor decided."""
     from .factories import Inductor
 
-    factory = Inductor(padmm_target, _padmm_lock)
+    factory = Inductor(padmm_target, _padmm_lock, lambda why: closing.skip(request.node, why))
     yield factory
     factory.close()
 

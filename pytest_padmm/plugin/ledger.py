@@ -63,7 +63,7 @@ class Ledger:
         where = f"{self._result.place.folder} in {self._options.baselines}"
         self.note(kind, name, "missing", f"no {kind} baseline for check {name} on {where}")
         if self._options.missing == "skip":
-            self._item.stash[closing.SKIP_REASON] = "no baseline: record it with --padmm-update-new"
+            closing.skip(self._item, "no baseline: record it with --padmm-update-new")
 
     def _faults(self) -> list[str]:
         findings = self._result.findings

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import pytest
 
-TARGETS = ("cuda", "cpu")
+TARGETS = ("cuda", "cpu", "sm_80", "sm_90", "sm_100")
 _DEFAULT_THRESHOLD = "3"
 
 

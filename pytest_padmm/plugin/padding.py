@@ -22,7 +22,7 @@ class PaddingBaseline:
         if (ledger := self._ledger) is None:
             return
         name = ledger.open_check("padding", name)
-        now = Padding(tuple(map(_decision, run.products)), tuple(map(_buffer, run.padded_buffers)))
+        now = padding_of(run)
         stored = ledger.stored("padding", name)
         if stored is None and ledger.recording:
             products = tuple(msgspec.structs.replace(p, source=None) for p in now.products)
@@ -37,6 +37,10 @@ class PaddingBaseline:
             else:
                 status = "unstable" if found.unstable else "same"
                 ledger.note("padding", name, status, messages.unstable_decisions(found))  # type: ignore[arg-type]
+
+
+def padding_of(run: Run) -> Padding:
+    return Padding(tuple(map(_decision, run.products)), tuple(map(_buffer, run.padded_buffers)))
 
 
 def _decision(product: Product) -> Decision:

@@ -9,7 +9,7 @@ import pytest
 from ..gate.results import Inventory, TestReport, TestResult
 from ..gate.store import Store
 from ..report import terminal
-from . import options, places, shipped, targets
+from . import closing, options, places, shipped, targets
 from .verdict import Tally
 
 RESULT = pytest.StashKey[TestResult]()
@@ -50,6 +50,7 @@ class Runner:
                 target=item.stash.get(targets.OPENED, None),
                 cuda_chosen="cuda" in targets.chosen(self._config),
                 times="gpu_benchmark" in fixtures and "_padmm_needs_gpu" in fixtures,
+                completed=item.stash.get(closing.COMPLETED, False),
                 result=item.stash.get(RESULT, None),
             )
             report.padmm = msgspec.json.encode(payload).decode()

@@ -68,7 +68,9 @@ def open_target(request: pytest.FixtureRequest) -> "Target":
 
 
 def _auto() -> list[str]:
-    return ["cpu"] if _unmet_need("cuda") else ["cuda"]
+    if not _unmet_need("cuda"):
+        return ["cuda"]
+    return ["cpu"] if _unmet_need("sm_90") else ["cpu", "sm_90"]
 
 
 def _unmet_need(name: str) -> str | None:

@@ -16,7 +16,6 @@ from .upkeep import Upkeep
 @dataclass
 class _Test:
     report: TestReport
-    passed: bool = False
     failed: bool = False
     skip_reason: str | None = None
 
@@ -44,7 +43,6 @@ class Tally:
         if (test := self._tests.get(report.nodeid)) is None:
             return
         test.failed |= report.failed
-        test.passed |= report.when == "call" and report.passed
         if report.skipped and isinstance(report.longrepr, tuple):
             test.skip_reason = report.longrepr[2].removeprefix("Skipped: ")
 
@@ -54,11 +52,15 @@ class Tally:
         summary = Summary(
             targets=dict(test.report.target for test in tests if test.report.target),
             findings={name: test.findings for name, test in self._tests.items()},
-            skipped=[test.skip_reason for test in tests if test.skip_reason and not test.ran],
+            skipped=[test.skip_reason for test in tests if test.skip_reason],
             errors=self._unchecked() if finished else [],
         )
         results = [test.report.result for test in tests if test.report.result]
-        clean = [t.report.result for t in tests if t.report.result and t.passed and not t.failed]
+        clean = [
+            t.report.result
+            for t in tests
+            if t.report.result and t.report.completed and not t.failed
+        ]
         try:
             upkeep = Upkeep(self._config, self._store, results, clean, inventory)
             summary.gone = upkeep.gone()

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -45,14 +46,22 @@ class Call:
         self.args, self.kwargs, self.backward = args, dict(kwargs), backward
         self.start = Snapshot(inputs_of(fn, args, kwargs))
         tensors = self.start.tensors.values()
-        floats = [tensor for tensor in tensors if tensor.is_floating_point()]
-        self.whole = all(exactness.is_whole(t, exactness.OPERAND_LIMIT) for t in floats)
-        self.backward_pass = BackwardPass("exact" if self.whole else "normal")
         self._modes = (torch.is_inference_mode_enabled(), torch.is_grad_enabled())
         self._autocast = {
             kind: (torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind))
             for kind in {tensor.device.type for tensor in tensors} & {"cpu", "cuda"}
         }
+
+    @functools.cached_property
+    def whole(self) -> bool:
+        """Whether the inputs are small whole numbers."""
+        values = map(self.start.value, self.start.tensors)
+        floats = (tensor for tensor in values if tensor.is_floating_point())
+        return all(exactness.is_whole(tensor, exactness.OPERAND_LIMIT) for tensor in floats)
+
+    @functools.cached_property
+    def backward_pass(self) -> "BackwardPass":
+        return BackwardPass("exact" if self.whole else "normal")
 
     @contextlib.contextmanager
     def modes(self) -> Iterator[None]:

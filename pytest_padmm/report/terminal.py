@@ -6,8 +6,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from ..gate.results import Finding
+from ..rules.cards import CARDS
 
-_BLIND_SPOTS = {"cpu": "timed decisions, Triton code or latency"}
+_BLIND_SPOTS = {
+    "cpu": "timed decisions, Triton code or latency",
+    **dict.fromkeys(
+        CARDS, "timed decisions, autotune winners, what Triton code computes, attention or latency"
+    ),
+}
 _SHOWN = ("changed", "slower", "unstable", "faster", "inconclusive")
 _MOST_LISTED = 20
 
@@ -40,8 +46,6 @@ def lines(summary: Summary) -> Iterator[str]:
         counts = collections.Counter(each.status for each in every if each.kind == kind)
         tally = ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))
         yield f"{kind} checks: {tally or 'none'}"
-    if any(finding.status == "missing" for finding in every):
-        yield "  record the missing baselines with --padmm-update-new"
     for reason, count in collections.Counter(summary.skipped).most_common():
         yield f"{count} skipped: {reason}"
 

@@ -24,16 +24,10 @@ class Guard:
     geometry: Geometry
     dtype: torch.dtype
 
-    @property
-    def poison(self) -> int:
-        if self.dtype in (torch.float8_e4m3fnuz, torch.float8_e5m2fnuz):
-            return _FNUZ_NAN_BYTE
-        return _NAN_BYTE if self.dtype.is_floating_point else _MARKER_BYTE
-
     def damage(self) -> str | None:
         """Say what was written outside the tensor's elements, if anything."""
         geometry, itemsize = self.geometry, self.dtype.itemsize
-        written = (self.block != self.poison).view(-1, itemsize).any(1)
+        written = (self.block != poison_byte(self.dtype)).view(-1, itemsize).any(1)
         first = BAND_BYTES // itemsize + geometry.offset
         places = torch.empty_like(written).fill_(True)
         _elements(places, geometry, first).fill_(False)
@@ -53,6 +47,12 @@ class Guard:
         )
 
 
+def poison_byte(dtype: torch.dtype) -> int:
+    if dtype in (torch.float8_e4m3fnuz, torch.float8_e5m2fnuz):
+        return _FNUZ_NAN_BYTE
+    return _NAN_BYTE if dtype.is_floating_point else _MARKER_BYTE
+
+
 def block_bytes(geometry: Geometry, dtype: torch.dtype) -> int:
     return (geometry.offset + geometry.span) * dtype.itemsize + 2 * BAND_BYTES
 
@@ -61,7 +61,7 @@ def allocate(geometry: Geometry, dtype: torch.dtype, device: torch.device) -> to
     """A tensor whose elements, gaps and bands all hold poison."""
     block = torch.empty(block_bytes(geometry, dtype), dtype=torch.uint8, device=device)
     guard = Guard(block, geometry, dtype)
-    block.fill_(guard.poison)
+    block.fill_(poison_byte(dtype))
     # The storage starts after the first band, so storage_offset() is what was asked for.
     storage = block.untyped_storage()[BAND_BYTES:]
     tensor = torch.empty(0, dtype=dtype, device=device)

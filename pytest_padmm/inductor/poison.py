@@ -1,0 +1,58 @@
+"""Fill the buffers that generated code allocates with NaN, so that an unwritten pad shows."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from types import ModuleType
+from typing import Any
+from unittest import mock
+
+import torch
+
+from ..tensors.guards import poison_byte
+from . import private
+
+_ALLOCATORS = ("empty_strided", "empty_strided_cpu", "empty_strided_cuda")
+
+
+class Poison:
+    """Modules with the same code are shared between compiles, so they are patched briefly."""
+
+    def __init__(self) -> None:
+        self._modules: list[ModuleType] = []
+        self._patches: contextlib.ExitStack | None = None
+
+    def collecting(self) -> private.Patch:
+        return private.wrap("torch._inductor.graph:GraphLowering.compile_to_module", self._collect)
+
+    @contextlib.contextmanager
+    def applied(self) -> Iterator[None]:
+        with contextlib.ExitStack() as self._patches:
+            try:
+                for module in self._modules:
+                    self._patch(module)
+                yield
+            finally:
+                self._patches = None
+
+    def _collect(self, real: Callable[..., Any], graph: Any) -> Any:
+        module = real(graph)
+        if isinstance(module, ModuleType) and module not in self._modules:
+            self._modules.append(module)
+            self._patch(module)
+        return module
+
+    def _patch(self, module: ModuleType) -> None:
+        for name in _ALLOCATORS:
+            if self._patches is not None and hasattr(module, name):
+                poisoned = _poisoned(getattr(module, name))
+                self._patches.enter_context(mock.patch.object(module, name, poisoned))
+
+
+def _poisoned(allocate: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+    def poisoned(*args: Any, **kwargs: Any) -> torch.Tensor:
+        tensor = allocate(*args, **kwargs)
+        if tensor.is_floating_point():
+            tensor.untyped_storage().fill_(poison_byte(tensor.dtype))
+        return tensor
+
+    return poisoned

@@ -1,0 +1,58 @@
+"""Compile a generated Triton kernel to PTX for a card, with no GPU."""
+
+import ast
+import runpy
+import subprocess
+import tempfile
+from pathlib import Path
+
+from ..checks.ptx import Assembly
+from ..rules.cards import Card
+from . import cards, private
+
+
+def assemble(definition: str, card: Card | None) -> Assembly:
+    """Compile the first launch config of `name = async_compile.triton(name, source, ...)`.
+
+    With no card, it is compiled for the current GPU.
+    """
+    call = next(node for node in ast.walk(ast.parse(definition)) if isinstance(node, ast.Call))
+    name, source = map(ast.literal_eval, call.args[:2])
+    triton = private.find("triton:")
+    helpers = "torch._inductor.runtime.triton_helpers"
+    patches = [private.replace(f"{helpers}:set_driver_to_gpu", lambda: None)]
+    with (
+        private.together(*patches, *([cards.pretending(card)] if card else [])),
+        private.force_setting("torch._inductor.config", "autotune_local_cache", False),
+        tempfile.TemporaryDirectory(prefix="padmm-") as folder,
+    ):
+        # A module of its own: Inductor's loader would share the kernel with real compiles.
+        (path := Path(folder, "kernel.py")).write_text(source, encoding="utf-8")
+        kernel = runpy.run_path(str(path))[name]
+        config, meta = kernel.configs[0], kernel.triton_meta
+        tuned = {key: value for key, value in config.kwargs.items() if key in kernel.fn.arg_names}
+        compiled = triton.compile(
+            triton.compiler.ASTSource(
+                kernel.fn, meta["signature"], meta["constants"] | tuned, meta["configs"][0]
+            ),
+            target=triton.runtime.driver.active.get_current_target(),
+            options={
+                "num_warps": config.num_warps,
+                "num_stages": config.num_stages,
+                "enable_fp_fusion": meta.get("enable_fp_fusion", True),
+                "sanitize_overflow": False,
+            },
+        )
+    ptx = compiled.asm["ptx"]
+    return Assembly(ptx, lambda architecture: _ptxas_log(ptx, architecture))
+
+
+def _ptxas_log(ptx: str, architecture: str) -> str:
+    capability = int(architecture.removeprefix("sm_").rstrip("af"))
+    ptxas = private.find("triton.backends.nvidia.compiler:get_ptxas")(capability).path
+    with tempfile.TemporaryDirectory(prefix="padmm-") as folder:
+        Path(folder, "kernel.ptx").write_text(ptx, encoding="utf-8")
+        command = [ptxas, "-v", f"--gpu-name={architecture}", "kernel.ptx"]
+        return subprocess.run(
+            command, cwd=folder, capture_output=True, text=True, check=True
+        ).stderr

@@ -1,0 +1,53 @@
+"""The two timings behind a decision: made by Inductor, or only read where they are given."""
+
+import statistics
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from ..rules import policy
+from .records import Trial
+
+_PRODUCTS = (torch.ops.aten.mm, torch.ops.aten.addmm, torch.ops.aten.bmm)
+
+
+def steady(time_once: Callable[[], float]) -> float:
+    """The median of several of Inductor's readings.
+
+    For small products it mostly times the host's launches, and about one reading in a
+    hundred is several times off, which would turn a decision that is otherwise clear.
+    """
+    readings = [time_once() for _ in range(3)]
+    if max(readings) > policy.TIMING_NOISE * min(readings):
+        readings += (time_once() for _ in range(4))
+    return statistics.median(readings)
+
+
+def inspect(side: str, variant: Callable[[], None]) -> Trial:
+    """What a variant would run, found without running it."""
+    with _Recorder() as recorder:
+        variant()
+    return Trial(side, tuple(recorder.products), recorder.pads)
+
+
+class _Recorder(TorchFunctionMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.products: list[tuple[int, int, int]] = []
+        self.pads = 0
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if func in _PRODUCTS:
+            left, right = args[-2:]
+            self.products.append((left.shape[-2], left.shape[-1], right.shape[-1]))
+            return left.new_empty(*left.shape[:-1], right.shape[-1])
+        if func is torch.ops.aten.constant_pad_nd:
+            self.pads += 1
+            tensor, widths = args[:2]
+            extra = [sum(widths[2 * dim : 2 * dim + 2]) for dim in reversed(range(tensor.ndim))]
+            return tensor.new_empty([n + more for n, more in zip(tensor.shape, extra, strict=True)])
+        return func(*args, **(kwargs or {}))

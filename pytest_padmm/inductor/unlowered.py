@@ -1,0 +1,29 @@
+"""Run a padded graph op by op, without lowering it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.fx import GraphModule
+
+
+def unlowered(gm: GraphModule, computing: Callable[[], bool]) -> Any:
+    """What Inductor's inner compile returns. It only allocates while `computing()` is false."""
+    results = gm.graph.output_node().args[0]
+    examples = torch.fx.node.map_arg(results, lambda node: node.meta["val"])
+    assert isinstance(examples, (list, tuple))
+    static = all(
+        isinstance(each, torch.Tensor)
+        and all(isinstance(n, int) for n in each.shape + each.stride())
+        for each in examples
+    )
+
+    def call(args: list[Any]) -> Any:
+        if computing() or not static:
+            return gm.forward(*args)
+        return [
+            torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device="cpu") for x in examples
+        ]
+
+    call._boxed_call = True  # type: ignore[attr-defined]
+    return call

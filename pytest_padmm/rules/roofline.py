@@ -1,0 +1,40 @@
+"""Whether Inductor takes a product for compute bound on a card."""
+
+from .cards import Card
+from .shapes import Problem
+
+Series = tuple[int, int]
+# From 2.15 torch knows this card by name: TFLOP/s for half types, TF32 and float32, and GB/s.
+_DATASHEETS = {"NVIDIA B200": ((2250.0, 1125.0, 75.0), 7700.0)}
+_OPS_PER_SM_AND_CYCLE = (2048, 1024, 128)
+
+
+def intensity(problem: Problem) -> float:
+    m, k, n = problem.shape
+    return m * k * n / (m * k + n * k + m * n)
+
+
+def least_intensity(card: Card, dtype: str, tf32: bool, torch: Series) -> float:
+    """Half of 1000 times the card's TFLOP/s over its GB/s."""
+    unit = 0 if dtype != "float32" else 1 if tf32 else 2
+    tflops = card.sms * _OPS_PER_SM_AND_CYCLE[unit] * card.sm_mhz / 1e6
+    bandwidth = 2 * card.memory_mhz * card.bus_bits / 8 / 1000
+    if torch < (2, 15):
+        tflops /= 1000  # it takes the clock's MHz for kHz, so hardly anything is memory bound
+    elif card.name in _DATASHEETS:
+        rates, bandwidth = _DATASHEETS[card.name]
+        tflops = rates[unit]
+    return 0.5 * 1000 * tflops / bandwidth
+
+
+def is_long_bfloat16_before_hopper(problem: Problem, card: Card | None) -> bool:
+    m, k, n = problem.shape
+    old = card is not None and card.capability < (9, 0)
+    return old and problem.dtype == "bfloat16" and k > max(m, n)
+
+
+def is_compute_bound(problem: Problem, card: Card | None, tf32: bool, torch: Series) -> bool:
+    """With no card, whose rates cannot be read, every product is."""
+    if card is None or is_long_bfloat16_before_hopper(problem, card):
+        return True
+    return intensity(problem) > least_intensity(card, problem.dtype, tf32, torch)

@@ -1,0 +1,126 @@
+"""Faults that people have reported. One that a supported torch has is a strict expected failure."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from pytest_padmm.gate.decisions import compare
+from pytest_padmm.plugin.padding import padding_of
+
+from .marks import ON_A_CARD, ON_HARDWARE
+from .workloads import FORCED, OPS, TORCH, Operand, tensors
+
+
+def known_fault(request, issue, present):
+    if present:
+        reason = f"https://github.com/pytorch/pytorch/issues/{issue}"
+        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True))
+
+
+@pytest.mark.parametrize("backward", [False, True], ids=["inference", "training"])
+@pytest.mark.parametrize(
+    "op", ["mm", *(pytest.param(op, marks=ON_A_CARD) for op in ("addmm", "bmm"))]
+)
+def test_padded_strides_do_not_escape(op, backward, request, strided, inductor):
+    batch = (2,) * (op == "bmm")
+    sizes = [(2,)] * (op == "addmm") + [(*batch, 3, 5), (*batch, 5, 2)]
+    operands = tensors(strided, map(Operand, sizes), requires_grad=backward)
+    run = inductor(OPS[op], *operands, config=FORCED, backward=backward)
+    assert run.products[0].padding == (1, 3, 2)
+    run.assert_matches_eager()
+
+    known_fault(request, 177546, TORCH < (2, 15))
+    run.assert_matches_eager(check_stride=True)
+
+
+@ON_HARDWARE
+def test_a_padded_buffer_is_read_with_its_padded_strides(request, strided, inductor):
+    def fn(x):
+        return F.adaptive_avg_pool2d(x, 7).flatten(1).sum(1)
+
+    run = inductor(fn, strided((2, 33, 8, 8), dtype=torch.float64))
+    # From 2.13 the flatten pins the buffer's strides before they can be padded.
+    assert run.considered_stride_padding or TORCH >= (2, 13)
+
+    known_fault(request, 180848, TORCH < (2, 13) and not run.target.is_real_gpu)
+    run.assert_matches_eager()
+
+
+def decoder_stage(x, first, second):
+    x = F.interpolate(F.conv3d(x, first, padding=1), scale_factor=(1, 2, 2))
+    x = F.silu(x) * x.square().mean(1, keepdim=True).rsqrt() + x.sin().cos().exp()
+    shuffled = x.view(1, 2, 8, 1, 92, 92).transpose(1, 2).reshape(x.shape)
+    return F.conv3d(x, second, padding=1) + shuffled
+
+
+@ON_HARDWARE
+def test_a_decoder_gives_the_same_result_twice(request, strided, inductor):
+    weights = [strided((16, 16, 3, 3, 3), layout="channels_last").div_(20) for _ in range(2)]
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        run = inductor(decoder_stage, strided((1, 16, 1, 46, 46)), *weights)
+        assert run.considered_stride_padding
+
+        known_fault(request, 194281, False)
+        run.assert_matches_eager()
+
+
+def test_padding_under_autocast_keeps_a_float32_product(padmm_target, strided, inductor):
+    kind = padmm_target.device.type
+
+    def fn(a, b, weight):
+        with torch.autocast(kind, enabled=False):
+            scores = torch.bmm(a, b)
+        return scores, scores @ weight
+
+    sizes = [(2, 549, 16), (2, 16, 8), (8, 7)]
+    operands = tensors(strided, map(Operand, sizes), requires_grad=True)
+    with torch.autocast(kind, torch.bfloat16):
+        run = inductor(fn, *operands, config=FORCED, backward=True)
+
+    assert [(p.dtype, p.padding) for p in run.products[:2]] == [
+        (torch.float32, (3, 0, 0)),
+        (torch.bfloat16, (6, 0, 1)),
+    ]
+    assert [product for product in run.products if product.dtype != product.traced_dtype] == []
+    run.assert_matches_eager()
+    assert all(operand.grad.isfinite().all() for operand in operands)
+
+
+@pytest.mark.parametrize("bias", [(1, 4), (4,), (1,)], ids=str)
+def test_a_broadcast_bias_is_not_padded(bias, strided, inductor):
+    operands = tensors(strided, map(Operand, [(1, 3, 4), (4, 4), bias]))
+    run = inductor(F.linear, *operands, config=FORCED)
+
+    assert [product.padding for product in run.products] == [(1, 0, 0)]
+    run.assert_matches_eager()
+
+
+def test_an_intermediate_is_padded_when_the_product_is_returned(strided, inductor):
+    a, b = strided((2, 16, 2047)), strided((2047, 2047))
+    run = inductor(lambda a, b: (a @ b + 1) @ b, a, b, config=FORCED)
+    assert [product.padding for product in run.products] == [(0, 1, 1)] * 2
+    assert (32768, 2048, 1) in [buffer.stride for buffer in run.padded_buffers]
+
+
+@ON_A_CARD
+def test_a_decision_that_flips_with_load_is_unstable(strided, inductor):
+    a, b = strided((4, 256, 256)), strided((4, 256, 33))
+    idle, busy, clear = (
+        padding_of(inductor(torch.bmm, a, b, timings=(plain, 1.0))) for plain in (1.13, 1.07, 0.5)
+    )
+    assert [run.products[0].padding for run in (idle, busy)] == [(0, 0, 3), (0, 0, 0)]
+    flipped = compare(idle, busy)
+    assert (flipped.products, len(flipped.unstable)) == ([], 1)
+    assert compare(idle, clear).products
+
+
+@pytest.mark.padmm(memory_gb=8)
+def test_padding_that_only_adds_copies_is_seen_as_a_slowdown(strided, inductor, gpu_benchmark):
+    operands = tensors(strided, map(Operand, [(30523, 8192), (8192, 768)]), torch.float16)
+    plain, padded = (
+        inductor(torch.mm, *operands, config=c) for c in ({"shape_padding": False}, FORCED)
+    )
+
+    assert [product.padding for product in padded.products] == [(5, 0, 0)]
+    with pytest.raises(AssertionError, match="slower"):
+        gpu_benchmark.compare(plain, padded).assert_not_slower()
