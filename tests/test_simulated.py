@@ -103,7 +103,8 @@ def test_what_cannot_be_told_is_skipped_and_still_gated(project):
         import torch
 
         def test_attention(strided, inductor):
-            inductor(torch.nn.functional.scaled_dot_product_attention, *[strided((2, 2, 8, 16))] * 3)
+            x = strided((2, 2, 8, 16))
+            inductor(torch.nn.functional.scaled_dot_product_attention, x, x, x)
 
         def test_strides(strided, inductor, padding_baseline):
             run = inductor(torch.neg, strided((3, 2047)), config={"pad_outputs": True})

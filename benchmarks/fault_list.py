@@ -1,0 +1,379 @@
+"""Faults to plant in the installed Inductor. The edits are written for torch 2.14."""
+
+import ast
+import dataclasses
+import inspect
+import textwrap
+from collections.abc import Callable
+
+import fault_probes as P
+import torch
+from fault_probes import A, B, probe, strides, timed
+from torch import bfloat16, float16
+from torch._inductor import config, graph, ir
+from torch._inductor.fx_passes import pad_mm
+
+from pytest_padmm.rules.cards import CARDS
+
+
+@dataclasses.dataclass(frozen=True)
+class Fault:
+    name: str
+    plant: Callable[[], None]
+    probe: Callable[[], object]
+    try_first: str  # a suite; all the others run after it
+
+
+def edit(function, old, new):
+    """Change a few words of a function's source, in this process alone."""
+
+    def plant():
+        source = textwrap.dedent(inspect.getsource(function))
+        if old not in source:
+            raise LookupError(f"{function.__name__} has no {old!r} in torch {torch.__version__}")
+        tree = ast.parse("from __future__ import annotations\n" + source.replace(old, new))
+        tree.body[1].decorator_list = []
+        made = {}
+        exec(compile(tree, "<planted>", "exec"), function.__globals__, made)
+        function.__code__ = made[function.__name__].__code__
+
+    return plant
+
+
+def wrap(name, wrapper):
+    def plant():
+        real = getattr(pad_mm, name)
+        setattr(pad_mm, name, lambda *args, **kwargs: wrapper(real, *args, **kwargs))
+
+    return plant
+
+
+def result(name, spoil):
+    return wrap(name, lambda real, *args, **kwargs: spoil(real(*args, **kwargs)))
+
+
+def alignment(dtype, elements):
+    return wrap("get_alignment_size_dtype", lambda real, d: elements if d == dtype else real(d))
+
+
+def key_without(word):
+    return edit(pad_mm.should_pad_bench_key, word, "None")
+
+
+def default(name, value):
+    return lambda: setattr(config._config[name], "default", value)
+
+
+def suite(name, *faults):
+    return [Fault(*fault, name) for fault in faults]
+
+
+def one_corner(c):
+    rows, columns = (torch.arange(n, device=c.device) == n - 1 for n in c.shape)
+    return torch.where(rows[:, None] & columns, 0, c)
+
+
+def drop_last_term(real, a, **kwargs):
+    return real(a * (torch.arange(a.shape[-1], device=a.device) < a.shape[-1] - 1), **kwargs)
+
+
+M, PAD_STRIDES = pad_mm, ir.Layout._pad_strides
+A100 = CARDS["sm_80"]
+FAULTS = [
+    *suite(
+        "shape_sweep",
+        ("mm: result doubled", result("pad_mm", lambda c: c * 2), P.MM),
+        ("mm: result off by 0.1%", result("pad_mm", lambda c: c * 1.001), P.MM),
+        (
+            "mm: result off by one unit in the last place",
+            result("pad_mm", lambda c: c * (1 + 2**-23)),
+            P.MM,
+        ),
+        ("mm: one corner element is zero", result("pad_mm", one_corner), P.MM),
+        (
+            "mm: float16 rounded through bfloat16",
+            result("pad_mm", lambda c: c.bfloat16().half() if c.dtype == float16 else c),
+            P.MM16,
+        ),
+        (
+            "mm: bfloat16 result comes back as float32",
+            result("pad_mm", lambda c: c.float() if c.dtype == bfloat16 else c),
+            P.MMBF,
+        ),
+        (
+            "mm: rows sliced from the wrong end",
+            edit(M.pad_mm, "[:-m_padded_length,", "[m_padded_length:,"),
+            P.MM,
+        ),
+        (
+            "A: zeros go before K",
+            edit(M.pad_mat1, "[0, k_padded_length,", "[k_padded_length, 0,"),
+            P.MM,
+        ),
+        (
+            "A: float32 rounded through float16",
+            wrap("pad_mat1", lambda real, a, **kw: real(a.half().to(a.dtype), **kw)),
+            P.MM,
+        ),
+        ("alignment: float16 to 4", alignment(float16, 4), P.MM16),
+        ("alignment: bfloat16 to 16", alignment(bfloat16, 16), P.MMBF),
+        ("alignment: float32 to 8", alignment(torch.float32, 8), P.MM),
+        ("too much: one block more", result("get_padded_length", lambda n: n and n + 8), P.MM),
+        (
+            "too little: one element less",
+            result("get_padded_length", lambda n: max(n - 1, 0)),
+            P.MM,
+        ),
+    ),
+    *suite(
+        "model_shapes",
+        (
+            "A: last term lost when K is past 20000",
+            wrap(
+                "pad_mat1",
+                lambda real, a, **kw: (
+                    drop_last_term(real, a, **kw) if a.shape[-1] > 20000 else real(a, **kw)
+                ),
+            ),
+            probe(torch.mm, (3, 30522), (30522, 3)),
+        ),
+    ),
+    *suite(
+        "shape_rewrite",
+        (
+            "bmm: 1e-12 added",
+            result("pad_bmm", lambda c: c + 1e-12),
+            probe(lambda a, b: (a * 1e-9) @ b, (2, *A), (2, *B)),
+        ),
+        (
+            "bmm: columns sliced from the wrong end",
+            edit(M.pad_bmm, ":-n_padded_length]", "n_padded_length:]"),
+            P.BMM,
+        ),
+        (
+            "bmm: M is not padded",
+            wrap("pad_bmm", lambda real, a, b, m, *rest, **kw: real(a, b, 0, *rest, **kw)),
+            P.BMM,
+        ),
+        (
+            "B: padded with ones",
+            edit(M.pad_mat2, "pad_arg)", "pad_arg, 1)"),
+            probe(torch.mm, A, B, lowers=True),
+        ),
+        ("addmm: alpha dropped", edit(M.pad_addmm, "alpha=alpha", "alpha=1"), P.ADDMM),
+        ("addmm: beta dropped", edit(M.pad_addmm, "beta=beta", "beta=1"), P.ADDMM),
+        ("addmm: zeros go before the bias", edit(M.pad_dim, "[x, pad]", "[pad, x]"), P.ADDMM),
+        (
+            "addmm: a broadcast bias is padded",
+            edit(M.pad_addmm, "input.shape[1] != 1", "True"),
+            probe(torch.addmm, (21, 1), A, B),
+        ),
+    ),
+    *suite(
+        "shape_policy",
+        (
+            "alignment: float64 to 2",
+            alignment(torch.float64, 2),
+            probe(torch.mm, A, B, dtype=torch.float64),
+        ),
+        (
+            "too much: a dim of 1 is padded",
+            edit(M.get_padded_length, "x == 1", "False"),
+            probe(torch.mm, (1, 35), B),
+        ),
+        (
+            "never: shape_padding is ignored",
+            edit(M.can_pad, "torch._inductor.config.shape_padding", "True"),
+            probe(torch.mm, A, B, config={**P.FORCED, "shape_padding": False}),
+        ),
+        (
+            "never: CPU graphs are padded",
+            wrap("check_device", lambda real, a, b: True),
+            probe(torch.mm, A, B, on_gpu=False),
+        ),
+        (
+            "never: Triton is not needed",
+            edit(M.can_pad, "has_triton()", "True"),
+            probe(torch.mm, A, B, has_triton=False),
+        ),
+        (
+            "never: empty products are padded",
+            edit(M.can_pad, "(dim) == 0", "(dim) < 0"),
+            probe(torch.mm, (0, 35), B),
+        ),
+        (
+            "never: one operand with a static dim is enough",
+            edit(M.can_pad, "not all(has_one", "not any(has_one"),
+            probe(torch.addmm, (), A, B),
+        ),
+        (
+            "forced: ignored",
+            edit(M._should_pad, "torch._inductor.config.force_shape_pad", "False"),
+            P.MM,
+        ),
+        (
+            "large K: even N instead of odd",
+            edit(M.should_pad_mm_bf16, "% 2 == 1", "% 2 == 0"),
+            timed(torch.mm, (6, 64), (64, 13), dtype=bfloat16, config=P.large_k(64), card=A100),
+        ),
+        (
+            "large K: threshold not reached by itself",
+            edit(M.should_pad_mm_bf16, "K >=", "K >"),
+            timed(torch.mm, (6, 64), (64, 13), dtype=bfloat16, config=P.large_k(64), card=A100),
+        ),
+        (
+            "large K: applies on Hopper",
+            edit(M.should_pad_mm_bf16, "< (9", "<= (9"),
+            timed(torch.mm, (6, 64), (64, 13), dtype=bfloat16, config=P.large_k(64)),
+        ),
+        (
+            "memory bound: 0.6 of the balance",
+            edit(M.is_mm_compute_bound, "* 0.5", "* 0.6"),
+            timed(torch.mm, (133, 133), (133, 133), dtype=float16, card=P.SLOW_MEMORY),
+        ),
+        (
+            "memory bound: no exception for bfloat16",
+            edit(M.is_mm_compute_bound, "< (9", "< (8"),
+            timed(
+                torch.mm,
+                (5, 41),
+                (41, 7),
+                dtype=bfloat16,
+                card=dataclasses.replace(P.SLOW_MEMORY, capability=(8, 0)),
+            ),
+        ),
+        (
+            "timed: multiplier 1.12",
+            edit(M.is_padded_faster, "= 1.1\n", "= 1.12\n"),
+            timed(torch.mm, A, B, timings=(1.11, 1)),
+        ),
+        (
+            "timed: a tie pads",
+            edit(M.is_padded_faster, "ori_time >", "ori_time >="),
+            timed(torch.mm, A, B, timings=(1.1, 1)),
+        ),
+        (
+            "timed: deterministic mode times",
+            edit(M._should_pad, "torch._inductor.config.deterministic", "False"),
+            timed(torch.mm, A, B, config={"deterministic": True}),
+        ),
+        (
+            "heuristic: its answer is inverted",
+            result("run_autoheuristic", lambda pad: pad if pad is None else not pad),
+            timed(
+                torch.mm,
+                (513, 512),
+                (512, 512),
+                card=A100,
+                config={"autoheuristic_use.pad_mm": True},
+            ),
+        ),
+    ),
+    *suite(
+        "shape_timing",
+        (
+            "timed: the pads are left out",
+            wrap("should_exclude_padding_time", lambda *_: True),
+            P.TIMED,
+        ),
+        (
+            "timed: the padded side runs nothing",
+            edit(M._should_pad, "for fn in fns", "for fn in ()"),
+            P.TIMED,
+        ),
+        (
+            "free: views hide an input",
+            wrap("get_non_view_def", lambda real, node: node),
+            timed(lambda a, b: a.view(A) @ b, (35, 21), B),
+        ),
+        (
+            "free: the result of addmm",
+            edit(M.should_exclude_padding_time, "aten.addmm.default,", ""),
+            timed(lambda a, b, c: torch.addmm(a, a, c) @ b, A, B, (35, 35)),
+        ),
+        (
+            "cache: answers are inverted",
+            result("get_cached_should_pad", lambda pad: pad if pad is None else not pad),
+            timed(lambda a, b, c: (a @ b, c @ b), A, B, A),
+        ),
+        (
+            "cache key: no strides",
+            key_without("t.stride()"),
+            timed(lambda a, b, c: (a @ b, c.t() @ b), A, B, (35, 21)),
+        ),
+        (
+            "cache key: no dtype",
+            edit(M.should_pad_bench_key, "(), t.dtype)", "())"),
+            timed(lambda a, b: (a.half() @ b.half(), a.bfloat16() @ b.bfloat16()), A, B),
+        ),
+        (
+            "cache key: no bias",
+            key_without("tensor_key(input)"),
+            timed(
+                lambda c, d, a, b: (torch.addmm(c, a, b), torch.addmm(d, a, b)),
+                (19,),
+                (21, 19),
+                A,
+                B,
+            ),
+        ),
+        ("cache key: no free padding of B", key_without('fmt_pad("mat2")'), P.FREE),
+        (
+            "cache key: no TF32",
+            edit(M.should_pad_bench_key, "mat1.dtype != torch.float32", "True"),
+            timed(torch.mm, A, B, then=P.again_with_tf32),
+        ),
+        (
+            "cache: the plain time is not shared",
+            wrap("get_cached_base_mm_benchmark_time", lambda real, key: None),
+            P.FREE,
+        ),
+    ),
+    *suite(
+        "stride_rule",
+        ("strides: never padded", default("comprehensive_padding", False), P.ROWS),
+        (
+            "strides: 64 bytes by default",
+            default("padding_alignment_bytes", 64),
+            strides((3, 1025)),
+        ),
+        (
+            "strides: the threshold itself is padded",
+            edit(PAD_STRIDES, "stride > c", "stride >= c"),
+            strides((3, 1001), config={**P.OUTPUTS, "padding_stride_threshold": 1001}),
+        ),
+        (
+            "strides: rounded down, so rows overlap",
+            edit(PAD_STRIDES, "ceildiv(stride, align)", "stride // align"),
+            P.ROWS,
+        ),
+        (
+            "strides: one block too many",
+            edit(PAD_STRIDES, "align) * align", "align) * align + align"),
+            P.ROWS,
+        ),
+        (
+            "strides: channels-last is padded",
+            edit(PAD_STRIDES, "config.pad_channels_last", "True"),
+            strides((2, 5, 1025, 3), fn=lambda x: -x.permute(0, 3, 1, 2)),
+        ),
+        (
+            "strides: dynamic shapes are padded",
+            edit(PAD_STRIDES, "and is_dynamic", "and False"),
+            strides((3, 2047), dynamic=(0,)),
+        ),
+        (
+            "strides: outputs are padded by default",
+            default("pad_outputs", True),
+            strides((3, 2047), config={}),
+        ),
+    ),
+    *suite(
+        "stride_cases",
+        (
+            "strides: a convolution's input is padded",
+            edit(graph.mark_nodes_dislike_padding, "aten.convolution,", ""),
+            P.CONVOLUTION,
+        ),
+    ),
+]

@@ -1,0 +1,73 @@
+"""Small compiles that show whether a planted fault changes what Inductor does."""
+
+import dataclasses
+
+import torch
+import torch.nn.functional as F
+from torch import bfloat16, float16, float32
+
+from pytest_padmm import strided_tensor
+from pytest_padmm.inductor.targets import target
+from pytest_padmm.plugin.factories import Inductor
+from pytest_padmm.rules.cards import CARDS
+from pytest_padmm.timing.lock import GpuLock
+
+FORCED = {"force_shape_pad": True}
+OUTPUTS = {"pad_outputs": True}
+SLOW_MEMORY = dataclasses.replace(CARDS["sm_90"], name="slow memory", memory_mhz=10)
+
+
+def probe(fn, *sizes, dtype=float32, config=FORCED, timings=None, dynamic=(), then=None, **where):
+    """A function that compiles `fn`, and returns its decisions, strides and values."""
+
+    def observe():
+        on = dataclasses.replace(target("sm_90"), **{"lowers": False, **where})
+        operands = [strided_tensor(size, dtype=dtype, seed=i) for i, size in enumerate(sizes)]
+        for dim in dynamic:
+            torch._dynamo.mark_dynamic(operands[0], dim)
+        inductor = Inductor(on, GpuLock(), lambda reason: None)
+        try:
+            run = inductor(fn, *operands, config=config, timings=timings)
+            if then:
+                then(run)
+            outputs = run.output if isinstance(run.output, tuple) else [run.output]
+            values = [(y.dtype, y.stride(), repr(y.tolist())) for y in outputs]
+            code = on.lowers and [line for line in str(run.code).splitlines() if "tl." in line]
+            return run.products, on.lowers and run.padded_buffers, code, values
+        except Exception as error:
+            return type(error)
+
+    return observe
+
+
+def timed(fn, *sizes, timings=(2, 1), config=None, **options):
+    return probe(fn, *sizes, config=config or {}, timings=timings, **options)
+
+
+def strides(*sizes, fn=torch.neg, config=OUTPUTS, **options):
+    return probe(fn, *sizes, config=config, lowers=True, **options)
+
+
+def again_with_tf32(run):
+    torch.set_float32_matmul_precision("high")
+    run()
+    torch.set_float32_matmul_precision("highest")
+
+
+def large_k(threshold):
+    return {"post_grad_fusion_options": {"pad_aten_mm_pass": {"k_threshold_to_pad": threshold}}}
+
+
+A, B = (21, 35), (35, 19)
+MM, MM16, MMBF = (probe(torch.mm, A, B, dtype=dtype) for dtype in (float32, float16, bfloat16))
+BMM = probe(torch.bmm, (2, *A), (2, *B))
+ADDMM = probe(lambda c, a, b: torch.addmm(c, a, b, alpha=2, beta=3), (21, 19), A, B)
+TIMED = timed(torch.mm, A, B)
+FREE = timed(lambda a, b: (a @ b, (a + 1) @ b, a @ (b + 1)), A, B)
+ROWS = strides((3, 5, 2047))
+CONVOLUTION = strides(
+    (2, 4, 35, 37),
+    (4, 4, 1, 1),
+    fn=lambda x, w: F.conv2d((x + 1).relu(), w).sum(),
+    config={"layout_optimization": False},
+)
