@@ -229,7 +229,7 @@ FAULTS = [
         (
             "memory bound: 0.6 of the balance",
             edit(M.is_mm_compute_bound, "* 0.5", "* 0.6"),
-            timed(torch.mm, (133, 133), (133, 133), dtype=float16, card=P.SLOW_MEMORY),
+            timed(torch.mm, (67, 67), (67, 67), dtype=float16, card=P.SLOW_MEMORY),
         ),
         (
             "memory bound: no exception for bfloat16",

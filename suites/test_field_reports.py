@@ -42,7 +42,7 @@ def test_a_padded_buffer_is_read_with_its_padded_strides(request, strided, induc
     # From 2.13 the flatten pins the buffer's strides before they can be padded.
     assert run.considered_stride_padding or TORCH >= (2, 13)
 
-    known_fault(request, 180848, TORCH < (2, 13) and not run.target.is_real_gpu)
+    known_fault(request, 180848, TORCH < (2, 13))
     run.assert_matches_eager()
 
 

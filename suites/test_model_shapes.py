@@ -35,7 +35,7 @@ def test_model_product(product, strided, inductor, padding_baseline, gpu_benchma
         check_values(run, strided, product.operands, product.dtype)
 
 
-@pytest.mark.padmm(targets=["sm_80", "sm_90", "sm_100"])
+@pytest.mark.padmm(targets=["sm_90", "sm_80", "sm_100"])
 @each_product
 def test_decision_and_code(product, padmm_target, inductor, padding_baseline):
     operands = placeholders(padmm_target, product.operands, product.dtype)

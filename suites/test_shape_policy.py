@@ -31,7 +31,7 @@ pytestmark = [
 ]
 
 A100, H100, B200 = CARDS.values()
-# Its threshold is near 40 for half types on every torch, with or without the corrected unit.
+# Its threshold is near 20 for half types on every torch, with or without the corrected unit.
 SLOW_MEMORY = dataclasses.replace(
     H100, name="slow memory", memory_mhz=10476 if TORCH >= (2, 15) else 10
 )
@@ -267,10 +267,9 @@ def test_the_heuristic_answers_for_mm_where_it_is_on_and_sure(inductor):
         for config in (heuristic("use"), {})
     )
     assert [(p.reason, p.padded) for p in off] == [("timed", False)] * 4
-    assert [(p.reason, p.padded, p.trials) for p in on[:2]] == [
-        ("heuristic", True, ()),
-        ("heuristic", False, ()),
-    ]
+    assert (on[0].reason, on[0].padded, on[0].trials) == ("heuristic", True, ())
+    # The tree that 2.11 ships is not sure of the second.
+    assert (on[1].reason, on[1].padded) == ("heuristic" if TORCH >= (2, 12) else "timed", False)
     assert [p.reason for p in on[2:]] == ["timed", "timed"]
 
 

@@ -4,8 +4,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from .marks import ON_A_CARD
-from .workloads import FORCED, Operand, placeholders, tensors
+from .marks import ON_A_CARD, ON_HARDWARE
+from .workloads import FORCED, TORCH, Operand, placeholders, tensors
 
 TENSOR_WISE = F.ScalingType.TensorWise
 EVERYTHING = {"padding_stride_threshold": 0}
@@ -31,8 +31,9 @@ def test_no_intermediate_is_padded_without_shape_padding(strided, inductor, padd
     run = inductor(lambda a, b: (a @ b + 1) @ b, a, b, config={"shape_padding": False})
 
     padding_baseline.check(run)
-    assert run.padded_buffers == []
-    run.assert_matches_eager()
+    # Older versions pad the first product's result all the same.
+    assert [buffer.stride for buffer in run.padded_buffers] == [(2048, 1)] * (TORCH < (2, 13))
+    check_values(run)
 
 
 def test_an_input_is_read_with_its_own_strides(strided, inductor):
@@ -54,7 +55,7 @@ def test_softmax_reads_aligned_rows(bias, padmm_target, strided, inductor, paddi
     labels = torch.arange(rows, device=padmm_target.device) * 3
 
     def loss(labels, x, *parameters):
-        return F.cross_entropy(F.linear(x / 32, *parameters).float(), labels)
+        return F.cross_entropy(F.linear(x / 32, *parameters).float(), labels, reduction="sum")
 
     run = inductor(loss, labels, *operands, config=FORCED, backward=True)
 
@@ -92,6 +93,7 @@ def test_a_view_that_splits_rows(config, strided, inductor):
     assert run.output.shape == (3, 3, 3)
 
 
+@ON_HARDWARE
 def test_a_convolution_of_an_input_with_padded_strides(padmm_target, strided, inductor):
     channels, height = (128, 640) if padmm_target.is_real_gpu else (4, 6)  # the twin
     size = (1, channels, height, 959)
@@ -102,6 +104,15 @@ def test_a_convolution_of_an_input_with_padded_strides(padmm_target, strided, in
     )
     assert torch.equal(plain.output, padded.output)
     padded.assert_matches_eager(exact=False)
+
+
+@pytest.mark.padmm(targets=["sm_90", "sm_80", "sm_100"])
+def test_the_code_of_that_convolution_reads_the_padded_strides(inductor):
+    x = torch.empty(1, 128, 640, 960)[..., :959]
+    run = inductor(F.conv2d, x, torch.empty(64, 128, 3, 3))
+
+    run.code.call.check("(1, 128, 640, 959), (78643200, 614400, 960, 1)").check("convolution(")
+    run.code.kernels[0].check("960*")
 
 
 def test_the_input_of_a_convolution_is_not_padded(strided, inductor, padding_baseline):
@@ -119,7 +130,10 @@ def test_the_input_of_a_convolution_is_not_padded(strided, inductor, padding_bas
 
 @ON_A_CARD
 @pytest.mark.padmm(capability=(8, 9))
-def test_the_input_of_a_scaled_product_is_not_padded(strided, inductor):
+def test_the_input_of_a_scaled_product_is_not_padded(padmm_target, strided, inductor):
+    if padmm_target.card and TORCH < (2, 12):
+        pytest.skip("torch 2.11 cannot trace scaled_mm for tensors on the CPU")
+
     def fn(x, weight, scale):
         x = (x * 2).to(torch.float8_e4m3fn)
         return F.scaled_mm(x, weight, scale, TENSOR_WISE, scale, TENSOR_WISE)

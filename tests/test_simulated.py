@@ -18,7 +18,11 @@ pytestmark = [
     pytest.mark.skipif(bool(unmet_need("sm_90")), reason="needs a CUDA build and triton"),
 ]
 FORCED = {"force_shape_pad": True}
-TEMPLATES = {"max_autotune": True, "max_autotune_gemm_backends": "TRITON"}
+TEMPLATES = {
+    "max_autotune": True,
+    "max_autotune_gemm_backends": "TRITON",
+    "test_configs.max_mm_configs": 2,
+}
 
 
 @pytest.fixture

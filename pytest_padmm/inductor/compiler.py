@@ -11,7 +11,7 @@ from torch.fx import GraphModule
 
 from ..checks.exactness import full_precision_sums
 from ..timing.lock import GpuLock, Use
-from . import caches, dynamo, private
+from . import caches, dynamo, private, trials
 from .decisions import Decisions, StandIn
 from .lowering import Lowering
 from .poison import Poison
@@ -68,7 +68,7 @@ class Compiler:
 
         def alone(real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
             with self._lock.holding(Use.ALONE):
-                return real(*args, **kwargs)
+                return trials.steady(lambda: real(*args, **kwargs))
 
         # A CUDA graph would record the poisoning, and replay it in every timed call.
         captured = self.settings["triton.cudagraphs"]

@@ -134,6 +134,6 @@ class _Trail:
             if self._given is not None:
                 return self._given[side == "padded"]
             with self._lock.holding(Use.ALONE):
-                return trials.steady(lambda: real()(variant))
+                return real()(variant)
 
         return time

@@ -1,4 +1,4 @@
-"""The two timings behind a decision: made by Inductor, or only read where they are given."""
+"""Inductor's own timings: what they run, and how to get a steady reading of them."""
 
 import statistics
 from collections.abc import Callable
@@ -13,13 +13,16 @@ from .records import Trial
 _PRODUCTS = (torch.ops.aten.mm, torch.ops.aten.addmm, torch.ops.aten.bmm)
 
 
-def steady(time_once: Callable[[], float]) -> float:
+def steady(time_once: Callable[[], Any]) -> Any:
     """The median of several of Inductor's readings.
 
-    For small products it mostly times the host's launches, and about one reading in a
-    hundred is several times off, which would turn a decision that is otherwise clear.
+    For small kernels it mostly times the host's launches, and about one reading in a hundred
+    is several times off. That would turn a clear padding decision, or pick a slow launch config.
     """
-    readings = [time_once() for _ in range(3)]
+    readings = [time_once()]
+    if not isinstance(readings[0], float):
+        return readings[0]
+    readings += (time_once() for _ in range(2))
     if max(readings) > policy.TIMING_NOISE * min(readings):
         readings += (time_once() for _ in range(4))
     return statistics.median(readings)

@@ -33,8 +33,8 @@ def read(item: pytest.Item) -> Marker:
         options.one_of(key, Marker._fields, where)
 
     if (targets := given.get("targets")) is not None:
-        several = isinstance(targets, (list, tuple, set, frozenset))
-        given["targets"] = tuple(sorted(targets, key=str)) if several else (targets,)
+        several = isinstance(targets, (list, tuple))
+        given["targets"] = tuple(targets) if several else (targets,)
         for target in given["targets"] or [None]:
             options.one_of(target, options.TARGETS, f"{where}(targets=)")
     if (capability := given.get("capability")) is not None:

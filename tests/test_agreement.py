@@ -1,0 +1,64 @@
+"""The `sm_90` target generates the code that a real H100 gets, for all the suites' graphs."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+ROOT = Path(__file__).parents[1]
+pytestmark = [
+    pytest.mark.padmm(nightly=True),
+    pytest.mark.skipif(
+        not torch.cuda.is_available() or "H100 80GB HBM3" not in torch.cuda.get_device_name(),
+        reason="needs an H100",
+    ),
+]
+
+
+def essentials(code):
+    """The code without comments, autotuning hints and the benchmark at its end."""
+    lines = re.split(r"\ndef (?:get_args|benchmark_compiled_module)", code)[0].splitlines()
+    return [
+        line
+        for line in map(str.strip, lines)
+        if line and not line.startswith(("#", "inductor_meta"))
+    ]
+
+
+def test_sm_90_agrees_with_the_card(tmp_path):
+    paths = filter(None, [str(ROOT / "tests"), os.environ.get("PYTHONPATH")])
+    environment = os.environ | {
+        "PADMM_CODE_DUMP": str(tmp_path),
+        "PYTHONPATH": os.pathsep.join(paths),
+    }
+    # The rest of the suites lower nothing on sm_90.
+    modules = "field_reports or shape_cases or shape_rewrite or stride or through_generated_code"
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "suites",
+        "-q",
+        "-n8",
+        "-p",
+        "code_dump",
+        "-k",
+        modules,
+    ]
+    targets = ["--padmm-target=cuda", "--padmm-target=sm_90"]
+    subprocess.run([*command, *targets], cwd=ROOT, env=environment, check=True)
+
+    real, simulated = (
+        {path.stem: json.loads(path.read_text()) for path in (tmp_path / target).iterdir()}
+        for target in ("cuda", "sm_90")
+    )
+    shared = sorted(real.keys() & simulated.keys())
+    assert len(shared) >= 100
+    for name in shared:
+        assert list(map(essentials, simulated[name])) == list(map(essentials, real[name])), name
+    print(f"{sum(len(real[name]) for name in shared)} graphs of {len(shared)} tests agree")
