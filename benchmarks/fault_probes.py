@@ -58,6 +58,11 @@ def large_k(threshold):
     return {"post_grad_fusion_options": {"pad_aten_mm_pass": {"k_threshold_to_pad": threshold}}}
 
 
+def convolve_and_reuse(x, weight):
+    y = x.softmax(1)
+    return F.conv2d(y, weight).sum() + y.flip(0).sum(1).sum()
+
+
 A, B = (21, 35), (35, 19)
 MM, MM16, MMBF = (probe(torch.mm, A, B, dtype=dtype) for dtype in (float32, float16, bfloat16))
 BMM = probe(torch.bmm, (2, *A), (2, *B))
@@ -68,6 +73,6 @@ ROWS = strides((3, 5, 2047))
 CONVOLUTION = strides(
     (2, 4, 35, 37),
     (4, 4, 1, 1),
-    fn=lambda x, w: F.conv2d((x + 1).relu(), w).sum(),
+    fn=convolve_and_reuse,
     config={"layout_optimization": False},
 )

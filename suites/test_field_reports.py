@@ -54,13 +54,11 @@ def decoder_stage(x, first, second):
 
 
 @ON_HARDWARE
-def test_a_decoder_gives_the_same_result_twice(request, strided, inductor):
+def test_a_decoder_gives_the_same_result_twice(strided, inductor):
     weights = [strided((16, 16, 3, 3, 3), layout="channels_last").div_(20) for _ in range(2)]
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         run = inductor(decoder_stage, strided((1, 16, 1, 46, 46)), *weights)
         assert run.considered_stride_padding
-
-        known_fault(request, 194281, False)
         run.assert_matches_eager()
 
 

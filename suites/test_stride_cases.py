@@ -117,15 +117,16 @@ def test_the_code_of_that_convolution_reads_the_padded_strides(inductor):
 
 def test_the_input_of_a_convolution_is_not_padded(strided, inductor, padding_baseline):
     def fn(x, weight):
-        return F.conv2d((x + 1).relu(), weight).sum()
+        y = x.softmax(1)  # with two readers it gets a buffer, which the second would like padded
+        return F.conv2d(y, weight).sum() + y.flip(0).sum(1).sum()
 
     x, weight = strided((2, 4, 35, 37)), strided((4, 4, 1, 1))
     run = inductor(fn, x, weight, config={"layout_optimization": False})
 
     padding_baseline.check(run)
-    assert run.padded_buffers == []
+    assert x.shape not in [buffer.size for buffer in run.padded_buffers]
     run.code.call.check("(2, 4, 35, 37), (5180, 1295, 37, 1), torch.float32").check("convolution(")
-    run.assert_matches_eager()
+    check_values(run)
 
 
 @ON_A_CARD

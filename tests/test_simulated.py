@@ -167,7 +167,8 @@ def test_no_cached_function_keeps_a_fact_about_the_card(on_cpu, inductor, monkey
     cached = [each for each in gc.get_objects() if type(each) is type(functools.cache(print))]
     holding = [each for each in cached if getattr(each.__wrapped__, "__code__", 0) in callers]
     assert holding
-    assert [each.__qualname__ for each in holding if each.cache_info().currsize] == []
+    kept = [each for each in holding if each not in cards.remembering()]
+    assert [f"{f.__module__}.{f.__qualname__}" for f in kept if f.cache_info().currsize] == []
     assert (torch.cuda.is_available(), torch.utils._triton.has_triton()) == before
 
 

@@ -65,19 +65,12 @@ class Compiler:
     @contextlib.contextmanager
     def checking(self, full_precision: bool = False, values_unused: bool = False) -> Iterator[None]:
         """`active`, for a call that is not timed: it may autotune, and gets poisoned buffers."""
-
-        def alone(real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-            with self._lock.holding(Use.ALONE):
-                return trials.steady(lambda: real(*args, **kwargs))
-
         # A CUDA graph would record the poisoning, and replay it in every timed call.
         captured = self.settings["triton.cudagraphs"]
         self._full_precision, self._values_unused = full_precision, values_unused
         try:
             with (
-                private.wrap(
-                    "torch._inductor.runtime.benchmarking:benchmarker.benchmark_gpu", alone
-                ),
+                trials.steadied(self._lock),
                 contextlib.nullcontext() if captured else self._poison.applied(),
                 self.active(),
             ):

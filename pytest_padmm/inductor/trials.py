@@ -8,16 +8,36 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from ..rules import policy
+from ..timing.lock import GpuLock, Use
+from . import private
 from .records import Trial
 
+_LAUNCHES = 9
+_WAIT_CYCLES = 20_000_000  # about 10 ms
+_BENCHMARK = "torch._inductor.runtime.benchmarking:benchmarker.benchmark_gpu"
 _PRODUCTS = (torch.ops.aten.mm, torch.ops.aten.addmm, torch.ops.aten.bmm)
 
 
-def steady(time_once: Callable[[], Any]) -> Any:
+def steadied(lock: GpuLock) -> private.Patch:
+    """Give each of Inductor's timings the GPU to itself, and make it repeatable."""
+
+    def alone(real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        with lock.holding(Use.ALONE):
+            return _median(lambda: real(*args, **kwargs))
+
+    def launch_config(real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        with lock.holding(Use.ALONE), private.replace(_BENCHMARK, _queued):
+            return real(*args, **kwargs)
+
+    tuner = "torch._inductor.runtime.triton_heuristics:CachingAutotuner.bench"
+    return private.together(private.wrap(_BENCHMARK, alone), private.wrap(tuner, launch_config))
+
+
+def _median(time_once: Callable[[], Any]) -> Any:
     """The median of several of Inductor's readings.
 
     For small kernels it mostly times the host's launches, and about one reading in a hundred
-    is several times off. That would turn a clear padding decision, or pick a slow launch config.
+    is several times off, which would turn a padding decision that is otherwise clear.
     """
     readings = [time_once()]
     if not isinstance(readings[0], float):
@@ -26,6 +46,26 @@ def steady(time_once: Callable[[], Any]) -> Any:
     if max(readings) > policy.TIMING_NOISE * min(readings):
         readings += (time_once() for _ in range(4))
     return statistics.median(readings)
+
+
+def _queued(launch: Callable[[], Any], *args: Any, **kwargs: Any) -> float:
+    """A launch config's time in ms, with the launches queued up behind a kernel that waits.
+
+    Inductor's timer adds the host's launch time, so on a busy host it picks a pad kernel
+    that is a third slower about one time in ten, and the latency would not repeat.
+    """
+    cache_bytes = torch.cuda.get_device_properties().L2_cache_size
+    flush = torch.empty(cache_bytes, dtype=torch.uint8, device="cuda")
+    spans = [[torch.cuda.Event(enable_timing=True) for _ in "ab"] for _ in range(_LAUNCHES)]
+    launch()
+    private.find("torch.cuda:_sleep")(_WAIT_CYCLES)
+    for start, end in spans:
+        flush.zero_()
+        start.record()
+        launch()
+        end.record()
+    torch.cuda.synchronize()
+    return float(statistics.median(start.elapsed_time(end) for start, end in spans))
 
 
 def inspect(side: str, variant: Callable[[], None]) -> Trial:
