@@ -29,7 +29,7 @@ def test_padded_strides_do_not_escape(op, backward, request, strided, inductor):
     assert run.products[0].padding == (1, 3, 2)
     run.assert_matches_eager()
 
-    known_fault(request, 177546, TORCH < (2, 15))
+    known_fault(request, 177546, TORCH <= (2, 15))
     run.assert_matches_eager(check_stride=True)
 
 

@@ -124,7 +124,8 @@ def test_the_input_of_a_convolution_is_not_padded(strided, inductor, padding_bas
     run = inductor(fn, x, weight, config={"layout_optimization": False})
 
     padding_baseline.check(run)
-    assert x.shape not in [buffer.size for buffer in run.padded_buffers]
+    if run.target.name != "cpu":  # there softmax has a scratch buffer of the same size
+        assert run.padded_buffers == []
     run.code.call.check("(2, 4, 35, 37), (5180, 1295, 37, 1), torch.float32").check("convolution(")
     check_values(run)
 

@@ -2,11 +2,13 @@
 
 import functools
 import gc
+import subprocess
 import sys
 
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.utils._triton import has_triton
 
 from pytest_padmm import Code
 from pytest_padmm.inductor import cards
@@ -132,8 +134,13 @@ def test_what_cannot_be_told_is_skipped_and_still_gated(project):
     )
 
 
-def test_no_cached_function_keeps_a_fact_about_the_card(on_cpu, inductor, monkeypatch):
+def test_no_cached_function_keeps_a_fact_about_the_card(request, on_cpu, inductor, monkeypatch):
     """Each read of a fact looks up the stack for cached functions that would hold on to it."""
+    if len(request.session.items) > 1:  # a cache that another test has filled reads no fact
+        alone = f"{__file__}::{request.node.originalname}"
+        subprocess.run([sys.executable, "-m", "pytest", "-q", alone], check=True)
+        return
+
     callers, real = set(), cards._properties
 
     def note():
@@ -153,7 +160,7 @@ def test_no_cached_function_keeps_a_fact_about_the_card(on_cpu, inductor, monkey
     monkeypatch.setattr(cards, "_properties", lambda card: Watched(real(card)))
     monkeypatch.setattr(cards, "_driver", lambda card: Watched(real_driver(card)))
     a, b = (on_cpu(size, requires_grad=True) for size in [(65, 1023), (1023, 67)])
-    before = torch.cuda.is_available(), torch.utils._triton.has_triton()
+    before = torch.cuda.is_available(), has_triton()
     run = inductor(
         lambda a, b: F.layer_norm(a @ b, (67,)).sum(),
         *(a, b),
@@ -169,7 +176,7 @@ def test_no_cached_function_keeps_a_fact_about_the_card(on_cpu, inductor, monkey
     assert holding
     kept = [each for each in holding if each not in cards.remembering()]
     assert [f"{f.__module__}.{f.__qualname__}" for f in kept if f.cache_info().currsize] == []
-    assert (torch.cuda.is_available(), torch.utils._triton.has_triton()) == before
+    assert (torch.cuda.is_available(), has_triton()) == before
 
 
 def test_a_real_gpu_is_itself_before_and_after(gpu, strided, on_cpu, inductor):

@@ -27,6 +27,10 @@ _REMEMBERING = (
     "torch._utils_internal",
     "torch.utils._triton",
 )
+_ALSO_REMEMBERING = (
+    "torch._inductor.codecache:CacheBase.get_system",
+    "torch._inductor.fx_passes.pad_mm:get_pad_cache",
+)
 
 
 @contextlib.contextmanager
@@ -117,7 +121,7 @@ def _forget() -> None:
 @functools.cache
 def remembering() -> list[Any]:
     """The cached functions that may hold facts about a card."""
-    found = []
+    found = [private.find(name) for name in _ALSO_REMEMBERING]
     for name in _REMEMBERING:
         members = list(vars(private.find(f"{name}:")).values())
         classes = [m for m in members if isinstance(m, type) and m.__module__ == name]

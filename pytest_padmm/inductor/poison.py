@@ -52,7 +52,7 @@ def _poisoned(allocate: Callable[..., torch.Tensor]) -> Callable[..., torch.Tens
     def poisoned(*args: Any, **kwargs: Any) -> torch.Tensor:
         tensor = allocate(*args, **kwargs)
         if tensor.is_floating_point():
-            tensor.untyped_storage().fill_(poison_byte(tensor.dtype))
+            tensor.untyped_storage().fill_(poison_byte(tensor.dtype))  # type: ignore[attr-defined]
         return tensor
 
     return poisoned

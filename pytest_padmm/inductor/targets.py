@@ -16,6 +16,7 @@ from . import cards, private
 from .sites import PAD_MM
 
 _HEURISTIC = "torch._inductor.autoheuristic.autoheuristic"
+_PRECISION = "torch._inductor.runtime.caching.encoders:get_matmul_precision_for_cache"  # from 2.15
 _POINTWISE = "torch._inductor.kernel.mm_common:_use_small_mm_pointwise"  # from 2.15
 
 
@@ -41,7 +42,7 @@ class Target:
     def capability(self) -> tuple[int, int] | None:
         if self.is_real_gpu:
             return torch.cuda.get_device_capability(self.device)
-        return self.card and self.card.capability
+        return self.card.capability if self.card else None
 
     @property
     def memory_bytes(self) -> int:
@@ -70,6 +71,7 @@ class Target:
             private.wrap(f"{PAD_MM}:check_device", self._check_device),
             private.replace(f"{PAD_MM}:has_triton", lambda: self.has_triton),
             private.wrap(f"{PAD_MM}:should_pad", self._on_card),
+            *([private.wrap(_PRECISION, _as_on_gpu)] if private.exists(_PRECISION) else ()),
             *(_gpu_only_rewrites() if self.card else ()),
         )
 
@@ -79,6 +81,11 @@ class Target:
     def _on_card(self, real: Callable[..., bool], *args: Any, **kwargs: Any) -> bool:
         with cards.pretending(self.card) if self.card else _no_card():
             return real(*args, **kwargs)
+
+
+def _as_on_gpu(real: Callable[..., str], operand: torch.Tensor) -> str:
+    """The cache key takes the TF32 setting of its operand's device."""
+    return real(types.SimpleNamespace(dtype=operand.dtype, device=torch.device("cuda")))
 
 
 def _gpu_only_rewrites() -> Iterator[private.Patch]:
