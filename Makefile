@@ -5,10 +5,10 @@ BIN := .venv/bin
 .PHONY: check test lint
 
 check: .venv/installed
-	$(BIN)/pytest --padmm $(ARGS)
+	$(BIN)/python -m pytest --padmm $(ARGS)
 
 test: .venv/installed
-	$(BIN)/pytest tests $(ARGS)
+	$(BIN)/python -m pytest tests $(ARGS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

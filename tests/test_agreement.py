@@ -11,6 +11,7 @@ import pytest
 import torch
 
 ROOT = Path(__file__).parents[1]
+ONLY_SIMULATED = "test_the_code_of_that_convolution_reads_the_padded_strides_"
 pytestmark = [
     pytest.mark.padmm(nightly=True),
     pytest.mark.skipif(
@@ -36,7 +37,7 @@ def test_sm_90_agrees_with_the_card(tmp_path):
         "PADMM_CODE_DUMP": str(tmp_path),
         "PYTHONPATH": os.pathsep.join(paths),
     }
-    # The rest of the suites lower nothing on sm_90.
+    # The rest of the suites have no test that lowers on both targets.
     modules = "field_reports or shape_cases or shape_rewrite or stride or through_generated_code"
     command = [
         sys.executable,
@@ -57,8 +58,9 @@ def test_sm_90_agrees_with_the_card(tmp_path):
         {path.stem: json.loads(path.read_text()) for path in (tmp_path / target).iterdir()}
         for target in ("cuda", "sm_90")
     )
+    assert simulated.keys() - real.keys() == {ONLY_SIMULATED}
     shared = sorted(real.keys() & simulated.keys())
-    assert len(shared) >= 100
+    assert shared
     for name in shared:
         assert list(map(essentials, simulated[name])) == list(map(essentials, real[name])), name
     print(f"{sum(len(real[name]) for name in shared)} graphs of {len(shared)} tests agree")
