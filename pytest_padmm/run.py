@@ -67,28 +67,31 @@ class Run:
             raise
 
     def _compile(self) -> None:
-        if (
-            self.target.card or not self.target.lowers
-        ):  # products may be too large for a CPU, so values wait
-            self._call.repeat(lambda: self._make(self._call, values_unused=True))
-        else:
-            self._first()
+        # Without a GPU its products may be too large to compute, so values wait until asked for.
+        lazy = self.target.card is not None or not self.target.lowers
+        outcome = self._make(self._call, values_unused=lazy)
         if not self._compiler.graphs:
             raise CompileError(
                 "nothing reached Inductor: the function has no tensor operation that Dynamo "
                 "traces, or compiling is switched off (TORCHDYNAMO_DISABLE, torch.compiler.disable)"
             )
+        if lazy and not self._compiler.has_graph_breaks:
+            self._call.start.restore()
+        else:
+            self._keep(outcome)
 
     def _first(self) -> Outcome:
-        """The first call that computes. It changes inputs and `.grad` as a plain call does."""
-        if self._outcome is None:
-            outcome = self._make(self._call)
-            outcome.mutated = self._call.start.changed()
-            for leaf, gradient in outcome.gradients.values():
-                leaf.grad = gradient.clone() if leaf.grad is None else leaf.grad + gradient
-            # A later call overwrites a mutated input that is returned, and a CUDA graph's outputs.
-            overwritten = outcome.mutated or self._compiler.settings["triton.cudagraphs"]
-            self._outcome = outcome.copy() if overwritten else outcome
+        """The first call that computed."""
+        return self._outcome or self._keep(self._make(self._call))
+
+    def _keep(self, outcome: Outcome) -> Outcome:
+        """The first call changes the inputs and `.grad`, as a plain call does."""
+        outcome.mutated = self._call.start.changed()
+        for leaf, gradient in outcome.gradients.values():
+            leaf.grad = gradient.clone() if leaf.grad is None else leaf.grad + gradient
+        # A later call overwrites a mutated input that is returned, and a CUDA graph's outputs.
+        overwritten = outcome.mutated or self._compiler.settings["triton.cudagraphs"]
+        self._outcome = outcome.copy() if overwritten else outcome
         return self._outcome
 
     def _make(

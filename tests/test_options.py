@@ -15,7 +15,7 @@ PLAIN = "def test_it(padmm_target): assert padmm_target.device.type == 'cpu'"
         (["--padmm-threshold=-1"], "expected a percentage"),
         (["--padmm-threshold=nan"], "expected a percentage"),
         (["--padmm-missing=ignore"], "choose from fail, skip"),
-        (["--padmm-suite=nothing"], "choose from all, model_shapes"),
+        (["--padmm-suite=nothing"], "choose from all, *model_shapes"),
         (["--padmm-update"], "needs --padmm"),
         (["--padmm", "--padmm-update", "--padmm-update-new"], "not both"),
         (["--padmm", "--padmm-baselines=test_a.py"], "not a folder"),

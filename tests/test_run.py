@@ -79,6 +79,7 @@ def test_backward_products_follow_the_forward_ones(padmm_target, strided, induct
     ]
     run.code.forward.call.check_count("extern_kernels.", 1)
     run.code.backward.call.check_count("extern_kernels.mm(", 2)
+    assert run.output.shape == (5, 9)
     gradient = x.grad.clone()
     run.assert_matches_eager()
     assert torch.equal(x.grad, gradient)

@@ -45,6 +45,7 @@ class Compiler:
         asked |= {**(options.pop("options", None) or {}), **config}
         self.settings = Settings(asked, options.pop("mode", None), options.get("dynamic"))
         self.graphs: list[Graph] = []
+        self.has_graph_breaks = False
         self._target, self._lock = target, lock
         self._full_precision = self._values_unused = False
         caller = user_line([(f.f_code.co_filename, n) for f, n in traceback.walk_stack(None)][::-1])
@@ -89,7 +90,8 @@ class Compiler:
 
     def _compile(self, gm: GraphModule, inputs: list[Any]) -> Callable[..., Any]:
         # After a graph break, Python code may branch on the values.
-        self._values_unused &= dynamo.is_whole_function(gm)
+        self.has_graph_breaks |= not dynamo.is_whole_function(gm)
+        self._values_unused &= not self.has_graph_breaks
         with (
             self._compiling(),
             self._target.deciding(),
