@@ -46,19 +46,24 @@ def test_a_padded_buffer_is_read_with_its_padded_strides(request, strided, induc
     run.assert_matches_eager()
 
 
-def decoder_stage(x, first, second):
-    x = F.interpolate(F.conv3d(x, first, padding=1), scale_factor=(1, 2, 2))
-    x = F.silu(x) * x.square().mean(1, keepdim=True).rsqrt() + x.sin().cos().exp()
-    shuffled = x.view(1, 2, 8, 1, 92, 92).transpose(1, 2).reshape(x.shape)
-    return F.conv3d(x, second, padding=1) + shuffled
+def decoder_stage(x, temporal, spatial):
+    """The shuffle takes its indices from a buffer that the last convolution then lays out anew."""
+    frame = F.interpolate(F.conv3d(x, temporal, padding=1), scale_factor=(1, 2, 2))[:, :, 0]
+    normalized = frame * (frame.square().mean(1, keepdim=True) + 1).rsqrt()
+    # So many reads get the result a buffer of its own.
+    mixed = normalized + frame.flip(1) + frame.flip(2) + frame.flip(3)
+    return F.channel_shuffle(mixed, 2) + F.conv2d(mixed, spatial, padding=1)
 
 
 @ON_HARDWARE
-def test_a_decoder_gives_the_same_result_twice(strided, inductor):
-    weights = [strided((16, 16, 3, 3, 3), layout="channels_last").div_(20) for _ in range(2)]
+def test_a_decoder_gives_the_same_result_twice(request, strided, inductor):
+    weights = [strided(size).div_(20) for size in [(16, 16, 3, 3, 3), (16, 16, 3, 3)]]
+    config = {"force_layout_optimization": True}
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        run = inductor(decoder_stage, strided((1, 16, 1, 46, 46)), *weights)
+        run = inductor(decoder_stage, strided((1, 16, 1, 46, 46)), *weights, config=config)
         assert run.considered_stride_padding
+
+        known_fault(request, 194281, TORCH < (2, 13))
         run.assert_matches_eager()
 
 
