@@ -4,6 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from pytest_padmm.gate import latency
 from pytest_padmm.gate.decisions import compare
 from pytest_padmm.plugin.padding import padding_of
 
@@ -125,5 +126,48 @@ def test_padding_that_only_adds_copies_is_seen_as_a_slowdown(strided, inductor, 
     )
 
     assert [product.padding for product in padded.products] == [(5, 0, 0)]
+    ratio = gpu_benchmark.compare(plain, padded)
+    if ratio.disturbance:
+        pytest.skip(ratio.disturbance)
     with pytest.raises(AssertionError, match="slower"):
-        gpu_benchmark.compare(plain, padded).assert_not_slower()
+        ratio.assert_not_slower()
+
+
+@pytest.mark.padmm(memory_gb=8)
+def test_the_memory_that_padding_costs_is_gated(strided, inductor, gpu_benchmark):
+    operands = tensors(strided, map(Operand, [(32, 1025, 512), (32, 512, 1027)]), torch.float16)
+    peaks = []
+    for name, config in {"plain": {"shape_padding": False}, "padded": FORCED}.items():
+        run = inductor(torch.bmm, *operands, config=config)
+        gpu_benchmark(run, name=name)
+        peaks.append((gpu_benchmark.measurement or gpu_benchmark.time(run)).peak_bytes)
+
+    assert [product.padding for product in run.products] == [(7, 0, 5)]
+    result, padded_operands = 32 * 1025 * 1027, 2 * 32 * 1032 * 512
+    assert peaks[0] >= 2 * result
+    assert peaks[1] >= 2 * (result + padded_operands)
+
+
+def test_an_idle_card_and_a_busy_one_give_one_verdict(strided, gpu_benchmark):
+    a = strided((4096, 4096), dtype=torch.float16)
+    gpu_benchmark(torch.mm, a, a)
+
+    def after(products):
+        for _ in range(products):
+            a @ a
+        return latency.record(gpu_benchmark.time(torch.mm, a, a))
+
+    # The second follows most of a second at the power limit.
+    judged = latency.judge(after(0), after(4000), threshold=3)
+    if judged.obstacle:
+        pytest.skip(judged.obstacle)
+    assert judged.verdict == "same"
+
+
+def test_the_cache_flush_is_not_timed(strided, gpu_benchmark):
+    x = strided((1,))
+    gpu_benchmark(x.neg)
+    measured = gpu_benchmark.time(x.neg)
+
+    assert len(measured.kernels_us) == 1
+    assert measured.median_us < measured.control.copy_us / 5  # which moves less than a flush

@@ -1,4 +1,4 @@
-"""Verdicts and baseline files, on records made by hand."""
+"""Padding verdicts and baseline files, on records made by hand."""
 
 import json
 import threading
@@ -7,16 +7,12 @@ import pytest
 from msgspec.structs import replace
 
 from pytest_padmm.errors import BaselineError
-from pytest_padmm.gate import decisions, files, latency
+from pytest_padmm.gate import decisions, files
 from pytest_padmm.gate.records import Decision, Entry, Latency, Padding, Place, Versions
 from pytest_padmm.gate.store import Store
 
 VERSIONS = Versions("2.11.0+cu130", "3.6.0", "13.0", None)
 PADDED = Decision("mm", (8, 8, 9), "float32", "forward", (0, 0, 3), (0, 0, 3), "timed")
-
-
-def took(median, spread=0.0, outcome=()):
-    return Latency("method", median, (median - spread, median + spread), {}, outcome)
 
 
 def timed(ratio, padded, **changes):
@@ -53,46 +49,9 @@ def test_a_new_product_is_the_only_difference():
     assert found.products == [decisions.Pair(None, new)]
 
 
-@pytest.mark.parametrize(
-    ("before", "now", "verdict"),
-    [
-        (took(100), took(102.9), "same"),
-        (took(100), took(103.1), "slower"),
-        (took(100), took(96.9), "faster"),
-        (took(100, 1), took(104, 1), "inconclusive"),
-        (took(100, 1), took(100, 3), "inconclusive"),
-        (took(2), took(2.4), "same"),
-        (took(2), took(2.6), "slower"),
-    ],
+ENTRY = Entry(
+    {"1": Padding((timed(7, True),), ())}, {"1": (Latency("method", 100, (99, 101), {}),)}
 )
-def test_latency_verdicts(before, now, verdict):
-    assert latency.judge(before, now, threshold=3).verdict == verdict
-
-
-@pytest.mark.parametrize(
-    ("readings", "verdict"),
-    [
-        ([took(100)], "same"),
-        ([took(110), took(110)], "slower"),
-        ([took(110), took(100)], "same"),
-        ([took(110), took(104, 3), took(110)], "slower"),
-        ([took(104, 3), took(104, 3), took(110)], "inconclusive"),
-    ],
-)
-def test_a_slowdown_is_measured_again_before_it_fails(readings, verdict):
-    remaining = iter(readings)
-    assert latency.confirmed(took(100), remaining.__next__, threshold=3).verdict == verdict
-    assert not list(remaining)
-
-
-def test_only_an_unstable_run_is_held_to_its_own_outcome():
-    padded, plain = took(100, outcome=((0, 0, 3),)), took(108, outcome=((0, 0, 0),))
-    assert latency.comparable([padded, plain], plain.outcome, unstable=True) == plain
-    assert latency.comparable([padded, plain], plain.outcome, unstable=False) == padded
-    assert latency.comparable([padded], plain.outcome, unstable=True) is None
-
-
-ENTRY = Entry({"1": Padding((timed(7, True),), ())}, {"1": (took(100),)})
 
 
 @pytest.fixture

@@ -1,11 +1,10 @@
-"""`gpu_benchmark` on a real GPU."""
+"""The latency gate, on a real GPU."""
 
 import json
 
 import pytest
 import torch
 
-from pytest_padmm.errors import TimingError
 from pytest_padmm.timing.lock import Use
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -79,31 +78,91 @@ def test_a_run_whose_latency_checks_were_all_skipped_fails(project, gate):
     )
 
 
-def test_without_the_flag_the_function_is_called_once(gpu_benchmark):
-    calls = []
-    gpu_benchmark(calls.append, 1)
-    assert calls == [1]
+def test_a_failure_names_the_kernels_and_the_padding(project, gate, monkeypatch):
+    project.write(
+        test_a="""
+        import os, torch
+
+        def test_it(strided, inductor, gpu_benchmark):
+            a, b = (strided(size, dtype=torch.float16) for size in [(2048, 768), (768, 8191)])
+            gpu_benchmark(inductor(torch.mm, a, b, timings=(float(os.environ["PLAIN"]), 1)))
+        """
+    )
+    monkeypatch.setenv("PLAIN", "3")
+    gate("--padmm-update").assert_outcomes(passed=1)
+    monkeypatch.setenv("PLAIN", "0.5")
+    gate().stdout.fnmatch_lines_random(
+        [
+            "  appeared, * us: *",
+            "  vanished, * us: triton_poi_*",
+            "  padding of mm 2048x768x8191 *: was N 8191 -> 8192, now not padded, timed",
+            "peak memory: * update the baseline to keep the gain",
+        ]
+    )
 
 
-def test_compare(strided, gpu_benchmark):
-    a = strided((2048, 2048), dtype=torch.float16)
-    once, twice = (lambda: a @ a), (lambda: (a @ a, a @ a))
+def test_more_memory_fails_and_another_method_is_not_compared(project, gate, monkeypatch):
+    project.write(
+        test_a="""
+        import contextlib, os, torch
 
-    ratio = gpu_benchmark.compare(twice, once)
-    assert ratio.interval[0] <= ratio.ratio <= ratio.interval[1] < 0.65
-    ratio.assert_not_slower()
-    ratio.assert_faster(by=1.5)
-    with pytest.raises(AssertionError, match="not 3 times as fast"):
-        ratio.assert_faster(by=3)
-    with pytest.raises(AssertionError, match="over 3% slower"):
-        gpu_benchmark.compare(once, twice).assert_not_slower()
+        def test_it(strided, gpu_benchmark):
+            x = strided((1 << 22,))
+
+            def call():
+                spare = torch.empty(int(os.environ["SPARE"]), dtype=torch.uint8, device=x.device)
+                return x.neg(), spare
+
+            with torch.profiler.profile() if "BUSY" in os.environ else contextlib.nullcontext():
+                gpu_benchmark(call, l2=os.environ.get("L2", "cold"))
+        """
+    )
+    monkeypatch.setenv("SPARE", "0")
+    gate("--padmm-update").assert_outcomes(passed=1)
+    monkeypatch.setenv("SPARE", "1000000")
+    gate().stdout.fnmatch_lines(["peak memory: 16.78 MB -> 17.78 MB", "*1 failed*"])
+
+    monkeypatch.setenv("SPARE", "0")
+    monkeypatch.setenv("BUSY", "1")
+    result = gate()
+    assert (result.ret, result.parseoutcomes()["skipped"]) == (1, 1)
+    result.stdout.fnmatch_lines(
+        [
+            "*inconclusive: the baseline's method is kernel/cold-l2/profiler/*",
+            "*timed with CUDA events, since another profiler is active",
+            "FAILED: cuda is a target, but no latency check reached a verdict",
+        ]
+    )
+    monkeypatch.setenv("L2", "warm")
+    gate("--padmm-missing=fail").stdout.fnmatch_lines(["no latency baseline*has the method*"])
 
 
-def test_the_flush_is_not_timed_and_no_work_is_an_error(strided, gpu_benchmark):
-    x = strided((1,))
-    assert gpu_benchmark.compare(x.neg, x.neg).candidate.median_us < 5
-    with pytest.raises(TimingError, match="ran nothing on the GPU"):
-        gpu_benchmark.compare(x.neg, lambda: None)
+def test_a_ratio_is_gated(project, gate, monkeypatch):
+    project.write(
+        test_a="""
+        import os, torch
+
+        def test_it(strided, gpu_benchmark):
+            a = strided((2048, 2048), dtype=torch.float16)
+            many = lambda: [a @ a for _ in range(int(os.environ["COUNT"]))]
+            gpu_benchmark.compare(lambda: a @ a, many, name="twin", baseline=True)
+        """
+    )
+    monkeypatch.setenv("COUNT", "2")
+    gate("--padmm-update").assert_outcomes(passed=1)
+    gate().stdout.fnmatch_lines(["ratio checks: 1 same", "*1 passed*"])
+    monkeypatch.setenv("COUNT", "3")
+    gate().stdout.fnmatch_lines(["ratio twin: the candidate took *slower, confirmed", "*1 failed*"])
+
+
+@pytest.mark.parametrize("flag", ["--benchmark-disable", "--benchmark-skip", "--benchmark-only"])
+def test_pytest_benchmarks_flags_leave_the_gate_on(flag, project, gate, monkeypatch):
+    project.write(test_a=MODULE)
+    gate("--padmm-update", "--benchmark-json=samples.json").assert_outcomes(passed=1)
+    (series,) = json.loads((project.path / "samples.json").read_text())["benchmarks"]
+    assert len(series["stats"]["data"]) >= 12
+    monkeypatch.setenv("K", "2560")
+    gate(flag).assert_outcomes(failed=1)
 
 
 def test_inputs_left_on_the_cpu_are_refused(gpu, inductor):

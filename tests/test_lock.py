@@ -1,6 +1,11 @@
+import subprocess
+import sys
 import threading
 import time
 
+import torch
+
+from pytest_padmm.inductor import trials
 from pytest_padmm.timing.lock import GpuLock, Use
 
 
@@ -30,3 +35,43 @@ def test_sharers_overlap_and_a_timing_overlaps_nobody(tmp_path):
     assert len(seen) == 80
     assert all(uses == [Use.ALONE] for uses in seen if Use.ALONE in uses)
     assert [Use.SHARED] * 2 in [uses[:2] for uses in seen]
+
+
+def test_a_killed_holder_releases_it(tmp_path):
+    hold = f"""
+import pathlib, time
+from pytest_padmm.timing.lock import GpuLock, Use
+with GpuLock(pathlib.Path({str(tmp_path / "gpu.lock")!r})).holding(Use.ALONE):
+    print(flush=True)
+    time.sleep(60)
+"""
+    entered = threading.Event()
+
+    def enter():
+        with GpuLock(tmp_path / "gpu.lock").holding(Use.SHARED):
+            entered.set()
+
+    with subprocess.Popen([sys.executable, "-c", hold], stdout=subprocess.PIPE) as holder:
+        holder.stdout.readline()
+        threading.Thread(target=enter, daemon=True).start()
+        kept_out = not entered.wait(0.2)
+        holder.kill()
+    assert kept_out
+    assert entered.wait(10)
+
+
+def test_a_tests_own_compile_leaves_the_gpu_to_others(tmp_path):
+    lock, timed = GpuLock(tmp_path / "gpu.lock"), threading.Event()
+
+    def time_something():
+        with GpuLock(tmp_path / "gpu.lock").holding(Use.ALONE):
+            timed.set()
+
+    def backend(graph, inputs):
+        other.start()
+        assert timed.wait(10)
+        return graph
+
+    other = threading.Thread(target=time_something, daemon=True)
+    with lock.holding(Use.SHARED), trials.taking_turns(lock):
+        assert torch.compile(lambda x: x + 1, backend=backend)(torch.zeros(())) == 1

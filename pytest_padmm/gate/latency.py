@@ -1,14 +1,22 @@
-"""Judge a latency against a stored one."""
+"""Judge a latency and a peak of memory against stored ones."""
 
+import statistics
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
 
-from .records import Dims, Latency
+from ..timing.samples import Measurement
+from ..timing.verdicts import Verdict, verdict
+from .machine import Allowance, allowance
+from .records import Control, Dims, Latency
 
-Verdict = Literal["same", "faster", "slower", "inconclusive"]
 # A smaller difference is within what two cards of one kind show for the same kernel.
 FLOOR_US = 0.5
+# Relative to a first measurement.
+EFFORT_TO_RECORD = 4
+_EFFORTS = (1, 2, 4)
+# Peak memory repeats exactly. This much growth is not worth a failure.
+_MEMORY_GROWTH, _MEMORY_FLOOR_BYTES = 1.01, 64 << 10
+_QUANTILES = 16
 
 
 @dataclass(frozen=True)
@@ -16,38 +24,68 @@ class Judgement:
     before: Latency
     now: Latency
     verdict: Verdict
+    machine: Allowance
+    obstacle: str | None = None  # why the times themselves cannot be judged
 
     @property
     def ratio(self) -> float:
-        return self.now.median_us / self.before.median_us
+        """With the machine's share taken out, like `interval`."""
+        return self.now.median_us / self.before.median_us / self.machine.known
 
     @property
     def interval(self) -> tuple[float, float]:
         (low, high), (was_low, was_high) = self.now.interval_us, self.before.interval_us
-        return low / was_high, high / was_low
+        return self.machine.applied((low / was_high, high / was_low))
+
+
+def record(measured: Measurement, outcome: tuple[Dims, ...] = ()) -> Latency:
+    low, high = measured.interval_us
+    quantiles = statistics.quantiles(measured.samples_us, n=_QUANTILES, method="inclusive")
+    readings = vars(measured.control).items() if measured.control else ()
+    control = {name: value and round(value, 1) for name, value in readings}
+    return Latency(
+        method=measured.method,
+        median_us=round(measured.median_us, 3),
+        interval_us=(round(low, 3), round(high, 3)),
+        kernels_us={name: round(time, 3) for name, time in measured.kernels_us.items()},
+        outcome=outcome,
+        quantiles_us=tuple(round(each, 2) for each in quantiles),
+        peak_bytes=measured.peak_bytes,
+        clock_mhz=measured.clock_mhz and round(measured.clock_mhz, 1),
+        control=Control(**control) if control else None,
+        disturbance=measured.disturbance,
+    )
 
 
 def judge(before: Latency, now: Latency, threshold: float) -> Judgement:
-    """A change counts when its whole interval lies past the threshold, given in percent."""
-    limit = max(before.median_us * threshold / 100, FLOOR_US)
-    least = now.interval_us[0] - before.interval_us[1]
-    most = now.interval_us[1] - before.interval_us[0]
-    if least > limit:
-        return Judgement(before, now, "slower")
-    if most < -limit:
-        return Judgement(before, now, "faster")
-    return Judgement(before, now, "same" if most <= limit else "inconclusive")
+    """`threshold` is in percent."""
+    obstacle = now.disturbance
+    if before.method != now.method:
+        obstacle = f"the baseline's method is {before.method}, and this one's {now.method}"
+    if obstacle:
+        return Judgement(before, now, "inconclusive", Allowance(), obstacle)
+    open_case = Judgement(before, now, "inconclusive", allowance(before, now))
+    limit = max(threshold / 100, FLOOR_US / before.median_us)
+    return replace(open_case, verdict=verdict(open_case.interval, limit))
 
 
-def confirmed(before: Latency, measure: Callable[[], Latency], threshold: float) -> Judgement:
-    """Measure up to three times: slower needs two that say so, and none that clears it."""
-    judgements = []
-    for _ in range(3):
-        judgements.append(last := judge(before, measure(), threshold))
-        slower = [each for each in judgements if each.verdict == "slower"]
-        if last.verdict in ("same", "faster") or len(slower) == 2:
+def confirmed(before: Latency, measure: Callable[[int], Latency], threshold: float) -> Judgement:
+    """Measure with growing effort: slower needs two that say so, and none that clears it."""
+    slower = 0
+    for effort in _EFFORTS:
+        last = judge(before, measure(effort), threshold)
+        slower += last.verdict == "slower"
+        if last.verdict in ("same", "faster") or slower == 2 or before.method != last.now.method:
             return last
-    return Judgement(before, last.now, "inconclusive")
+    if last.verdict == "slower":
+        return replace(last, verdict="inconclusive", obstacle="only one measurement was slower")
+    return last
+
+
+def grew(before_bytes: int | None, now_bytes: int | None) -> bool:
+    if before_bytes is None or now_bytes is None:
+        return False
+    return now_bytes > max(before_bytes * _MEMORY_GROWTH, before_bytes + _MEMORY_FLOOR_BYTES)
 
 
 def comparable(

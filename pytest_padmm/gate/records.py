@@ -1,6 +1,6 @@
 """What a baseline file holds. docs/baselines.md describes the format."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from msgspec import Meta, Struct
 
@@ -10,7 +10,8 @@ FORMAT = 1
 
 Time = Annotated[float, Meta(gt=0, lt=1e15)]
 Dims = tuple[int, int, int]
-Kind = Literal["padding", "latency"]
+Kind = Literal["padding", "latency", "ratio"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
 
 
 class Record(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -49,14 +50,40 @@ class Padding(Record, frozen=True):
     buffers: tuple[Buffer, ...]
 
 
+class Control(Record, frozen=True):
+    """How fast the machine was at fixed work when a latency was measured."""
+
+    matmul_us: Time
+    copy_us: Time
+    host_us: Time
+    matmul_mhz: Time | None = None
+    sm_mhz: int | None = None
+    memory_mhz: int | None = None
+
+
 class Latency(Record, frozen=True):
-    """One function's kernel time, under one outcome of its padding decisions."""
+    """One function's time, under one outcome of its padding decisions."""
 
     method: str
     median_us: Time
     interval_us: tuple[Time, Time]
     kernels_us: dict[str, float]
     outcome: tuple[Dims, ...] = ()
+    quantiles_us: tuple[float, ...] = ()
+    peak_bytes: Annotated[int, Meta(ge=0)] | None = None
+    clock_mhz: Time | None = None
+    control: Control | None = None
+    disturbance: str | None = None  # never stored: such a latency is not recorded
+
+
+class Ratio(Record, frozen=True):
+    """A candidate's time over a reference's, under one outcome of their padding decisions."""
+
+    method: str
+    ratio: Time
+    interval: tuple[Time, Time]
+    outcome: tuple[Dims, ...] = ()
+    disturbance: str | None = None  # never stored
 
 
 class Entry(Record, frozen=True):
@@ -64,6 +91,10 @@ class Entry(Record, frozen=True):
 
     padding: dict[str, Padding] = {}
     latency: dict[str, Annotated[tuple[Latency, ...], Meta(min_length=1)]] = {}
+    ratio: dict[str, Ratio] = {}
+
+    def merged(self, newer: "Entry") -> "Entry":
+        return Entry(**{kind: getattr(self, kind) | getattr(newer, kind) for kind in KINDS})
 
 
 class Versions(Record, frozen=True):

@@ -4,18 +4,31 @@ from typing import Literal
 
 from msgspec import Struct
 
+from ..timing.verdicts import Verdict
 from .records import Entry, Kind, Place, Versions
 
-Status = Literal[
-    "same", "changed", "unstable", "faster", "slower", "inconclusive", "missing", "recorded"
-]
+Subject = Kind | Literal["memory", "comparison"]
+Status = Verdict | Literal["changed", "unstable", "larger", "smaller", "missing", "recorded"]
 
 
 class Finding(Struct, frozen=True):
-    kind: Kind
+    kind: Subject
     name: str
     status: Status
     message: str = ""
+    remark: str | None = None  # shown whatever the status
+
+    @property
+    def is_regression(self) -> bool:
+        """A comparison has no baseline: its test asserts what it expects."""
+        return self.status in ("changed", "slower", "larger") and self.kind != "comparison"
+
+
+class Samples(Struct, frozen=True):
+    name: str
+    method: str
+    samples_us: tuple[float, ...]
+    peak_bytes: int
 
 
 class TestResult(Struct):
@@ -25,6 +38,7 @@ class TestResult(Struct):
     versions: Versions
     findings: list[Finding]
     recorded: Entry
+    samples: list[Samples] = []
 
 
 class TestReport(Struct):

@@ -67,8 +67,7 @@ class Store:
             before = files.read(path)
             tests = dict(before.tests) if before else {}
             for test, entry in entries.items():
-                kept = tests.get(test, Entry()) if merge else Entry()
-                tests[test] = Entry(kept.padding | entry.padding, kept.latency | entry.latency)
+                tests[test] = tests.get(test, Entry()).merged(entry) if merge else entry
             tests = {
                 k: entry for k, entry in tests.items() if k not in dropped and entry != Entry()
             }

@@ -1,4 +1,4 @@
-"""See each ATen op of an eager call, and walk nested arguments."""
+"""See the ops and the profiler of an eager call, and walk nested arguments."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -57,3 +57,8 @@ def map_leaves(change: Callable[[Any], Any], tree: Any) -> Any:
 
 def map_tensors(change: Callable[[torch.Tensor], Any], tree: Any) -> Any:
     return _pytree.tree_map_only(torch.Tensor, change, tree)
+
+
+def profiler_is_busy() -> bool:
+    """A second profiler would end the first one's trace."""
+    return bool(private.find("torch.autograd.profiler:_is_profiler_enabled"))

@@ -11,11 +11,34 @@ from ..rules import policy
 from ..timing.lock import GpuLock, Use
 from . import private
 from .records import Trial
+from .sites import PAD_MM
 
 _LAUNCHES = 9
 _WAIT_CYCLES = 20_000_000  # about 10 ms
 _BENCHMARK = "torch._inductor.runtime.benchmarking:benchmarker.benchmark_gpu"
+_TRITON_BENCHMARK = "triton.testing:do_bench"
 _PRODUCTS = (torch.ops.aten.mm, torch.ops.aten.addmm, torch.ops.aten.bmm)
+
+
+def taking_turns(lock: GpuLock) -> private.Patch:
+    """Let go of the GPU while anything compiles, and take it alone for anyone's timings."""
+
+    def holding(use: Use) -> Callable[..., Any]:
+        def held(real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+            with lock.holding(use):
+                return real(*args, **kwargs)
+
+        return held
+
+    uses = {
+        "torch._dynamo.convert_frame:_compile": Use.NONE,
+        "torch._inductor.compile_fx:_compile_fx_inner": Use.NONE,  # for a backward graph
+        f"{PAD_MM}:should_pad": Use.SHARED,
+        _BENCHMARK: Use.ALONE,
+    }
+    if private.exists(_TRITON_BENCHMARK):
+        uses[_TRITON_BENCHMARK] = Use.ALONE
+    return private.together(*(private.wrap(name, holding(use)) for name, use in uses.items()))
 
 
 def steadied(lock: GpuLock) -> private.Patch:

@@ -1,78 +1,82 @@
 """What the `gpu_benchmark` fixture returns."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
 
-import torch
-
-from ..gate import latency
-from ..gate.records import Dims, Latency
-from ..report import messages
-from ..run import Run
-from ..timing import kernels
-from ..timing.lock import GpuLock
-from ..timing.samples import Measurement, Ratio
+from ..gate.results import Subject
+from ..timing.methods import Method
+from ..timing.paired import Ratio
+from ..timing.samples import Measurement
+from ..timing.timer import Timer
+from .latency import LatencyCheck, check_ratio
 from .ledger import Ledger
 
 
 class GpuBenchmark:
     def __init__(
-        self, device: torch.device, lock: GpuLock, ledger: Ledger | None, threshold: float
+        self,
+        timer: Timer,
+        ledger: Ledger | None,
+        threshold: float,
+        skip_later: Callable[[str], None],
     ) -> None:
-        self._device, self._lock, self._ledger, self._threshold = device, lock, ledger, threshold
+        self._timer, self._ledger, self._threshold = timer, ledger, threshold
+        self._skip_later = skip_later
         self.measurement: Measurement | None = None
 
-    def __call__(self, fn: Callable[..., Any], *args: Any, name: str | None = None) -> Any:
+    def __call__(
+        self,
+        fn: Callable[..., Any],
+        *args: Any,
+        name: str | None = None,
+        measure: str = "kernel",
+        l2: str = "cold",
+        other_outcomes: bool = True,
+    ) -> Any:
         """Return `fn(*args)`. With --padmm, a slowdown fails the test when its body ends."""
         __tracebackhide__ = True
-        result = fn(*args)
+        method = Method(measure, l2)
+        with self._timer.warming():
+            result = fn(*args)
         if self._ledger is not None:
-            self._gate(self._ledger, self._ledger.open_check("latency", name), fn, args)
+            check = LatencyCheck(self._ledger, name, self._timer, method, self._threshold)
+            self.measurement = check.make(fn, args, other_outcomes)
         return result
 
-    def compare(self, reference: Callable[[], Any], candidate: Callable[[], Any]) -> Ratio:
-        """Measure two callables interleaved. This needs no baseline."""
-        first, second = kernels.measure([reference, candidate], self._device, self._lock)
-        return Ratio(first, second, self._threshold)
+    def time(
+        self, fn: Callable[..., Any], *args: Any, measure: str = "kernel", l2: str = "cold"
+    ) -> Measurement:
+        """Measure with no baseline and no verdict."""
+        self.measurement = self._timer.measure(functools.partial(fn, *args), Method(measure, l2))
+        return self.measurement
 
-    def _gate(
-        self, ledger: Ledger, name: str, fn: Callable[..., Any], args: tuple[Any, ...]
-    ) -> None:
+    def compare(
+        self,
+        reference: Callable[[], Any],
+        candidate: Callable[[], Any],
+        *,
+        name: str | None = None,
+        measure: str = "kernel",
+        l2: str = "cold",
+        baseline: bool = False,
+    ) -> Ratio:
+        """Measure two callables interleaved. With `baseline`, their ratio is also gated."""
         __tracebackhide__ = True
-        stored = ledger.stored("latency", name)
-        known = [each for each in stored.record if each.method == kernels.METHOD] if stored else []
-        if not known and ledger.recording:
-            others = fn.other_outcomes() if isinstance(fn, Run) else ()
-            seen = self._measure(fn, args)
-            kept = self.measurement
-            ledger.record("latency", name, (seen, *(self._measure(run, args) for run in others)))
-            self.measurement = kept
-        elif not known:
-            self._measure(fn, args)
-            ledger.note_missing("latency", name)
-        else:
-            unstable = isinstance(fn, Run) and any(product.unstable for product in fn.products)
-            before = latency.comparable(known, _outcome(fn), unstable)
-            if before is None:
-                text = "latency: none is stored for this outcome of an unstable decision"
-                ledger.note("latency", name, "inconclusive", text)
-                return
-            judged = latency.confirmed(before, lambda: self._measure(fn, args), self._threshold)
-            ledger.note("latency", name, judged.verdict, messages.latency(judged))
-
-    def _measure(self, fn: Callable[..., Any], args: tuple[Any, ...]) -> Latency:
-        (measured,) = kernels.measure([functools.partial(fn, *args)], self._device, self._lock)
-        self.measurement = measured
-        low, high = measured.interval_us
-        return Latency(
-            method=measured.method,
-            median_us=round(measured.median_us, 3),
-            interval_us=(round(low, 3), round(high, 3)),
-            kernels_us={name: round(time, 3) for name, time in measured.kernels_us.items()},
-            outcome=_outcome(fn),
+        sides, method = (reference, candidate), Method(measure, l2)
+        compare = functools.partial(self._timer.compare, *sides, method, self._threshold)
+        ratio = compare()
+        if (ledger := self._ledger) is not None:
+            kind: Subject = "ratio" if baseline else "comparison"
+            name = ledger.open_check(kind, name)
+            if baseline:
+                check_ratio(ledger, name, ratio, compare, sides)
+            else:
+                text = f"comparison {name}: {ratio}"
+                ledger.note(kind, name, ratio.verdict, text, ratio.candidate.remark)
+            ledger.keep_samples(f"{kind} {name}, reference", ratio.reference)
+            ledger.keep_samples(f"{kind} {name}, candidate", ratio.candidate)
+        return dataclasses.replace(
+            ratio, undecided=lambda why: self._skip_later(f"inconclusive: {why}")
         )
-
-
-def _outcome(fn: Callable[..., Any]) -> tuple[Dims, ...]:
-    return tuple(product.padding for product in fn.products) if isinstance(fn, Run) else ()

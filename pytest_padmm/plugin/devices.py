@@ -6,13 +6,14 @@ import gc
 import importlib.metadata
 from collections.abc import Iterator
 
-import pynvml
 import pytest
 import torch
 
 from ..gate.records import Versions
 from ..gate.store import card_folder
+from ..inductor import trials
 from ..inductor.targets import Target
+from ..timing.card import driver_version
 from ..timing.lock import GpuLock, Use
 
 _WORTH_COLLECTING_BYTES = 1 << 30
@@ -32,6 +33,7 @@ def occupied(target: Target, request: pytest.FixtureRequest) -> Iterator[GpuLock
         lock = GpuLock(shared / f"gpu-{target.device.index}.lock")
     with (
         lock.holding(Use.SHARED),
+        trials.taking_turns(lock) if lock.is_shared else contextlib.nullcontext(),
         torch.cuda.device(target.device),
         torch.random.fork_rng([target.device]),
     ):
@@ -55,16 +57,5 @@ def versions(on_gpu: bool) -> Versions:
         torch=str(torch.__version__),
         triton=triton.version if triton else None,
         cuda=torch.version.cuda or torch.version.hip,
-        driver=_driver() if on_gpu and torch.version.cuda else None,
+        driver=driver_version() if on_gpu and torch.version.cuda else None,
     )
-
-
-def _driver() -> str | None:
-    try:
-        pynvml.nvmlInit()
-    except pynvml.NVMLError:
-        return None
-    try:
-        return str(pynvml.nvmlSystemGetDriverVersion())
-    finally:
-        pynvml.nvmlShutdown()

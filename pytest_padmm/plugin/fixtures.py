@@ -77,7 +77,8 @@ def gpu_benchmark(
     _padmm_lock: "GpuLock",
     _padmm_ledger: "Ledger | None",
 ) -> "GpuBenchmark":
-    """Measure a function's kernel time, and compare it with the stored latency."""
+    """Measure a function's time and peak memory, and compare them with the stored ones."""
+    from ..stopwatch import timer
     from .benchmark import GpuBenchmark
 
     if padmm_target.name != "cuda":
@@ -85,7 +86,12 @@ def gpu_benchmark(
     threshold = marker.read(request.node).threshold
     if threshold is None:
         threshold = request.config.stash[options.KEY].threshold
-    return GpuBenchmark(padmm_target.device, _padmm_lock, _padmm_ledger, threshold)
+    return GpuBenchmark(
+        timer(padmm_target.device, _padmm_lock),
+        _padmm_ledger,
+        threshold,
+        lambda why: closing.skip(request.node, why),
+    )
 
 
 @pytest.fixture

@@ -1,14 +1,16 @@
 """One test's dealings with its baselines."""
 
+import collections
 from typing import Any
 
 import pytest
 
 from ..errors import BaselineError
 from ..gate.records import Entry, Kind, Place
-from ..gate.results import Finding, Status, TestResult
+from ..gate.results import Finding, Samples, Status, Subject, TestResult
 from ..gate.store import Store, Stored
 from ..inductor.targets import Target
+from ..timing.samples import Measurement
 from . import closing, devices, options, places, shipped
 from .session import RESULT, STORES
 
@@ -21,14 +23,14 @@ class Ledger:
         place = Place(devices.folder(target), module, places.test_name(self._item))
         self.versions = devices.versions(target.name == "cuda")
         self._result = self._item.stash[RESULT] = TestResult(place, self.versions, [], Entry())
-        self._names: dict[Kind, list[str]] = {"padding": [], "latency": []}
+        self._names: dict[Subject, list[str]] = collections.defaultdict(list)
 
         own, packaged = config.stash[STORES]
         added = self._item.path.resolve() in shipped.suite_files(self._options.suites)
         self._stores: list[Store] = [own, packaged] if added else [own]
         closing.add(request, self._faults)
 
-    def open_check(self, kind: Kind, name: str | None) -> str:
+    def open_check(self, kind: Subject, name: str | None) -> str:
         """The name of a new check, which by default is its number in the test."""
         names = self._names[kind]
         name = str(len(names) + 1) if name is None else str(name)
@@ -52,15 +54,27 @@ class Ledger:
     def recording(self) -> bool:
         return self._options.update or self._options.update_new
 
-    def record(self, kind: Kind, name: str, record: Any) -> None:
+    def record(self, kind: Kind, name: str, record: Any, remark: str | None = None) -> None:
         getattr(self._result.recorded, kind)[name] = record
-        self.note(kind, name, "recorded")
+        self.note(kind, name, "recorded", remark=remark)
 
-    def note(self, kind: Kind, name: str, status: Status, message: str = "") -> None:
-        self._result.findings.append(Finding(kind, name, status, message))
+    @property
+    def has_padding_change(self) -> bool:
+        return any(finding.status == "changed" for finding in self._result.findings)
 
-    def note_missing(self, kind: Kind, name: str) -> None:
-        where = f"{self._result.place.folder} in {self._options.baselines}"
+    def keep_samples(self, name: str, measured: Measurement) -> None:
+        samples = Samples(name, measured.method, measured.samples_us, measured.peak_bytes)
+        self._result.samples.append(samples)
+
+    def note(
+        self, kind: Subject, name: str, status: Status, message: str = "", remark: str | None = None
+    ) -> None:
+        self._result.findings.append(Finding(kind, name, status, message, remark))
+        if status == "inconclusive" and kind != "comparison":  # it neither fails nor passes
+            closing.skip(self._item, "its latency is inconclusive")
+
+    def note_missing(self, kind: Kind, name: str, detail: str = "") -> None:
+        where = f"{self._result.place.folder} in {self._options.baselines}{detail}"
         self.note(kind, name, "missing", f"no {kind} baseline for check {name} on {where}")
         if self._options.missing == "skip":
             closing.skip(self._item, "no baseline: record it with --padmm-update-new")
@@ -68,7 +82,7 @@ class Ledger:
     def _faults(self) -> list[str]:
         findings = self._result.findings
         statuses = {finding.status for finding in findings}
-        if statuses & {"changed", "slower"}:
+        if any(finding.is_regression for finding in findings):
             # Every finding is shown, since one that passed may say what the change costs.
             command = places.update_command(self._item, "--padmm-update")
             return [*(each.message for each in findings if each.message), f"accept with: {command}"]

@@ -9,7 +9,7 @@ import pytest
 from ..gate.results import Inventory, TestReport, TestResult
 from ..gate.store import Store
 from ..report import terminal
-from . import closing, options, places, shipped, targets
+from . import closing, options, places, shipped, tables, targets
 from .verdict import Tally
 
 RESULT = pytest.StashKey[TestResult]()
@@ -36,7 +36,8 @@ class Runner:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None, Any, Any]:
         self.inventory.modules = places.whole_modules(self._config, items)
-        return (yield)
+        with tables.counted_as_benchmarks(self._config, items):
+            return (yield)
 
     def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
         self.inventory.deselected |= bool(items)
@@ -77,10 +78,17 @@ class Controller:
         if sent := getattr(node, "workeroutput", {}).get("padmm"):
             self._runner.inventory = msgspec.json.decode(sent, type=Inventory)
 
-    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, Any, Any]:
+        self._settle(session)  # pytest-benchmark saves its samples at the start of this hook
+        return (yield)
+
+    def _settle(self, session: pytest.Session) -> None:
         dry = ("collectonly", "setuponly", "setupplan", "showfixtures", "show_fixtures_per_test")
         if any(self._config.getoption(name, False) for name in dry):
             return
+        for test, samples in self._tally.samples.items():
+            tables.add(self._config, test, samples)
         finished = session.exitstatus == pytest.ExitCode.OK
         self._summary = self._tally.settle(self._runner.inventory, finished)
         if finished and self._summary.errors:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from ..gate.records import Entry, Place, Versions
+from ..gate.records import KINDS, Entry, Place, Versions
 from ..gate.results import Inventory, TestResult
 from ..gate.store import Store
 from . import options, places
@@ -51,8 +51,8 @@ class Upkeep:
         for place, result in self._clean.items():
             made = {(finding.kind, finding.name) for finding in result.findings}
             entry = self._stored.get(place, Entry())
-            for kind, checks in (("padding", entry.padding), ("latency", entry.latency)):
-                unmade = (name for name in checks if (kind, name) not in made)
+            for kind in KINDS:
+                unmade = (name for name in getattr(entry, kind) if (kind, name) not in made)
                 names += (f"{_name(place)}, {kind} check {name}" for name in unmade)
         return sorted(names)
 

@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from ..errors import BaselineError
-from ..gate.results import Finding, Inventory, TestReport
+from ..gate.results import Finding, Inventory, Samples, TestReport
 from ..gate.store import Store
 from ..report.terminal import Summary
 from .upkeep import Upkeep
@@ -46,6 +46,11 @@ class Tally:
         if report.skipped and isinstance(report.longrepr, tuple):
             test.skip_reason = report.longrepr[2].removeprefix("Skipped: ")
 
+    @property
+    def samples(self) -> dict[str, list[Samples]]:
+        results = {name: test.report.result for name, test in sorted(self._tests.items())}
+        return {name: result.samples for name, result in results.items() if result}
+
     def settle(self, inventory: Inventory, finished: bool) -> Summary:
         """Write what was recorded, and sum up."""
         tests = self._tests.values()
@@ -81,7 +86,14 @@ class Tally:
         timing = [test for test in tests if test.report.times and test.report.cuda_chosen]
         if timing and not any(test.ran for test in timing):
             return ["cuda is a target, but all its latency checks were skipped"]
-        verdicts = {f.status for test in timing for f in test.findings if f.kind == "latency"}
-        if verdicts == {"inconclusive"}:
+        if timing and not _reached_a_verdict([f for test in timing for f in test.findings]):
             return ["cuda is a target, but no latency check reached a verdict"]
         return []
+
+
+def _reached_a_verdict(findings: list[Finding]) -> bool:
+    """Comparisons count only where nothing has a baseline, and a missing one is no fault."""
+    gated = {each.status for each in findings if each.kind in ("latency", "ratio")}
+    paired = {each.status for each in findings if each.kind == "comparison"}
+    statuses = (gated - {"missing"}) or paired or gated
+    return bool(statuses - {"inconclusive"})

@@ -1,7 +1,8 @@
-"""The text of each finding."""
+"""Padding findings in words."""
+
+from collections.abc import Sequence
 
 from ..gate.decisions import Differences, Pair
-from ..gate.latency import Judgement
 from ..gate.records import Buffer, Decision, Dims
 
 
@@ -33,20 +34,19 @@ def unstable_decisions(differences: Differences) -> str:
     return "\n".join(lines)
 
 
-def latency(judgement: Judgement) -> str:
-    times = f"latency: {_us(judgement.before.median_us)} -> {_us(judgement.now.median_us)}"
-    ratio, (low, high) = judgement.ratio, judgement.interval
-    match judgement.verdict:
-        case "slower":
-            return f"{times}, {ratio:.2f}x slower [{low:.2f}, {high:.2f}], confirmed"
-        case "faster":
-            change = f"{1 / ratio:.2f}x faster [{1 / high:.2f}, {1 / low:.2f}]"
-            return f"{times}, {change}; update the baseline to keep the gain"
-        case verdict:
-            return f"{times}, {ratio:.2f}x the time [{low:.2f}, {high:.2f}], {verdict}"
+def outcome_changes(before: Sequence[Dims], now: Sequence[Decision]) -> str:
+    """Lines to add to a latency, which stores only the padding of each product."""
+    if before and len(before) != len(now):
+        return f"\n  matrix products: {len(before)} -> {len(now)}"
+    return "".join(
+        f"\n  padding of {_product(decision)}: was {_growth(decision, was) or 'not padded'}, "
+        f"now {_applied(decision)}, {decision.reason}"
+        for was, decision in zip(before, now, strict=False)
+        if was != decision.padding
+    )
 
 
-def _us(time: float) -> str:
+def microseconds(time: float) -> str:
     return f"{time:.0f} us" if time >= 100 else f"{time:.1f} us"
 
 
@@ -69,7 +69,7 @@ def _decisions(pair: Pair[Decision]) -> tuple[str, str]:
             return "no such product"
         text = f"{_applied(decision)}, {decision.reason}"
         if decision.timings_ms:
-            plain, padded = (_us(time * 1000) for time in decision.timings_ms)
+            plain, padded = (microseconds(time * 1000) for time in decision.timings_ms)
             text += f" (plain {plain}, padded {padded})"
         if pair.before and pair.now and pair.before.misalignment != pair.now.misalignment:
             text += f"; full padding: {_growth(decision, decision.misalignment) or 'none'}"

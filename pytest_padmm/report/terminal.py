@@ -14,7 +14,7 @@ _BLIND_SPOTS = {
         CARDS, "timed decisions, autotune winners, what Triton code computes, attention or latency"
     ),
 }
-_SHOWN = ("changed", "slower", "unstable", "faster", "inconclusive")
+_QUIET = ("same", "missing", "recorded")
 _MOST_LISTED = 20
 
 
@@ -33,7 +33,7 @@ class Summary:
 
 def lines(summary: Summary) -> Iterator[str]:
     for test, findings in sorted(summary.findings.items()):
-        if shown := [each.message for each in findings if each.status in _SHOWN]:
+        if shown := [each.message for each in findings if _is_shown(each)]:
             yield test
             yield textwrap.indent("\n".join(shown), "  ")
     for name, description in sorted(summary.targets.items()):
@@ -42,10 +42,13 @@ def lines(summary: Summary) -> Iterator[str]:
             yield f"  cannot check {_BLIND_SPOTS[name]}"
 
     every = [finding for findings in summary.findings.values() for finding in findings]
-    for kind in ("padding", "latency"):
+    for kind in ("padding", "latency", "ratio", "memory", "comparison"):
         counts = collections.Counter(each.status for each in every if each.kind == kind)
         tally = ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))
-        yield f"{kind} checks: {tally or 'none'}"
+        if tally or kind in ("padding", "latency"):
+            yield f"{kind} checks: {tally or 'none'}"
+    for remark, count in collections.Counter(filter(None, (f.remark for f in every))).items():
+        yield f"  {count} of them: {remark}"
     for reason, count in collections.Counter(summary.skipped).most_common():
         yield f"{count} skipped: {reason}"
 
@@ -56,6 +59,12 @@ def lines(summary: Summary) -> Iterator[str]:
     if summary.written:
         yield "updated:"
         yield from _listed(summary.written)
+
+
+def _is_shown(finding: Finding) -> bool:
+    if finding.kind == "comparison":  # its test asserts what it expects
+        return finding.status == "inconclusive"
+    return finding.status not in _QUIET
 
 
 def _listed(items: list[str]) -> Iterator[str]:

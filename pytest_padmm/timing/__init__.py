@@ -1,1 +1,1 @@
-"""Latency from the kernel times that the device reports."""
+"""Measuring on the device. `methods`, `samples`, `verdicts` and `paired` import no torch."""

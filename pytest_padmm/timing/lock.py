@@ -22,6 +22,11 @@ class GpuLock:
         self._use = Use.NONE
         self._held = contextlib.ExitStack()
 
+    @property
+    def is_shared(self) -> bool:
+        """Whether other processes take turns with this one."""
+        return self._path is not None
+
     @contextlib.contextmanager
     def holding(self, use: Use) -> Iterator[None]:
         """Change how the GPU is held for a block. Blocks nest in any order."""

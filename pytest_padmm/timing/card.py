@@ -1,0 +1,93 @@
+"""What NVML says about a card. It is only read, and everything is unknown without it."""
+
+import contextlib
+import functools
+import time
+from collections.abc import Callable
+from typing import Any
+
+import pynvml
+import torch
+
+_THROTTLES = {
+    pynvml.nvmlClocksThrottleReasonHwSlowdown: "a hardware slowdown",
+    pynvml.nvmlClocksThrottleReasonSwThermalSlowdown: "its temperature",
+    pynvml.nvmlClocksThrottleReasonHwThermalSlowdown: "its temperature",
+    pynvml.nvmlClocksThrottleReasonHwPowerBrakeSlowdown: "a power brake",
+}
+# After full load an H100 leaves its power cap in 0.6 s, and reads as idle in 0.3 s.
+_PATIENCE_S = 1.2
+_POLL_S = 0.02
+_IDLE_PERCENT = 2
+
+
+class Card:
+    def __init__(self, device: torch.device) -> None:
+        self._handle = _handle(str(torch.cuda.get_device_properties(device).uuid))
+
+    def _read(self, query: Callable[..., Any], *args: Any) -> Any:
+        with contextlib.suppress(pynvml.NVMLError):
+            return None if self._handle is None else query(self._handle, *args)
+        return None
+
+    @property
+    def _reasons(self) -> int:
+        return int(self._read(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons) or 0)
+
+    @property
+    def clocks_mhz(self) -> tuple[int | None, int | None]:
+        """Of the SMs and of the memory."""
+        read = functools.partial(self._read, pynvml.nvmlDeviceGetClockInfo)
+        return read(pynvml.NVML_CLOCK_SM), read(pynvml.NVML_CLOCK_MEM)
+
+    def throttling(self) -> str | None:
+        """A power cap does not count: the function's own work can bring it on."""
+        reasons = self._reasons
+        causes = sorted({cause for bit, cause in _THROTTLES.items() if reasons & bit})
+        return f"the card is throttled by {' and '.join(causes)}" if causes else None
+
+    def cool_down(self) -> None:
+        """Wait for the power cap that earlier work brought on to lift."""
+        _wait_until(lambda: not self._reasons & pynvml.nvmlClocksThrottleReasonSwPowerCap)
+
+    def other_load(self) -> str | None:
+        """Whether the card stays in use while this process leaves it alone.
+
+        Process ids would not tell: a container sees other ones, and a process may be idle.
+        """
+        processes = self._read(pynvml.nvmlDeviceGetComputeRunningProcesses) or []
+        if len(processes) == 1 or _wait_until(lambda: self._use <= _IDLE_PERCENT):
+            return None
+        return f"another process is using the card ({self._use}% busy)"
+
+    @property
+    def _use(self) -> int:
+        rates = self._read(pynvml.nvmlDeviceGetUtilizationRates)
+        return int(rates.gpu) if rates else 0
+
+
+def driver_version() -> str | None:
+    return str(pynvml.nvmlSystemGetDriverVersion()) if _started() else None
+
+
+@functools.cache
+def _started() -> bool:
+    try:
+        pynvml.nvmlInit()
+    except pynvml.NVMLError:
+        return False
+    return True
+
+
+@functools.cache
+def _handle(uuid: str) -> Any:
+    with contextlib.suppress(pynvml.NVMLError):
+        return pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{uuid}") if _started() else None
+    return None
+
+
+def _wait_until(condition: Callable[[], bool]) -> bool:
+    deadline = time.monotonic() + _PATIENCE_S
+    while not (met := condition()) and time.monotonic() < deadline:
+        time.sleep(_POLL_S)
+    return met

@@ -1,0 +1,46 @@
+"""Time fixed work beside a measurement, to tell a slow machine from a slow change."""
+
+import statistics
+import timeit
+
+import torch
+
+from . import meters
+from .card import Card
+from .queue import Queue
+from .rig import Call, Rig
+from .samples import Control
+
+_SIZE = 4096
+_CALLS, _WARM_UP_CALLS = 10, 2
+_WAIT_S, _REST_S = 200e-6, 200e-6
+
+
+class Controls:
+    """A product that draws as much power as any, a copy, and a loop on the host."""
+
+    def __init__(self, device: torch.device, card: Card) -> None:
+        self._device, self._card = device, card
+        seeded = torch.Generator(device).manual_seed(0)  # the values decide the power
+        size = (3, _SIZE, _SIZE)
+        self._matrices = torch.randn(size, dtype=torch.float16, device=device, generator=seeded)
+        Queue(device, 1, 0).submit(self._multiply)  # loading both kernels takes a while
+
+    def _multiply(self) -> None:
+        left, right, result = self._matrices
+        torch.mm(left, right, out=result)
+
+    def _copy(self) -> None:
+        self._matrices[2].copy_(self._matrices[0])
+
+    def measure(self) -> Control:
+        matmul_us, matmul_mhz = self._time(self._multiply)
+        copy_us, _ = self._time(self._copy)
+        loops = timeit.repeat(lambda: sorted(map(str, range(1000))), repeat=_CALLS, number=1)
+        host_us = statistics.median(loops) * 1e6
+        return Control(matmul_us, copy_us, host_us, matmul_mhz, *self._card.clocks_mhz)
+
+    def _time(self, call: Call) -> tuple[float, float | None]:
+        line = Queue(self._device, _CALLS, _WAIT_S)
+        times = meters.event_times_us(Rig(self._device, True, _REST_S), [call] * _CALLS, line)
+        return statistics.median(times[_WARM_UP_CALLS:]), line.clock_mhz(_WARM_UP_CALLS)

@@ -1,0 +1,125 @@
+"""Measure one function for a baseline, or two against each other."""
+
+import contextlib
+import itertools
+import random
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import torch
+
+from . import paired, rig
+from .batch import Batch, Pace
+from .card import Card
+from .control import Controls
+from .lock import GpuLock, Use
+from .meters import NoProfiler
+from .methods import Method
+from .rig import Call, Cost
+from .samples import Measurement
+
+# Compiling, autotuning and recording a CUDA graph are over after that many calls.
+_WARM_UP_CALLS = 2
+_OVERHEAD_S = 100e-6  # of the flush and two waits
+# The card rests this many times as long as it worked, which keeps it off its power limit.
+_REST = 2.0
+_WAIT_S = (150e-6, 0.05)
+
+
+@dataclass(frozen=True)
+class _Budget:
+    seconds: float
+    fewest: int
+    most: int
+
+    def rounds(self, round_s: float, effort: int = 1) -> int:
+        fitting = min(int(self.seconds / round_s), self.most)
+        return max(self.fewest + 4 * (effort - 1), effort * fitting)
+
+
+_ALONE, _PAIRED = _Budget(0.04, 12, 60), _Budget(0.06, 10, 300)
+
+
+@dataclass(frozen=True)
+class Timer:
+    device: torch.device
+    lock: GpuLock
+    profiler_is_busy: Callable[[], bool]
+    # Entered around the first calls, in which the function may compile and tune itself.
+    warming: Callable[[], contextlib.AbstractContextManager[object]]
+
+    def measure(self, call: Call, method: Method = Method(), effort: int = 1) -> Measurement:
+        """`effort` multiplies the time that is spent on sampling."""
+        with self._ready([call]) as card:
+            controls = Controls(self.device, card)
+            with self.lock.holding(Use.ALONE):
+                cost = rig.cost(call, self.device)
+                card.cool_down()
+                wait = _wait([cost])
+                rest = max(0.0, _REST * cost.total_s - wait)
+                rounds = _ALONE.rounds(cost.total_s + wait + rest, effort)
+                (measured,) = self._batch([call], [cost], method, Pace(rounds, rest, wait))
+                control = controls.measure()
+                disturbance = self._disturbance(measured, card, thorough=effort > 1)
+        return replace(measured, control=control, disturbance=disturbance)
+
+    def compare(
+        self, reference: Call, candidate: Call, method: Method = Method(), threshold: float = 3.0
+    ) -> paired.Ratio:
+        calls = [reference, candidate]
+        with self._ready(calls) as card, self.lock.holding(Use.ALONE):
+            costs = [rig.cost(call, self.device) for call in calls]
+            rounds = _PAIRED.rounds(sum(cost.total_s + _OVERHEAD_S for cost in costs))
+            drawn = itertools.count()
+
+            def draw(size: int) -> list[Measurement]:
+                sides = self._batch(calls, costs, method, Pace(size * rounds, 0, _wait(costs)))
+                disturbance = self._disturbance(sides[0], card, thorough=next(drawn) > 0)
+                return [replace(side, disturbance=disturbance) for side in sides]
+
+            return paired.compare(draw, threshold)
+
+    @contextlib.contextmanager
+    def _ready(self, calls: Sequence[Call]) -> Iterator[Card]:
+        with torch.random.fork_rng([self.device]), torch.cuda.device(self.device):
+            with self.warming():
+                for call in list(calls) * _WARM_UP_CALLS:
+                    call()
+            yield Card(self.device)
+
+    def _disturbance(self, measured: Measurement, card: Card, thorough: bool) -> str | None:
+        """Looking for other load takes a while, which workers spare each other at a first look."""
+        found = measured.disturbance or card.throttling()
+        return found or (card.other_load() if thorough or not self.lock.is_shared else None)
+
+    def _batch(
+        self, calls: Sequence[Call], costs: Sequence[Cost], method: Method, pace: Pace
+    ) -> list[Measurement]:
+        batch, remark = Batch(calls, method, pace, self.device, random.Random()), None
+        try:
+            if self.profiler_is_busy():
+                raise NoProfiler("another profiler is active")
+            series = batch.profiled()
+        except NoProfiler as why:
+            series = batch.unprofiled()
+            instead = "kernels are not named" if method.measure == "end_to_end" else None
+            remark = f"{instead or 'timed with CUDA events'}, since {why}"
+        name = method.name(profiled=remark is None, paired=len(calls) > 1)
+        stalls = "another process is taking turns on the card" if batch.stalled else None
+        return [
+            Measurement(
+                samples_us=each.samples_us,
+                kernels_us=each.kernels_us,
+                method=name,
+                peak_bytes=cost.peak_bytes,
+                clock_mhz=batch.clock_mhz,
+                disturbance=stalls,
+                remark=remark,
+            )
+            for each, cost in zip(series, costs, strict=True)
+        ]
+
+
+def _wait(costs: Sequence[Cost]) -> float:
+    """Long enough for the host to launch a whole call, though tracing slows it."""
+    return min(_WAIT_S[0] + 2 * max(cost.launch_s for cost in costs), _WAIT_S[1])

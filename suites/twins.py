@@ -1,0 +1,98 @@
+"""Latency workloads, each with the twins that show what its padding is worth."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import torch
+import torch.nn.functional as F
+from torch import float16, float32
+
+from .workloads import Operand, tensors
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    fn: Callable
+    operands: tuple[Operand, ...]
+    dtype: torch.dtype
+    compiled: bool = True
+    backward: bool = False
+
+    def build(self, strided, inductor):
+        """A function of no arguments, which is a `Run` if it is compiled."""
+        args = tensors(strided, self.operands, self.dtype, requires_grad=self.backward)
+        if self.compiled:
+            return inductor(self.fn, *args, backward=self.backward)
+        return functools.partial(self.fn, *args)
+
+    def eager(self, name, **changes):
+        return replace(self, name=name, compiled=False, **changes)
+
+
+@dataclass(frozen=True)
+class Family:
+    name: str
+    subject: Workload
+    twins: tuple[Workload, ...]
+
+
+def matrices(m, k, n):
+    return Operand((m, k)), Operand((k, n))
+
+
+def padded_mm(a, b):
+    """What a user would write: zeros up to a multiple of 8 along each dim."""
+    (m, k), n = a.shape, b.shape[1]
+    a = F.pad(a, (0, -k % 8, 0, -m % 8)) if m % 8 or k % 8 else a
+    b = F.pad(b, (0, -n % 8, 0, -k % 8)) if k % 8 or n % 8 else b
+    return (a @ b)[:m, :n]
+
+
+def product(name, shape, dtype, **more_twins):
+    subject = Workload("compiled", torch.mm, matrices(*shape), dtype)
+    aligned = [size + -size % 64 for size in shape]
+    twins = [
+        subject.eager("eager"),
+        subject.eager("padded_by_hand", fn=padded_mm),
+        subject.eager("size_30528", operands=matrices(*aligned)),
+        *(subject.eager(twin, operands=operands) for twin, operands in more_twins.items()),
+    ]
+    return Family(name, subject, tuple(twins))
+
+
+def pad_six_columns(x):
+    return F.pad(x, (0, 6))
+
+
+def softmax_loss(x, *parameters):
+    logits = F.linear(x / 32, *parameters).float()
+    return F.cross_entropy(logits, torch.arange(len(x), device=x.device))
+
+
+def linear_and_softmax(bias, backward):
+    def workload(vocabulary):
+        operands = (Operand((8192, 768)), Operand((vocabulary, 768)))
+        operands += (Operand((vocabulary,)),) * bias
+        return Workload(f"size_{vocabulary}", softmax_loss, operands, float16, backward=backward)
+
+    name = "softmax" + "_bias" * bias + "_backward" * backward
+    return Family(name, workload(30523), (workload(30528),))
+
+
+def convolution(layout):
+    operands = (Operand((1, 128, 640, 959), layout=layout), Operand((64, 128, 3, 3)))
+    return Workload(layout, F.conv2d, operands, float32, compiled=False)
+
+
+PADDING = Workload("compiled", pad_six_columns, (Operand((8192, 30522)),), float16)
+WIDE_ROWS = (Operand((8192, 30522), (30528, 1)), Operand((30522, 768)))
+FAMILIES = [
+    product("odd_n", (8192, 768, 30523), float32),
+    product("odd_m", (30523, 8192, 768), float32),
+    product("odd_k", (8192, 30522, 768), float16, row_stride_30528=WIDE_ROWS),
+    Family("pad", PADDING, (PADDING.eager("eager"),)),
+    Family("convolution", convolution("padded"), (convolution("contiguous"),)),
+    *(linear_and_softmax(bias, backward) for bias in (False, True) for backward in (False, True)),
+]
