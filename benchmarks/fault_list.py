@@ -1,4 +1,4 @@
-"""Faults to plant in the installed Inductor. The edits are written for torch 2.14."""
+"""Faults to plant in Inductor and in `swizzle`. The edits are written for torch 2.14."""
 
 import ast
 import dataclasses
@@ -12,8 +12,12 @@ from fault_probes import A, B, probe, strides, timed
 from torch import bfloat16, float16
 from torch._inductor import config, graph, ir
 from torch._inductor.fx_passes import pad_mm
+from torch._inductor.heuristics.template import triton as heuristics
+from torch._inductor.kernel import mm_common
 
+from pytest_padmm.inductor.dispatch import int_mm
 from pytest_padmm.rules.cards import CARDS
+from pytest_padmm.tensors import swizzled
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,11 +35,13 @@ def edit(function, old, new):
         source = textwrap.dedent(inspect.getsource(function))
         if old not in source:
             raise LookupError(f"{function.__name__} has no {old!r} in torch {torch.__version__}")
-        tree = ast.parse("from __future__ import annotations\n" + source.replace(old, new))
-        tree.body[1].decorator_list = []
+        # Inside a class, so that a method's super() keeps its cell.
+        edited = textwrap.indent(source.replace(old, new), "    ")
+        tree = ast.parse(f"from __future__ import annotations\nclass Planted:\n{edited}")
+        tree.body[1].body[0].decorator_list = []
         made = {}
         exec(compile(tree, "<planted>", "exec"), function.__globals__, made)
-        function.__code__ = made[function.__name__].__code__
+        function.__code__ = vars(made["Planted"])[function.__name__].__code__
 
     return plant
 
@@ -78,6 +84,10 @@ def drop_last_term(real, a, **kwargs):
 
 
 M, PAD_STRIDES = pad_mm, ir.Layout._pad_strides
+MIXIN = heuristics.MMTemplateConfigMixin
+CUT = heuristics.BaseConfigHeuristic._scale_mm_configs
+FINALIZE = heuristics.BaseConfigHeuristic._finalize_mm_configs
+OPTIONS = MIXIN._convert_config_to_template_kwargs
 A100 = CARDS["sm_80"]
 FAULTS = [
     *suite(
@@ -374,6 +384,121 @@ FAULTS = [
             "strides: a convolution's input is padded",
             edit(graph.mark_nodes_dislike_padding, "aten.convolution,", ""),
             P.CONVOLUTION,
+        ),
+    ),
+    *suite(
+        "templates",
+        (
+            "template: tiles may be 8 wide",
+            edit(CUT, "min_block_size = 16", "min_block_size = 8"),
+            P.tuned(torch.mm, (5, 35), B),
+        ),
+        ("template: K's tile is not cut down", edit(CUT, "k_hint), min", "4096), min"), P.TEMPLATE),
+        (
+            "template: int8 tiles of 16 along K",
+            edit(CUT, "= 32 if", "= 16 if"),
+            P.tuned(int_mm, (17, 8), (8, 8), dtype=torch.int8),
+        ),
+        ("template: too many warps", edit(FINALIZE, "// 256", "// 64"), P.TEMPLATE),
+        (
+            "template: duplicates stay",
+            edit(FINALIZE, "key not in used", "True"),
+            P.tuned(torch.mm, (9, 9), (9, 9)),
+        ),
+        (
+            "template: the cap is off by one",
+            edit(FINALIZE, "len(used) <", "len(used) <="),
+            P.EPILOGUE,
+        ),
+        (
+            "template: EVEN_K always holds",
+            edit(OPTIONS, "EVEN_K=even_k_symbolic", "EVEN_K=True"),
+            P.TEMPLATE,
+        ),
+        (
+            "template: GROUP_M is 1",
+            edit(OPTIONS, "return options_dict", "return options_dict | {'GROUP_M': 1}"),
+            P.TEMPLATE,
+        ),
+        (
+            "template: float16 sums",
+            edit(MIXIN._get_acc_type, '"tl.float32"', '"tl.float16"'),
+            P.TEMPLATE,
+        ),
+        (
+            "template: the grid loses a partial tile",
+            edit(mm_common.mm_grid.fn, 'cdiv(n, meta["BLOCK_N"])', 'max(1, n // meta["BLOCK_N"])'),
+            P.tuned(torch.mm, A, (35, 70)),
+        ),
+        (
+            "template: a persistent grid is not capped",
+            edit(mm_common.persistent_mm_grid.fn, 'meta["NUM_SMS"]', "10**6"),
+            P.PERSISTENT,
+        ),
+        (
+            "template: TMA is told the wrong layout",
+            edit(
+                heuristics.TMATemplateConfigMixin._get_template_configs_impl,
+                '"B_ROW_MAJOR": ',
+                '"B_ROW_MAJOR": not ',
+            ),
+            P.PERSISTENT,
+        ),
+        (
+            "template: TF32 for small products",
+            edit(MIXIN.get_extra_kwargs, "512", "1"),
+            P.with_tf32(P.tuned(torch.mm, A, B, dtype=torch.float32, most=1)),
+        ),
+        (
+            "template: the bias takes alpha",
+            edit(mm_common.addmm_epilogue, "constant(beta", "constant(alpha"),
+            P.EPILOGUE,
+        ),
+        (
+            "fp8: the scale of A is used twice",
+            edit(
+                mm_common.scale_mm_epilogue,
+                "mul(inv_a_scale, inv_b_scale)",
+                "mul(inv_a_scale, inv_a_scale)",
+            ),
+            P.SCALED,
+        ),
+        (
+            "fp8: the bias is dropped",
+            edit(mm_common.scale_mm_epilogue, "bias is not None", "False"),
+            P.SCALED,
+        ),
+        (
+            "fp8: float16 sums",
+            edit(
+                heuristics.BaseScaledMMConfigMixin._get_template_configs_impl,
+                "self._get_acc_type(kernel_inputs.out_dtype())",
+                '"tl.float16"',
+            ),
+            P.SCALED,
+        ),
+    ),
+    *suite(
+        "swizzle",
+        (
+            "swizzle: the padding holds ones",
+            edit(swizzled.swizzle, "new_zeros", "new_ones"),
+            P.swizzled,
+        ),
+        (
+            "swizzle: lanes are not interleaved",
+            edit(swizzled.swizzle, ".transpose(1, 2)", ""),
+            P.swizzled,
+        ),
+        (
+            "swizzle: 1-byte types get lanes of 8",
+            edit(swizzled.swizzle, "lane(matrix.itemsize)", "8"),
+            P.swizzled,
+        ),
+        (
+            "swizzle: unpacking takes the last rows",
+            edit(swizzled.unswizzle, "[: size[0],", "[rows - size[0] :,"),
+            P.swizzled,
         ),
     ),
 ]

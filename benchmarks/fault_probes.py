@@ -6,7 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import bfloat16, float16, float32
 
-from pytest_padmm import strided_tensor
+from pytest_padmm import strided_tensor, swizzle, unswizzle
+from pytest_padmm.inductor.dispatch import scaled_mm
 from pytest_padmm.inductor.targets import target
 from pytest_padmm.plugin.factories import Inductor
 from pytest_padmm.rules.cards import CARDS
@@ -32,7 +33,11 @@ def probe(fn, *sizes, dtype=float32, config=FORCED, timings=None, dynamic=(), th
                 then(run)
             outputs = run.output if isinstance(run.output, tuple) else [run.output]
             values = [(y.dtype, y.stride(), repr(y.tolist())) for y in outputs]
-            code = on.lowers and [line for line in str(run.code).splitlines() if "tl." in line]
+            code = on.lowers and [
+                line
+                for line in str(run.code).splitlines()
+                if "tl." in line or " = tmp" in line or "acc" in line
+            ]
             return run.products, on.lowers and run.padded_buffers, code, values
         except Exception as error:
             return type(error)
@@ -46,6 +51,40 @@ def timed(fn, *sizes, timings=(2, 1), config=None, **options):
 
 def strides(*sizes, fn=torch.neg, config=OUTPUTS, **options):
     return probe(fn, *sizes, config=config, lowers=True, **options)
+
+
+def tuned(fn, *sizes, most=None, persistent=False, dtype=float16, **options):
+    config = {
+        "max_autotune": True,
+        "max_autotune_gemm_backends": "TRITON",
+        "shape_padding": False,
+        "test_configs.max_mm_configs": most,
+        "triton.enable_persistent_tma_matmul": persistent,
+    }
+    return probe(fn, *sizes, dtype=dtype, config=config, lowers=True, **options)
+
+
+def with_tf32(observe):
+    def observe_with_tf32():
+        torch.set_float32_matmul_precision("high")
+        try:
+            return observe()
+        finally:
+            torch.set_float32_matmul_precision("highest")
+
+    return observe_with_tf32
+
+
+def scaled(a, b, scale_a, scale_b, *bias):
+    fp8 = torch.float8_e4m3fn
+    scales = scale_a.float(), scale_b.float()
+    return scaled_mm(a.to(fp8), b.to(fp8).t(), *scales, *bias, out_dtype=float16)
+
+
+def swizzled():
+    matrices = (strided_tensor((17, 33), dtype=dtype, seed=0) for dtype in (float16, torch.int8))
+    packed = [swizzle(matrix) for matrix in matrices]
+    return [(each.tolist(), unswizzle(each, (17, 33)).tolist()) for each in packed]
 
 
 def again_with_tf32(run):
@@ -76,3 +115,7 @@ CONVOLUTION = strides(
     fn=convolve_and_reuse,
     config={"layout_optimization": False},
 )
+TEMPLATE = tuned(torch.mm, A, B)
+PERSISTENT = tuned(torch.mm, (4096, 64), (64, 2048), most=1, persistent=True)
+EPILOGUE = tuned(lambda c, a, b: torch.addmm(c, a, b, alpha=2, beta=3), (19,), A, B, most=1)
+SCALED = tuned(scaled, (19, 64), (32, 64), (), (), (32,), most=1)

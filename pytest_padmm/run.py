@@ -4,17 +4,21 @@ import contextlib
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import torch
+
+from . import candidates
 from .checks.code import Code
 from .errors import CompileError
 from .inductor import ptx
-from .inductor.compiler import Compiler
+from .inductor.compiler import Compiler, Forced
 from .inductor.decisions import StandIn
-from .inductor.records import Graph, PaddedBuffer, Product, Timings
+from .inductor.records import Dims, Graph, PaddedBuffer, Product, Timings
 from .inductor.targets import Target
+from .reference import awkward
 from .reference.calls import Call, Outcome
 from .reference.matching import Expected, fail_on
 from .timing.lock import GpuLock
@@ -34,6 +38,7 @@ class Recipe:
     compile_options: Mapping[str, Any]
     # Told what a check left open, so that its test is skipped and not passed.
     cannot_tell: Callable[[str], None]
+    candidate: Forced = None
 
 
 def given_timings(timings: Sequence[float] | None) -> StandIn:
@@ -58,6 +63,7 @@ class Run:
             recipe.stand_in,
             recipe.lock,
             recipe.compile_options,
+            recipe.candidate,
         )
         self._outcome: Outcome | None = None
         try:
@@ -182,30 +188,65 @@ class Run:
         if self.target.card and any(graph.padded_buffers for graph in self._graphs):
             self._recipe.cannot_tell("values that pass through padded strides")
 
+    def assert_every_candidate(
+        self, reference: Callable[..., Any] | None = None, *, odd_sizes: bool = True
+    ) -> int:
+        """`assert_matches_eager` with each candidate of each product forced in turn.
+
+        The arguments are copied to poisoned memory. With `odd_sizes`, all is repeated on
+        arguments cut to odd sizes. Returns the number of trials.
+        """
+        __tracebackhide__ = True
+        if not self.target.is_real_gpu:
+            self._recipe.cannot_tell("what a candidate's Triton code computes")
+            return 0
+        accepts = functools.partial(reference or self._recipe.fn, **self._call.kwargs)
+        with self._call.modes():
+            variants = awkward.variants(accepts, self._call.args, odd_sizes)
+            return candidates.check_run(self, reference, variants)
+
     def other_outcomes(self) -> Iterator["Run"]:
         """This function compiled with its unstable decisions turned around, in each combination."""
-        timed = {(p.shape, p.dtype): p for p in self.products if p.timings}
-        unstable = [kind for kind, p in timed.items() if p.unstable][:_MOST_UNSTABLE_KINDS]
-        for count in range(1, len(unstable) + 1):
-            for turned in itertools.combinations(unstable, count):
-                answers = {
-                    kind: _deciding(product.padded != (kind in turned), product.multiplier)
-                    for kind, product in timed.items()
-                }
-                recipe = replace(
-                    self._recipe,
-                    stand_in=lambda site, known=answers: known.get((site.shape, site.dtype)),  # type: ignore[misc]
-                )
-                now = self._call.start.changed()
-                gradients = [(leaf, leaf.grad) for leaf, _ in self._first().gradients.values()]
-                other = Run(recipe, self._call)
-                try:
+        unstable = list(dict.fromkeys((p.shape, p.dtype) for p in self.products if p.unstable))
+        kinds = unstable[:_MOST_UNSTABLE_KINDS]
+        for count in range(1, len(kinds) + 1):
+            for turned in itertools.combinations(kinds, count):
+                with self.variant(turned=turned) as other:
                     yield other
-                finally:
-                    other.close()
-                    self._call.start.restore(now)
-                    for leaf, gradient in gradients:
-                        leaf.grad = gradient
+
+    @contextlib.contextmanager
+    def variant(
+        self,
+        *,
+        args: tuple[Any, ...] | None = None,
+        candidate: Forced = None,
+        turned: Collection[tuple[Dims, torch.dtype]] = (),
+    ) -> Iterator["Run"]:
+        """Another compile, which leaves no trace. Timed decisions stay unless `turned`."""
+        answers = {
+            (p.shape, p.dtype): _deciding(p.padded != ((p.shape, p.dtype) in turned), p.multiplier)
+            for p in self.products
+            if p.timings
+        }
+        recipe = replace(
+            self._recipe,
+            stand_in=lambda site: (
+                answers.get((site.shape, site.dtype)) or self._recipe.stand_in(site)
+            ),
+            candidate=self._recipe.candidate if candidate is None else candidate,
+        )
+        call = self._call
+        if args is not None:
+            call = Call(recipe.fn, args, call.kwargs, call.backward)
+        now = call.start.changed()
+        gradients = [(leaf, leaf.grad) for leaf, _ in self._first().gradients.values()]
+        try:
+            with contextlib.closing(Run(recipe, call)) as other:
+                yield other
+        finally:
+            call.start.restore(now)
+            for leaf, gradient in gradients:
+                leaf.grad = gradient
 
     def close(self) -> None:
         """Release the compiled code. The `inductor` fixture does this when its test ends."""

@@ -3,6 +3,7 @@ import functools
 
 import pytest
 
+import pytest_padmm
 from pytest_padmm.inductor.targets import unmet_need
 
 
@@ -23,3 +24,24 @@ def rewritten(padmm_target, inductor):
 def strided_on_cpu(strided):
     """Operands for a simulated card, whatever the test's own target is."""
     return functools.partial(strided, device="cpu")
+
+
+@pytest.fixture
+def gate_twins(padding_baseline, gpu_benchmark):
+    """Gate a case's subject, its twins and its ratio to each. Returns the ratios by name."""
+
+    def check(case, build, **options):
+        def gated(workload):
+            call = build(workload)
+            if isinstance(call, pytest_padmm.Run):
+                padding_baseline.check(call, name=workload.name)
+            gpu_benchmark(call, name=workload.name, **options)
+            return call
+
+        subject = gated(case.subject)
+        return {
+            twin.name: gpu_benchmark.compare(gated(twin), subject, name=twin.name, baseline=True)
+            for twin in case.twins
+        }
+
+    return check

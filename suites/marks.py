@@ -1,7 +1,20 @@
-"""Where the suites' tests run."""
+"""Where the suites' tests run, and what is expected of them."""
 
 import pytest
 
 ON_A_CARD = pytest.mark.padmm(targets=["cuda", "sm_80", "sm_90", "sm_100"])
 ON_HARDWARE = pytest.mark.padmm(targets=["cuda", "cpu"])
 NIGHTLY = pytest.mark.padmm(nightly=True)
+WITH_FP8 = pytest.mark.padmm(capability=(8, 9))
+
+
+def each(cases):
+    return pytest.mark.parametrize("case", cases, ids=lambda case: case.name)
+
+
+def known_fault(request, report, present, strict=True):
+    """From here on the test is expected to fail. `report` is an issue's number, or a text."""
+    if present:
+        link = f"https://github.com/pytorch/pytorch/issues/{report}"
+        reason = link if isinstance(report, int) else report
+        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError, strict=strict))

@@ -1,21 +1,18 @@
 """Faults that people have reported. One that a supported torch has is a strict expected failure."""
 
+import functools
+
 import pytest
 import torch
 import torch.nn.functional as F
 
+from pytest_padmm import assert_matches, fp8_linear_violations, scaled_mm_reference
 from pytest_padmm.gate import latency
 from pytest_padmm.gate.decisions import compare
 from pytest_padmm.plugin.padding import padding_of
 
-from .marks import ON_A_CARD, ON_HARDWARE
-from .workloads import FORCED, OPS, TORCH, Operand, tensors
-
-
-def known_fault(request, issue, present):
-    if present:
-        reason = f"https://github.com/pytorch/pytorch/issues/{issue}"
-        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True))
+from .marks import ON_A_CARD, ON_HARDWARE, known_fault
+from .workloads import FORCED, OPS, TORCH, TRITON_ONLY, Operand, scaled_product, tensors
 
 
 @pytest.mark.parametrize("backward", [False, True], ids=["inference", "training"])
@@ -171,3 +168,46 @@ def test_the_cache_flush_is_not_timed(strided, gpu_benchmark):
 
     assert len(measured.kernels_us) == 1
     assert measured.median_us < measured.control.copy_us / 5  # which moves less than a flush
+
+
+@pytest.mark.padmm(memory_gb=48, nightly=True)
+def test_a_template_reads_a_large_padded_operand(gpu, strided, inductor):
+    a = strided((50257, 32768), (1, 50304), dtype=torch.bfloat16, values="exact")
+    b = strided((32768, 768), dtype=torch.bfloat16, values="exact")
+    run = inductor(torch.mm, a, b, config={**TRITON_ONLY, "shape_padding": False})
+
+    assert run.products[0].backend == "template"
+    for rows in torch.arange(len(a), device=gpu).split(8192):  # float64 of all is 13 GB
+        assert_matches(run.output[rows], torch.mm, a[rows], b, exact=True)
+
+
+@pytest.mark.padmm(capability=(9, 0))
+def test_every_candidate_reads_scalar_scales(gpu, strided, inductor):
+    config = {"max_autotune": True, "triton.enable_persistent_tma_matmul": True}
+    config["test_configs.max_mm_configs"] = 2
+    run = inductor(scaled_product, *strided.scaled((16, 32, 32)), config=config, candidate=0)
+
+    (product,) = run.products
+    assert {"aten", "template", "persistent"} == {each.backend for each in product.candidates}
+    assert run.assert_every_candidate(odd_sizes=False) == len(product.candidates)
+
+
+@ON_HARDWARE
+def test_garbage_under_small_scales_is_seen(strided):
+    a, b, scale_a, scale_b = operands = strided.scaled(
+        (32, 64, 32), scaling="rowwise", magnitude=1e-3
+    )
+    reference = functools.partial(scaled_mm_reference, out_dtype=torch.bfloat16)
+    swapped = reference(a, b, scale_b.t(), scale_a.t())
+
+    torch.testing.assert_close(swapped, reference(*operands), atol=1e-2, rtol=0)
+    assert_matches(reference(*operands), reference, *operands)
+    for garbage in (swapped, torch.zeros_like(swapped)):
+        with pytest.raises(AssertionError, match="output is wrong"):
+            assert_matches(garbage, reference, *operands)
+
+
+def test_the_contract_names_the_backward_product_that_a_token_count_breaks():
+    assert fp8_linear_violations(tokens=1000, in_features=768, out_features=3072) == [
+        "the weight's gradient: K is 1000, not a multiple of 16 (the token count)"
+    ]

@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from pytest_padmm.rules.operands import dtype_name
 from pytest_padmm.rules.shapes import Problem, full_padding
 
 from .workloads import (
@@ -21,7 +22,7 @@ each_product = pytest.mark.parametrize("product", MODEL_PRODUCTS, ids=lambda pro
 
 
 def problem(product):
-    return Problem("mm", (product.m, product.k, product.n), str(product.dtype).split(".")[1])
+    return Problem("mm", (product.m, product.k, product.n), dtype_name(product.dtype))
 
 
 @pytest.mark.padmm(memory_gb=24)

@@ -6,23 +6,28 @@ from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
-from torch import float16, float32
+from torch import bfloat16, float16, float32
 
-from .workloads import Operand, tensors
+from pytest_padmm import swizzle
+
+from .workloads import Operand, padded_fp8_product, scaled_product, tensors
 
 
 @dataclass(frozen=True)
 class Workload:
     name: str
     fn: Callable
-    operands: tuple[Operand, ...]
+    operands: tuple[Operand, ...] | Callable  # or a function of `strided` that makes them
     dtype: torch.dtype
     compiled: bool = True
     backward: bool = False
 
     def build(self, strided, inductor):
         """A function of no arguments, which is a `Run` if it is compiled."""
-        args = tensors(strided, self.operands, self.dtype, requires_grad=self.backward)
+        if callable(self.operands):
+            args = self.operands(strided)
+        else:
+            args = tensors(strided, self.operands, self.dtype, requires_grad=self.backward)
         if self.compiled:
             return inductor(self.fn, *args, backward=self.backward)
         return functools.partial(self.fn, *args)
@@ -86,6 +91,38 @@ def convolution(layout):
     return Workload(layout, F.conv2d, operands, float32, compiled=False)
 
 
+def linear_operands(m, k, n):
+    return Operand((m, k)), Operand((k, n), layout="transposed")
+
+
+def fp8_against_bfloat16(name, shape, scaling="scalar"):
+    def operands(strided):
+        a, b, *scales = strided.scaled([size + -size % 16 for size in shape], scaling=scaling)
+        if not any(size % 16 for size in shape):
+            return a, b, *scales
+        return *tensors(strided, linear_operands(*shape), a.dtype), *scales
+
+    fn = padded_fp8_product if any(size % 16 for size in shape) else scaled_product
+    twin = Workload("bfloat16", torch.mm, linear_operands(*shape), bfloat16)
+    return Family(name, Workload("fp8", fn, operands, torch.float8_e4m3fn), (twin,))
+
+
+def swizzled_product(a, packed):
+    from .swizzle_kernel import swizzle_mm
+
+    return swizzle_mm(a, packed, False, True)
+
+
+def swizzled_head():
+    def operands(strided):
+        a, b = tensors(strided, plain.operands, bfloat16)
+        return a, swizzle(b.t()).t()
+
+    plain = Workload("padded", torch.mm, linear_operands(8192, 768, 50257), bfloat16)
+    subject = plain.eager("swizzled", fn=swizzled_product, operands=operands)
+    return Family("swizzled_head", subject, (plain.eager("eager"), plain))
+
+
 PADDING = Workload("compiled", pad_six_columns, (Operand((8192, 30522)),), float16)
 WIDE_ROWS = (Operand((8192, 30522), (30528, 1)), Operand((30522, 768)))
 FAMILIES = [
@@ -96,3 +133,10 @@ FAMILIES = [
     Family("convolution", convolution("padded"), (convolution("contiguous"),)),
     *(linear_and_softmax(bias, backward) for bias in (False, True) for backward in (False, True)),
 ]
+FP8_FAMILIES = [
+    fp8_against_bfloat16("scalar_scales", (4096, 4096, 4096)),
+    fp8_against_bfloat16("rowwise_scales", (4096, 4096, 4096), "rowwise"),
+    fp8_against_bfloat16("padded_k", (8192, 30522, 768)),
+    fp8_against_bfloat16("padded_n", (8192, 768, 50257)),
+]
+SWIZZLED_HEAD = swizzled_head()

@@ -5,8 +5,10 @@ import math
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from torch import bfloat16, float16, float32
 
+from pytest_padmm.inductor.dispatch import scaled_mm
 from pytest_padmm.rules.shapes import Problem
 
 TORCH = tuple(int(part) for part in torch.__version__.split(".")[:2])
@@ -136,6 +138,18 @@ MODEL_PRODUCTS = [
     ModelProduct("very_long_k", 2, 15691904, 13, bfloat16, "contiguous"),
     ModelProduct("whisper_lm_head", 1500, 1280, 51866, float16, "transposed"),
 ]
+
+
+def scaled_product(a, b, scale_a, scale_b, bias=None):
+    return scaled_mm(a, b, scale_a, scale_b, bias, out_dtype=bfloat16)
+
+
+def padded_fp8_product(a, b, scale_a, scale_b):
+    """With K and N padded to 16, for scalar scales. B stays column-major."""
+    k, n = b.shape
+    a = F.pad(a, (0, -k % 16)) if k % 16 else a
+    b = F.pad(b.t(), (0, -k % 16, 0, -n % 16)).t()
+    return scaled_product(a, b, scale_a, scale_b)[:, :n]
 
 
 @contextlib.contextmanager

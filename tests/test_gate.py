@@ -49,6 +49,23 @@ def test_a_new_product_is_the_only_difference():
     assert found.products == [decisions.Pair(None, new)]
 
 
+@pytest.mark.parametrize(
+    ("candidates", "winner", "changed", "shown"),
+    [
+        (("b", "a"), "a", False, False),
+        (("a", "b"), "b", False, True),
+        (("a",), None, True, False),
+        (("a", "b", "b"), "a", True, False),
+        (None, None, False, False),
+    ],
+)
+def test_candidates_are_gated_and_a_winner_is_only_shown(candidates, winner, changed, shown):
+    before = replace(PADDED, candidates=candidates, winner=winner)
+    now = replace(PADDED, candidates=("a", "b"), winner="a")
+    found = decisions.compare(Padding((before,), ()), Padding((now,), ()))
+    assert (bool(found.candidates), bool(found.winners)) == (changed, shown)
+
+
 ENTRY = Entry(
     {"1": Padding((timed(7, True),), ())}, {"1": (Latency("method", 100, (99, 101), {}),)}
 )

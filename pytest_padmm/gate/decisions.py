@@ -32,19 +32,36 @@ class Differences:
     buffers: list[Pair[Buffer]]
     # Timed decisions near the threshold, whichever way they went.
     unstable: list[Pair[Decision]]
+    # Products that are padded as before, with other candidates or with another winner.
+    candidates: list[Pair[Decision]]
+    winners: list[Pair[Decision]]
 
 
 def compare(before: Padding, now: Padding) -> Differences:
-    changed, unstable = [], []
+    changed, unstable, candidates, winners = [], [], [], []
     for pair in _pairs(before.products, now.products, _product_identity):
         if _turned_by_noise(pair):
             unstable.append(pair)
         elif _outcome(pair.before) != _outcome(pair.now):
             changed.append(pair)
-        elif (margin := _margin(pair.now)) and policy.within_noise(margin):
-            unstable.append(pair)
+        else:
+            assert pair.before is not None
+            was, is_now = pair.before, pair.either
+            if (margin := _margin(is_now)) and policy.within_noise(margin):
+                unstable.append(pair)
+            if _candidates_differ(was, is_now):
+                candidates.append(pair)
+            elif was.winner and is_now.winner and was.winner != is_now.winner:
+                winners.append(pair)
     buffers = _pairs(before.buffers, now.buffers, lambda b: (b.size, b.dtype, b.phase))
-    return Differences(changed, [pair for pair in buffers if pair.before != pair.now], unstable)
+    moved = [pair for pair in buffers if pair.before != pair.now]
+    return Differences(changed, moved, unstable, candidates, winners)
+
+
+def _candidates_differ(before: Decision, now: Decision) -> bool:
+    if before.candidates is None or now.candidates is None:
+        return False
+    return sorted(before.candidates) != sorted(now.candidates)
 
 
 def _pairs(

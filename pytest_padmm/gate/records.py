@@ -5,11 +5,11 @@ from typing import Annotated, Literal, get_args
 from msgspec import Meta, Struct
 
 from ..rules import policy
+from ..rules.shapes import Dims as Dims
 
 FORMAT = 1
 
 Time = Annotated[float, Meta(gt=0, lt=1e15)]
-Dims = tuple[int, int, int]
 Kind = Literal["padding", "latency", "ratio"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 
@@ -33,6 +33,8 @@ class Decision(Record, frozen=True):
     timings_ms: tuple[Time, Time] | None = None
     multiplier: Time = policy.DEFAULT_MULTIPLIER
     source: str | None = None  # shown in failures, and never stored: lines move
+    candidates: tuple[str, ...] | None = None  # None where they were not recorded
+    winner: str | None = None  # a result of timing, so a change is shown and does not fail
 
 
 class Buffer(Record, frozen=True):

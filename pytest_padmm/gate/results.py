@@ -7,8 +7,13 @@ from msgspec import Struct
 from ..timing.verdicts import Verdict
 from .records import Entry, Kind, Place, Versions
 
-Subject = Kind | Literal["memory", "comparison"]
-Status = Verdict | Literal["changed", "unstable", "larger", "smaller", "missing", "recorded"]
+Subject = Kind | Literal["memory", "comparison", "timing"]
+Status = (
+    Verdict
+    | Literal[
+        "changed", "unstable", "new winner", "measured", "larger", "smaller", "missing", "recorded"
+    ]
+)
 
 
 class Finding(Struct, frozen=True):
@@ -51,6 +56,7 @@ class TestReport(Struct):
     times: bool
     completed: bool  # its body and its checks passed
     result: TestResult | None
+    faulted: bool = False  # it left its process without a GPU
 
 
 class Inventory(Struct):

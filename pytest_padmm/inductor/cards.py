@@ -50,6 +50,7 @@ def pretending(card: Card) -> Iterator[None]:
         "torch.cuda:get_device_properties": lambda device=None: properties,
         "torch.cuda:get_device_capability": lambda device=None: card.capability,
         "torch.cuda:get_device_name": lambda device=None: card.name,
+        "torch.cuda:is_tf32_supported": lambda: True,
         "torch._utils_internal:max_clock_rate": lambda device=None: card.sm_mhz,
         f"{_INTERFACE}.is_available": staticmethod(lambda: True),
         f"{_INTERFACE}.current_device": staticmethod(lambda: 0),

@@ -12,17 +12,20 @@ from torch.fx import GraphModule
 from ..checks.exactness import full_precision_sums
 from ..timing.lock import GpuLock, Use
 from . import caches, dynamo, private, trials
+from .autotuning import Autotuning, Choose
 from .decisions import Decisions, StandIn
 from .lowering import Lowering
 from .poison import Poison
 from .records import Graph, Phase
 from .settings import Settings
 from .shadow import Shadow
-from .sites import Sites, user_line
+from .sites import Sites, products_within, user_line
 from .targets import Target
 from .unlowered import unlowered
 
 _COMPILE_FX = "torch._inductor.compile_fx"
+# The candidate that every product must take, or that of the nth product of a phase.
+Forced = int | Mapping[tuple[Phase, int], int] | None
 
 
 class Compiler:
@@ -36,6 +39,7 @@ class Compiler:
         stand_in: StandIn,
         lock: GpuLock,
         compile_options: Mapping[str, Any],
+        candidate: Forced = None,
     ) -> None:
         options = dict(compile_options)
         if "backend" in options:
@@ -46,7 +50,7 @@ class Compiler:
         self.settings = Settings(asked, options.pop("mode", None), options.get("dynamic"))
         self.graphs: list[Graph] = []
         self.has_graph_breaks = False
-        self._target, self._lock = target, lock
+        self._target, self._lock, self._candidate = target, lock, candidate
         self._full_precision = self._values_unused = False
         caller = user_line([(f.f_code.co_filename, n) for f, n in traceback.walk_stack(None)][::-1])
         self._sites = Sites(caller or "?")
@@ -110,6 +114,13 @@ class Compiler:
 
         return call
 
+    def _forcing(self, phase: Phase) -> Choose:
+        forced = self._candidate
+        earlier = sum(len(graph.products) for graph in self.graphs if graph.phase == phase)
+        if isinstance(forced, Mapping):
+            return lambda index: forced.get((phase, earlier + index))
+        return lambda index: forced
+
     def _lower(self, gm: GraphModule, inputs: list[Any], **options: Any) -> Any:
         """A backward graph gets here on its first use, after `_compile` has returned."""
         phase: Phase = "backward" if options.get("is_backward") else "forward"
@@ -118,16 +129,19 @@ class Compiler:
         computes = any(node.op.startswith("call") for node in gm.graph.nodes)
         guessed = False
         with self._compiling(), lowering.watching():
-            products = self._sites.read(gm, phase)
+            nodes = list(products_within(gm))
+            products = self._sites.read(nodes, phase)
+            tuning = Autotuning(nodes, products, self._forcing(phase), not self._target.card)
             if not self._target.lowers:
                 self.graphs.append(Graph(phase, products))
                 return unlowered(gm, lambda: not self._values_unused)
             if self._target.card and computes:
                 shadow = Shadow(self._target.card, gm, lambda: not self._values_unused)
-                compiled = shadow.lower(inner, inputs, **options)
+                with tuning.watching():
+                    compiled = shadow.lower(inner, inputs, **options)
                 guessed = shadow.guessed_backend
             else:
-                with self._poison.collecting():
+                with self._poison.collecting(), tuning.watching():
                     compiled = inner(gm, inputs, **options)
         if computes and lowering.code is None:
             raise private.changed(
@@ -136,6 +150,6 @@ class Compiler:
             )
         buffers, considered = lowering.padded_buffers, lowering.considered_padding
         self.graphs.append(
-            Graph(phase, products, buffers, lowering.code or "", considered, guessed)
+            Graph(phase, tuning.products, buffers, lowering.code or "", considered, guessed)
         )
         return compiled

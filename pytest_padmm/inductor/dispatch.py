@@ -1,6 +1,6 @@
 """See the ops and the profiler of an eager call, and walk nested arguments."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
@@ -9,6 +9,9 @@ from . import private
 
 Handler = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
 _pytree = private.find("torch.utils._pytree:")
+# For the suites, which test them and need not name them.
+scaled_mm = private.find("torch:_scaled_mm")
+int_mm = private.find("torch:_int_mm")
 
 
 def intercept(handler: Handler) -> private.Patch:
@@ -57,6 +60,22 @@ def map_leaves(change: Callable[[Any], Any], tree: Any) -> Any:
 
 def map_tensors(change: Callable[[torch.Tensor], Any], tree: Any) -> Any:
     return _pytree.tree_map_only(torch.Tensor, change, tree)
+
+
+def scaled_product(func: Any, args: Any, kwargs: Mapping[str, Any]) -> dict[str, Any] | None:
+    """The arguments of a scaled product with scalar or row-wise scales, by their usual names."""
+    for op in (torch.ops.aten._scaled_mm, torch.ops.aten._scaled_mm_v2):
+        if func in (op, op.default, getattr(torch, op.__name__)):
+            names = [argument.name for argument in op.default._schema.arguments]
+            given = dict(zip(names, args, strict=False)) | dict(kwargs)
+            a, b, scale_a, scale_b = (
+                given.get(name, given.get("input")) for name in (*names[:2], "scale_a", "scale_b")
+            )
+            scales = list(tensors((scale_a, scale_b)))
+            if len(scales) == 2 and all(1 in scale.shape or not scale.ndim for scale in scales):
+                more = {name: given.get(name) for name in ("bias", "scale_result", "out_dtype")}
+                return {"a": a, "b": b, "scale_a": scales[0], "scale_b": scales[1], **more}
+    return None
 
 
 def profiler_is_busy() -> bool:

@@ -1,14 +1,16 @@
 """What Inductor decided."""
 
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 import torch
 
 from ..rules import policy
+from ..rules.shapes import Dims as Dims
 
 Phase = Literal["forward", "backward"]
-Dims = tuple[int, int, int]
+Backend = Literal["aten", "template", "persistent", "other"]
 Timings = tuple[float, float]
 
 
@@ -19,6 +21,36 @@ class Trial:
     side: str  # "plain" or "padded"
     products: tuple[Dims, ...]
     pads: int  # how many operands it copies in order to pad them
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One way to compute a product. Only a Triton template has more than a name."""
+
+    backend: Backend
+    name: str
+    tile: Dims | None = None  # BLOCK_M, BLOCK_K and BLOCK_N
+    stages: int | None = None
+    warps: int | None = None
+    even_k: bool | None = None
+    allow_tf32: bool | None = None
+    accumulator: str | None = None
+    grid: Dims | None = None
+    options: Mapping[str, Any] = field(default_factory=dict, hash=False)  # its other constants
+
+    def __str__(self) -> str:
+        """Baselines store this text."""
+        if self.tile is None or self.grid is None:
+            return f"{self.backend} {self.name}"
+        tile, grid = ("x".join(map(str, triple)) for triple in (self.tile, self.grid))
+        flags = {"EVEN_K": self.even_k, "ALLOW_TF32": self.allow_tf32}
+        return ", ".join(
+            [
+                f"{self.backend} {self.name}: tile {tile}",
+                f"{self.stages} stages, {self.warps} warps, {self.accumulator} sums, grid {grid}",
+                *(name for name, is_set in flags.items() if is_set),
+            ]
+        )
 
 
 @dataclass(frozen=True)
@@ -40,6 +72,14 @@ class Product:
     multiplier: float
     trials: tuple[Trial, ...]
     free_padding: tuple[bool, bool] | None
+    candidates: tuple[Candidate, ...] = ()  # none if it was not lowered as a product of its own
+    winner: Candidate | None = None  # unknown where a simulated card has several
+
+    @property
+    def backend(self) -> Backend | None:
+        """The winner's, or the one that all candidates share."""
+        backends = {each.backend for each in ([self.winner] if self.winner else self.candidates)}
+        return backends.pop() if len(backends) == 1 else None
 
     @property
     def padded(self) -> bool:

@@ -14,7 +14,7 @@ from torch.overrides import TorchFunctionMode
 
 from ..errors import CannotTell
 from ..rules.cards import Card
-from ..tensors.guards import distinct
+from ..tensors.guards import copy_into
 from . import cards, dispatch, private
 
 _CUDA = torch.device("cuda", 0)
@@ -126,8 +126,7 @@ def _laid_out(result: Any, layout: _Layout | None) -> Any:
     if layout is None or not isinstance(result, torch.Tensor) or list(result.stride()) == layout[1]:
         return result
     laid_out = _allocated(layout)
-    writable = distinct(laid_out)
-    writable.copy_(result[tuple(slice(n) for n in writable.shape)])
+    copy_into(laid_out, result)
     return laid_out
 
 

@@ -25,6 +25,13 @@ _OPS: dict[Any, str] = {
     torch.ops.aten.addmm.default: "addmm",
     torch.ops.aten.bmm.default: "bmm",
 }
+# These are never padded, and have their matrices first.
+_UNPADDED_OPS: dict[Any, str] = {
+    torch.ops.aten._int_mm.default: "int_mm",
+    torch.ops.aten._scaled_mm.default: "scaled_mm",
+    torch.ops.aten._scaled_mm_v2.default: "scaled_mm",
+}
+_OPS |= _UNPADDED_OPS
 _FRAME = re.compile(r'File "(.+)", line (\d+)')
 _LIBRARIES = tuple(
     f"{Path(file).parent}{os.sep}" for file in (torch.__file__, Path(__file__).parent)
@@ -76,11 +83,11 @@ class Sites:
             site_of(node)
         return real(gm, *args, **kw)
 
-    def read(self, gm: GraphModule, phase: Phase) -> tuple[Product, ...]:
-        """The products of a graph that is about to be lowered, and of its subgraphs."""
+    def read(self, nodes: list[Node], phase: Phase) -> tuple[Product, ...]:
+        """The products of a graph that is about to be lowered."""
         if not self._passes_ran and private.find("torch._inductor.config:use_joint_graph_passes"):
             raise private.changed("torch._inductor.compile_fx.joint_graph_passes is not called")
-        return tuple(self._product(node, phase) for node in _products_within(gm))
+        return tuple(self._product(node, phase) for node in nodes)
 
     def _product(self, node: Node, phase: Phase) -> Product:
         site, left = site_of(node), _operands(node)[0]
@@ -112,6 +119,15 @@ def site_of(node: Node) -> Site:
         node.meta[_TAG] = _describe(node)
     site: Site = node.meta[_TAG]
     return site
+
+
+def is_product(node: Node | None) -> bool:
+    return node is not None and node.op == "call_function" and node.target in _OPS
+
+
+def signature(node: Node) -> tuple[object, ...]:
+    left, right = _operands(node)
+    return left.dtype, *map(_example, (*left.shape, *right.shape))
 
 
 def user_line(frames: list[tuple[str, int]]) -> str | None:
@@ -205,16 +221,17 @@ def _products(graph: torch.fx.Graph) -> list[Node]:
     return sorted(node for nodes in found for node in nodes)
 
 
-def _products_within(gm: GraphModule) -> Iterator[Node]:
+def products_within(gm: GraphModule) -> Iterator[Node]:
+    """Of a graph and of its subgraphs."""
     for node in gm.graph.nodes:
-        if node.op == "call_function" and node.target in _OPS:
+        if is_product(node):
             yield node
         elif node.op == "get_attr" and isinstance(sub := getattr(gm, node.target, 0), GraphModule):
-            yield from _products_within(sub)
+            yield from products_within(sub)
 
 
 def _operands(node: Node) -> tuple[torch.Tensor, torch.Tensor]:
-    left, right = node.args[-2:]
+    left, right = node.args[:2] if node.target in _UNPADDED_OPS else node.args[-2:]
     assert isinstance(left, Node)
     assert isinstance(right, Node)
     return left.meta["val"], right.meta["val"]

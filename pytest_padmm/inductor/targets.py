@@ -45,6 +45,13 @@ class Target:
         return self.card.capability if self.card else None
 
     @property
+    def sms(self) -> int | None:
+        """How many multiprocessors the card has."""
+        if self.is_real_gpu:
+            return int(torch.cuda.get_device_properties(self.device).multi_processor_count)
+        return self.card.sms if self.card else None
+
+    @property
     def memory_bytes(self) -> int:
         """The memory of the device that holds the tensors."""
         if self.is_real_gpu:

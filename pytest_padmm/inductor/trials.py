@@ -48,12 +48,17 @@ def steadied(lock: GpuLock) -> private.Patch:
         with lock.holding(Use.ALONE):
             return _median(lambda: real(*args, **kwargs))
 
-    def launch_config(real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def kernel(real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         with lock.holding(Use.ALONE), private.replace(_BENCHMARK, _queued):
             return real(*args, **kwargs)
 
     tuner = "torch._inductor.runtime.triton_heuristics:CachingAutotuner.bench"
-    return private.together(private.wrap(_BENCHMARK, alone), private.wrap(tuner, launch_config))
+    selector = "torch._inductor.select_algorithm:AlgorithmSelectorCache.benchmark_choice"
+    return private.together(
+        private.wrap(_BENCHMARK, alone),
+        private.wrap(tuner, kernel),
+        private.wrap(selector, kernel, static=True),
+    )
 
 
 def _median(time_once: Callable[[], Any]) -> Any:
@@ -72,7 +77,7 @@ def _median(time_once: Callable[[], Any]) -> Any:
 
 
 def _queued(launch: Callable[[], Any], *args: Any, **kwargs: Any) -> float:
-    """A launch config's time in ms, with the launches queued up behind a kernel that waits.
+    """A kernel's time in ms, with the launches queued up behind a kernel that waits.
 
     Inductor's timer adds the host's launch time, so on a busy host it picks a pad kernel
     that is a third slower about one time in ten, and the latency would not repeat.

@@ -49,8 +49,13 @@ class GpuBenchmark:
         self, fn: Callable[..., Any], *args: Any, measure: str = "kernel", l2: str = "cold"
     ) -> Measurement:
         """Measure with no baseline and no verdict."""
-        self.measurement = self._timer.measure(functools.partial(fn, *args), Method(measure, l2))
-        return self.measurement
+        measured = self._timer.measure(functools.partial(fn, *args), Method(measure, l2))
+        if (ledger := self._ledger) is not None:
+            name = ledger.open_check("timing", None)
+            ledger.note("timing", name, "measured", remark=measured.remark)
+            ledger.keep_samples(f"timing {name}", measured)
+        self.measurement = measured
+        return measured
 
     def compare(
         self,

@@ -4,7 +4,6 @@ A changed decision and the latency that it costs belong in one failure, so the f
 them does not stop the test. They fail its call, not its teardown.
 """
 
-import contextlib
 from collections.abc import Callable, Generator
 
 import pytest
@@ -13,6 +12,8 @@ _CHECKS = pytest.StashKey[list[Callable[[], list[str]]]]()
 _SKIP_REASON = pytest.StashKey[str]()
 # Set once the body and these checks have passed, even if the test is then skipped.
 COMPLETED = pytest.StashKey[bool]()
+# On the config: the test after which this process's GPU answers nothing but errors.
+FAULTED = pytest.StashKey[str]()
 
 
 def add(request: pytest.FixtureRequest, check: Callable[[], list[str]]) -> None:
@@ -34,10 +35,8 @@ def around_call(item: pytest.Item) -> Generator[None, object, object]:
         _fail_on(_faults(item))
         raise
     except (Exception, pytest.fail.Exception) as error:
-        # After a fault on the device, looking at it raises again.
-        with contextlib.suppress(RuntimeError):
-            for fault in _faults(item):
-                error.add_note(fault)
+        for fault in _faults(item):
+            error.add_note(fault)
         raise
     _fail_on(_faults(item))
     item.stash[COMPLETED] = True
@@ -47,7 +46,12 @@ def around_call(item: pytest.Item) -> Generator[None, object, object]:
 
 
 def _faults(item: pytest.Item) -> list[str]:
-    return [fault for check in item.stash.get(_CHECKS, []) for fault in check()]
+    faults = []
+    for check in item.stash.get(_CHECKS, []):
+        faults += check()
+        if item.config.stash.get(FAULTED, None) == item.nodeid:
+            break  # the other checks would only raise it again
+    return faults
 
 
 def _fail_on(faults: list[str]) -> None:

@@ -15,6 +15,8 @@ from ..inductor import trials
 from ..inductor.targets import Target
 from ..timing.card import driver_version
 from ..timing.lock import GpuLock, Use
+from . import closing
+from .closing import FAULTED
 
 _WORTH_COLLECTING_BYTES = 1 << 30
 
@@ -27,20 +29,37 @@ def occupied(target: Target, request: pytest.FixtureRequest) -> Iterator[GpuLock
             yield GpuLock()
         return
 
+    if culprit := request.config.stash.get(FAULTED, None):
+        pytest.skip(f"a device fault in {culprit} left this process without its GPU")
     lock = GpuLock()
     if hasattr(request.config, "workerinput"):
         shared = request.getfixturevalue("tmp_path_factory").getbasetemp().parent
         lock = GpuLock(shared / f"gpu-{target.device.index}.lock")
-    with (
-        lock.holding(Use.SHARED),
-        trials.taking_turns(lock) if lock.is_shared else contextlib.nullcontext(),
-        torch.cuda.device(target.device),
-        torch.random.fork_rng([target.device]),
-    ):
-        yield lock
-        if torch.cuda.memory_allocated() > _WORTH_COLLECTING_BYTES:
-            gc.collect()
-        torch.cuda.empty_cache()  # other workers need the memory
+    closing.add(request, functools.partial(_device_fault, request, target.device))
+    try:
+        with (
+            lock.holding(Use.SHARED),
+            trials.taking_turns(lock) if lock.is_shared else contextlib.nullcontext(),
+            torch.cuda.device(target.device),
+            torch.random.fork_rng([target.device]),
+        ):
+            yield lock
+            if torch.cuda.memory_allocated() > _WORTH_COLLECTING_BYTES:
+                gc.collect()
+            torch.cuda.empty_cache()  # other workers need the memory
+    except RuntimeError:
+        if FAULTED not in request.config.stash:
+            raise
+
+
+def _device_fault(request: pytest.FixtureRequest, device: torch.device) -> list[str]:
+    """A fault surfaces at some later call and then at every one, so each test ends with a wait."""
+    try:
+        torch.cuda.synchronize(device)
+    except RuntimeError as error:
+        request.config.stash[FAULTED] = request.node.nodeid
+        return [f"this test caused a device fault: {str(error).splitlines()[0]}"]
+    return []
 
 
 def folder(target: Target) -> str:

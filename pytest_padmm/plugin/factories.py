@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from ..errors import CannotTell
-from ..factory import strided_tensor
+from ..factory import ScaledOperands, scaled_operands, strided_tensor
 from ..inductor.targets import Target
 from ..reference.calls import Call
 from ..run import Recipe, Run, given_timings
@@ -20,7 +20,7 @@ class Strided:
     """`strided_tensor` on the target's device. A test's values do not depend on other tests."""
 
     def __init__(self, device: torch.device) -> None:
-        self._device = device
+        self.device = device
         self._seeds = itertools.count(1 << 20)
         self._guards: list[guards.Guard] = []
 
@@ -33,9 +33,16 @@ class Strided:
         **options: Any,
     ) -> torch.Tensor:
         seed = next(self._seeds) if seed is None else seed
-        tensor = strided_tensor(size, stride, seed=seed, **{"device": self._device, **options})
+        tensor = strided_tensor(size, stride, seed=seed, **{"device": self.device, **options})
         self._guards.extend(filter(None, [guards.guard_of(tensor)]))
         return tensor
+
+    def scaled(self, shape: Sequence[int], **options: Any) -> ScaledOperands:
+        """`scaled_operands` on the target's device."""
+        defaults: dict[str, Any] = {"device": self.device, "seed": next(self._seeds)}
+        operands = scaled_operands(shape, **defaults | options)
+        self._guards.extend(filter(None, map(guards.guard_of, operands)))
+        return operands
 
     def damage(self) -> list[str]:
         return [damage for guard in self._guards if (damage := guard.damage())]
@@ -58,15 +65,19 @@ class Inductor:
         backward: bool = False,
         timings: Sequence[float] | None = None,
         target: Target | None = None,
+        candidate: int | None = None,
         **compile_options: Any,
     ) -> Run:
         """Compile `fn` and call it. `timings=(plain_ms, padded_ms)` replaces Inductor's own.
 
         `target` replaces the test's for this run, as a test of several cards needs.
+        `candidate` has each product take its candidate of that number, or its last, untimed.
         """
         __tracebackhide__ = True
         if not callable(fn):
             raise TypeError(f"expected a function or a module, got {type(fn).__name__}")
+        if candidate is not None and not (isinstance(candidate, int) and candidate >= 0):
+            raise ValueError(f"candidate is a number from 0, got {candidate!r}")
         target = target or self._target
 
         def cannot_tell(what: str) -> None:
@@ -74,7 +85,7 @@ class Inductor:
 
         stand_in = given_timings(timings)
         recipe = Recipe(
-            fn, target, self._lock, config or {}, stand_in, compile_options, cannot_tell
+            fn, target, self._lock, config or {}, stand_in, compile_options, cannot_tell, candidate
         )
         call = Call(fn, args, kwargs or {}, backward)
         _check_devices(target, call.start.tensors)

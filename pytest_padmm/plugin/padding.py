@@ -4,8 +4,10 @@ import msgspec
 
 from ..gate import decisions
 from ..gate.records import Buffer, Decision, Padding
+from ..gate.results import Status
 from ..inductor.records import PaddedBuffer, Product
 from ..report import messages
+from ..rules.operands import dtype_name
 from ..run import Run
 from .ledger import Ledger
 
@@ -31,23 +33,26 @@ class PaddingBaseline:
             ledger.note_missing("padding", name)
         else:
             found = decisions.compare(stored.record, now)
-            if found.products or found.buffers:
+            if found.products or found.buffers or found.candidates:
                 text = messages.padding_changes(found, stored.torch, ledger.versions.torch)
                 ledger.note("padding", name, "changed", text)
             else:
-                status = "unstable" if found.unstable else "same"
-                ledger.note("padding", name, status, messages.unstable_decisions(found))  # type: ignore[arg-type]
+                timed = [messages.unstable_decisions(found), messages.new_winners(found)]
+                text = "\n".join(filter(None, timed))
+                status: Status = "unstable" if found.unstable else "new winner" if text else "same"
+                ledger.note("padding", name, status, text)
 
 
 def padding_of(run: Run) -> Padding:
-    return Padding(tuple(map(_decision, run.products)), tuple(map(_buffer, run.padded_buffers)))
+    products = tuple(_decision(product, run.target.lowers) for product in run.products)
+    return Padding(products, tuple(map(_buffer, run.padded_buffers)))
 
 
-def _decision(product: Product) -> Decision:
+def _decision(product: Product, lowered: bool) -> Decision:
     return Decision(
         op=product.op,
         shape=product.shape,
-        dtype=str(product.dtype).removeprefix("torch."),
+        dtype=dtype_name(product.dtype),
         phase=product.phase,
         padding=product.padding,
         misalignment=product.misalignment,
@@ -57,9 +62,11 @@ def _decision(product: Product) -> Decision:
         timings_ms=product.timings,
         multiplier=product.multiplier,
         source=product.source,
+        candidates=tuple(map(str, product.candidates)) if lowered else None,
+        winner=str(product.winner) if product.winner and len(product.candidates) > 1 else None,
     )
 
 
 def _buffer(buffer: PaddedBuffer) -> Buffer:
-    dtype = str(buffer.dtype).removeprefix("torch.")
+    dtype = dtype_name(buffer.dtype)
     return Buffer(buffer.size, buffer.stride, buffer.unpadded_stride, dtype, buffer.phase)

@@ -53,6 +53,7 @@ class Runner:
                 times="gpu_benchmark" in fixtures and "_padmm_needs_gpu" in fixtures,
                 completed=item.stash.get(closing.COMPLETED, False),
                 result=item.stash.get(RESULT, None),
+                faulted=self._config.stash.get(closing.FAULTED, None) == item.nodeid,
             )
             report.padmm = msgspec.json.encode(payload).decode()
         return report

@@ -60,6 +60,11 @@ class Tally:
             skipped=[test.skip_reason for test in tests if test.skip_reason],
             errors=self._unchecked() if finished else [],
         )
+        summary.errors += (
+            f"{name} caused a device fault, and later GPU tests of its process were skipped"
+            for name, test in self._tests.items()
+            if test.report.faulted
+        )
         results = [test.report.result for test in tests if test.report.result]
         clean = [
             t.report.result
@@ -92,8 +97,8 @@ class Tally:
 
 
 def _reached_a_verdict(findings: list[Finding]) -> bool:
-    """Comparisons count only where nothing has a baseline, and a missing one is no fault."""
+    """Checks with no baseline count only where none has one. A missing one is no fault."""
     gated = {each.status for each in findings if each.kind in ("latency", "ratio")}
-    paired = {each.status for each in findings if each.kind == "comparison"}
+    paired = {each.status for each in findings if each.kind in ("comparison", "timing")}
     statuses = (gated - {"missing"}) or paired or gated
     return bool(statuses - {"inconclusive"})

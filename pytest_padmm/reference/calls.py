@@ -12,6 +12,7 @@ import torch
 from ..checks import exactness
 from ..inductor import dispatch
 from ..tensors import fills
+from ..tensors.layouts import Geometry
 from .state import Snapshot, inputs_of
 
 _SEED = 0x5EED
@@ -149,6 +150,6 @@ def _leaves(roots: list[torch.Tensor]) -> list[torch.Tensor]:
 def _copy(tensor: torch.Tensor) -> torch.Tensor:
     if not tensor.numel():
         return tensor.detach()
-    span = 1 + sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
+    span = Geometry(tuple(tensor.shape), tensor.stride(), 0).span
     flat = tensor.detach().as_strided((span,), (1,)).clone()
     return flat.as_strided(tensor.shape, tensor.stride())

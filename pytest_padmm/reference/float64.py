@@ -8,6 +8,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from ..inductor import dispatch
+from ..tensors.fp8 import scaled_mm_reference, unrounded_scaled_mm
 
 _CASTS = (torch.Tensor.half, torch.Tensor.bfloat16, torch.Tensor.float)
 
@@ -40,6 +41,11 @@ class Float64(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
+        ours = func is scaled_mm_reference
+        if scaled := kwargs if ours else dispatch.scaled_product(func, args, kwargs or {}):
+            dtype = scaled["out_dtype"] or scaled["a"].dtype
+            twins = dispatch.map_tensors(self.twin, scaled)
+            return unrounded_scaled_mm(**twins | {"out_dtype": dtype})
         args, kwargs = dispatch.map_leaves(self._promote, (args, kwargs or {}))
         return (torch.Tensor.double if func in _CASTS else func)(*args, **kwargs)
 

@@ -1,9 +1,12 @@
 """Padding findings in words."""
 
+import collections
 from collections.abc import Sequence
 
 from ..gate.decisions import Differences, Pair
 from ..gate.records import Buffer, Decision, Dims
+
+_MOST_CANDIDATES = 4
 
 
 def padding_changes(differences: Differences, then: str, now: str) -> str:
@@ -16,7 +19,27 @@ def padding_changes(differences: Differences, then: str, now: str) -> str:
         buffer = pair.either
         title = f"stride padding changed: buffer {buffer.size} {buffer.dtype} ({buffer.phase})"
         blocks.append(_block(title, (_strides(pair.before), _strides(pair.now)), then, now))
+    blocks += map(_candidates, differences.candidates)
     return "\n".join(blocks)
+
+
+def _candidates(pair: Pair[Decision]) -> str:
+    assert pair.before is not None
+    was, now = (collections.Counter(side.candidates) for side in (pair.before, pair.either))
+    lines = [f"candidates changed: {_product(pair.either)}"]
+    for way, names in (("gone", list(was - now)), ("new", list(now - was))):
+        lines += (f"  {way}: {name}" for name in names[:_MOST_CANDIDATES])
+        if len(names) > _MOST_CANDIDATES:
+            lines.append(f"  {way}: {len(names) - _MOST_CANDIDATES} more")
+    return "\n".join(lines)
+
+
+def new_winners(differences: Differences) -> str:
+    return "\n".join(
+        f"new winner: {_product(pair.either)}\n"
+        f"  baseline: {pair.before and pair.before.winner}\n  now:      {pair.either.winner}"
+        for pair in differences.winners
+    )
 
 
 def unstable_decisions(differences: Differences) -> str:

@@ -14,7 +14,7 @@ _BLIND_SPOTS = {
         CARDS, "timed decisions, autotune winners, what Triton code computes, attention or latency"
     ),
 }
-_QUIET = ("same", "missing", "recorded")
+_QUIET = ("same", "missing", "recorded", "measured")
 _MOST_LISTED = 20
 
 

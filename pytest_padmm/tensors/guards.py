@@ -1,10 +1,12 @@
 """Allocate a tensor inside poisoned memory, and find writes to that memory."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
+from ..rules.operands import dtype_name
 from .layouts import Geometry
 
 # A multiple of every allocator's alignment, so that the bands do not misalign the tensor.
@@ -41,7 +43,7 @@ class Guard:
         }
         where = ", ".join(f"{count} {place}" for place, count in counts.items() if count)
         return (
-            f"write outside a {str(self.dtype).removeprefix('torch.')} tensor of size "
+            f"write outside a {dtype_name(self.dtype)} tensor of size "
             f"{geometry.size} and strides {geometry.stride}: {where}; "
             f"the first is {int(stray[0]):+d} elements from the tensor's start"
         )
@@ -91,6 +93,24 @@ def distinct(tensor: torch.Tensor) -> torch.Tensor:
         if n > 1 and not step:
             tensor = tensor.narrow(dim, 0, 1)
     return tensor
+
+
+def copy_into(tensor: torch.Tensor, values: torch.Tensor) -> None:
+    """Along a broadcast dim, the first slice is taken."""
+    writable = distinct(tensor)
+    writable.copy_(values[tuple(slice(n) for n in writable.shape)])
+
+
+def take_damage(tensors: Iterable[torch.Tensor]) -> list[str]:
+    """What was written outside these tensors, whose poison is then put back."""
+    found = []
+    for tensor in tensors:
+        if (guard := guard_of(tensor)) and (damage := guard.damage()):
+            values = tensor.detach().clone()
+            guard.block.fill_(poison_byte(guard.dtype))
+            copy_into(tensor.detach(), values)
+            found.append(damage)
+    return found
 
 
 def guard_of(tensor: torch.Tensor) -> Guard | None:

@@ -37,9 +37,7 @@ def build(
             "pass layout='broadcast' as well if that is intended"
         )
     tensor = guards.allocate(geometry, dtype, device)
-    drawn = fills.draw(geometry.size, dtype, device, values, seed)
-    writable = guards.distinct(tensor)
-    writable.copy_(drawn[tuple(slice(n) for n in writable.shape)])
+    guards.copy_into(tensor, fills.draw(geometry.size, dtype, device, values, seed))
     return tensor
 
 

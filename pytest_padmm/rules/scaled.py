@@ -1,0 +1,126 @@
+"""The contract of a scaled fp8 product, checked from sizes, strides and dtypes alone."""
+
+import math
+from collections.abc import Iterator
+
+from .operands import Tensor, dtype_name
+
+MULTIPLE = 16
+_OCP = ("float8_e4m3fn", "float8_e5m2")
+# `gfx942` stands for AMD's gfx940 to gfx942, and `rocm` for its later cards.
+FP8_TYPES = {"cuda": _OCP, "rocm": _OCP, "gfx942": ("float8_e4m3fnuz", "float8_e5m2fnuz")}
+_HALVES = ("float16", "bfloat16")
+
+
+def scaled_mm_violations(
+    a: Tensor,
+    b: Tensor,
+    scale_a: Tensor,
+    scale_b: Tensor,
+    bias: Tensor | None = None,
+    scale_result: Tensor | None = None,
+    out_dtype: object = None,
+    *,
+    platform: str = "cuda",
+) -> list[str]:
+    """Why a GPU would refuse this call of a scaled product. It is empty for a valid call."""
+    if platform not in FP8_TYPES:
+        raise ValueError(f"platform is one of {', '.join(FP8_TYPES)}; got {platform!r}")
+    flat = [
+        f"{n} has {len(t.shape)} dims, not 2"
+        for n, t in zip("AB", (a, b), strict=True)
+        if len(t.shape) != 2
+    ]
+    if flat:
+        return flat
+    result = dtype_name(out_dtype or a.dtype)
+    found = [*_operands(a, b, platform), *_scales(a, b, scale_a, scale_b, result, platform)]
+    if result not in (*_HALVES, "float32", *FP8_TYPES[platform]) and out_dtype:
+        found.append(f"the result cannot be {result}")
+    if scale_result is not None and not (_is_scalar(scale_result) and _is_float32(scale_result)):
+        found.append(f"the result's scale is {_described(scale_result)}, not a float32 scalar")
+    return found + list(_bias(bias, b.shape[1], result) if bias is not None else ())
+
+
+def fp8_linear_violations(tokens: int, in_features: int, out_features: int) -> list[str]:
+    """The sizes that a linear layer's forward product, or one of its gradients, refuses."""
+    sizes = {"the token count": tokens, "in_features": in_features, "out_features": out_features}
+    products = {  # which sizes are K and N
+        "the forward product": ("in_features", "out_features"),
+        "the input's gradient": ("out_features", "in_features"),
+        "the weight's gradient": ("the token count", "in_features"),
+    }
+    return [
+        f"{product}: {fault} ({name})"
+        for product, names in products.items()
+        for dim, name in zip("KN", names, strict=True)
+        for fault in _divisible(dim, sizes[name])
+    ]
+
+
+def _divisible(dim: str, size: int) -> Iterator[str]:
+    if size % MULTIPLE:
+        yield f"{dim} is {size}, not a multiple of {MULTIPLE}"
+
+
+def _operands(a: Tensor, b: Tensor, platform: str) -> Iterator[str]:
+    allowed = FP8_TYPES[platform]
+    for name, operand, order, unit in (("A", a, "row", 1), ("B", b, "column", 0)):
+        if (dtype := dtype_name(operand.dtype)) not in allowed:
+            yield f"{name} is {dtype}, not {' or '.join(allowed)}"
+        stride = tuple(operand.stride())
+        if 0 in operand.shape:
+            continue
+        if stride[unit] != 1 or stride[1 - unit] < operand.shape[unit]:
+            yield f"{name} has strides {stride}, and so is not {order}-major"
+        elif stride[1 - unit] % MULTIPLE and not operand.shape[unit] % MULTIPLE:
+            yield f"{name} has strides {stride}: its {order}s must start {MULTIPLE} bytes apart"
+    if platform == "cuda" and dtype_name(a.dtype) == dtype_name(b.dtype) == "float8_e5m2":
+        yield "A and B are both float8_e5m2"
+    if a.shape[1] != b.shape[0]:
+        yield f"A has {a.shape[1]} columns, and B has {b.shape[0]} rows"
+    yield from _divisible("K", a.shape[1])
+    yield from _divisible("N", b.shape[1])
+
+
+def _scales(
+    a: Tensor, b: Tensor, scale_a: Tensor, scale_b: Tensor, result: str, platform: str
+) -> Iterator[str]:
+    wanted = {"A": (scale_a, (a.shape[0], 1)), "B": (scale_b, (1, b.shape[1]))}
+    scalar = _is_scalar(scale_a) and _is_scalar(scale_b)
+    for name, (scale, size) in wanted.items():
+        if not _is_float32(scale):
+            yield f"the scale of {name} is {dtype_name(scale.dtype)}, not float32"
+        if not scalar and tuple(scale.shape) != size:
+            found = f"the scale of {name} has size {tuple(scale.shape)}"
+            yield f"{found}: unless both are scalars, it must be {size}"
+        elif not scalar and not scale.is_contiguous():
+            yield f"the scale of {name} is not contiguous"
+    if not scalar:
+        results = (*_HALVES, "float32") if platform == "cuda" else ("bfloat16",)
+        if result not in results:
+            yield f"with row-wise scales the result is {' or '.join(results)}, not {result}"
+        if platform != "cuda" and "e4m3" not in dtype_name(b.dtype):
+            yield f"with row-wise scales B is e4m3, not {dtype_name(b.dtype)}"
+
+
+def _bias(bias: Tensor, n: int, result: str) -> Iterator[str]:
+    dtype = dtype_name(bias.dtype)
+    if math.prod(bias.shape) != n:
+        yield f"the bias has {math.prod(bias.shape)} elements, and N is {n}"
+    if result == "float32":
+        yield "a float32 result takes no bias"
+    elif dtype not in (allowed := (result,) if result in _HALVES else _HALVES):
+        yield f"the bias is {dtype}, not {' or '.join(allowed)}"
+
+
+def _is_scalar(tensor: Tensor) -> bool:
+    return math.prod(tensor.shape) == 1
+
+
+def _is_float32(tensor: Tensor) -> bool:
+    return dtype_name(tensor.dtype) == "float32"
+
+
+def _described(tensor: Tensor) -> str:
+    return f"{dtype_name(tensor.dtype)} of size {tuple(tensor.shape)}"

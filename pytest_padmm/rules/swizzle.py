@@ -1,0 +1,23 @@
+"""hipBLASLt's swizzled layouts: `COL16_4R8` for 2-byte types, `COL16_4R16` for 1-byte ones."""
+
+ROWS = 16
+_LANE_BYTES, _LANES = 16, 4
+
+
+def lane(itemsize: int) -> int:
+    """How many elements of a row stay together."""
+    if itemsize not in (1, 2):
+        raise ValueError(f"only types of 1 or 2 bytes can be swizzled, and this one has {itemsize}")
+    return _LANE_BYTES // itemsize
+
+
+def padded_size(size: tuple[int, int], itemsize: int) -> tuple[int, int]:
+    rows, columns = size
+    return rows + -rows % ROWS, columns + -columns % (_LANES * lane(itemsize))
+
+
+def offset(row: int, column: int, size: tuple[int, int], itemsize: int) -> int:
+    """Where an element of a matrix of this size lies, in elements."""
+    width, length = padded_size(size, itemsize)[1], lane(itemsize)
+    block = row // ROWS * ROWS * width + column // length * ROWS * length
+    return block + row % ROWS * length + column % length

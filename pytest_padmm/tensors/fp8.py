@@ -1,0 +1,65 @@
+"""What a scaled fp8 product means, and which fp8 types a card has."""
+
+from typing import Any
+
+import torch
+from torch.overrides import handle_torch_function, has_torch_function
+
+from ..rules.scaled import FP8_TYPES
+from .fills import FLOAT_DTYPES
+
+_FNUZ_CARDS = ("gfx940", "gfx941", "gfx942")
+_LARGEST = {dtype: torch.finfo(dtype).max for dtype in FLOAT_DTYPES}
+
+
+def platform(device: torch.device) -> str:
+    """The device's name in `rules.scaled`."""
+    if device.type != "cuda" or not torch.version.hip:
+        return "cuda"
+    architecture = torch.cuda.get_device_properties(device).gcnArchName
+    return "gfx942" if architecture.startswith(_FNUZ_CARDS) else "rocm"
+
+
+def native_types(device: torch.device) -> tuple[torch.dtype, torch.dtype]:
+    """Its e4m3 and its e5m2."""
+    narrow, wide = (getattr(torch, name) for name in FP8_TYPES[platform(device)])
+    return narrow, wide
+
+
+def scaled_mm_reference(
+    a: torch.Tensor,
+    b: torch.Tensor,
+    scale_a: torch.Tensor,
+    scale_b: torch.Tensor,
+    bias: torch.Tensor | None = None,
+    scale_result: torch.Tensor | None = None,
+    out_dtype: torch.dtype | None = None,
+) -> torch.Tensor:
+    """The scaled product in float64, rounded once to `out_dtype`, which is A's by default.
+
+    An fp8 result is first multiplied by `scale_result`, and saturates.
+    """
+    if has_torch_function((a, b)):  # as one op, so that a float64 run keeps its dtypes' meaning
+        operands = {"a": a, "b": b, "scale_a": scale_a, "scale_b": scale_b, "bias": bias}
+        given: dict[str, Any] = {**operands, "scale_result": scale_result, "out_dtype": out_dtype}
+        return handle_torch_function(scaled_mm_reference, (a, b), **given)
+    dtype = out_dtype or a.dtype
+    return unrounded_scaled_mm(a, b, scale_a, scale_b, bias, scale_result, dtype).to(dtype)
+
+
+def unrounded_scaled_mm(
+    a: torch.Tensor,
+    b: torch.Tensor,
+    scale_a: torch.Tensor,
+    scale_b: torch.Tensor,
+    bias: torch.Tensor | None,
+    scale_result: torch.Tensor | None,
+    out_dtype: torch.dtype,
+) -> torch.Tensor:
+    result = (a.double() @ b.double()) * scale_a.double() * scale_b.double()
+    if bias is not None:
+        result = result + bias.double().reshape(-1)
+    if out_dtype.itemsize == 1:
+        result = result if scale_result is None else result * scale_result.double()
+        result = result.clamp(-_LARGEST[out_dtype], _LARGEST[out_dtype])
+    return result
