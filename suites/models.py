@@ -61,6 +61,14 @@ def longformer(batch, length=1024, layers=12):
     return MaskedLanguage(model), torch.randint(3, config.vocab_size, (batch, length))
 
 
+def started(device, make):
+    torch.manual_seed(0)
+    with device:
+        model, batch = make()
+    # So small a rate keeps the values, and with them the card's power, as they start.
+    return model, batch, torch.optim.Adam(model.train().parameters(), lr=1e-7, fused=True)
+
+
 def train(model, batch, finish):
     with torch.autocast(batch.device.type, torch.bfloat16):
         loss = model(batch)
@@ -75,12 +83,9 @@ class Step:
     make: Callable
     config: dict = field(default_factory=dict)
 
-    def build(self, device, inductor, cuda_graphs=False):
-        torch.manual_seed(0)
-        with device:
-            model, batch = self.make()
-        # So small a rate keeps the values, and with them the card's power, as they start.
-        optimizer = torch.optim.Adam(model.train().parameters(), lr=1e-7, fused=True)
+    def build(self, start, inductor, cuda_graphs=False):
+        """`start` is `started` for a device. Cached, it lets twins share one model."""
+        model, batch, optimizer = start(self.make)
 
         @torch.compiler.disable
         def finish(loss):
@@ -100,6 +105,7 @@ class Training:
     name: str
     subject: Step
     twins: tuple[Step, ...]
+    memory_gb: float = 8  # half as much again with CUDA graphs
     needs: str = "transformers"
 
 
@@ -110,7 +116,9 @@ def padding_on_and_off(name, make, *settings, **options):
 
 TRAININGS = [
     *(
-        padding_on_and_off(f"longformer_{n}", partial(longformer, n), "comprehensive_padding")
+        padding_on_and_off(
+            f"longformer_{n}", partial(longformer, n), "comprehensive_padding", memory_gb=4 + 3 * n
+        )
         for n in (4, 2)
     ),
     Training(
@@ -119,6 +127,11 @@ TRAININGS = [
         (Step("size_30528", partial(bert, 30528)),),
     ),
     padding_on_and_off(
-        "recommender", recommender, "shape_padding", "comprehensive_padding", needs="torch"
+        "recommender",
+        recommender,
+        "shape_padding",
+        "comprehensive_padding",
+        memory_gb=12,
+        needs="torch",
     ),
 ]

@@ -1,24 +1,38 @@
 """Each workload's latency and memory against its baseline, and as a ratio against its twins."""
 
+import functools
+
 import pytest
 
-from .marks import each
-from .models import TRAININGS
+from .marks import NIGHTLY, each
+from .models import TRAININGS, started
 from .twins import FAMILIES
 from .workloads import tf32
 
 
-@pytest.mark.padmm(memory_gb=24)
+@pytest.mark.padmm(memory_gb=10)
 @each(FAMILIES)
 def test_against_twins(case, strided, inductor, gate_twins):
     with tf32():
         gate_twins(case, lambda workload: workload.build(strided, inductor))
 
 
-@pytest.mark.padmm(memory_gb=40, nightly=True)
-@pytest.mark.parametrize("cuda_graphs", [False, True], ids=["launched", "cuda_graphs"])
-@each(TRAININGS)
+@NIGHTLY
+@pytest.mark.parametrize(
+    ("case", "cuda_graphs"),
+    [
+        pytest.param(
+            case,
+            graphs,
+            id=f"{case.name}-{'cuda_graphs' if graphs else 'launched'}",
+            marks=pytest.mark.padmm(memory_gb=case.memory_gb * (1.5 if graphs else 1)),
+        )
+        for case in TRAININGS
+        for graphs in (False, True)
+    ],
+)
 def test_training_step(case, cuda_graphs, gpu, inductor, gate_twins):
     pytest.importorskip(case.needs)
+    start = functools.cache(functools.partial(started, gpu))
     # Compiling a whole model again for each unstable decision would take minutes.
-    gate_twins(case, lambda step: step.build(gpu, inductor, cuda_graphs), other_outcomes=False)
+    gate_twins(case, lambda step: step.build(start, inductor, cuda_graphs), other_outcomes=False)

@@ -6,6 +6,7 @@ import time
 import torch
 
 from pytest_padmm.inductor import trials
+from pytest_padmm.timing import memory
 from pytest_padmm.timing.lock import GpuLock, Use
 
 
@@ -40,6 +41,7 @@ def test_sharers_overlap_and_a_timing_overlaps_nobody(tmp_path):
 def test_a_killed_holder_releases_it(tmp_path):
     hold = f"""
 import pathlib, time
+from pytest_padmm.timing import memory
 from pytest_padmm.timing.lock import GpuLock, Use
 with GpuLock(pathlib.Path({str(tmp_path / "gpu.lock")!r})).holding(Use.ALONE):
     print(flush=True)
@@ -75,3 +77,23 @@ def test_a_tests_own_compile_leaves_the_gpu_to_others(tmp_path):
     other = threading.Thread(target=time_something, daemon=True)
     with lock.holding(Use.SHARED), trials.taking_turns(lock):
         assert torch.compile(lambda x: x + 1, backend=backend)(torch.zeros(())) == 1
+
+
+def test_large_tests_wait_for_memory(tmp_path):
+    inside, seen = [], []
+
+    def worker(gigabytes):
+        with memory.reserved(tmp_path / "gpu.lock", gigabytes * 1e9, 20e9):
+            inside.append(min(gigabytes, 20))
+            time.sleep(0.15)
+            seen.append(list(inside))
+            inside.remove(min(gigabytes, 20))
+
+    threads = [threading.Thread(target=worker, args=(size,)) for size in (8, 8, 12, 12, 0, 99)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert len(seen) == 6
+    assert max(map(sum, seen)) == 20
+    assert max(map(len, seen)) > 1

@@ -13,12 +13,14 @@ from ..gate.records import Versions
 from ..gate.store import card_folder
 from ..inductor import trials
 from ..inductor.targets import Target
+from ..timing import memory
 from ..timing.card import driver_version
 from ..timing.lock import GpuLock, Use
-from . import closing
+from . import closing, marker
 from .closing import FAULTED
 
 _WORTH_COLLECTING_BYTES = 1 << 30
+_USABLE = 0.8  # the rest is for the workers' contexts, and tests that state no need
 
 
 @contextlib.contextmanager
@@ -31,13 +33,16 @@ def occupied(target: Target, request: pytest.FixtureRequest) -> Iterator[GpuLock
 
     if culprit := request.config.stash.get(FAULTED, None):
         pytest.skip(f"a device fault in {culprit} left this process without its GPU")
-    lock = GpuLock()
+    lock, room = GpuLock(), contextlib.ExitStack()
     if hasattr(request.config, "workerinput"):
         shared = request.getfixturevalue("tmp_path_factory").getbasetemp().parent
-        lock = GpuLock(shared / f"gpu-{target.device.index}.lock")
+        lock = GpuLock(name := shared / f"gpu-{target.device.index}.lock")
+        needed = (marker.read(request.node).memory_gb or 0) * 1e9
+        room.enter_context(memory.reserved(name, needed, _USABLE * target.memory_bytes))
     closing.add(request, functools.partial(_device_fault, request, target.device))
     try:
         with (
+            room,
             lock.holding(Use.SHARED),
             trials.taking_turns(lock) if lock.is_shared else contextlib.nullcontext(),
             torch.cuda.device(target.device),
