@@ -58,7 +58,7 @@ def with_pytest_benchmark():
     return {("pytest-benchmark", a[0]): (a[1] / b[1], a[2] + b[2]) for a, b in pairs}
 
 
-def trial(_):
+def trial():
     """The ratio and the seconds spent, by timer and product."""
     results, calls = {}, {shape: product(*shape) for shape in PRODUCTS}
     for name, compare in TIMERS.items():
@@ -66,7 +66,7 @@ def trial(_):
         for shape, call in calls.items():
             call()
             torch.cuda.synchronize()
-            time.sleep(0.1)  # so that it does not inherit the last one's power cap
+            time.sleep(0.05)  # so that it does not inherit the last one's power cap
             start = time.perf_counter()
             results[name, shape] = compare(call), time.perf_counter() - start
     return results | with_pytest_benchmark()

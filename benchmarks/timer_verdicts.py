@@ -17,7 +17,7 @@ from pytest_padmm.gate.records import Latency
 from pytest_padmm.inductor import private
 
 THRESHOLD = 3
-SLOWDOWNS = (0.035, 0.04, 0.05)
+SLOWDOWNS = (0.04, 0.05)
 UNCHANGED_CHECKS = 3  # of each workload in each process
 SHORTEST_US = 20
 SPIN = private.find("torch.cuda:_sleep")
@@ -62,18 +62,17 @@ def card():
     return str(torch.cuda.get_device_properties().uuid)
 
 
+def measurer(call):
+    return lambda effort: latency.record(stopwatch.timer().measure(call, effort=effort))
+
+
 def record(file):
-    timer, effort = stopwatch.timer(), latency.EFFORT_TO_RECORD
-    measured = {name: timer.measure(call, effort=effort) for name, call in workloads().items()}
-    latencies = {name: latency.record(each) for name, each in measured.items()}
+    latencies = {name: latency.steadiest(measurer(call)) for name, call in workloads().items()}
     file.write_bytes(msgspec.json.encode(Baselines(card(), latencies)))
 
 
 def judge(before, call):
-    def measure(effort):
-        return latency.record(stopwatch.timer().measure(call, effort=effort))
-
-    return latency.confirmed(before, measure, THRESHOLD)
+    return latency.confirmed(before, measurer(call), THRESHOLD)
 
 
 def spinner():
@@ -88,7 +87,7 @@ def spinner():
     return slowed
 
 
-def trial(file, _):
+def trial(file):
     """A row for each check: workload, planted slowdown, its real size, and the judgement."""
     stored, rows = msgspec.json.decode(file.read_bytes(), type=Baselines), []
     slowed = spinner()

@@ -1,16 +1,14 @@
 """Measure `gpu_benchmark` beside other timers, and count its right and wrong verdicts.
 
 Usage:
-  python benchmarks/timers.py peers          each timer compares a product with itself
-  python benchmarks/timers.py record FILE    store baselines, to take to another card
-  python benchmarks/timers.py check FILE     false alarms and caught slowdowns against them
-  python benchmarks/timers.py loaded FILE    verdicts while another process loads the card
+  python benchmarks/timers.py                  each timer compares a product with itself
+  python benchmarks/timers.py --record FILE    store baselines, to take to another card
+  python benchmarks/timers.py --against FILE   also verdicts against them, idle and under load
 
 Each trial is a fresh process, and they take turns.
 """
 
 import argparse
-import functools
 import multiprocessing
 import os
 from pathlib import Path
@@ -21,30 +19,32 @@ import timer_peers
 import timer_verdicts
 
 
-def in_processes(trial, count):
-    """They are forked before CUDA starts, and so share only the imports."""
-    with multiprocessing.get_context("fork").Pool(1, maxtasksperchild=1) as pool:
-        return pool.map(trial, range(count), chunksize=1)
+def in_a_process(work, *args):
+    """Forked from the main thread before CUDA starts, so it shares only the imports."""
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        return pool.apply(work, args)
+
+
+def trial(baselines):
+    return baselines and timer_verdicts.trial(baselines), timer_peers.trial()
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("command", choices=["peers", "record", "check", "loaded"])
-    parser.add_argument("file", nargs="?", type=Path)
+    parser.add_argument("--record", type=Path, metavar="FILE")
+    parser.add_argument("--against", type=Path, metavar="FILE")
     parser.add_argument("--processes", type=int, default=10)
     args = parser.parse_args()
-    if args.command != "peers" and not args.file:
-        parser.error(f"{args.command} needs a FILE of baselines")
+    if args.record:
+        timer_verdicts.record(args.record)
+        return
 
-    if args.command == "peers":
-        timer_peers.report(in_processes(timer_peers.trial, args.processes))
-    elif args.command == "record":
-        timer_verdicts.record(args.file)
-    elif args.command == "check":
-        trial = functools.partial(timer_verdicts.trial, args.file)
-        timer_verdicts.report(in_processes(trial, args.processes))
-    else:
-        timer_verdicts.under_load(args.file)
+    trials = [in_a_process(trial, args.against) for _ in range(args.processes)]
+    verdicts, peers = zip(*trials, strict=True)
+    timer_peers.report(peers)
+    if args.against:
+        timer_verdicts.report(verdicts)
+        timer_verdicts.under_load(args.against)
 
 
 if __name__ == "__main__":

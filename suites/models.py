@@ -105,7 +105,7 @@ class Training:
     name: str
     subject: Step
     twins: tuple[Step, ...]
-    memory_gb: float = 8  # half as much again with CUDA graphs
+    memory_gb: float = 4
     needs: str = "transformers"
 
 
@@ -117,7 +117,7 @@ def padding_on_and_off(name, make, *settings, **options):
 TRAININGS = [
     *(
         padding_on_and_off(
-            f"longformer_{n}", partial(longformer, n), "comprehensive_padding", memory_gb=4 + 3 * n
+            f"longformer_{n}", partial(longformer, n), "comprehensive_padding", memory_gb=4 + 2 * n
         )
         for n in (4, 2)
     ),
@@ -131,7 +131,7 @@ TRAININGS = [
         recommender,
         "shape_padding",
         "comprehensive_padding",
-        memory_gb=12,
+        memory_gb=10,
         needs="torch",
     ),
 ]

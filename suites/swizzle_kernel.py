@@ -10,8 +10,8 @@ from pytest_padmm.tensors.fp8 import platform
 
 SMALL = {"BLOCK_M": 32, "BLOCK_N": 32, "BLOCK_K": 32}
 CONFIGS = [
-    triton.Config({"BLOCK_M": m, "BLOCK_N": n, "BLOCK_K": 64}, num_warps=warps, num_stages=stages)
-    for m, n, warps, stages in [(128, 256, 8, 3), (128, 128, 4, 3), (64, 64, 4, 3)]
+    triton.Config({"BLOCK_M": m, "BLOCK_N": n, "BLOCK_K": k}, num_warps=warps, num_stages=stages)
+    for m, n, k, warps, stages in [(128, 256, 64, 8, 3), (64, 128, 64, 4, 3), (64, 64, 32, 4, 3)]
 ]
 
 

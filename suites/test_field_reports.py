@@ -115,7 +115,7 @@ def test_a_decision_that_flips_with_load_is_unstable(strided, inductor):
     assert compare(idle, clear).products
 
 
-@pytest.mark.padmm(memory_gb=8)
+@pytest.mark.padmm(memory_gb=4)
 def test_padding_that_only_adds_copies_is_seen_as_a_slowdown(strided, inductor, gpu_benchmark):
     operands = tensors(strided, map(Operand, [(30523, 8192), (8192, 768)]), torch.float16)
     plain, padded = (
@@ -130,7 +130,7 @@ def test_padding_that_only_adds_copies_is_seen_as_a_slowdown(strided, inductor, 
         ratio.assert_not_slower()
 
 
-@pytest.mark.padmm(memory_gb=8)
+@pytest.mark.padmm(memory_gb=4)
 def test_the_memory_that_padding_costs_is_gated(strided, inductor, gpu_benchmark):
     operands = tensors(strided, map(Operand, [(32, 1025, 512), (32, 512, 1027)]), torch.float16)
     peaks = []
@@ -170,7 +170,7 @@ def test_the_cache_flush_is_not_timed(strided, gpu_benchmark):
     assert measured.median_us < measured.control.copy_us / 5  # which moves less than a flush
 
 
-@pytest.mark.padmm(memory_gb=48, nightly=True)
+@pytest.mark.padmm(memory_gb=24, nightly=True)
 def test_a_template_reads_a_large_padded_operand(gpu, strided, inductor):
     a = strided((50257, 32768), (1, 50304), dtype=torch.bfloat16, values="exact")
     b = strided((32768, 768), dtype=torch.bfloat16, values="exact")

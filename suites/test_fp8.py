@@ -121,7 +121,7 @@ def test_the_rule_names_each_violation(strided):
 @WITH_FP8
 @pytest.mark.parametrize("way", ["eager", "compiled"])
 @each(VARIATIONS)
-def test_torch_accepts_what_the_rule_does(case, way, gpu, strided, inductor):
+def test_torch_accepts_what_the_rule_does(case, way, request, gpu, strided, inductor):
     call = case.call(strided)
     violations = scaled_mm_violations(**call, platform=platform(gpu))
     try:
@@ -129,6 +129,8 @@ def test_torch_accepts_what_the_rule_does(case, way, gpu, strided, inductor):
     except (RuntimeError, ValueError) as refusal:
         output, cause = None, refusal
 
+    ignored = way == "compiled" and case.name == "result_scales"
+    known_fault(request, 154807, ignored, strict=TORCH == (2, 11))
     assert (output is None) == bool(violations), violations or cause
     if output is not None:
         assert output.shape == (len(call["a"]), N)
@@ -186,7 +188,7 @@ def test_an_fp8_result_takes_its_scale(request, gpu, strided):
 
 
 @WITH_FP8
-@pytest.mark.padmm(memory_gb=8)
+@pytest.mark.padmm(memory_gb=4)
 @each(FP8_FAMILIES)
 def test_against_bfloat16(case, strided, inductor, gate_twins):
     gate_twins(case, lambda workload: workload.build(strided, inductor))

@@ -10,7 +10,7 @@ from .twins import FAMILIES
 from .workloads import tf32
 
 
-@pytest.mark.padmm(memory_gb=10)
+@pytest.mark.padmm(memory_gb=8)
 @each(FAMILIES)
 def test_against_twins(case, strided, inductor, gate_twins):
     with tf32():
@@ -18,17 +18,12 @@ def test_against_twins(case, strided, inductor, gate_twins):
 
 
 @NIGHTLY
+@pytest.mark.parametrize("cuda_graphs", [False, True], ids=["launched", "cuda_graphs"])
 @pytest.mark.parametrize(
-    ("case", "cuda_graphs"),
+    "case",
     [
-        pytest.param(
-            case,
-            graphs,
-            id=f"{case.name}-{'cuda_graphs' if graphs else 'launched'}",
-            marks=pytest.mark.padmm(memory_gb=case.memory_gb * (1.5 if graphs else 1)),
-        )
+        pytest.param(case, id=case.name, marks=pytest.mark.padmm(memory_gb=case.memory_gb))
         for case in TRAININGS
-        for graphs in (False, True)
     ],
 )
 def test_training_step(case, cuda_graphs, gpu, inductor, gate_twins):

@@ -25,7 +25,7 @@ def problem(product):
     return Problem("mm", (product.m, product.k, product.n), dtype_name(product.dtype))
 
 
-@pytest.mark.padmm(memory_gb=20)
+@pytest.mark.padmm(memory_gb=16)
 @each_product
 def test_model_product(product, strided, inductor, padding_baseline, gpu_benchmark):
     with tf32():

@@ -91,9 +91,10 @@ def mixed(op, draw, odd_dims=ODD_DIMS):
 @each_direction
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("op", OPS)
-def test_sweep(op, dtype, backward, strided, rewritten):
+def test_sweep(op, dtype, backward, padmm_target, strided, rewritten):
     draw = random.Random(f"{op} {dtype} {backward}")
-    choices = [choice for _ in range(2 if backward else 3) for choice in mixed(op, draw)]
+    rounds = 3 - backward - padmm_target.is_real_gpu  # which builds a kernel for each operand
+    choices = [choice for _ in range(rounds) for choice in mixed(op, draw)]
     check(multiplications(op, dtype, choices, draw), backward, strided, rewritten)
 
 

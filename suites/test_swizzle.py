@@ -86,7 +86,7 @@ def test_every_config_of_the_kernel(gpu, strided):
     assert trials == len(CONFIGS)
 
 
-@pytest.mark.padmm(memory_gb=8, capability=(9, 0))
+@pytest.mark.padmm(memory_gb=4, capability=(9, 0))
 def test_the_kernel_beats_the_unpadded_product(strided, inductor, gate_twins):
     ratios = gate_twins(SWIZZLED_HEAD, lambda workload: workload.build(strided, inductor))
     ratios["eager"].assert_faster(by=3)

@@ -174,13 +174,12 @@ def test_the_clock_is_counted(square, gpu_benchmark):
 
 
 def test_under_another_process_nothing_is_concluded(square, gpu_benchmark, lock):
-    with subprocess.Popen([sys.executable, "-c", LOAD], stdout=subprocess.PIPE) as other:
+    command = [sys.executable, "-c", LOAD]
+    with lock.holding(Use.ALONE), subprocess.Popen(command, stdout=subprocess.PIPE) as other:
         try:
-            with lock.holding(Use.ALONE):
-                other.stdout.readline()
-                ratio = gpu_benchmark.compare(square.neg, lambda: square @ square)
-                measured = gpu_benchmark.time(square.neg)
-                other.kill()
+            other.stdout.readline()
+            ratio = gpu_benchmark.compare(square.neg, lambda: square @ square)
+            measured = gpu_benchmark.time(square.neg)
         finally:
             other.kill()
     assert ratio.verdict == "inconclusive"

@@ -144,3 +144,14 @@ def test_a_ratio_against_its_baseline(readings, verdict):
     first, *rest = map(ratio, readings)
     assert ratios.confirmed(ratio(2), first, rest.pop, threshold=3).verdict == verdict
     assert not rest
+
+
+def test_the_steadiest_of_a_few_measurements_is_stored():
+    def stored(*readings):
+        remaining = iter(readings)
+        return latency.steadiest(lambda effort: next(remaining))
+
+    busy = replace(took(100), disturbance="another process")
+    assert stored(took(100, 0.5)) == took(100, 0.5)
+    assert stored(took(100, 3), took(101, 2), busy) == took(101, 2)
+    assert stored(busy, busy, busy).disturbance

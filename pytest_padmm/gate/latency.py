@@ -1,5 +1,6 @@
 """Judge a latency and a peak of memory against stored ones."""
 
+import math
 import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +13,9 @@ from .records import Control, Dims, Latency
 # A smaller difference is within what two cards of one kind show for the same kernel.
 FLOOR_US = 0.5
 # Relative to a first measurement.
-EFFORT_TO_RECORD = 4
+_EFFORT_TO_RECORD = 3
+_ATTEMPTS_TO_RECORD = 3
+_NARROW = 0.015  # a wider baseline would leave most later verdicts inconclusive
 _EFFORTS = (1, 2, 4)
 # Peak memory repeats exactly. This much growth is not worth a failure.
 _MEMORY_GROWTH, _MEMORY_FLOOR_BYTES = 1.01, 64 << 10
@@ -55,6 +58,21 @@ def record(measured: Measurement, outcome: tuple[Dims, ...] = ()) -> Latency:
         control=Control(**control) if control else None,
         disturbance=measured.disturbance,
     )
+
+
+def steadiest(measure: Callable[[int], Latency]) -> Latency:
+    """The latency to store: of a few measurements, the undisturbed one that varies least."""
+
+    def width(latency: Latency) -> float:
+        low, high = latency.interval_us
+        return math.inf if latency.disturbance else (high - low) / latency.median_us
+
+    tried = []
+    for _ in range(_ATTEMPTS_TO_RECORD):
+        tried.append(last := measure(_EFFORT_TO_RECORD))
+        if width(last) <= max(_NARROW, FLOOR_US / 2 / last.median_us):
+            break
+    return min(tried, key=width)
 
 
 def judge(before: Latency, now: Latency, threshold: float) -> Judgement:

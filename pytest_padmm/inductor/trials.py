@@ -14,7 +14,7 @@ from .records import Trial
 from .sites import PAD_MM
 
 _LAUNCHES = 9
-_WAIT_CYCLES = 20_000_000  # about 10 ms
+_WAIT_CYCLES = 8_000_000  # about 4 ms
 _BENCHMARK = "torch._inductor.runtime.benchmarking:benchmarker.benchmark_gpu"
 _TRITON_BENCHMARK = "triton.testing:do_bench"
 _PRODUCTS = (torch.ops.aten.mm, torch.ops.aten.addmm, torch.ops.aten.bmm)

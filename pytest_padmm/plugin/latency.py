@@ -55,7 +55,7 @@ class LatencyCheck:
 
     def _to_record(self, fn: Callable[..., Any], args: Sequence[Any]) -> Latency:
         __tracebackhide__ = True
-        return _undisturbed(lambda: self._measure(fn, args, latency.EFFORT_TO_RECORD))
+        return _undisturbed(latency.steadiest(functools.partial(self._measure, fn, args)))
 
     def _compare(self, known: list[Latency], fn: Callable[..., Any], args: Sequence[Any]) -> None:
         ledger, name, parts = self._ledger, self._name, [fn, *args]
@@ -98,7 +98,7 @@ def check_ratio(
 
     stored = ledger.stored("ratio", name)
     if stored is None and ledger.recording:
-        ledger.record("ratio", name, _undisturbed(once_more) if now.disturbance else now, remark)
+        ledger.record("ratio", name, _undisturbed(once_more() if now.disturbance else now), remark)
     elif stored is None:
         ledger.note_missing("ratio", name)
     elif stored.record.outcome != outcome and _is_unstable(sides):
@@ -108,13 +108,12 @@ def check_ratio(
         ledger.note("ratio", name, judged.verdict, words.ratio(name, judged), remark)
 
 
-def _undisturbed(measure: Callable[[], Timed]) -> Timed:
+def _undisturbed(now: Timed) -> Timed:
     """Failing keeps what is stored, since a failed test records nothing."""
     __tracebackhide__ = True
-    for _ in range(3):
-        if not (now := measure()).disturbance:
-            return now
-    pytest.fail(f"nothing was recorded: {now.disturbance}", pytrace=False)
+    if now.disturbance:
+        pytest.fail(f"nothing was recorded: {now.disturbance}", pytrace=False)
+    return now
 
 
 def _runs(parts: Iterable[object]) -> list[Run]:

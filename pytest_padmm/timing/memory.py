@@ -9,7 +9,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 _SHARE_BYTES = 2e9
-_POLL_S = 0.05
+_POLL_S = 0.1
 
 
 @contextlib.contextmanager
@@ -19,13 +19,18 @@ def reserved(name: Path, needed_bytes: float, total_bytes: float) -> Iterator[No
     needed = min(math.ceil(needed_bytes / _SHARE_BYTES), count)
     shares = [FileLock(name.with_suffix(f".share{index}")) for index in range(count)]
     with contextlib.ExitStack() as held:
-        # One worker collects at a time, or two could each hold half of what they need.
-        with FileLock(name.with_suffix(".queue")) if needed else contextlib.nullcontext():
-            while needed:
-                for share in shares:
-                    if needed and not share.is_locked:
-                        with contextlib.suppress(Timeout):
-                            held.enter_context(share.acquire(blocking=False))
-                            needed -= 1
-                time.sleep(_POLL_S if needed else 0)
+        while needed and not _take(shares, needed, held, FileLock(name.with_suffix(".turn"))):
+            time.sleep(_POLL_S)
         yield
+
+
+def _take(shares: list[FileLock], needed: int, held: contextlib.ExitStack, turn: FileLock) -> bool:
+    """All or none, so that a test that waits for much does not hold up one that needs little."""
+    with turn, contextlib.ExitStack() as taken:
+        for share in shares:
+            with contextlib.suppress(Timeout):
+                taken.enter_context(share.acquire(blocking=False))
+                if not (needed := needed - 1):
+                    held.push(taken.pop_all())
+                    return True
+    return False

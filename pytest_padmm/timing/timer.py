@@ -33,8 +33,7 @@ class _Budget:
     most: int
 
     def rounds(self, round_s: float, effort: int = 1) -> int:
-        fitting = min(int(self.seconds / round_s), self.most)
-        return max(self.fewest + 4 * (effort - 1), effort * fitting)
+        return effort * min(max(int(self.seconds / round_s), self.fewest), self.most)
 
 
 _ALONE, _PAIRED = _Budget(0.04, 12, 60), _Budget(0.06, 10, 300)
