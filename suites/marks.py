@@ -8,8 +8,14 @@ NIGHTLY = pytest.mark.padmm(nightly=True)
 WITH_FP8 = pytest.mark.padmm(capability=(8, 9))
 
 
-def each(cases):
-    return pytest.mark.parametrize("case", cases, ids=lambda case: case.name)
+def each_workload(cases):
+    """For cases that say how much memory they need, and whether they are nightly."""
+
+    def marked(case):
+        mark = pytest.mark.padmm(memory_gb=case.memory_gb, nightly=case.nightly)
+        return pytest.param(case, id=case.name, marks=mark)
+
+    return pytest.mark.parametrize("case", list(map(marked, cases)))
 
 
 def known_fault(request, report, present, strict=True):

@@ -107,6 +107,7 @@ class Training:
     twins: tuple[Step, ...]
     memory_gb: float = 4
     needs: str = "transformers"
+    nightly: bool = True
 
 
 def padding_on_and_off(name, make, *settings, **options):

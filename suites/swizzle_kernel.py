@@ -9,9 +9,10 @@ from pytest_padmm.rules.swizzle import lane, padded_size
 from pytest_padmm.tensors.fp8 import platform
 
 SMALL = {"BLOCK_M": 32, "BLOCK_N": 32, "BLOCK_K": 32}
+# Tall tiles win, since they read the scattered lanes of B least often.
 CONFIGS = [
     triton.Config({"BLOCK_M": m, "BLOCK_N": n, "BLOCK_K": k}, num_warps=warps, num_stages=stages)
-    for m, n, k, warps, stages in [(128, 256, 64, 8, 3), (64, 128, 64, 4, 3), (64, 64, 32, 4, 3)]
+    for m, n, k, warps, stages in [(256, 128, 64, 8, 4), (64, 128, 64, 4, 3), (64, 64, 32, 4, 3)]
 ]
 
 

@@ -13,7 +13,7 @@ from pytest_padmm.inductor.dispatch import scaled_mm
 from pytest_padmm.rules.operands import blas_copies, dtype_name
 from pytest_padmm.tensors.fp8 import platform
 
-from .marks import ON_A_CARD, WITH_FP8, each, known_fault
+from .marks import ON_A_CARD, WITH_FP8, each_workload, known_fault
 from .twins import FP8_FAMILIES, linear_operands
 from .workloads import TORCH, padded_fp8_product, scaled_product, tensors
 
@@ -120,7 +120,7 @@ def test_the_rule_names_each_violation(strided):
 
 @WITH_FP8
 @pytest.mark.parametrize("way", ["eager", "compiled"])
-@each(VARIATIONS)
+@pytest.mark.parametrize("case", VARIATIONS, ids=lambda case: case.name)
 def test_torch_accepts_what_the_rule_does(case, way, request, gpu, strided, inductor):
     call = case.call(strided)
     violations = scaled_mm_violations(**call, platform=platform(gpu))
@@ -188,8 +188,7 @@ def test_an_fp8_result_takes_its_scale(request, gpu, strided):
 
 
 @WITH_FP8
-@pytest.mark.padmm(memory_gb=4)
-@each(FP8_FAMILIES)
+@each_workload(FP8_FAMILIES)
 def test_against_bfloat16(case, strided, inductor, gate_twins):
     gate_twins(case, lambda workload: workload.build(strided, inductor))
 

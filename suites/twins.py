@@ -41,6 +41,8 @@ class Family:
     name: str
     subject: Workload
     twins: tuple[Workload, ...]
+    memory_gb: float = 4
+    nightly: bool = False
 
 
 def matrices(m, k, n):
@@ -64,7 +66,7 @@ def product(name, shape, dtype, **more_twins):
         subject.eager("size_30528", operands=matrices(*aligned)),
         *(subject.eager(twin, operands=operands) for twin, operands in more_twins.items()),
     ]
-    return Family(name, subject, tuple(twins))
+    return Family(name, subject, tuple(twins), memory_gb=8)
 
 
 def pad_six_columns(x):
@@ -83,7 +85,7 @@ def linear_and_softmax(bias, backward):
         return Workload(f"size_{vocabulary}", softmax_loss, operands, float16, backward=backward)
 
     name = "softmax" + "_bias" * bias + "_backward" * backward
-    return Family(name, workload(30523), (workload(30528),))
+    return Family(name, workload(30523), (workload(30528),), nightly=bias != backward)
 
 
 def convolution(layout):
@@ -95,7 +97,7 @@ def linear_operands(m, k, n):
     return Operand((m, k)), Operand((k, n), layout="transposed")
 
 
-def fp8_against_bfloat16(name, shape, scaling="scalar"):
+def fp8_against_bfloat16(name, shape, scaling="scalar", nightly=False):
     def operands(strided):
         a, b, *scales = strided.scaled([size + -size % 16 for size in shape], scaling=scaling)
         if not any(size % 16 for size in shape):
@@ -104,7 +106,9 @@ def fp8_against_bfloat16(name, shape, scaling="scalar"):
 
     fn = padded_fp8_product if any(size % 16 for size in shape) else scaled_product
     twin = Workload("bfloat16", torch.mm, linear_operands(*shape), bfloat16)
-    return Family(name, Workload("fp8", fn, operands, torch.float8_e4m3fn), (twin,))
+    return Family(
+        name, Workload("fp8", fn, operands, torch.float8_e4m3fn), (twin,), nightly=nightly
+    )
 
 
 def swizzled_product(a, packed):
@@ -135,8 +139,8 @@ FAMILIES = [
 ]
 FP8_FAMILIES = [
     fp8_against_bfloat16("scalar_scales", (4096, 4096, 4096)),
-    fp8_against_bfloat16("rowwise_scales", (4096, 4096, 4096), "rowwise"),
-    fp8_against_bfloat16("padded_k", (8192, 30522, 768)),
+    fp8_against_bfloat16("rowwise_scales", (4096, 4096, 4096), "rowwise", nightly=True),
+    fp8_against_bfloat16("padded_k", (8192, 30522, 768), nightly=True),
     fp8_against_bfloat16("padded_n", (8192, 768, 50257)),
 ]
 SWIZZLED_HEAD = swizzled_head()

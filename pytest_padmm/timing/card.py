@@ -16,8 +16,9 @@ _THROTTLES = {
     pynvml.nvmlClocksThrottleReasonHwPowerBrakeSlowdown: "a power brake",
 }
 # After full load an H100 leaves its power cap in 0.6 s, and reads as idle in 0.3 s.
-_PATIENCE_S = 1.2
+_PATIENCE_S = 1.0
 _POLL_S = 0.02
+_USE_PERIOD_S = 0.25
 _IDLE_PERCENT = 2
 
 
@@ -56,7 +57,10 @@ class Card:
         Process ids would not tell: a container sees other ones, and a process may be idle.
         """
         processes = self._read(pynvml.nvmlDeviceGetComputeRunningProcesses) or []
-        if len(processes) == 1 or _wait_until(lambda: self._use <= _IDLE_PERCENT):
+        if self._handle is None or len(processes) == 1:
+            return None
+        time.sleep(_USE_PERIOD_S)  # until then the reading may date from before the load
+        if _wait_until(lambda: self._use <= _IDLE_PERCENT):
             return None
         return f"another process is using the card ({self._use}% busy)"
 

@@ -1,0 +1,46 @@
+"""Verdicts on readings from one H100 against baselines from another, by benchmarks/timers.py."""
+
+import json
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from pytest_padmm.gate import latency
+from pytest_padmm.gate.records import Latency
+
+RECORDED = json.loads(Path(__file__).with_name("two_h100s.json").read_text())
+# It is 4% faster on the second card, which neither its clock nor a control shows.
+UNEXPLAINED = "64x4096x32000"
+
+
+def judged(slowdown, backwards=False, control=True):
+    for reading in RECORDED["readings"]:
+        if reading["slowdown"] == slowdown:
+            sides = [RECORDED["baselines"][reading["workload"]], reading["latency"]]
+            sides = [side if control else side | {"control": None} for side in sides]
+            before, now = msgspec.convert(sides[:: -1 if backwards else 1], list[Latency])
+            yield reading["workload"], latency.judge(before, now, threshold=3).verdict
+
+
+def workloads(verdicts, wanted):
+    return {name for name, verdict in verdicts if verdict in wanted}
+
+
+def test_an_unchanged_workload_is_not_slower_on_the_faster_card():
+    assert len(list(judged(0))) == 24
+    assert workloads(judged(0), ["slower", "inconclusive"]) == set()
+
+
+def test_five_percent_is_caught_on_it():
+    assert len(list(judged(0.05))) == 20
+    assert workloads(judged(0.05), ["same", "faster", "inconclusive"]) <= {UNEXPLAINED}
+
+
+def test_an_unchanged_workload_is_not_slower_on_the_slower_card():
+    assert workloads(judged(0, backwards=True), ["slower"]) <= {UNEXPLAINED}
+
+
+@pytest.mark.parametrize("workload", ["4096x4096x4096", "GPT-2 head, padded"])
+def test_without_the_control_the_faster_card_hides_five_percent(workload):
+    assert workload not in workloads(judged(0.05, control=False), ["slower"])
