@@ -43,6 +43,22 @@ def test_only_noise_may_turn_a_decision(before, now, changed, unstable):
     assert (bool(found.products), bool(found.unstable)) == (changed, unstable)
 
 
+@pytest.mark.parametrize(
+    ("before_us", "now_us", "changed"),
+    [
+        ((52.8, 38.9), (90.8, 155), False),
+        ((528, 389), (908, 1550), True),
+        ((404, 128), (90, 155), True),
+    ],
+    ids=["as_two_hosts_read_it", "ten_times_as_long", "a_clear_gain_is_lost"],
+)
+def test_a_busy_host_may_turn_a_decision_only_between_short_readings(before_us, now_us, changed):
+    before = replace(PADDED, timings_ms=tuple(us / 1000 for us in before_us))
+    now = replace(PADDED, timings_ms=tuple(us / 1000 for us in now_us), padding=(0, 0, 0))
+    found = decisions.compare(Padding((before,), ()), Padding((now,), ()))
+    assert (bool(found.products), bool(found.unstable)) == (changed, not changed)
+
+
 def test_a_new_product_is_the_only_difference():
     new = replace(PADDED, shape=(4, 4, 9))
     found = decisions.compare(Padding((PADDED, PADDED), ()), Padding((new, PADDED, PADDED), ()))

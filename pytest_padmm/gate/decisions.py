@@ -47,7 +47,7 @@ def compare(before: Padding, now: Padding) -> Differences:
         else:
             assert pair.before is not None
             was, is_now = pair.before, pair.either
-            if (margin := _margin(is_now)) and policy.within_noise(margin):
+            if _is_unstable(is_now):
                 unstable.append(pair)
             if _candidates_differ(was, is_now):
                 candidates.append(pair)
@@ -91,6 +91,11 @@ def _margin(decision: Decision | None) -> float | None:
     return policy.margin(decision.timings_ms, decision.multiplier)
 
 
+def _is_unstable(decision: Decision) -> bool:
+    timings = decision.timings_ms
+    return timings is not None and policy.is_unstable(timings, decision.multiplier)
+
+
 def _turned_by_noise(pair: Pair[Decision]) -> bool:
     """Both sides followed their timings, which are within noise of the threshold."""
     before, now = pair.before, pair.now
@@ -103,6 +108,6 @@ def _turned_by_noise(pair: Pair[Decision]) -> bool:
             side.padding == (side.misalignment if lead > 1 else (0, 0, 0))
             for side, lead in ((before, was), (now, margin))
         )
-        and policy.within_noise(was)
-        and policy.within_noise(margin)
+        and _is_unstable(before)
+        and _is_unstable(now)
     )

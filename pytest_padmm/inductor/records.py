@@ -88,9 +88,7 @@ class Product:
     @property
     def unstable(self) -> bool:
         """Whether timing noise could turn the decision around."""
-        if self.timings is None:
-            return False
-        return policy.within_noise(policy.margin(self.timings, self.multiplier))
+        return self.timings is not None and policy.is_unstable(self.timings, self.multiplier)
 
 
 @dataclass(frozen=True)

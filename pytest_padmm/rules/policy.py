@@ -12,6 +12,9 @@ DEFAULT_MULTIPLIER = 1.1
 DEFAULT_LARGE_K = 8388608
 # Inductor's timer disagrees with itself by up to 7.5%, and a margin holds two of its readings.
 TIMING_NOISE = 1.15
+# A shorter reading may be the host's time to launch the variant's eager ops. One padded
+# variant read 39 us on one host and 155 us on a busier one, which turned its decision.
+HOST_BOUND_MS = 0.2
 _FIXED_LAYOUT = {"input", "mm", "bmm", "addmm", "convolution", "convolution_backward", "attention"}
 
 
@@ -99,6 +102,9 @@ def margin(timings: tuple[float, float], multiplier: float) -> float:
     return plain / (padded * multiplier)
 
 
-def within_noise(margin: float) -> bool:
-    """Whether timing noise could carry a margin across the threshold."""
-    return max(margin, 1 / margin) <= TIMING_NOISE
+def is_unstable(timings: tuple[float, float], multiplier: float) -> bool:
+    """Whether the same product, timed again, could be decided the other way."""
+    plain, padded = timings
+    lead = margin(timings, multiplier)
+    host_bound = padded < HOST_BOUND_MS and plain < HOST_BOUND_MS * multiplier * TIMING_NOISE
+    return host_bound or max(lead, 1 / lead) <= TIMING_NOISE
