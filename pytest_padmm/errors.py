@@ -10,7 +10,11 @@ class TorchChangedError(RuntimeError):
 
 
 class BaselineError(RuntimeError):
-    """A baseline file cannot be read or written."""
+    """A baseline file or a report cannot be read or written."""
+
+
+class UsageError(ValueError):
+    """The `padmm` command was given something that it cannot use."""
 
 
 class TimingError(RuntimeError):

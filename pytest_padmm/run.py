@@ -66,6 +66,7 @@ class Run:
             recipe.candidate,
         )
         self._outcome: Outcome | None = None
+        self.error: float | None = None  # the largest that a value check saw, relative and in norm
         try:
             self._compile()
         except BaseException:
@@ -111,35 +112,40 @@ class Run:
         return self._recipe.target
 
     @property
+    def config(self) -> Mapping[str, Any]:
+        """The Inductor settings that were asked for."""
+        return self._compiler.settings.asked
+
+    @property
     def output(self) -> Any:
         """What the first call returned."""
         return self._first().output
 
     @property
-    def _graphs(self) -> list[Graph]:
+    def graphs(self) -> list[Graph]:
         return sorted(self._compiler.graphs, key=lambda graph: graph.phase == "backward")
 
     @property
     def products(self) -> list[Product]:
         """The matrix products of every graph compiled so far: forward first, in graph order."""
-        return [product for graph in self._graphs for product in graph.products]
+        return [product for graph in self.graphs for product in graph.products]
 
     @property
     def padded_buffers(self) -> list[PaddedBuffer]:
         if not self.target.lowers:
             raise ValueError("strides are padded while lowering, which this target leaves out")
-        return [buffer for graph in self._graphs for buffer in graph.padded_buffers]
+        return [buffer for graph in self.graphs for buffer in graph.padded_buffers]
 
     @property
     def considered_stride_padding(self) -> bool:
         """Whether Inductor padded any strides, even ones that it later laid out afresh."""
-        return any(graph.considered_stride_padding for graph in self._graphs)
+        return any(graph.considered_stride_padding for graph in self.graphs)
 
     @property
     def code(self) -> Code:
-        if any(graph.guessed_backend for graph in self._graphs):
+        if any(graph.guessed_backend for graph in self.graphs):
             self._recipe.cannot_tell("whether ATen or a template wins autotuning")
-        text = "\n".join(graph.code for graph in self._graphs)
+        text = "\n".join(graph.code for graph in self.graphs)
         return Code(text, assemble=functools.partial(ptx.assemble, card=self.target.card))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -183,9 +189,10 @@ class Run:
             fail_on(expected.faults(first, exact=False, check_stride=check_stride))
         again = call.repeat(lambda: self._make(call, full_precision))
         faults = expected.faults(again, exact=exact, check_stride=check_stride)
+        self.error = max(self.error or 0.0, expected.error)
         first_was_checked = args is None and not full_precision
         fail_on(faults, "the first call was right, but in a second one " * first_was_checked)
-        if self.target.card and any(graph.padded_buffers for graph in self._graphs):
+        if self.target.card and any(graph.padded_buffers for graph in self.graphs):
             self._recipe.cannot_tell("values that pass through padded strides")
 
     def assert_every_candidate(

@@ -26,5 +26,5 @@ def dump_code(request, monkeypatch):
         name = re.sub(r"\W+", "_", request.node.name.replace(target, ""))
         folder = Path(os.environ["PADMM_CODE_DUMP"], target)
         folder.mkdir(parents=True, exist_ok=True)
-        graphs = [graph.code for run in runs for graph in run._graphs]
+        graphs = [graph.code for run in runs for graph in run.graphs]
         (folder / f"{name}.json").write_text(json.dumps(graphs))

@@ -40,7 +40,7 @@ def pytester(pytester, monkeypatch):
 
     monkeypatch.setattr(SysModulesSnapshot, "restore", forget_the_project)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)  # tests rewrite files within a second
-    for name in ("CI", "PYTEST_XDIST_WORKER"):
+    for name in ("CI", "GITHUB_STEP_SUMMARY", "PYTEST_XDIST_WORKER"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
     yield pytester

@@ -14,7 +14,17 @@ from .ptx import Assembly
 _GRAPH = re.compile(r"# AOT ID: \[.*(forward|backward|inference)")
 _CALL = re.compile(r"( *)def (call|partition_\d+)\(")
 _KERNEL = re.compile(r"(\w+) = async_compile\.\w+\(")
+_STEP = re.compile(
+    r"^ +(?:\w+ = )?(?:(empty_strided\w*\(.*\))|(extern_kernels\.\w+)\("
+    r"|((?:triton|cpp)_\w+?)_\d+(?:\.run)?\()"
+)
 _SHOWN_WIDTH = 160
+
+
+def outline(text: str) -> list[str]:
+    """What generated code allocates and launches, without the names that change by the way."""
+    steps = map(_STEP.search, text.splitlines())
+    return [next(filter(None, step.groups())) for step in steps if step]
 
 
 class Source:

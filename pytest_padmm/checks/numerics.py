@@ -81,6 +81,12 @@ class Comparison:
         self._scale = Size.of(self._reference.abs().nan_to_num_(0.0, 0.0, 0.0))
 
     @property
+    def relative_error(self) -> float:
+        """0 where it has no meaning."""
+        error, scale = self._error.norm, self._scale.norm
+        return error / scale if scale and math.isfinite(error / scale) else 0.0
+
+    @property
     def _allowed(self) -> Size:
         eager, floor = self._eager_error, self.floor.size
         return Size(FACTOR * eager.norm + floor.norm, FACTOR * eager.worst + floor.worst)

@@ -50,6 +50,7 @@ class Buffer(Record, frozen=True):
 class Padding(Record, frozen=True):
     products: tuple[Decision, ...]
     buffers: tuple[Buffer, ...]
+    outline: tuple[str, ...] = ()  # of short generated code, to show beside a change
 
 
 class Control(Record, frozen=True):

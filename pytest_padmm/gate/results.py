@@ -2,16 +2,24 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from ..timing.verdicts import Verdict
 from .records import Entry, Kind, Place, Versions
 
-Subject = Kind | Literal["memory", "comparison", "timing"]
+Subject = Kind | Literal["memory", "comparison", "timing", "error"]
 Status = (
     Verdict
     | Literal[
-        "changed", "unstable", "new winner", "measured", "larger", "smaller", "missing", "recorded"
+        "changed",
+        "unstable",
+        "new winner",
+        "measured",
+        "moved",
+        "larger",
+        "smaller",
+        "missing",
+        "recorded",
     ]
 )
 
@@ -44,6 +52,8 @@ class TestResult(Struct):
     findings: list[Finding]
     recorded: Entry
     samples: list[Samples] = []
+    observed: Entry = field(default_factory=Entry)
+    stored: Entry = field(default_factory=Entry)  # what it was compared with
 
 
 class TestReport(Struct):
@@ -57,6 +67,9 @@ class TestReport(Struct):
     completed: bool  # its body and its checks passed
     result: TestResult | None
     faulted: bool = False  # it left its process without a GPU
+    acceptable: bool = False  # nothing but its baselines stood against it
+    error: float | None = None
+    script: str | None = None
 
 
 class Inventory(Struct):

@@ -29,11 +29,14 @@ Forced = int | Mapping[tuple[Phase, int], int] | None
 
 
 class Compiler:
-    """Torch is patched only while a graph compiles, so calls cost what they would elsewhere."""
+    """Torch is patched only while a graph compiles, so calls cost what they would elsewhere.
+
+    With no function, it takes graphs from someone else's `torch.compile`.
+    """
 
     def __init__(
         self,
-        fn: Callable[..., Any],
+        fn: Callable[..., Any] | None,
         target: Target,
         config: Mapping[str, Any],
         stand_in: StandIn,
@@ -56,15 +59,17 @@ class Compiler:
         self._sites = Sites(caller or "?")
         self._decisions = Decisions(stand_in, target.is_real_gpu, lock)
         self._poison = Poison()
-        self._traced = dynamo.Traced(fn, self._compile, **options)
+        self._traced = None if fn is None else dynamo.Traced(fn, self.compile_graph, **options)
         self._folder = tempfile.TemporaryDirectory(prefix="padmm-")
 
     @property
     def call(self) -> Callable[..., Any]:
+        assert self._traced is not None
         return self._traced.call
 
     def active(self) -> private.Patch:
         """The block in which to use `call`, and to run the backward pass of its result."""
+        assert self._traced is not None
         return self._traced.active()
 
     @contextlib.contextmanager
@@ -84,7 +89,8 @@ class Compiler:
             self._full_precision = self._values_unused = False
 
     def close(self) -> None:
-        self._traced.close()
+        if self._traced is not None:
+            self._traced.close()
         self._folder.cleanup()
 
     def _compiling(self) -> private.Patch:
@@ -92,7 +98,7 @@ class Compiler:
             self._lock.holding(Use.NONE), caches.isolated(Path(self._folder.name))
         )
 
-    def _compile(self, gm: GraphModule, inputs: list[Any]) -> Callable[..., Any]:
+    def compile_graph(self, gm: GraphModule, inputs: list[Any]) -> Callable[..., Any]:
         # After a graph break, Python code may branch on the values.
         self.has_graph_breaks |= not dynamo.is_whole_function(gm)
         self._values_unused &= not self.has_graph_breaks
@@ -122,7 +128,7 @@ class Compiler:
         return lambda index: forced
 
     def _lower(self, gm: GraphModule, inputs: list[Any], **options: Any) -> Any:
-        """A backward graph gets here on its first use, after `_compile` has returned."""
+        """A backward graph gets here on its first use, after `compile_graph` has returned."""
         phase: Phase = "backward" if options.get("is_backward") else "forward"
         lowering = Lowering(phase)
         inner = private.find(f"{_COMPILE_FX}:compile_fx_inner")

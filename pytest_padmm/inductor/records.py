@@ -11,6 +11,7 @@ from ..rules.shapes import Dims as Dims
 
 Phase = Literal["forward", "backward"]
 Backend = Literal["aten", "template", "persistent", "other"]
+Layout = tuple[tuple[int, ...], tuple[int, ...]]  # size and stride
 Timings = tuple[float, float]
 
 
@@ -72,6 +73,7 @@ class Product:
     multiplier: float
     trials: tuple[Trial, ...]
     free_padding: tuple[bool, bool] | None
+    operands: tuple[Layout, ...] = ()  # as traced, with the bias first
     candidates: tuple[Candidate, ...] = ()  # none if it was not lowered as a product of its own
     winner: Candidate | None = None  # unknown where a simulated card has several
 

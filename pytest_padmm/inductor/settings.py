@@ -21,10 +21,10 @@ class Settings:
             if self._config.get_type(key) is bool and value not in (True, False):
                 raise TypeError(f"Inductor's setting {key!r} takes True or False, got {value!r}")
         from_mode = private.find("torch._inductor:list_mode_options")(mode or "default", dynamic)
-        self._asked = {**from_mode, **asked}
+        self.asked = {**from_mode, **asked}
 
     def __getitem__(self, key: str) -> Any:
-        return self._asked.get(key, self._at_start[key])
+        return self.asked.get(key, self._at_start[key])
 
     def patches(self) -> dict[str, Any]:
         """The changes to make to the current config for the next compile."""
@@ -35,4 +35,4 @@ class Settings:
             for key, value in self._at_start.items()
             if isinstance(value, (bool, int, float, str, dict, type(None))) and now[key] != value
         }
-        return {**drifted, **self._asked}
+        return {**drifted, **self.asked}

@@ -16,7 +16,7 @@ from torch.fx import GraphModule, Node
 
 from ..rules import policy
 from . import private
-from .records import Dims, Phase, Product, Timings, Trial
+from .records import Dims, Layout, Phase, Product, Timings, Trial
 
 PAD_MM = "torch._inductor.fx_passes.pad_mm"
 _TAG = "padmm_site"
@@ -51,6 +51,7 @@ class Site:
     # Why it stays as it is, until the pass gives a reason of its own.
     reason: str
     eligible: bool
+    operands: tuple[Layout, ...]
     approved: bool = False
     timings: Timings | None = None
     multiplier: float = policy.DEFAULT_MULTIPLIER
@@ -110,6 +111,7 @@ class Sites:
             multiplier=site.multiplier,
             trials=site.trials,
             free_padding=site.free_padding,
+            operands=site.operands,
         )
 
 
@@ -152,7 +154,7 @@ def _describe(node: Node) -> Site:
     frames = _FRAME.findall(node.meta.get("stack_trace") or "")
 
     config = private.find("torch._inductor:config")
-    operands = (each.meta["val"] for each in node.args if isinstance(each, Node))
+    operands = [each.meta["val"] for each in node.args if isinstance(each, Node)]
     all_symbolic = any(not any(isinstance(d, int) for d in t.shape) for t in operands)
     eligible = bool(alignment) and 0 not in shape and not all_symbolic
     if not eligible:
@@ -171,6 +173,9 @@ def _describe(node: Node) -> Site:
         source=user_line([(file, int(line)) for file, line in frames]),
         reason=reason,
         eligible=eligible,
+        operands=tuple(
+            (tuple(map(_example, t.shape)), tuple(map(_example, t.stride()))) for t in operands
+        ),
     )
 
 

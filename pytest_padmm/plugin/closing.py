@@ -12,8 +12,13 @@ _CHECKS = pytest.StashKey[list[Callable[[], list[str]]]]()
 _SKIP_REASON = pytest.StashKey[str]()
 # Set once the body and these checks have passed, even if the test is then skipped.
 COMPLETED = pytest.StashKey[bool]()
+ACCEPTABLE = pytest.StashKey[bool]()  # the same, but for departures from its baselines
 # On the config: the test after which this process's GPU answers nothing but errors.
 FAULTED = pytest.StashKey[str]()
+
+
+class Departure(str):
+    """A fault that a new baseline would mend."""
 
 
 def add(request: pytest.FixtureRequest, check: Callable[[], list[str]]) -> None:
@@ -38,7 +43,11 @@ def around_call(item: pytest.Item) -> Generator[None, object, object]:
         for fault in _faults(item):
             error.add_note(fault)
         raise
-    _fail_on(_faults(item))
+    faults = _faults(item)
+    # unittest keeps a failure to itself until the report is made.
+    passed = not getattr(item, "_excinfo", None)
+    item.stash[ACCEPTABLE] = passed and all(isinstance(fault, Departure) for fault in faults)
+    _fail_on(faults)
     item.stash[COMPLETED] = True
     if _SKIP_REASON in item.stash:
         raise pytest.skip.Exception(item.stash[_SKIP_REASON])

@@ -11,6 +11,7 @@ from ..errors import CannotTell
 from ..factory import ScaledOperands, scaled_operands, strided_tensor
 from ..inductor.targets import Target
 from ..reference.calls import Call
+from ..report import script
 from ..run import Recipe, Run, given_timings
 from ..tensors import guards
 from ..timing.lock import GpuLock
@@ -55,6 +56,7 @@ class Inductor:
     def __init__(self, target: Target, lock: GpuLock, skip_later: Callable[[str], None]) -> None:
         self._target, self._lock, self._skip_later = target, lock, skip_later
         self._runs: list[Run] = []
+        self._precision = "highest"
 
     def __call__(
         self,
@@ -87,6 +89,8 @@ class Inductor:
         recipe = Recipe(
             fn, target, self._lock, config or {}, stand_in, compile_options, cannot_tell, candidate
         )
+        tf32 = torch.backends.cuda.matmul.fp32_precision == "tf32"
+        self._precision = "high" if tf32 else "highest"
         call = Call(fn, args, kwargs or {}, backward)
         _check_devices(target, call.start.tensors)
         try:
@@ -94,6 +98,17 @@ class Inductor:
         except CannotTell as what:
             pytest.skip(f"{target.name} cannot tell {what}")
         return self._runs[-1]
+
+    @property
+    def error(self) -> float | None:
+        return max((run.error for run in self._runs if run.error is not None), default=None)
+
+    @property
+    def script(self) -> str | None:
+        """For the last run, if that has a single product."""
+        if len(products := self._runs[-1].products if self._runs else []) != 1:
+            return None
+        return script.of_product(products[0], self._runs[-1].config, self._precision)
 
     def close(self) -> None:
         while self._runs:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from .ledger import Ledger
     from .padding import PaddingBaseline
 
+INDUCTOR = pytest.StashKey["Inductor"]()
 _LOCK = pytest.StashKey["GpuLock"]()
 
 
@@ -57,6 +58,7 @@ def inductor(
     from .factories import Inductor
 
     factory = Inductor(padmm_target, _padmm_lock, lambda why: closing.skip(request.node, why))
+    request.node.stash[INDUCTOR] = factory
     yield factory
     factory.close()
 

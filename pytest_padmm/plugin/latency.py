@@ -8,8 +8,8 @@ import pytest
 
 from ..gate import latency, ratios
 from ..gate.records import Dims, Latency, Ratio
+from ..report import findings, messages
 from ..report import latency as words
-from ..report import messages
 from ..run import Run
 from ..timing import paired
 from ..timing.methods import Method
@@ -41,9 +41,10 @@ class LatencyCheck:
         elif ledger.recording:
             runs = fn.other_outcomes() if others and isinstance(fn, Run) else ()
             unseen = [self._to_record(run, args) for run in runs]
-            ledger.record("latency", name, (self._to_record(fn, args), *unseen), self._last.remark)
+            records = (self._to_record(fn, args), *unseen)
+            ledger.record("latency", name, records, self._last.remark)
         else:
-            self._measure(fn, args, 1)
+            ledger.observe("latency", name, (self._measure(fn, args, 1),))
             method = f"; the stored one has the method {every[0].method}" if every else ""
             ledger.note_missing("latency", name, method)
         ledger.keep_samples(name, self._last)
@@ -73,13 +74,9 @@ class LatencyCheck:
             text += messages.outcome_changes(before.outcome, decisions)
         ledger.note("latency", name, judged.verdict, text, self._last.remark)
 
-        peaks, text = (before.peak_bytes, judged.now.peak_bytes), words.memory(before, judged.now)
-        if latency.grew(*peaks):
-            ledger.note("memory", name, "larger", text)
-        elif latency.grew(*reversed(peaks)):
-            ledger.note("memory", name, "smaller", f"{text}; update the baseline to keep the gain")
-        elif before.peak_bytes is not None:
-            ledger.note("memory", name, "same")
+        ledger.observe("latency", name, (judged.now,), (before,))
+        for finding in findings.of_memory(name, before, judged.now):
+            ledger.add(finding)
 
 
 def check_ratio(
@@ -97,6 +94,7 @@ def check_ratio(
         return ratios.record(again(), outcome)
 
     stored = ledger.stored("ratio", name)
+    ledger.observe("ratio", name, now)
     if stored is None and ledger.recording:
         ledger.record("ratio", name, _undisturbed(once_more() if now.disturbance else now), remark)
     elif stored is None:
@@ -105,6 +103,7 @@ def check_ratio(
         ledger.note("ratio", name, "inconclusive", f"ratio {name}: {_NO_OUTCOME}")
     else:
         judged = ratios.confirmed(stored.record, now, once_more, measured.threshold)
+        ledger.observe("ratio", name, judged.now)
         ledger.note("ratio", name, judged.verdict, words.ratio(name, judged), remark)
 
 

@@ -28,7 +28,7 @@ class Ledger:
         own, packaged = config.stash[STORES]
         added = self._item.path.resolve() in shipped.suite_files(self._options.suites)
         self._stores: list[Store] = [own, packaged] if added else [own]
-        closing.add(request, self._faults)
+        closing.add(request, lambda: list(map(closing.Departure, self._faults())))
 
     def open_check(self, kind: Subject, name: str | None) -> str:
         """The name of a new check, which by default is its number in the test."""
@@ -42,20 +42,37 @@ class Ledger:
     def stored(self, kind: Kind, name: str) -> Stored | None:
         """The baseline to compare with. There is none when all are being recorded."""
         __tracebackhide__ = True
+        stored = self._find(kind, name)
+        if stored is None or self._options.update:
+            return None
+        getattr(self._result.stored, kind)[name] = stored.record
+        return stored
+
+    def has(self, kind: Kind, name: str) -> bool:
+        return self._find(kind, name) is not None
+
+    def _find(self, kind: Kind, name: str) -> Stored | None:
+        __tracebackhide__ = True
         place, series = self._result.place, self.versions.series
         try:
             found = (store.find(place, series, kind, name) for store in self._stores)
-            stored = next(filter(None, found), None)
+            return next(filter(None, found), None)
         except BaselineError as error:
             raise pytest.fail.Exception(str(error), pytrace=False) from None
-        return None if self._options.update else stored
 
     @property
     def recording(self) -> bool:
         return self._options.update or self._options.update_new
 
+    def observe(self, kind: Kind, name: str, now: Any, against: Any = None) -> None:
+        """For the report. `against` narrows what is stored to what `now` was held to."""
+        getattr(self._result.observed, kind)[name] = now
+        if against is not None:
+            getattr(self._result.stored, kind)[name] = against
+
     def record(self, kind: Kind, name: str, record: Any, remark: str | None = None) -> None:
         getattr(self._result.recorded, kind)[name] = record
+        getattr(self._result.observed, kind).setdefault(name, record)
         self.note(kind, name, "recorded", remark=remark)
 
     @property
@@ -69,8 +86,11 @@ class Ledger:
     def note(
         self, kind: Subject, name: str, status: Status, message: str = "", remark: str | None = None
     ) -> None:
-        self._result.findings.append(Finding(kind, name, status, message, remark))
-        if status == "inconclusive" and kind != "comparison":  # it neither fails nor passes
+        self.add(Finding(kind, name, status, message, remark))
+
+    def add(self, finding: Finding) -> None:
+        self._result.findings.append(finding)
+        if finding.status == "inconclusive" and finding.kind != "comparison":
             closing.skip(self._item, "its latency is inconclusive")
 
     def note_missing(self, kind: Kind, name: str, detail: str = "") -> None:

@@ -21,6 +21,8 @@ class Options(NamedTuple):
     update_new: bool
     missing: str
     threshold: float
+    reports: list[Path]
+    watch: bool
 
 
 KEY = pytest.StashKey[Options]()
@@ -52,6 +54,9 @@ def declare(parser: pytest.Parser) -> None:
         "string",
         metavar="PERCENT",
     )
+    files: dict[str, Any] = {"action": "append", "metavar": "FILE"}
+    twins("--padmm-report", "write a .json, .md or .html report (repeatable)", "args", **files)
+    twins("--padmm-watch", "gate every torch.compile of other tests too", "bool", **flag)
     group.addoption("--padmm-update", help="record the selected tests' baselines", **flag)
     group.addoption("--padmm-update-new", help="record only the missing baselines", **flag)
 
@@ -61,6 +66,7 @@ def read(config: pytest.Config) -> Options:
         given = config.getoption(name)
         return config.getini(name) if given is None else given
 
+    start = config.invocation_params.dir if config.getoption("padmm_report") else config.rootpath
     in_ci = os.environ.get("CI", "").lower() not in ("", "0", "false")
     chosen = Options(
         gate=value("padmm"),
@@ -72,7 +78,14 @@ def read(config: pytest.Config) -> Options:
         update_new=config.getoption("padmm_update_new"),
         missing=(value("padmm_missing") or ("fail" if in_ci else "skip")).lower(),
         threshold=percent(value("padmm_threshold") or _DEFAULT_THRESHOLD, "--padmm-threshold"),
+        reports=[start / Path(name).expanduser() for name in value("padmm_report")],
+        watch=value("padmm_watch"),
     )
+    for path in chosen.reports:
+        one_of(path.suffix.lower(), (".json", ".md", ".html"), f"--padmm-report {path.name}")
+    for name in ("padmm_report", "padmm_watch"):
+        if config.getoption(name) and not chosen.gate:
+            raise pytest.UsageError(f"--{name.replace('_', '-')} needs --padmm as well")
     for target in chosen.targets:
         one_of(target, ("auto", *TARGETS), "--padmm-target")
     one_of(chosen.missing, ("fail", "skip"), "--padmm-missing")

@@ -1,15 +1,17 @@
 """What the `padding_baseline` fixture returns."""
 
-import msgspec
+from collections.abc import Callable
 
-from ..gate import decisions
+from ..checks.listing import outline
+from ..gate.acceptance import storable
 from ..gate.records import Buffer, Decision, Padding
-from ..gate.results import Status
-from ..inductor.records import PaddedBuffer, Product
-from ..report import messages
+from ..inductor.records import Graph, PaddedBuffer, Product
+from ..report import findings
 from ..rules.operands import dtype_name
 from ..run import Run
 from .ledger import Ledger
+
+_LONGEST_OUTLINE = 30
 
 
 class PaddingBaseline:
@@ -21,34 +23,43 @@ class PaddingBaseline:
         __tracebackhide__ = True
         if not isinstance(run, Run):
             raise TypeError(f"expected what `inductor` returns, got {type(run).__name__}")
+        self._check(lambda: padding_of(run), name)
+
+    def check_graphs(self, graphs: list[Graph], name: str) -> None:
+        self._check(lambda: _padding(graphs), name)
+
+    def _check(self, observe: Callable[[], Padding], name: str | None) -> None:
+        __tracebackhide__ = True
         if (ledger := self._ledger) is None:
             return
         name = ledger.open_check("padding", name)
-        now = padding_of(run)
+        ledger.observe("padding", name, now := observe())
         stored = ledger.stored("padding", name)
         if stored is None and ledger.recording:
-            products = tuple(msgspec.structs.replace(p, source=None) for p in now.products)
-            ledger.record("padding", name, Padding(products, now.buffers))
+            ledger.record("padding", name, storable(now))
         elif stored is None:
             ledger.note_missing("padding", name)
         else:
-            found = decisions.compare(stored.record, now)
-            if found.products or found.buffers or found.candidates:
-                text = messages.padding_changes(found, stored.torch, ledger.versions.torch)
-                ledger.note("padding", name, "changed", text)
-            else:
-                timed = [messages.unstable_decisions(found), messages.new_winners(found)]
-                text = "\n".join(filter(None, timed))
-                status: Status = "unstable" if found.unstable else "new winner" if text else "same"
-                ledger.note("padding", name, status, text)
+            torches = (stored.torch, ledger.versions.torch)
+            ledger.add(findings.of_padding(name, stored.record, now, *torches))
 
 
 def padding_of(run: Run) -> Padding:
-    products = tuple(_decision(product, run.target.lowers) for product in run.products)
-    return Padding(products, tuple(map(_buffer, run.padded_buffers)))
+    if not run.target.lowers:
+        raise ValueError("a baseline holds what lowering decides, which this target leaves out")
+    return _padding(run.graphs)
 
 
-def _decision(product: Product, lowered: bool) -> Decision:
+def _padding(graphs: list[Graph]) -> Padding:
+    steps = [step for graph in graphs for step in outline(graph.code)]
+    return Padding(
+        tuple(_decision(product) for graph in graphs for product in graph.products),
+        tuple(_buffer(buffer) for graph in graphs for buffer in graph.padded_buffers),
+        tuple(steps) if len(steps) <= _LONGEST_OUTLINE else (),
+    )
+
+
+def _decision(product: Product) -> Decision:
     return Decision(
         op=product.op,
         shape=product.shape,
@@ -62,7 +73,7 @@ def _decision(product: Product, lowered: bool) -> Decision:
         timings_ms=product.timings,
         multiplier=product.multiplier,
         source=product.source,
-        candidates=tuple(map(str, product.candidates)) if lowered else None,
+        candidates=tuple(map(str, product.candidates)),
         winner=str(product.winner) if product.winner and len(product.candidates) > 1 else None,
     )
 

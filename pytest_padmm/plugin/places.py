@@ -19,7 +19,7 @@ def project_root(config: pytest.Config) -> Path:
     It does so for a folder that exists, so the rootdir would move once a baseline is recorded.
     """
     start = config.invocation_params.dir
-    mistaken = "--padmm-baselines" in config.invocation_params.args
+    mistaken = {"--padmm-baselines", "--padmm-report"} & set(config.invocation_params.args)
     if not mistaken or config.inipath or config.getoption("rootdir"):
         return config.rootpath
     given = [(start / arg.split("::")[0]).resolve() for arg in config.args]
@@ -80,6 +80,8 @@ def update_command(item: pytest.Item, flag: str) -> str:
     words = ["pytest", "--padmm", flag]
     if config.stash[options.KEY].nightly:
         words.append("--padmm-nightly")
+    if config.stash[options.KEY].watch:
+        words.append("--padmm-watch")
     words += (f"--padmm-target={name}" for name in config.getoption("padmm_target") or ())
     if folder := config.getoption("padmm_baselines"):
         words.append(f"--padmm-baselines={folder}")

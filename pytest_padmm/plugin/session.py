@@ -1,18 +1,24 @@
 """The plugin objects that `--padmm` registers: one where tests run, one where reports arrive."""
 
+import os
 from collections.abc import Generator, Sequence
+from pathlib import Path
 from typing import Any
 
 import msgspec
 import pytest
 
+from ..errors import BaselineError
+from ..gate.reports import Report
 from ..gate.results import Inventory, TestReport, TestResult
 from ..gate.store import Store
-from ..report import terminal
+from ..report import pages, terminal
 from . import closing, options, places, shipped, tables, targets
+from .fixtures import INDUCTOR
 from .verdict import Tally
 
 RESULT = pytest.StashKey[TestResult]()
+_EVIDENCE = pytest.StashKey[tuple[float | None, str | None]]()  # kept past the runs' end
 STORES = pytest.StashKey[tuple[Store, Store]]()  # the project's, and the shipped suites'
 
 
@@ -22,6 +28,10 @@ def register(config: pytest.Config) -> None:
     config.stash[places.ROOT] = places.project_root(config)
     runner = Runner(config)
     config.pluginmanager.register(runner, "padmm-runner")
+    if config.stash[options.KEY].watch:
+        from .watch import Watcher
+
+        config.pluginmanager.register(Watcher(config), "padmm-watcher")
     if not hasattr(config, "workerinput"):
         config.pluginmanager.register(Controller(config, own, runner), "padmm-controller")
 
@@ -47,7 +57,15 @@ class Runner:
         report = yield
         fixtures = getattr(item, "fixturenames", ())
         if "padmm_target" in fixtures or RESULT in item.stash:
+            if report.when == "call" and (inductor := item.stash.get(INDUCTOR, None)):
+                item.stash[_EVIDENCE] = (inductor.error, inductor.script if report.failed else None)
+            error, script = item.stash.get(_EVIDENCE, (None, None))
+            if script and report.when == "call":
+                report.sections.append(("The product, with torch alone", script))
             payload = TestReport(
+                acceptable=item.stash.get(closing.ACCEPTABLE, False),
+                error=error,
+                script=script,
                 target=item.stash.get(targets.OPENED, None),
                 cuda_chosen="cuda" in targets.chosen(self._config),
                 times="gpu_benchmark" in fixtures and "_padmm_needs_gpu" in fixtures,
@@ -92,7 +110,14 @@ class Controller:
             tables.add(self._config, test, samples)
         finished = session.exitstatus == pytest.ExitCode.OK
         self._summary = self._tally.settle(self._runner.inventory, finished)
-        if finished and self._summary.errors:
+        report = self._summary.report
+        if session.exitstatus not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
+            report.errors.append(f"pytest stopped with exit status {int(session.exitstatus)}")
+        try:
+            _publish(report, self._config.stash[options.KEY].reports)
+        except (BaselineError, OSError) as error:
+            report.errors.append(str(error))
+        if finished and report.errors:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
@@ -100,5 +125,13 @@ class Controller:
             terminalreporter.section("padmm")
             for line in terminal.lines(self._summary):
                 terminalreporter.line(line)
-            for error in self._summary.errors:
+            for error in self._summary.report.errors:
                 terminalreporter.line(f"FAILED: {error}", red=True, bold=True)
+
+
+def _publish(report: Report, paths: list[Path]) -> None:
+    for path in paths:
+        pages.write(path, report)
+    if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
+        with open(summary, "a", encoding="utf-8") as file:
+            file.write(pages.markdown(report))

@@ -7,6 +7,8 @@ import msgspec
 import pytest
 
 from ..errors import BaselineError
+from ..gate import reports
+from ..gate.reports import Checked, Outcome, Report
 from ..gate.results import Finding, Inventory, Samples, TestReport
 from ..gate.store import Store
 from ..report.terminal import Summary
@@ -18,6 +20,16 @@ class _Test:
     report: TestReport
     failed: bool = False
     skip_reason: str | None = None
+    failure: str = ""
+    broken: bool = False  # it failed though its body and its checks passed
+
+    @property
+    def checked(self) -> Checked:
+        sent = self.report
+        outcome: Outcome = "failed" if self.failed else "skipped" if self.skip_reason else "passed"
+        detail = self.failure or self.skip_reason or ""
+        acceptable = sent.acceptable and not self.broken
+        return Checked(outcome, detail, sent.result, acceptable, sent.error, sent.script)
 
     @property
     def findings(self) -> list[Finding]:
@@ -37,12 +49,17 @@ class Tally:
     def add(self, report: pytest.TestReport) -> None:
         if sent := getattr(report, "padmm", None):
             payload = msgspec.json.decode(sent, type=TestReport)
-            if report.when == "setup":
+            if report.when == "setup" or report.nodeid not in self._tests:
                 self._tests[report.nodeid] = _Test(payload)
             self._tests[report.nodeid].report = payload
         if (test := self._tests.get(report.nodeid)) is None:
             return
-        test.failed |= report.failed
+        if report.failed:
+            crash = getattr(report.longrepr, "reprcrash", None)
+            test.failure = test.failure or (crash.message if crash else report.longreprtext)
+            test.failure = test.failure.removeprefix("Failed: ")
+            test.failed = True
+            test.broken |= report.when != "call" or test.report.completed
         if report.skipped and isinstance(report.longrepr, tuple):
             test.skip_reason = report.longrepr[2].removeprefix("Skipped: ")
 
@@ -54,17 +71,15 @@ class Tally:
     def settle(self, inventory: Inventory, finished: bool) -> Summary:
         """Write what was recorded, and sum up."""
         tests = self._tests.values()
-        summary = Summary(
-            targets=dict(test.report.target for test in tests if test.report.target),
-            findings={name: test.findings for name, test in self._tests.items()},
-            skipped=[test.skip_reason for test in tests if test.skip_reason],
-            errors=self._unchecked() if finished else [],
-        )
-        summary.errors += (
+        errors = self._unchecked() if finished else []
+        errors += (
             f"{name} caused a device fault, and later GPU tests of its process were skipped"
             for name, test in self._tests.items()
             if test.report.faulted
         )
+        targets = dict(test.report.target for test in tests if test.report.target)
+        checked = {name: test.checked for name, test in self._tests.items()}
+        summary = Summary(Report(reports.FORMAT, targets, checked, errors))
         results = [test.report.result for test in tests if test.report.result]
         clean = [
             t.report.result
@@ -78,7 +93,7 @@ class Tally:
             for path in upkeep.write(drop=summary.dropped):
                 summary.written.append(os.path.relpath(path, self._config.invocation_params.dir))
         except BaselineError as error:
-            summary.errors.append(str(error))
+            errors.append(str(error))
         return summary
 
     def _unchecked(self) -> list[str]:

@@ -49,6 +49,7 @@ class Expected:
     def __init__(self, fn: Callable[..., Any], call: Call, full_precision: bool = False) -> None:
         self._fn, self._call = fn, call
         self.tape = Tape()
+        self.error = 0.0  # the largest finite one of the outcomes so far, relative and in norm
         with full_precision_sums(full_precision):
             self._eager = self._intercepted(self.tape.record)
         self._reference = call.repeat(self._in_float64)
@@ -92,6 +93,7 @@ class Expected:
             else:
                 faults.append(numerics.discrete_fault(name, value, expected, reference[name]))
 
+        self.error = max([self.error, *(each.relative_error for each in comparisons)])
         if exact is None:
             exact = self.tape.exact and all(each.eager_is_exact for each in comparisons)
         if exact:

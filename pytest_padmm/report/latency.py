@@ -12,7 +12,7 @@ _NAME_LENGTH = 80
 _NOTABLE = 0.005  # a share of the time
 
 
-def verdict(judgement: Judgement) -> str:
+def verdict(judgement: Judgement, confirmed: bool = True) -> str:
     before, now = judgement.before, judgement.now
     times = f"latency: {microseconds(before.median_us)} -> {microseconds(now.median_us)}"
     ratio, (low, high) = judgement.ratio, judgement.interval
@@ -20,7 +20,9 @@ def verdict(judgement: Judgement) -> str:
         return f"{times}, inconclusive: {judgement.obstacle}"
     match judgement.verdict:
         case "slower":
-            head = f"{times}, {ratio:.2f}x slower [{low:.2f}, {high:.2f}], confirmed"
+            head = (
+                f"{times}, {ratio:.2f}x slower [{low:.2f}, {high:.2f}]" + ", confirmed" * confirmed
+            )
         case "faster":
             change = f"{1 / ratio:.2f}x faster [{1 / high:.2f}, {1 / low:.2f}]"
             head = f"{times}, {change}; update the baseline to keep the gain"
@@ -31,12 +33,13 @@ def verdict(judgement: Judgement) -> str:
     return "\n  ".join([head, *_kernels(judgement), *_machine(judgement)])
 
 
-def ratio(name: str, judgement: ratios.Judgement) -> str:
+def ratio(name: str, judgement: ratios.Judgement, confirmed: bool = True) -> str:
     before, now = judgement.before, judgement.now
     low, high = now.interval
-    outcome = {"slower": "slower, confirmed", "faster": "faster; update the baseline"}.get(
-        judgement.verdict, judgement.verdict
-    )
+    outcome = {
+        "slower": "slower" + ", confirmed" * confirmed,
+        "faster": "faster; update the baseline",
+    }.get(judgement.verdict, judgement.verdict)
     return (
         f"ratio {name}: the candidate took {before.ratio:.2f}x the reference's time, now "
         f"{now.ratio:.2f}x [{low:.2f}, {high:.2f}], {outcome}"

@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from ..gate.reports import Report
 from ..gate.results import Finding
 from ..rules.cards import CARDS
 
@@ -20,38 +21,21 @@ _MOST_LISTED = 20
 
 @dataclass
 class Summary:
-    """Everything that the summary says."""
+    """A run's report, and what became of its baseline files."""
 
-    targets: dict[str, str] = field(default_factory=dict)  # name to a description
-    findings: dict[str, list[Finding]] = field(default_factory=dict)  # by test
-    skipped: list[str] = field(default_factory=list)  # one reason for each test
+    report: Report
     gone: list[str] = field(default_factory=list)
     dropped: bool = False
     written: list[str] = field(default_factory=list)
-    errors: list[str] = field(default_factory=list)
 
 
 def lines(summary: Summary) -> Iterator[str]:
-    for test, findings in sorted(summary.findings.items()):
-        if shown := [each.message for each in findings if _is_shown(each)]:
-            yield test
+    for name, test in sorted(summary.report.tests.items()):
+        findings = test.result.findings if test.result else []
+        if shown := [each.message for each in findings if is_shown(each)]:
+            yield name
             yield textwrap.indent("\n".join(shown), "  ")
-    for name, description in sorted(summary.targets.items()):
-        yield f"target {name}: {description}"
-        if name in _BLIND_SPOTS:
-            yield f"  cannot check {_BLIND_SPOTS[name]}"
-
-    every = [finding for findings in summary.findings.values() for finding in findings]
-    for kind in ("padding", "latency", "ratio", "memory", "comparison"):
-        counts = collections.Counter(each.status for each in every if each.kind == kind)
-        tally = ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))
-        if tally or kind in ("padding", "latency"):
-            yield f"{kind} checks: {tally or 'none'}"
-    for remark, count in collections.Counter(filter(None, (f.remark for f in every))).items():
-        yield f"  {count} of them: {remark}"
-    for reason, count in collections.Counter(summary.skipped).most_common():
-        yield f"{count} skipped: {reason}"
-
+    yield from _counts(summary.report)
     if summary.gone:
         fate = "dropped" if summary.dropped else "a full --padmm-update drops them"
         yield f"baselines of tests or checks that are gone ({fate}):"
@@ -61,7 +45,32 @@ def lines(summary: Summary) -> Iterator[str]:
         yield from _listed(summary.written)
 
 
-def _is_shown(finding: Finding) -> bool:
+def totals(report: Report) -> Iterator[str]:
+    yield from _counts(report)
+    yield from (f"FAILED: {error}" for error in report.errors)
+
+
+def _counts(report: Report) -> Iterator[str]:
+    for name, description in sorted(report.targets.items()):
+        yield f"target {name}: {description}"
+        if name in _BLIND_SPOTS:
+            yield f"  cannot check {_BLIND_SPOTS[name]}"
+
+    tests = report.tests.values()
+    every = [finding for test in tests if test.result for finding in test.result.findings]
+    for kind in ("padding", "latency", "ratio", "memory", "comparison"):
+        counts = collections.Counter(each.status for each in every if each.kind == kind)
+        tally = ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))
+        if tally or kind in ("padding", "latency"):
+            yield f"{kind} checks: {tally or 'none'}"
+    for remark, count in collections.Counter(filter(None, (f.remark for f in every))).items():
+        yield f"  {count} of them: {remark}"
+    skipped = collections.Counter(test.detail for test in tests if test.outcome == "skipped")
+    for reason, count in skipped.most_common():
+        yield f"{count} skipped: {reason}"
+
+
+def is_shown(finding: Finding) -> bool:
     if finding.kind == "comparison":  # its test asserts what it expects
         return finding.status == "inconclusive"
     return finding.status not in _QUIET

@@ -1,0 +1,33 @@
+"""The `padmm` command. It exits with 1 on a regression, and with 4 on misuse, as pytest does."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from ..errors import BaselineError, UsageError
+from . import accept, compare, doctor
+
+_MISUSE = 4
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}\n{self.format_usage().strip()}")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    split = words.index("--") if "--" in words else len(words)
+    parser = _Parser(prog="padmm", description="Padding and latency of compiled matrix products.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, module in {"accept": accept, "compare": compare, "doctor": doctor}.items():
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        command.set_defaults(run=module.run, pytest_args=words[split + 1 :])
+        module.declare(command)
+    try:
+        args = parser.parse_args(words[:split])
+        return int(args.run(args))
+    except (UsageError, BaselineError) as error:
+        print(f"padmm: {error}", file=sys.stderr)
+        return _MISUSE

@@ -1,0 +1,46 @@
+"""Say which targets work on this machine, and why the others do not."""
+
+import argparse
+
+from ..plugin.options import TARGETS
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    """It has no options."""
+
+
+def run(args: argparse.Namespace) -> int:
+    problems = []
+    for name in TARGETS:
+        problems.append(problem := _problem(name))
+        print(f"{name}: {problem or 'works'}", flush=True)
+    return 1 if all(problems) else 0
+
+
+def _problem(name: str) -> str | None:
+    """A target works if a padded product compiles on it and is right."""
+    import torch
+
+    from .. import stopwatch
+    from ..factory import strided_tensor
+    from ..inductor.targets import target, unmet_need
+    from ..plugin.factories import Inductor
+    from ..timing.lock import GpuLock
+
+    if need := unmet_need(name):
+        return f"does not work: {need}"
+    inductor = Inductor(opened := target(name), GpuLock(), lambda reason: None)
+    try:
+        a = strided_tensor((5, 5), device=opened.device)
+        run = inductor(torch.mm, a, a, config={"force_shape_pad": True})
+        assert run.products[0].padded, "a forced product is not padded"
+        run.assert_matches_eager()
+        if opened.is_real_gpu:
+            measured = stopwatch.timer(opened.device).measure(run)
+            for warning in filter(None, (measured.remark, measured.disturbance)):
+                print(f"{name}: note: {warning}")
+    except Exception as error:
+        return f"does not work: {type(error).__name__}: {str(error).splitlines()[0]}"
+    finally:
+        inductor.close()
+    return None

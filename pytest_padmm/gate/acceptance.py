@@ -1,0 +1,65 @@
+"""Make baselines of what a report observed."""
+
+import collections
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path, PurePosixPath
+
+from msgspec.structs import replace
+
+from ..errors import BaselineError
+from .records import KINDS, Entry, Padding, Place, Versions
+from .reports import Report
+from .results import TestResult
+from .store import Store
+
+_DIFFERING = ("changed", "slower", "faster", "larger", "smaller", "missing", "recorded")
+
+
+def accept(report: Report, store: Store, wanted: Callable[[str], bool]) -> Iterator[Path]:
+    """Write each check that differs from its baseline or has none, and yield the files."""
+    updates: dict[tuple[str, str, Versions], dict[str, Entry]] = collections.defaultdict(dict)
+    for name, test in report.tests.items():
+        if test.acceptable and test.result and wanted(name):
+            place = _checked(test.result.place)
+            if (entry := _differing(test.result)) != Entry():
+                updates[place.folder, place.module, test.result.versions][place.test] = entry
+    for (folder, module, versions), entries in updates.items():
+        yield store.update(folder, module, versions, entries, (), merge=True)
+
+
+def _differing(result: TestResult) -> Entry:
+    """A changed decision renews its test's times too, which are stored under its outcome."""
+    statuses = {
+        ("latency" if each.kind == "memory" else each.kind, each.name)
+        for each in result.findings
+        if each.status in _DIFFERING
+    }
+    everything = any(each.status == "changed" for each in result.findings)
+    entry = Entry(
+        **{
+            kind: {
+                name: record
+                for name, record in getattr(result.observed, kind).items()
+                if everything or (kind, name) in statuses
+            }
+            for kind in KINDS
+        }
+    )
+    return Entry(
+        {name: storable(padding) for name, padding in entry.padding.items()},
+        {name: times for name, times in entry.latency.items() if not times[0].disturbance},
+        {name: ratio for name, ratio in entry.ratio.items() if not ratio.disturbance},
+    )
+
+
+def storable(padding: Padding) -> Padding:
+    return replace(padding, products=tuple(replace(p, source=None) for p in padding.products))
+
+
+def _checked(place: Place) -> Place:
+    """A report comes from elsewhere, and must not name a file outside the store."""
+    module = PurePosixPath(place.module)
+    if not re.fullmatch(r"[a-z0-9_-]+", place.folder) or module.is_absolute() or not module.name:
+        raise BaselineError(f"the report names no baseline file: {place.folder}, {place.module}")
+    return place

@@ -1,0 +1,44 @@
+"""Observe every `torch.compile` of a block, whoever makes it."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from ..timing.lock import GpuLock
+from . import dispatch, private, trials
+from .compiler import Compiler
+from .records import Graph
+from .targets import Target
+
+
+@contextlib.contextmanager
+def watching(target: Target, lock: GpuLock) -> Iterator[Callable[[], list[Graph]]]:
+    """Yields a function that lists the graphs so far. Those for another device are left alone.
+
+    Dynamo forgets its code before and after, since a function that it knows makes no decisions.
+    """
+    compilers: list[Compiler] = []
+
+    def compile_graph(
+        real: Callable[..., Any], backend: Any, gm: Any, inputs: Any, **kw: Any
+    ) -> Any:
+        if target.device.type not in {tensor.device.type for tensor in dispatch.tensors(inputs)}:
+            return real(backend, gm, inputs, **kw)
+        theirs = private.find("torch._inductor.config:fallback_random")
+        config = {"fallback_random": theirs, **backend.config, **(kw.get("config_patches") or {})}
+        compilers.append(Compiler(None, target, config, lambda site: None, lock, {}))
+        return compilers[-1].compile_graph(gm, inputs)
+
+    torch.compiler.reset()
+    try:
+        with (
+            private.wrap("torch:_TorchCompileInductorWrapper.__call__", compile_graph),
+            trials.steadied(lock),
+        ):
+            yield lambda: [graph for compiler in compilers for graph in compiler.graphs]
+    finally:
+        torch.compiler.reset()
+        for compiler in compilers:
+            compiler.close()

@@ -1,0 +1,44 @@
+"""`--padmm-watch`: gate the padding decisions of tests that use none of the fixtures."""
+
+from collections.abc import Iterator
+
+import pytest
+
+from ..inductor.targets import target
+from ..inductor.watch import watching
+from . import closing, devices, targets
+from .ledger import Ledger
+from .padding import PaddingBaseline
+from .session import RESULT
+
+_CHECK = "watched"
+
+
+class Watcher:
+    def __init__(self, config: pytest.Config) -> None:
+        real = [name for name in ("cuda", "cpu") if name in targets.chosen(config)]
+        if not real:
+            raise pytest.UsageError("--padmm-watch needs the cuda or the cpu target")
+        self._target = target(real[0])
+
+    @pytest.fixture(autouse=True)
+    def _padmm_watch(self, request: pytest.FixtureRequest) -> Iterator[None]:
+        if "padmm_target" in request.fixturenames:
+            yield
+            return
+
+        def check() -> list[str]:
+            ledger = Ledger(request, self._target)
+            if graphs() or ledger.has("padding", _CHECK):
+                request.node.stash[targets.OPENED] = (self._target.name, self._target.description)
+                PaddingBaseline(ledger).check_graphs(graphs(), _CHECK)
+            else:
+                del request.node.stash[RESULT]
+            return []
+
+        with (
+            devices.occupied(self._target, request) as lock,
+            watching(self._target, lock) as graphs,
+        ):
+            closing.add(request, check)
+            yield

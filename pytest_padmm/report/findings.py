@@ -1,0 +1,30 @@
+"""Turn two records of one check into a finding."""
+
+from collections.abc import Iterator
+
+from ..gate import decisions, latency
+from ..gate.records import Latency, Padding
+from ..gate.results import Finding, Status
+from . import latency as words
+from . import messages
+
+
+def of_padding(name: str, before: Padding, now: Padding, then: str, torch: str) -> Finding:
+    """`then` and `torch` are the two versions of torch."""
+    found = decisions.compare(before, now)
+    if found.products or found.buffers or found.candidates:
+        return Finding("padding", name, "changed", messages.padding_changes(found, then, torch))
+    timed = [messages.unstable_decisions(found), messages.new_winners(found)]
+    text = "\n".join(filter(None, timed))
+    status: Status = "unstable" if found.unstable else "new winner" if text else "same"
+    return Finding("padding", name, status, text)
+
+
+def of_memory(name: str, before: Latency, now: Latency) -> Iterator[Finding]:
+    text = words.memory(before, now)
+    if latency.grew(before.peak_bytes, now.peak_bytes):
+        yield Finding("memory", name, "larger", text)
+    elif latency.grew(now.peak_bytes, before.peak_bytes):
+        yield Finding("memory", name, "smaller", f"{text}; update the baseline to keep the gain")
+    elif before.peak_bytes is not None:
+        yield Finding("memory", name, "same")

@@ -1,0 +1,76 @@
+"""The tests of a report that are worth showing, worst first."""
+
+import collections
+import difflib
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ..gate import latency
+from ..gate.reports import Checked, Report
+from .terminal import is_shown
+
+
+@dataclass(frozen=True)
+class Change:
+    """One latency beside its baseline."""
+
+    name: str
+    judged: latency.Judgement
+    verdict: str
+
+
+@dataclass(frozen=True)
+class Item:
+    name: str
+    test: Checked
+    text: str
+    changes: list[Change]
+    code: list[str]  # a unified diff of the generated code's outline
+
+    @property
+    def worst(self) -> float:
+        return max((change.judged.ratio for change in self.changes), default=1.0)
+
+
+def items(report: Report) -> list[Item]:
+    """Wrong results, then regressions by what they cost, then what is only of interest."""
+    found = []
+    for name, test in report.tests.items():
+        findings = test.result.findings if test.result else []
+        text = "\n".join(each.message for each in findings if is_shown(each))
+        text = test.detail if test.outcome == "failed" or not findings else text
+        if text and (test.outcome != "skipped" or findings):
+            found.append(Item(name, test, text, list(_changes(test)), list(_code(test))))
+
+    def rank(item: Item) -> tuple[bool, bool, float, str]:
+        findings = item.test.result.findings if item.test.result else []
+        only_gated = item.test.acceptable or any(each.is_regression for each in findings)
+        return item.test.outcome != "failed", only_gated, -item.worst, item.name
+
+    return sorted(found, key=rank)
+
+
+def headline(report: Report) -> str:
+    counts = collections.Counter(test.outcome for test in report.tests.values())
+    tally = ", ".join(f"{count} {outcome}" for outcome, count in sorted(counts.items()))
+    return f"padmm {'failed' if report.is_red else 'passed'}: {tally or 'no tests'}"
+
+
+def _changes(test: Checked) -> Iterator[Change]:
+    for each in test.result.findings if test.result else ():
+        assert test.result is not None
+        sides = [
+            entry.latency.get(each.name) for entry in (test.result.stored, test.result.observed)
+        ]
+        if each.kind == "latency" and sides[0] and sides[1]:
+            yield Change(each.name, latency.judge(sides[0][0], sides[1][0], 0), each.status)
+
+
+def _code(test: Checked) -> Iterator[str]:
+    for name, now in test.result.observed.padding.items() if test.result else ():
+        assert test.result is not None
+        before = test.result.stored.padding.get(name)
+        if before and before.outline and now.outline:
+            yield from difflib.unified_diff(
+                before.outline, now.outline, "baseline", "now", lineterm=""
+            )

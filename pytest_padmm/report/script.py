@@ -1,0 +1,51 @@
+"""A script that shows one product with torch alone, for a bug report."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ..inductor.records import Product
+
+_SCRIPT = """\
+# Run with TORCH_LOGS=output_code to see the generated code, and any padding in it.
+import torch
+from torch.utils.benchmark import Timer
+
+device = "cuda" if torch.cuda.is_available() else "cpu"
+torch.manual_seed(0)
+torch.set_float32_matmul_precision({precision!r})
+
+
+def operand(size, stride):
+    length = 1 + sum(max(n - 1, 0) * step for n, step in zip(size, stride))
+    return torch.randn(length, dtype={dtype}, device=device).as_strided(size, stride)
+
+
+def product(*operands):
+    return torch.{op}(*operands)
+
+
+operands = [{operands}]
+compiled = torch.compile(product, options={options!r})
+exact = product(*(each.double() for each in operands))
+print("torch", torch.__version__, "on", device)
+for name, fn in [("eager", product), ("compiled", compiled)]:
+    result = fn(*operands)
+    error = (result - exact).norm() / exact.norm()
+    time = Timer("fn(*operands)", globals=globals()).timeit(5).mean
+    print(f"{{name}}: strides {{result.stride()}}, error {{error:.2g}}, {{time * 1e6:.0f}} us")
+"""
+_LITERALS = (bool, int, float, str, dict, type(None))
+
+
+def of_product(product: "Product", config: Mapping[str, Any], precision: str) -> str | None:
+    """None for a product that is not made of plain floating-point operands."""
+    if product.op not in ("mm", "addmm", "bmm") or not product.dtype.is_floating_point:
+        return None
+    return _SCRIPT.format(
+        precision=precision,
+        dtype=product.traced_dtype,
+        op=product.op,
+        operands=", ".join(f"operand({size}, {stride})" for size, stride in product.operands),
+        options={key: value for key, value in config.items() if isinstance(value, _LITERALS)},
+    )

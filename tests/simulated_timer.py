@@ -1,0 +1,36 @@
+"""`gpu_benchmark` on the `cpu` target, with samples drawn around what the function returns."""
+
+import contextlib
+import os
+import random
+
+import pytest
+
+from pytest_padmm.plugin.benchmark import GpuBenchmark
+from pytest_padmm.timing import paired
+from pytest_padmm.timing.samples import Measurement
+
+
+class Timer:
+    warming = contextlib.nullcontext
+
+    def measure(self, call, method, effort=1):
+        microseconds, draw = float(call()), random.Random(effort)
+        return Measurement(
+            tuple(draw.gauss(microseconds, microseconds / 300) for _ in range(30)),
+            {"gemm": microseconds},
+            method.name(profiled=True),
+            peak_bytes=int(os.environ.get("PEAK", 0)),
+            disturbance=os.environ.get("DISTURBANCE"),
+        )
+
+    def compare(self, reference, candidate, method, threshold):
+        def draw(size):
+            return [self.measure(reference, method, 1), self.measure(candidate, method, 2)]
+
+        return paired.compare(draw, threshold)
+
+
+@pytest.fixture
+def simulated_benchmark(_padmm_ledger):
+    return GpuBenchmark(Timer(), _padmm_ledger, 3, pytest.skip)

@@ -1,0 +1,52 @@
+"""`--padmm-watch` on a suite that knows nothing of the plugin."""
+
+MODULE = """
+import os, unittest, torch
+
+@torch.compile(options={"force_shape_pad": "LOSE" not in os.environ})
+def product(a):
+    return a @ a.t()
+
+def test_function():
+    if "EAGER" not in os.environ:
+        product(torch.ones(5, 8))
+
+class TestCase(unittest.TestCase):
+    def test_method(self):
+        self.assertEqual(product(torch.ones(5, 8)).sum(), 200 + ("BREAK" in os.environ))
+
+def test_without_torch():
+    assert True
+"""
+WATCH = ("--padmm", "--padmm-watch")
+
+
+def test_decisions_are_gated_with_no_edit(any_project, monkeypatch):
+    any_project.write(test_a=MODULE)
+    any_project.run(*WATCH, "--padmm-update").assert_outcomes(passed=3)
+    stored = any_project.stored()
+    assert list(stored) == ["TestCase::test_method", "test_function"]
+    assert stored["test_function"]["padding"]["watched"]["products"][0]["padding"] == [3, 0, 3]
+
+    monkeypatch.setenv("LOSE", "1")
+    result = any_project.run(*WATCH)
+    result.assert_outcomes(passed=1, failed=2)
+    result.stdout.fnmatch_lines(
+        ["padding changed: mm 5x8x5 float32 (test_a.py:5, forward)", "accept with: *--padmm-watch*"]
+    )
+
+
+def test_a_test_that_stops_compiling_fails_and_a_failed_one_records_nothing(project, monkeypatch):
+    project.write(test_a=MODULE)
+    monkeypatch.setenv("BREAK", "1")
+    project.run(*WATCH, "--padmm-update").assert_outcomes(passed=2, failed=1)
+    assert list(project.stored()) == ["test_function"]
+
+    project.run(*WATCH, "-k", "function").assert_outcomes(passed=1)
+    monkeypatch.setenv("EAGER", "1")
+    project.run(*WATCH, "-k", "function").stdout.fnmatch_lines(["*no such product", "*1 failed*"])
+
+
+def test_a_run_in_which_nothing_compiles_fails(project):
+    project.write(test_a=MODULE)
+    assert project.run(*WATCH, "-k", "without").ret == 1
