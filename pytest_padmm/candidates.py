@@ -1,6 +1,5 @@
 """Check the values of every autotuning candidate, and not only of the one that wins."""
 
-import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
@@ -92,21 +91,31 @@ def _try_configs(
         damage = guards.take_damage([*made, *call.start.tensors.values()])
         fail_on(expected.faults(outcome, exact=exact) + damage)
 
-    with contextlib.suppress(Exception):  # this only finds the kernels; each trial shows its error
-        check()
-    done: list[Any] = []
-    while kernel := next((each for each in offered if each not in done), None):
-        done.append(kernel)
-        right = None
+    def faults_of(kernel: Any, trials: _Trials) -> list[str]:
+        """It keeps a config that was right, if it has one."""
+        found, right = [], None
         for config in offered[kernel]:
-            chosen[kernel] = config
+            chosen[kernel], before = config, trials.checked
             name = f"{autotuners.name_of(kernel)} with {config}{awkward.sizes(args)}"
-            before = trials.checked
             if fault := trials.attempt(name, check):
-                trials.faults.append(f"{name}: {fault}")
+                found.append(f"{name}: {fault}")
             elif trials.checked > before:
                 right = config
         chosen[kernel] = right
+        return found
+
+    try:
+        check()  # this only finds the kernels, and each trial shows its own error
+    except Exception:
+        if not offered:
+            raise
+    faults: dict[Any, list[str]] = {}
+    while kernel := next((each for each in offered if each not in faults), None):
+        faults[kernel] = faults_of(kernel, trials)
+    for kernel in faults:
+        if chosen[kernel] is None and any(chosen.values()):  # another may have been at fault
+            faults[kernel] = faults_of(kernel, _Trials())
+        trials.faults += faults[kernel]
 
 
 def check_run(

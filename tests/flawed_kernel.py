@@ -15,7 +15,7 @@ def negate(source, result, count, flaw, BLOCK: tl.constexpr):
     tl.store(result + places, values, places < end)
 
 
-def negated(x, flaw):
+def negated(x, flaw, kernel=negate):
     result = torch.empty_like(x)
-    negate[lambda config: (triton.cdiv(len(x), config["BLOCK"]),)](x, result, len(x), flaw)
+    kernel[lambda config: (triton.cdiv(len(x), config["BLOCK"]),)](x, result, len(x), flaw)
     return result

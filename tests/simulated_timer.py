@@ -3,6 +3,7 @@
 import contextlib
 import os
 import random
+from dataclasses import replace
 
 import pytest
 
@@ -26,7 +27,8 @@ class Timer:
 
     def compare(self, reference, candidate, method, threshold):
         def draw(size):
-            return [self.measure(reference, method, 1), self.measure(candidate, method, 2)]
+            sides = self.measure(reference, method, 1), self.measure(candidate, method, 2)
+            return [replace(side, method=method.name(True, paired=True)) for side in sides]
 
         return paired.compare(draw, threshold)
 

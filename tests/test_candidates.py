@@ -1,5 +1,9 @@
 """Candidates: what is recorded and gated, and that a wrong one is named."""
 
+import os
+import subprocess
+import sys
+
 import pytest
 import torch
 
@@ -100,6 +104,29 @@ def test_a_users_wrong_config_is_named(flaw, config, cause, gpu, strided):
         assert_every_config(lambda x: negated(x, flaw), torch.neg, x)
     assert "BLOCK: 32" not in str(info.value)
     assert "BLOCK: 128" not in str(info.value)
+
+
+def test_only_the_wrong_kernel_of_two_is_named(request):
+    """Triton's interpreter runs these small kernels on the CPU."""
+    pytest.importorskip("triton")
+    script = """
+import torch, triton
+from flawed_kernel import negate, negated
+from pytest_padmm import assert_every_config
+
+second = triton.autotune([negate.configs[1], negate.configs[0]], key=[])(negate.fn)
+assert_every_config(lambda x: negated(negated(x, 0), 1, second), torch.clone, torch.randn(99))
+"""
+    environment = os.environ | {"TRITON_INTERPRET": "1", "CUDA_VISIBLE_DEVICES": ""}
+    options = {"cwd": request.path.parent, "env": environment, "capture_output": True, "text": True}
+    failure = subprocess.run([sys.executable, "-c", script], **options).stderr
+    assert "1 of 5 trials are wrong\nnegate with BLOCK: 64" in failure
+
+
+def test_an_error_before_any_kernel_is_not_hidden():
+    pytest.importorskip("triton")
+    with pytest.raises(ZeroDivisionError):
+        assert_every_config(lambda x: 1 / 0, torch.neg, strided_tensor((3,)))
 
 
 def test_a_wrong_candidate_that_does_not_win_is_named(gpu, strided, inductor):

@@ -129,6 +129,12 @@ def test_a_damaged_file_is_refused_with_the_cause(old, new, cause, path):
         files.read(path)
 
 
+def test_a_file_with_none_of_the_optional_fields_opens_whole(request, tmp_path):
+    sample = request.path.with_name("first_baseline.json")
+    files.write(tmp_path / "again.json", files.read(sample))
+    assert json.loads((tmp_path / "again.json").read_text()) == json.loads(sample.read_text())
+
+
 def test_updates_at_once_lose_nothing(tmp_path):
     def update(test):
         Store(tmp_path).update("card", "../test_a.py", VERSIONS, {test: ENTRY}, (), merge=False)

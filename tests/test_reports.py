@@ -111,6 +111,12 @@ def test_a_broken_or_disturbed_test_is_not_accepted(obstacle, recorded, monkeypa
     assert recorded.baseline().read_text() == before
 
 
+def test_another_measure_has_no_baseline(recorded):
+    recorded.write(test_a=MODULE.replace('"US", 100)', '"US", 100), l2="warm"'))
+    result = recorded.run("--padmm", "--padmm-missing=fail", "-k", "speed")
+    result.stdout.fnmatch_lines(["no latency baseline*method kernel/cold*", "no ratio baseline*"])
+
+
 def test_more_memory_fails_and_is_accepted(recorded, monkeypatch):
     monkeypatch.setenv("PEAK", "5000000")
     result = recorded.run("--padmm", "--padmm-report=b.json", "-k", "speed")

@@ -114,6 +114,11 @@ def test_a_slowdown_names_its_kernels():
     ]
 
 
+def test_a_kernel_that_took_less_time_is_not_called_slowed():
+    now = on_card(1100, 1630, {"gemm": 995, "copy": 105}, matmul_mhz=1630)
+    assert "gemm" not in words.verdict(latency.judge(on_card(1000, 1600), now, 3))
+
+
 @pytest.mark.parametrize(
     ("before", "now", "grew"),
     [

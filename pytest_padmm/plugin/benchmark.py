@@ -76,7 +76,7 @@ class GpuBenchmark:
             kind: Subject = "ratio" if baseline else "comparison"
             name = ledger.open_check(kind, name)
             if baseline:
-                check_ratio(ledger, name, ratio, compare, sides)
+                check_ratio(ledger, name, method, ratio, compare, sides)
             else:
                 text = f"comparison {name}: {ratio}"
                 ledger.note(kind, name, ratio.verdict, text, ratio.candidate.remark)

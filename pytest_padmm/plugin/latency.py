@@ -36,7 +36,7 @@ class LatencyCheck:
         ledger, name = self._ledger, self._name
         stored = ledger.stored("latency", name)
         every = stored.record if stored else ()
-        if known := [each for each in every if each.method in self._method.names]:
+        if known := [each for each in every if each.method in self._method.names()]:
             self._compare(known, fn, args)
         elif ledger.recording:
             runs = fn.other_outcomes() if others and isinstance(fn, Run) else ()
@@ -82,6 +82,7 @@ class LatencyCheck:
 def check_ratio(
     ledger: Ledger,
     name: str,
+    method: Method,
     measured: paired.Ratio,
     again: Callable[[], paired.Ratio],
     sides: Sequence[object],
@@ -94,6 +95,8 @@ def check_ratio(
         return ratios.record(again(), outcome)
 
     stored = ledger.stored("ratio", name)
+    if stored and stored.record.method not in method.names(paired=True):
+        stored = None
     ledger.observe("ratio", name, now)
     if stored is None and ledger.recording:
         ledger.record("ratio", name, _undisturbed(once_more() if now.disturbance else now), remark)

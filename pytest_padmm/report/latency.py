@@ -1,5 +1,6 @@
 """A latency finding in words: the verdict, and what may be behind it."""
 
+import statistics
 from collections.abc import Iterator
 
 from ..gate import ratios
@@ -55,7 +56,13 @@ def _kernels(judgement: Judgement) -> Iterator[str]:
     """The kernels that came, went or changed, by how much time that moved."""
     before, now = judgement.before.kernels_us, judgement.now.kernels_us
     known = judgement.machine.known
-    moved = {name: now.get(name, 0) / known - before.get(name, 0) for name in before | now}
+    # What it moved both as timed and with the card's clock taken out, or else nothing.
+    moved = {
+        name: statistics.median(
+            [0, *(now.get(name, 0) / by - before.get(name, 0) for by in (1, known))]
+        )
+        for name in before | now
+    }
     least = max(_NOTABLE * judgement.before.median_us, FLOOR_US)
     notable = [
         name

@@ -21,7 +21,8 @@ def intervals(changes: Sequence[tuple[Item, Change]]) -> str:
         colour = _COLOURS.get(change.verdict, _NEUTRAL)
         axes.hlines(row, *change.judged.interval, color=colour, linewidth=3)
         axes.plot(change.judged.ratio, row, "o", color=colour)
-    labels = [f"{item.name} {change.name}"[-_LABEL_LENGTH:] for item, change in changes]
+    names = (item.name + f" {change.name}" * (len(item.changes) > 1) for item, change in changes)
+    labels = [name[-_LABEL_LENGTH:] for name in names]
     axes.set_yticks(range(len(changes)), labels, parse_math=False)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set(xscale="log", xlabel="time against the baseline, with its interval")

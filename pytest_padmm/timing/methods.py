@@ -26,10 +26,9 @@ class Method:
         parts = [self.measure, f"{self.l2}-l2", clock, *["paired"] * paired, str(_REVISION)]
         return "/".join(parts)
 
-    @property
-    def names(self) -> tuple[str, str]:
+    def names(self, paired: bool = False) -> tuple[str, str]:
         """The names that a baseline of this measure can have."""
-        return self.name(profiled=True), self.name(profiled=False)
+        return self.name(True, paired), self.name(False, paired)
 
 
 def includes_host(name: str) -> bool:
