@@ -51,7 +51,8 @@ def _test(before: Checked, now: Checked, threshold: float) -> Checked:
     if details:
         return Checked("failed", "\n".join(details), result, error=now.error, script=now.script)
     if not (before.acceptable and now.acceptable):
-        return Checked("skipped", "it did not pass in both runs", result)
+        reason = now.detail if now.outcome == "skipped" else "it did not pass in both runs"
+        return Checked("skipped", reason, result)
     notes = "" if result else "\n".join(each.message for each in found)
     return Checked("passed", notes, result, error=now.error)
 
