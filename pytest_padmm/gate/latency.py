@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from ..timing.samples import Measurement
 from ..timing.verdicts import Verdict, verdict
 from .machine import Allowance, allowance
-from .records import Control, Dims, Latency
+from .records import Control, Dims, Latency, Ratio
 
 # A smaller difference is within what two cards of one kind show for the same kernel.
 FLOOR_US = 0.5
@@ -20,6 +20,7 @@ _EFFORTS = (1, 2, 4)
 # Peak memory repeats exactly. This much growth is not worth a failure.
 _MEMORY_GROWTH, _MEMORY_FLOOR_BYTES = 1.01, 64 << 10
 _QUANTILES = 16
+UNCONFIRMED = "only one measurement was slower"
 
 
 @dataclass(frozen=True)
@@ -75,12 +76,16 @@ def steadiest(measure: Callable[[int], Latency]) -> Latency:
     return min(tried, key=width)
 
 
+def obstacle_between(before: Latency | Ratio, now: Latency | Ratio) -> str | None:
+    """Why the two cannot be compared, if they cannot."""
+    if before.method != now.method:
+        return f"the baseline's method is {before.method}, and this one's {now.method}"
+    return now.disturbance
+
+
 def judge(before: Latency, now: Latency, threshold: float) -> Judgement:
     """`threshold` is in percent."""
-    obstacle = now.disturbance
-    if before.method != now.method:
-        obstacle = f"the baseline's method is {before.method}, and this one's {now.method}"
-    if obstacle:
+    if obstacle := obstacle_between(before, now):
         return Judgement(before, now, "inconclusive", Allowance(), obstacle)
     open_case = Judgement(before, now, "inconclusive", allowance(before, now))
     limit = max(threshold / 100, FLOOR_US / before.median_us)
@@ -96,7 +101,7 @@ def confirmed(before: Latency, measure: Callable[[int], Latency], threshold: flo
         if last.verdict in ("same", "faster") or slower == 2 or before.method != last.now.method:
             return last
     if last.verdict == "slower":
-        return replace(last, verdict="inconclusive", obstacle="only one measurement was slower")
+        return replace(last, verdict="inconclusive", obstacle=UNCONFIRMED)
     return last
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from ..timing import paired
 from ..timing.verdicts import Verdict, verdict
+from .latency import UNCONFIRMED, obstacle_between
 from .machine import CARD_SPREAD
 from .records import Dims, Ratio
 
@@ -25,10 +26,7 @@ def record(measured: paired.Ratio, outcome: tuple[Dims, ...]) -> Ratio:
 
 def judge(before: Ratio, now: Ratio, threshold: float) -> Judgement:
     """Another card may move one side and not the other, so the threshold grows by that much."""
-    obstacle = now.disturbance
-    if before.method != now.method:
-        obstacle = f"the baseline's method is {before.method}, and this one's {now.method}"
-    if obstacle:
+    if obstacle := obstacle_between(before, now):
         return Judgement(before, now, "inconclusive", obstacle)
     change = (now.interval[0] / before.interval[1], now.interval[1] / before.interval[0])
     return Judgement(before, now, verdict(change, (1 + threshold / 100) * CARD_SPREAD - 1))
@@ -41,5 +39,5 @@ def confirmed(
         return judged
     second = judge(before, again(), threshold)
     if second.verdict == "slower" and judged.verdict != "slower":
-        return replace(second, verdict="inconclusive", obstacle="only one measurement was slower")
+        return replace(second, verdict="inconclusive", obstacle=UNCONFIRMED)
     return second

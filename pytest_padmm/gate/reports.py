@@ -5,7 +5,7 @@ from typing import Literal
 
 from . import files
 from .records import Record
-from .results import TestResult
+from .results import Finding, TestResult
 
 FORMAT = 1
 Outcome = Literal["passed", "failed", "skipped"]
@@ -20,6 +20,10 @@ class Checked(Record, frozen=True):
     acceptable: bool = False  # nothing but its baselines stood against it
     error: float | None = None  # the largest relative error, in norm, of its value checks
     script: str | None = None
+
+    @property
+    def findings(self) -> list[Finding]:
+        return self.result.findings if self.result else []
 
 
 class Report(Record, frozen=True):

@@ -16,7 +16,7 @@ from ..timing.methods import Method
 from ..timing.samples import Measurement
 from ..timing.timer import Timer
 from .ledger import Ledger
-from .padding import padding_of
+from .padding import decision_of
 
 Timed = TypeVar("Timed", Latency, Ratio)
 _NO_OUTCOME = "inconclusive: none is stored for this outcome of an unstable decision"
@@ -70,7 +70,7 @@ class LatencyCheck:
         judged = latency.confirmed(before, measure, self._threshold)
         text = words.verdict(judged)
         if not ledger.has_padding_change:
-            decisions = [each for run in _runs(parts) for each in padding_of(run).products]
+            decisions = [decision_of(each) for run in _runs(parts) for each in run.products]
             text += messages.outcome_changes(before.outcome, decisions)
         ledger.note("latency", name, judged.verdict, text, self._last.remark)
 

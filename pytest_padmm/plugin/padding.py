@@ -53,13 +53,13 @@ def padding_of(run: Run) -> Padding:
 def _padding(graphs: list[Graph]) -> Padding:
     steps = [step for graph in graphs for step in outline(graph.code)]
     return Padding(
-        tuple(_decision(product) for graph in graphs for product in graph.products),
+        tuple(decision_of(product) for graph in graphs for product in graph.products),
         tuple(_buffer(buffer) for graph in graphs for buffer in graph.padded_buffers),
         tuple(steps) if len(steps) <= _LONGEST_OUTLINE else (),
     )
 
 
-def _decision(product: Product) -> Decision:
+def decision_of(product: Product) -> Decision:
     return Decision(
         op=product.op,
         shape=product.shape,

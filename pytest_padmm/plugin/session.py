@@ -12,7 +12,7 @@ from ..errors import BaselineError
 from ..gate.reports import Report
 from ..gate.results import Inventory, TestReport, TestResult
 from ..gate.store import Store
-from ..report import pages, terminal
+from ..report import terminal
 from . import closing, options, places, shipped, tables, targets
 from .fixtures import INDUCTOR
 from .verdict import Tally
@@ -130,8 +130,13 @@ class Controller:
 
 
 def _publish(report: Report, paths: list[Path]) -> None:
+    summary = os.environ.get("GITHUB_STEP_SUMMARY")
+    if not (paths or summary):
+        return
+    from ..report import pages  # with Jinja and SciPy, which the controller needs for nothing else
+
     for path in paths:
         pages.write(path, report)
-    if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
+    if summary:
         with open(summary, "a", encoding="utf-8") as file:
             file.write(pages.markdown(report))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from ..gate import latency
 from ..gate.reports import Checked, Report
+from ..gate.results import TestResult
 from .terminal import is_shown
 
 
@@ -36,15 +37,16 @@ def items(report: Report) -> list[Item]:
     """Wrong results, then regressions by what they cost, then what is only of interest."""
     found = []
     for name, test in report.tests.items():
-        findings = test.result.findings if test.result else []
+        findings = test.findings
         text = "\n".join(each.message for each in findings if is_shown(each))
         text = test.detail if test.outcome == "failed" or not findings else text
         if text and (test.outcome != "skipped" or findings):
-            found.append(Item(name, test, text, list(_changes(test)), list(_code(test))))
+            changes = list(_changes(test.result)) if test.result else []
+            code = list(_code(test.result)) if test.result else []
+            found.append(Item(name, test, text, changes, code))
 
     def rank(item: Item) -> tuple[bool, bool, float, str]:
-        findings = item.test.result.findings if item.test.result else []
-        only_gated = item.test.acceptable or any(each.is_regression for each in findings)
+        only_gated = item.test.acceptable or any(each.is_regression for each in item.test.findings)
         return item.test.outcome != "failed", only_gated, -item.worst, item.name
 
     return sorted(found, key=rank)
@@ -56,20 +58,16 @@ def headline(report: Report) -> str:
     return f"padmm {'failed' if report.is_red else 'passed'}: {tally or 'no tests'}"
 
 
-def _changes(test: Checked) -> Iterator[Change]:
-    for each in test.result.findings if test.result else ():
-        assert test.result is not None
-        sides = [
-            entry.latency.get(each.name) for entry in (test.result.stored, test.result.observed)
-        ]
+def _changes(result: TestResult) -> Iterator[Change]:
+    for each in result.findings:
+        sides = [entry.latency.get(each.name) for entry in (result.stored, result.observed)]
         if each.kind == "latency" and sides[0] and sides[1]:
             yield Change(each.name, latency.judge(sides[0][0], sides[1][0], 0), each.status)
 
 
-def _code(test: Checked) -> Iterator[str]:
-    for name, now in test.result.observed.padding.items() if test.result else ():
-        assert test.result is not None
-        before = test.result.stored.padding.get(name)
+def _code(result: TestResult) -> Iterator[str]:
+    for name, now in result.observed.padding.items():
+        before = result.stored.padding.get(name)
         if before and before.outline and now.outline:
             yield from difflib.unified_diff(
                 before.outline, now.outline, "baseline", "now", lineterm=""

@@ -31,8 +31,7 @@ class Summary:
 
 def lines(summary: Summary) -> Iterator[str]:
     for name, test in sorted(summary.report.tests.items()):
-        findings = test.result.findings if test.result else []
-        if shown := [each.message for each in findings if is_shown(each)]:
+        if shown := [each.message for each in test.findings if is_shown(each)]:
             yield name
             yield textwrap.indent("\n".join(shown), "  ")
     yield from _counts(summary.report)
@@ -57,7 +56,7 @@ def _counts(report: Report) -> Iterator[str]:
             yield f"  cannot check {_BLIND_SPOTS[name]}"
 
     tests = report.tests.values()
-    every = [finding for test in tests if test.result for finding in test.result.findings]
+    every = [finding for test in tests for finding in test.findings]
     for kind in ("padding", "latency", "ratio", "memory", "comparison"):
         counts = collections.Counter(each.status for each in every if each.kind == kind)
         tally = ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))
