@@ -7,13 +7,17 @@ BIN := .venv/bin
 check: .venv/installed
 	$(BIN)/python -m pytest --padmm $(ARGS)
 
-test: .venv/installed
+test: .venv/installed tests/site/node_modules
 	$(BIN)/python -m pytest tests $(ARGS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# Without npm, the test that opens asv's site is skipped.
+tests/site/node_modules: tests/site/package.json
+	if command -v npm >/dev/null; then npm install --prefix tests/site --no-package-lock --ignore-scripts --silent && touch $@; fi
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -7,9 +7,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .audit.auditing import audit_run as audit_run
+    from .audit.backend import pinned as pinned
     from .candidates import assert_every_config as assert_every_config
     from .checks.code import Code as Code
     from .errors import CompileError as CompileError
+    from .errors import PlanWarning as PlanWarning
     from .errors import TorchChangedError as TorchChangedError
     from .factory import scaled_operands as scaled_operands
     from .factory import strided_tensor as strided_tensor
@@ -30,13 +33,16 @@ _HOMES = {
     "Code": ".checks.code",
     "CompileError": ".errors",
     "PaddedBuffer": ".inductor.records",
+    "PlanWarning": ".errors",
     "Product": ".inductor.records",
     "Run": ".run",
     "TorchChangedError": ".errors",
     "assert_every_config": ".candidates",
     "assert_guards_intact": ".tensors.guards",
     "assert_matches": ".reference.matching",
+    "audit_run": ".audit.auditing",
     "fp8_linear_violations": ".rules.scaled",
+    "pinned": ".audit.backend",
     "scaled_mm_reference": ".tensors.fp8",
     "scaled_mm_violations": ".rules.scaled",
     "scaled_operands": ".factory",

@@ -10,11 +10,15 @@ class TorchChangedError(RuntimeError):
 
 
 class BaselineError(RuntimeError):
-    """A baseline file or a report cannot be read or written."""
+    """A baseline file, a report or a plan cannot be read or written."""
 
 
 class UsageError(ValueError):
     """The `padmm` command was given something that it cannot use."""
+
+
+class PlanWarning(UserWarning):
+    """A plan is for another card, or has an entry that matched nothing."""
 
 
 class TimingError(RuntimeError):

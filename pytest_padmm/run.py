@@ -4,8 +4,9 @@ import contextlib
 import functools
 import itertools
 import math
+import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from .errors import CompileError
 from .inductor import ptx
 from .inductor.compiler import Compiler, Forced
 from .inductor.decisions import StandIn
+from .inductor.pinning import Pinned
 from .inductor.records import Dims, Graph, PaddedBuffer, Product, Timings
 from .inductor.targets import Target
 from .reference import awkward
@@ -33,11 +35,11 @@ class Recipe:
     fn: Callable[..., Any]
     target: Target
     lock: GpuLock
-    config: Mapping[str, Any]
-    stand_in: StandIn
-    compile_options: Mapping[str, Any]
+    config: Mapping[str, Any] = field(default_factory=dict)
+    stand_in: StandIn = lambda site: None
+    compile_options: Mapping[str, Any] = field(default_factory=dict)
     # Told what a check left open, so that its test is skipped and not passed.
-    cannot_tell: Callable[[str], None]
+    cannot_tell: Callable[[str], None] = lambda what: None
     candidate: Forced = None
 
 
@@ -67,16 +69,19 @@ class Run:
         )
         self._outcome: Outcome | None = None
         self.error: float | None = None  # the largest that a value check saw, relative and in norm
+        started = time.process_time()  # leaves out waiting, for the GPU or for a compiler
         try:
             self._compile()
         except BaseException:
             self.close()
             raise
+        self.compile_s = time.process_time() - started
 
     def _compile(self) -> None:
         # Without a GPU its products may be too large to compute, so values wait until asked for.
         lazy = self.target.card is not None or not self.target.lowers
         outcome = self._make(self._call, values_unused=lazy)
+        self._calls = list(self._compiler.calls)
         if not self._compiler.graphs:
             raise CompileError(
                 "nothing reached Inductor: the function has no tensor operation that Dynamo "
@@ -112,9 +117,22 @@ class Run:
         return self._recipe.target
 
     @property
+    def lock(self) -> GpuLock:
+        return self._recipe.lock
+
+    def cannot_tell(self, what: str) -> None:
+        """Have the test skipped, unless it fails."""
+        self._recipe.cannot_tell(what)
+
+    @property
     def config(self) -> Mapping[str, Any]:
         """The Inductor settings that were asked for."""
         return self._compiler.settings.asked
+
+    @property
+    def arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """Those of the first call, by position and by name."""
+        return self._call.args, self._call.kwargs
 
     @property
     def output(self) -> Any:
@@ -131,6 +149,12 @@ class Run:
         return [product for graph in self.graphs for product in graph.products]
 
     @property
+    def products_per_call(self) -> list[tuple[Product, int]]:
+        """Those of the first call, each with how often that ran it."""
+        first = (graph for graph in self.graphs if graph.trace < len(self._calls))
+        return [(each, self._calls[graph.trace]) for graph in first for each in graph.products]
+
+    @property
     def padded_buffers(self) -> list[PaddedBuffer]:
         if not self.target.lowers:
             raise ValueError("strides are padded while lowering, which this target leaves out")
@@ -144,7 +168,7 @@ class Run:
     @property
     def code(self) -> Code:
         if any(graph.guessed_backend for graph in self.graphs):
-            self._recipe.cannot_tell("whether ATen or a template wins autotuning")
+            self.cannot_tell("whether ATen or a template wins autotuning")
         text = "\n".join(graph.code for graph in self.graphs)
         return Code(text, assemble=functools.partial(ptx.assemble, card=self.target.card))
 
@@ -193,7 +217,7 @@ class Run:
         first_was_checked = args is None and not full_precision
         fail_on(faults, "the first call was right, but in a second one " * first_was_checked)
         if self.target.card and any(graph.padded_buffers for graph in self.graphs):
-            self._recipe.cannot_tell("values that pass through padded strides")
+            self.cannot_tell("values that pass through padded strides")
 
     def assert_every_candidate(
         self, reference: Callable[..., Any] | None = None, *, odd_sizes: bool = True
@@ -205,7 +229,7 @@ class Run:
         """
         __tracebackhide__ = True
         if not self.target.is_real_gpu:
-            self._recipe.cannot_tell("what a candidate's Triton code computes")
+            self.cannot_tell("what a candidate's Triton code computes")
             return 0
         accepts = functools.partial(reference or self._recipe.fn, **self._call.kwargs)
         with self._call.modes():
@@ -228,6 +252,7 @@ class Run:
         args: tuple[Any, ...] | None = None,
         candidate: Forced = None,
         turned: Collection[tuple[Dims, torch.dtype]] = (),
+        backend: Pinned | None = None,
     ) -> Iterator["Run"]:
         """Another compile, which leaves no trace. Timed decisions stay unless `turned`."""
         answers = {
@@ -242,6 +267,8 @@ class Run:
             ),
             candidate=self._recipe.candidate if candidate is None else candidate,
         )
+        if backend:
+            recipe = replace(recipe, compile_options={**recipe.compile_options, "backend": backend})
         call = self._call
         if args is not None:
             call = Call(recipe.fn, args, call.kwargs, call.backward)

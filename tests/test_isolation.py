@@ -51,6 +51,12 @@ def test_torch_is_left_as_it_was(fails, padmm_target, strided, monkeypatch):
     assert cache_entries(with_a_break.__code__) == []
 
 
+def test_the_graph_cache_is_on_again_after_a_run(strided, inductor):
+    with config.patch(fx_graph_cache=True):
+        inductor(torch.mm, strided((5, 7)), strided((7, 9)))
+        assert config.fx_graph_cache
+
+
 def test_a_users_own_compile_is_kept_and_not_used(padmm_target, strided):
     def fn(a, b):
         torch._dynamo.graph_break()

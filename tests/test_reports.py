@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 
+import browser
 import pytest
 from msgspec.structs import replace
 
@@ -70,14 +71,10 @@ def test_markdown_fits_a_comment():
 def test_the_page_opens_in_a_browser_with_its_plots_and_no_markup_of_a_test(regressed):
     page = regressed.path / "b.HTML"
     assert "http" not in page.read_text().replace("base64", "").split("<body>")[0]
-    if not (browser := shutil.which("chromium")):
-        pytest.skip("needs chromium")
     probe = "document.title = [...document.images].map(i => i.naturalWidth > 0).join()"
     page = shutil.copy(page, regressed.path / "probe.html")
     page.write_text(page.read_text() + f"<script>onload = () => {{ {probe} }}</script>")
-    options = ["--headless", "--no-sandbox", f"--user-data-dir={regressed.path}/profile"]
-    command = [browser, *options, "--dump-dom", page.as_uri()]
-    shown = subprocess.run(command, capture_output=True, text=True, timeout=60, check=True).stdout
+    shown = browser.opened(page.as_uri(), regressed.path / "report.png")
 
     assert "<title>true,true,true</title>" in shown
     assert "&lt;script&gt;alert(1)" in shown
@@ -163,6 +160,7 @@ def test_compare_two_reports(regressed, capsys):
         (lambda test: replace(test, error=9 * test.error), 1, "relative error"),
         (lambda test: reports.Checked("failed", "output is wrong"), 1, "output is wrong"),
         (lambda test: reports.Checked("skipped", "no card"), 1, "no card"),
+        (lambda test: replace(test, result=None), 1, "no longer makes its padding check 1"),
         (lambda test: None, 1, "not in the second run"),
     ],
 )

@@ -25,7 +25,7 @@ jobs:
           python-version: "3.11"
       - run: make lint
       - run: make check ARGS='--padmm-report=report.json --padmm-report=report.html'
-      - run: make test ARGS='-n 2'
+      - run: make test ARGS='-n 2 --dist loadgroup'
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}
         with:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from ..errors import BaselineError, UsageError
-from . import accept, compare, doctor
+from . import accept, audit, compare, doctor, nightly
 
 _MISUSE = 4
 
@@ -21,7 +21,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     split = words.index("--") if "--" in words else len(words)
     parser = _Parser(prog="padmm", description="Padding and latency of compiled matrix products.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name, module in {"accept": accept, "compare": compare, "doctor": doctor}.items():
+    for module in (accept, audit, compare, doctor, nightly):
+        name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         command.set_defaults(run=module.run, pytest_args=words[split + 1 :])
         module.declare(command)

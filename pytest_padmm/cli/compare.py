@@ -2,41 +2,34 @@
 
 import argparse
 import tempfile
-import textwrap
 from pathlib import Path
 
 from ..errors import UsageError
-from ..report import items, pages, terminal
+from ..report import items, pages
 from ..report.contrast import contrast
-from . import sides
+from . import arguments, sides
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("before", metavar="A")
     parser.add_argument("now", metavar="B")
     parser.add_argument("--threshold", type=float, default=3.0, metavar="PERCENT")
-    parser.add_argument("--report", type=Path, action="append", default=[], metavar="FILE")
+    arguments.add_reports(parser)
     parser.epilog = "Arguments after -- go to pytest."
 
 
 def run(args: argparse.Namespace) -> int:
     if not 0 <= args.threshold < float("inf"):
         raise UsageError(f"--threshold is a percentage such as 3, got {args.threshold}")
-    for path in args.report:
-        if path.suffix.lower() not in pages.SUFFIXES:
-            raise UsageError(f"--report {path}: the name must end in {', '.join(pages.SUFFIXES)}")
     first, second = map(sides.find, (args.before, args.now))
     with tempfile.TemporaryDirectory(prefix="padmm-") as folder:
         # The second run is gated against the first, so that it measures a slowdown again.
         options = [f"--padmm-baselines={folder}/baselines", f"--padmm-threshold={args.threshold}"]
-        options += ["--padmm-missing=skip", *args.pytest_args]
+        options += ["--padmm-missing=skip", "-q", "--tb=no", "--no-summary", *args.pytest_args]
         before = first(Path(folder, "a"), ["--padmm-update", *options])
         now = second(Path(folder, "b"), options)
     report = contrast(before, now, args.threshold)
 
-    for item in items.items(report):
-        print(f"{item.test.outcome}: {item.name}\n{textwrap.indent(item.text, '  ')}")
-    print(*terminal.totals(report), items.headline(report), sep="\n")
-    for path in args.report:
-        pages.write(path, report)
+    print(*items.listing(report), sep="\n")
+    pages.publish(report, args.report)
     return int(report.is_red)

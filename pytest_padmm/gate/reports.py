@@ -20,6 +20,7 @@ class Checked(Record, frozen=True):
     acceptable: bool = False  # nothing but its baselines stood against it
     error: float | None = None  # the largest relative error, in norm, of its value checks
     script: str | None = None
+    compile_s: float | None = None  # of processor time, for its runs' compiles and first calls
 
     @property
     def findings(self) -> list[Finding]:

@@ -54,6 +54,8 @@ class TestResult(Struct):
     samples: list[Samples] = []
     observed: Entry = field(default_factory=Entry)
     stored: Entry = field(default_factory=Entry)  # what it was compared with
+    # The sizes, strides and dtypes that each check's function was given, by `<kind> <name>`.
+    inputs: dict[str, str] = {}
 
 
 class TestReport(Struct):
@@ -70,6 +72,7 @@ class TestReport(Struct):
     acceptable: bool = False  # nothing but its baselines stood against it
     error: float | None = None
     script: str | None = None
+    compile_s: float | None = None
 
 
 class Inventory(Struct):

@@ -9,6 +9,7 @@ from typing import Any
 from torch.fx import Node
 
 from . import private, sites
+from .nodes import is_product, signature
 from .records import Backend, Candidate, Product
 
 # Which candidate the nth product of a graph must take, if any.
@@ -29,7 +30,7 @@ class Autotuning:
     ) -> None:
         self._products, self._choose, self._timed = products, choose, timed
         self._waiting = {
-            index: (sites.site_of(node), sites.signature(node)) for index, node in enumerate(nodes)
+            index: (sites.site_of(node), signature(node)) for index, node in enumerate(nodes)
         }
         self._candidates: dict[int, tuple[Candidate, ...]] = {}
         self._winners: dict[int, Candidate] = {}
@@ -73,7 +74,7 @@ class Autotuning:
         graph = private.find("torch._inductor.virtualized:V").graph
         self._graph = self._graph or graph
         node = graph.current_node
-        site = sites.site_of(node) if sites.is_product(node) else None
+        site = sites.site_of(node) if is_product(node) else None
         claimed = []
         for first in _MATRICES.get(name, ()):
             left, right = operands[first : first + 2]

@@ -9,14 +9,21 @@ from pathlib import Path
 from . import private
 from .sites import PAD_MM
 
-_GRAPH_CACHES = (
-    ("torch._inductor.config", "fx_graph_cache"),
-    ("torch._inductor.config", "fx_graph_remote_cache"),
-    ("torch._inductor.config", "autotune_local_cache"),
-    ("torch._inductor.config", "autotune_remote_cache"),
-    ("torch._functorch.config", "enable_autograd_cache"),
-    ("torch._functorch.config", "enable_remote_autograd_cache"),
+SWITCHES = (
+    "fx_graph_cache",
+    "fx_graph_remote_cache",
+    "autotune_local_cache",
+    "autotune_remote_cache",
 )
+_AUTOGRAD_CACHES = ("enable_autograd_cache", "enable_remote_autograd_cache")
+
+
+def without_autograd_cache() -> private.Patch:
+    """Its key is the graph before the padding pass, and a hit skips that pass."""
+    module = "torch._functorch.config"
+    return private.together(
+        *(private.force_setting(module, key, False) for key in _AUTOGRAD_CACHES)
+    )
 
 
 def isolated(folder: Path) -> private.Patch:
@@ -26,7 +33,8 @@ def isolated(folder: Path) -> private.Patch:
         private.find(f"{PAD_MM}:_should_pad"), stop=lambda fn: fn.__code__.co_filename != memoizers
     )
     return private.together(
-        *(private.force_setting(module, key, False) for module, key in _GRAPH_CACHES),
+        *(private.force_setting("torch._inductor.config", key, False) for key in SWITCHES),
+        without_autograd_cache(),
         private.replace(f"{PAD_MM}:_should_pad", unmemoized),
         private.replace(
             "torch._inductor.codecache:CacheBase.get_local_cache_path",

@@ -1,6 +1,7 @@
 """Compile one function with the real Inductor, and record each graph that it lowers."""
 
 import contextlib
+import functools
 import tempfile
 import traceback
 from collections.abc import Callable, Iterator, Mapping
@@ -15,11 +16,13 @@ from . import caches, dynamo, private, trials
 from .autotuning import Autotuning, Choose
 from .decisions import Decisions, StandIn
 from .lowering import Lowering
+from .nodes import products_within
+from .pinning import Pinned
 from .poison import Poison
 from .records import Graph, Phase
 from .settings import Settings
 from .shadow import Shadow
-from .sites import Sites, products_within, user_line
+from .sites import Sites, user_line
 from .targets import Target
 from .unlowered import unlowered
 
@@ -45,13 +48,15 @@ class Compiler:
         candidate: Forced = None,
     ) -> None:
         options = dict(compile_options)
-        if "backend" in options:
-            raise ValueError("the backend is always Inductor: drop backend=")
+        self._pinned = options.pop("backend", None)
+        if not isinstance(self._pinned, Pinned | None):
+            raise ValueError("the backend is always Inductor: drop backend=, or give pinned(plan)")
         # Eager's random numbers, so that results can be compared.
         asked = {"fallback_random": True, **target.config}
         asked |= {**(options.pop("options", None) or {}), **config}
         self.settings = Settings(asked, options.pop("mode", None), options.get("dynamic"))
         self.graphs: list[Graph] = []
+        self.calls: list[int] = []  # of each graph that Dynamo traced
         self.has_graph_breaks = False
         self._target, self._lock, self._candidate = target, lock, candidate
         self._full_precision = self._values_unused = False
@@ -102,17 +107,22 @@ class Compiler:
         # After a graph break, Python code may branch on the values.
         self.has_graph_breaks |= not dynamo.is_whole_function(gm)
         self._values_unused &= not self.has_graph_breaks
+        trace = len(self.calls)
+        self.calls.append(0)
+        lower = functools.partial(self._lower, trace)
         with (
             self._compiling(),
+            self._pinned.applied() if self._pinned else contextlib.nullcontext(),
             self._target.deciding(),
             self._sites.tagging(),
             self._decisions.watching(),
         ):
             compiled = private.find(f"{_COMPILE_FX}:compile_fx")(
-                gm, inputs, inner_compile=self._lower, config_patches=self.settings.patches()
+                gm, inputs, inner_compile=lower, config_patches=self.settings.patches()
             )
 
         def call(*args: Any) -> Any:
+            self.calls[trace] += 1
             if not self._full_precision:
                 return compiled(*args)
             with full_precision_sums():  # set in here, where Dynamo's guards cannot see it
@@ -127,7 +137,7 @@ class Compiler:
             return lambda index: forced.get((phase, earlier + index))
         return lambda index: forced
 
-    def _lower(self, gm: GraphModule, inputs: list[Any], **options: Any) -> Any:
+    def _lower(self, trace: int, gm: GraphModule, inputs: list[Any], **options: Any) -> Any:
         """A backward graph gets here on its first use, after `compile_graph` has returned."""
         phase: Phase = "backward" if options.get("is_backward") else "forward"
         lowering = Lowering(phase)
@@ -139,7 +149,7 @@ class Compiler:
             products = self._sites.read(nodes, phase)
             tuning = Autotuning(nodes, products, self._forcing(phase), not self._target.card)
             if not self._target.lowers:
-                self.graphs.append(Graph(phase, products))
+                self.graphs.append(Graph(phase, products, trace=trace))
                 return unlowered(gm, lambda: not self._values_unused)
             if self._target.card and computes:
                 shadow = Shadow(self._target.card, gm, lambda: not self._values_unused)
@@ -156,6 +166,6 @@ class Compiler:
             )
         buffers, considered = lowering.padded_buffers, lowering.considered_padding
         self.graphs.append(
-            Graph(phase, tuning.products, buffers, lowering.code or "", considered, guessed)
+            Graph(phase, tuning.products, buffers, lowering.code or "", considered, guessed, trace)
         )
         return compiled

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import torch
 
 from ..rules import policy
+from ..rules.plans import Choice
 from ..rules.shapes import Dims as Dims
 
 Phase = Literal["forward", "backward"]
@@ -76,6 +77,8 @@ class Product:
     operands: tuple[Layout, ...] = ()  # as traced, with the bias first
     candidates: tuple[Candidate, ...] = ()  # none if it was not lowered as a product of its own
     winner: Candidate | None = None  # unknown where a simulated card has several
+    exposed: bool = False  # the strides of its result reach the caller, or an op that reads them
+    pinned: Choice | None = None
 
     @property
     def backend(self) -> Backend | None:
@@ -115,3 +118,4 @@ class Graph:
     code: str = ""
     considered_stride_padding: bool = False
     guessed_backend: bool = False  # whether made-up timings chose between ATen and a template
+    trace: int = 0  # which of the run's Dynamo graphs it comes from

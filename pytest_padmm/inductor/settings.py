@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Mapping
 from typing import Any
 
-from . import private
+from . import caches, private
 
 
 class Settings:
@@ -35,4 +35,5 @@ class Settings:
             for key, value in self._at_start.items()
             if isinstance(value, (bool, int, float, str, dict, type(None))) and now[key] != value
         }
-        return {**drifted, **self.asked}
+        # These are forced off meanwhile, and undoing a patch would make that their own value.
+        return {k: v for k, v in (drifted | self.asked).items() if k not in caches.SWITCHES}

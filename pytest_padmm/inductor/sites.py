@@ -6,7 +6,7 @@ replaces the node. The padding is then the difference between the two nodes' siz
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,28 +15,18 @@ import torch
 from torch.fx import GraphModule, Node
 
 from ..rules import policy
-from . import private
+from ..rules.plans import Choice
+from . import nodes, private, rewrite
+from .nodes import OPS, example, examples
 from .records import Dims, Layout, Phase, Product, Timings, Trial
 
 PAD_MM = "torch._inductor.fx_passes.pad_mm"
+JOINT_PASSES = "torch._inductor.compile_fx:joint_graph_passes"
 _TAG = "padmm_site"
-_OPS: dict[Any, str] = {
-    torch.ops.aten.mm.default: "mm",
-    torch.ops.aten.addmm.default: "addmm",
-    torch.ops.aten.bmm.default: "bmm",
-}
-# These are never padded, and have their matrices first.
-_UNPADDED_OPS: dict[Any, str] = {
-    torch.ops.aten._int_mm.default: "int_mm",
-    torch.ops.aten._scaled_mm.default: "scaled_mm",
-    torch.ops.aten._scaled_mm_v2.default: "scaled_mm",
-}
-_OPS |= _UNPADDED_OPS
 _FRAME = re.compile(r'File "(.+)", line (\d+)')
 _LIBRARIES = tuple(
     f"{Path(file).parent}{os.sep}" for file in (torch.__file__, Path(__file__).parent)
 )
-UNKNOWN_SIZE = -1
 
 
 @dataclass
@@ -52,7 +42,9 @@ class Site:
     reason: str
     eligible: bool
     operands: tuple[Layout, ...]
+    exposed: bool
     approved: bool = False
+    pinned: Choice | None = None
     timings: Timings | None = None
     multiplier: float = policy.DEFAULT_MULTIPLIER
     trials: tuple[Trial, ...] = ()
@@ -68,7 +60,7 @@ class Sites:
 
     def tagging(self) -> private.Patch:
         return private.together(
-            private.wrap("torch._inductor.compile_fx:joint_graph_passes", self._joint_passes),
+            private.wrap(JOINT_PASSES, self._joint_passes),
             private.wrap(
                 "torch._inductor.pattern_matcher:ReplacementPatternEntry.replace_with_graph",
                 _replace_keeping_tags,
@@ -80,30 +72,32 @@ class Sites:
         self, real: Callable[..., Any], gm: GraphModule, *args: Any, **kw: Any
     ) -> Any:
         self._passes_ran = True
-        for node in _products(gm.graph):
+        for node in nodes.products(gm.graph):
             site_of(node)
         return real(gm, *args, **kw)
 
-    def read(self, nodes: list[Node], phase: Phase) -> tuple[Product, ...]:
+    def read(self, products: list[Node], phase: Phase) -> tuple[Product, ...]:
         """The products of a graph that is about to be lowered."""
         if not self._passes_ran and private.find("torch._inductor.config:use_joint_graph_passes"):
             raise private.changed("torch._inductor.compile_fx.joint_graph_passes is not called")
-        return tuple(self._product(node, phase) for node in nodes)
+        return tuple(self._product(node, phase) for node in products)
 
     def _product(self, node: Node, phase: Phase) -> Product:
-        site, left = site_of(node), _operands(node)[0]
-        m, k, n = (_example(now) - was for now, was in zip(_dims(node), site.shape, strict=True))
-        if any((m, k, n)) and not site.approved:
+        site, left = site_of(node), nodes.operands(node)[0]
+        m, k, n = (
+            example(now) - was for now, was in zip(nodes.dims(node), site.shape, strict=True)
+        )
+        if any((m, k, n)) and not (site.approved or site.pinned):
             raise private.changed(f"a product was padded without {PAD_MM}.should_pad")
         return Product(
-            op=_OPS[node.target],
+            op=OPS[node.target],
             shape=site.shape,
-            batch=_example(left.shape[0]) if left.ndim == 3 else None,
+            batch=example(left.shape[0]) if left.ndim == 3 else None,
             dtype=left.dtype,
             traced_dtype=site.dtype,
             padding=(m, k, n),
             misalignment=site.misalignment,
-            reason=site.reason,
+            reason="pinned" if site.pinned else site.reason,
             phase=phase,
             source=site.source or self._fallback_source,
             dynamic=site.dynamic,
@@ -112,6 +106,8 @@ class Sites:
             trials=site.trials,
             free_padding=site.free_padding,
             operands=site.operands,
+            exposed=site.exposed,
+            pinned=site.pinned,
         )
 
 
@@ -121,15 +117,6 @@ def site_of(node: Node) -> Site:
         node.meta[_TAG] = _describe(node)
     site: Site = node.meta[_TAG]
     return site
-
-
-def is_product(node: Node | None) -> bool:
-    return node is not None and node.op == "call_function" and node.target in _OPS
-
-
-def signature(node: Node) -> tuple[object, ...]:
-    left, right = _operands(node)
-    return left.dtype, *map(_example, (*left.shape, *right.shape))
 
 
 def user_line(frames: list[tuple[str, int]]) -> str | None:
@@ -143,14 +130,14 @@ def user_line(frames: list[tuple[str, int]]) -> str | None:
 
 
 def _describe(node: Node) -> Site:
-    left = _operands(node)[0]
-    dims = _dims(node)
+    left = nodes.operands(node)[0]
+    dims = nodes.dims(node)
     alignment = private.find(f"{PAD_MM}:get_alignment_size")(left)
     m, k, n = (private.find(f"{PAD_MM}:get_padded_length")(dim, alignment) for dim in dims)
     named = zip(
         ("batch", "m", "k", "n"), (left.shape[0] if left.ndim == 3 else 1, *dims), strict=True
     )
-    shape = (_example(dims[0]), _example(dims[1]), _example(dims[2]))
+    shape = (example(dims[0]), example(dims[1]), example(dims[2]))
     frames = _FRAME.findall(node.meta.get("stack_trace") or "")
 
     config = private.find("torch._inductor:config")
@@ -173,9 +160,8 @@ def _describe(node: Node) -> Site:
         source=user_line([(file, int(line)) for file, line in frames]),
         reason=reason,
         eligible=eligible,
-        operands=tuple(
-            (tuple(map(_example, t.shape)), tuple(map(_example, t.stride()))) for t in operands
-        ),
+        exposed=rewrite.is_exposed(node),
+        operands=tuple((examples(t.shape), examples(t.stride())) for t in operands),
     )
 
 
@@ -188,7 +174,7 @@ def _replace_keeping_tags(
     **kwargs: Any,
 ) -> Any:
     old = match.output_nodes()
-    if not any(node is not None and node.target in _OPS for node in old):
+    if not any(node is not None and node.target in OPS for node in old):
         return real(match, graph, replacement, *args, **kwargs)
 
     # A training pattern replaces a product and its two gradients on the first one's decision.
@@ -196,16 +182,16 @@ def _replace_keeping_tags(
     results = torch.fx.node.map_aggregate(replacement.graph.output_node().args[0], lambda x: x)
     results = list(results) if isinstance(results, (list, tuple)) else [results]
     for node, result in zip(old, results, strict=False):
-        if node is not None and node.target in _OPS:
+        if node is not None and node.target in OPS:
             heirs[_product_behind(result)] = site = site_of(node)
-            if (lead := site_of(old[0]) if old[0].target in _OPS else site).approved:
+            if (lead := site_of(old[0]) if old[0].target in OPS else site).approved:
                 site.approved, site.reason = True, lead.reason
                 site.timings, site.multiplier = lead.timings, lead.multiplier
 
-    before = set(_products(graph))
+    before = set(nodes.products(graph))
     outcome = real(match, graph, replacement, *args, **kwargs)
-    added = [node for node in _products(graph) if node not in before]
-    for template, node in zip(_products(replacement.graph), added, strict=False):
+    added = [node for node in nodes.products(graph) if node not in before]
+    for template, node in zip(nodes.products(replacement.graph), added, strict=False):
         if template in heirs:
             node.meta[_TAG] = heirs[template]
     return outcome
@@ -215,40 +201,7 @@ def _product_behind(result: object) -> Node | None:
     """The nearest product that a node is computed from."""
     queue = [result] if isinstance(result, Node) else []
     for node in queue:
-        if node.target in _OPS:
+        if node.target in OPS:
             return node
         queue.extend(node.all_input_nodes)
     return None
-
-
-def _products(graph: torch.fx.Graph) -> list[Node]:
-    found = (graph.find_nodes(op="call_function", target=op, sort=False) for op in _OPS)
-    return sorted(node for nodes in found for node in nodes)
-
-
-def products_within(gm: GraphModule) -> Iterator[Node]:
-    """Of a graph and of its subgraphs."""
-    for node in gm.graph.nodes:
-        if is_product(node):
-            yield node
-        elif node.op == "get_attr" and isinstance(sub := getattr(gm, node.target, 0), GraphModule):
-            yield from products_within(sub)
-
-
-def _operands(node: Node) -> tuple[torch.Tensor, torch.Tensor]:
-    left, right = node.args[:2] if node.target in _UNPADDED_OPS else node.args[-2:]
-    assert isinstance(left, Node)
-    assert isinstance(right, Node)
-    return left.meta["val"], right.meta["val"]
-
-
-def _dims(node: Node) -> tuple[int, int, int]:
-    left, right = _operands(node)
-    return left.shape[-2], left.shape[-1], right.shape[-1]
-
-
-def _example(dim: int | torch.SymInt) -> int:
-    """A size's value in this call, read without adding a guard on it."""
-    if isinstance(dim, int):
-        return dim
-    return UNKNOWN_SIZE if dim.node.hint is None else int(dim.node.hint)

@@ -20,6 +20,12 @@ _TRITON_BENCHMARK = "triton.testing:do_bench"
 _PRODUCTS = (torch.ops.aten.mm, torch.ops.aten.addmm, torch.ops.aten.bmm)
 
 
+def sharing(lock: GpuLock) -> private.Patch:
+    """Use the GPU beside whoever else has the lock."""
+    turns = [taking_turns(lock)] if lock.is_shared else []
+    return private.together(lock.holding(Use.SHARED), *turns)
+
+
 def taking_turns(lock: GpuLock) -> private.Patch:
     """Let go of the GPU while anything compiles, and take it alone for anyone's timings."""
 

@@ -15,7 +15,7 @@ from ..inductor import trials
 from ..inductor.targets import Target
 from ..timing import memory
 from ..timing.card import driver_version
-from ..timing.lock import GpuLock, Use
+from ..timing.lock import GpuLock, lock_file
 from . import closing, marker
 from .closing import FAULTED
 
@@ -34,17 +34,18 @@ def occupied(target: Target, request: pytest.FixtureRequest) -> Iterator[GpuLock
     if culprit := request.config.stash.get(FAULTED, None):
         pytest.skip(f"a device fault in {culprit} left this process without its GPU")
     lock, room = GpuLock(), contextlib.ExitStack()
+    workers = None
     if hasattr(request.config, "workerinput"):
-        shared = request.getfixturevalue("tmp_path_factory").getbasetemp().parent
-        lock = GpuLock(name := shared / f"gpu-{target.device.index}.lock")
+        workers = request.getfixturevalue("tmp_path_factory").getbasetemp().parent
+    if name := lock_file(target.device, workers):
+        lock = GpuLock(name)
         needed = (marker.read(request.node).memory_gb or 0) * 1e9
         room.enter_context(memory.reserved(name, needed, _USABLE * target.memory_bytes))
     closing.add(request, functools.partial(_device_fault, request, target.device))
     try:
         with (
             room,
-            lock.holding(Use.SHARED),
-            trials.taking_turns(lock) if lock.is_shared else contextlib.nullcontext(),
+            trials.sharing(lock),
             torch.cuda.device(target.device),
             torch.random.fork_rng([target.device]),
         ):

@@ -104,6 +104,10 @@ class Inductor:
         return max((run.error for run in self._runs if run.error is not None), default=None)
 
     @property
+    def compile_s(self) -> float | None:
+        return sum(run.compile_s for run in self._runs) or None
+
+    @property
     def script(self) -> str | None:
         """For the last run, if that has a single product."""
         if len(products := self._runs[-1].products if self._runs else []) != 1:

@@ -34,6 +34,7 @@ class LatencyCheck:
         """With `others`, an update also stores the other outcomes of a run's decisions."""
         __tracebackhide__ = True
         ledger, name = self._ledger, self._name
+        ledger.note_inputs("latency", name, fn, args)
         stored = ledger.stored("latency", name)
         every = stored.record if stored else ()
         if known := [each for each in every if each.method in self._method.names()]:

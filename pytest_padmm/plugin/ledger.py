@@ -1,15 +1,21 @@
 """One test's dealings with its baselines."""
 
 import collections
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 import pytest
+import torch
 
 from ..errors import BaselineError
 from ..gate.records import Entry, Kind, Place
 from ..gate.results import Finding, Samples, Status, Subject, TestResult
 from ..gate.store import Store, Stored
+from ..inductor import dispatch
 from ..inductor.targets import Target
+from ..rules.operands import dtype_name
+from ..run import Run
 from ..timing.samples import Measurement
 from . import closing, devices, options, places, shipped
 from .session import RESULT, STORES
@@ -38,6 +44,17 @@ class Ledger:
             raise ValueError(f"this test already has a {kind} check named {name!r}")
         names.append(name)
         return name
+
+    def note_inputs(self, kind: Kind, name: str, fn: object, args: Sequence[object] = ()) -> None:
+        """A check's history in asv goes on while these stay as they are."""
+        given = fn.args if isinstance(fn, functools.partial) else ()
+        given = fn.arguments if isinstance(fn, Run) and not args else (*given, *args)
+        layouts = (
+            f"{dtype_name(each.dtype)} {list(each.shape)} {list(each.stride())}"
+            for each in dispatch.tensors(given)
+            if each.layout == torch.strided and not each.is_nested
+        )
+        self._result.inputs[f"{kind} {name}"] = "; ".join(layouts)
 
     def stored(self, kind: Kind, name: str) -> Stored | None:
         """The baseline to compare with. There is none when all are being recorded."""

@@ -23,16 +23,17 @@ class PaddingBaseline:
         __tracebackhide__ = True
         if not isinstance(run, Run):
             raise TypeError(f"expected what `inductor` returns, got {type(run).__name__}")
-        self._check(lambda: padding_of(run), name)
+        self._check(lambda: padding_of(run), name, run)
 
     def check_graphs(self, graphs: list[Graph], name: str) -> None:
-        self._check(lambda: _padding(graphs), name)
+        self._check(lambda: _padding(graphs), name, None)
 
-    def _check(self, observe: Callable[[], Padding], name: str | None) -> None:
+    def _check(self, observe: Callable[[], Padding], name: str | None, run: Run | None) -> None:
         __tracebackhide__ = True
         if (ledger := self._ledger) is None:
             return
         name = ledger.open_check("padding", name)
+        ledger.note_inputs("padding", name, run)
         ledger.observe("padding", name, now := observe())
         stored = ledger.stored("padding", name)
         if stored is None and ledger.recording:

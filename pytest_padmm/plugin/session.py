@@ -18,7 +18,7 @@ from .fixtures import INDUCTOR
 from .verdict import Tally
 
 RESULT = pytest.StashKey[TestResult]()
-_EVIDENCE = pytest.StashKey[tuple[float | None, str | None]]()  # kept past the runs' end
+_EVIDENCE = pytest.StashKey[dict[str, Any]]()  # kept past the runs' end
 STORES = pytest.StashKey[tuple[Store, Store]]()  # the project's, and the shipped suites'
 
 
@@ -58,14 +58,17 @@ class Runner:
         fixtures = getattr(item, "fixturenames", ())
         if "padmm_target" in fixtures or RESULT in item.stash:
             if report.when == "call" and (inductor := item.stash.get(INDUCTOR, None)):
-                item.stash[_EVIDENCE] = (inductor.error, inductor.script if report.failed else None)
-            error, script = item.stash.get(_EVIDENCE, (None, None))
-            if script and report.when == "call":
+                item.stash[_EVIDENCE] = {
+                    "error": inductor.error,
+                    "compile_s": inductor.compile_s,
+                    "script": inductor.script if report.failed else None,
+                }
+            evidence = item.stash.get(_EVIDENCE, {})
+            if report.when == "call" and (script := evidence.get("script")):
                 report.sections.append(("The product, with torch alone", script))
             payload = TestReport(
                 acceptable=item.stash.get(closing.ACCEPTABLE, False),
-                error=error,
-                script=script,
+                **evidence,
                 target=item.stash.get(targets.OPENED, None),
                 cuda_chosen="cuda" in targets.chosen(self._config),
                 times="gpu_benchmark" in fixtures and "_padmm_needs_gpu" in fixtures,
@@ -130,13 +133,7 @@ class Controller:
 
 
 def _publish(report: Report, paths: list[Path]) -> None:
-    summary = os.environ.get("GITHUB_STEP_SUMMARY")
-    if not (paths or summary):
-        return
-    from ..report import pages  # with Jinja and SciPy, which the controller needs for nothing else
+    if paths or os.environ.get("GITHUB_STEP_SUMMARY"):
+        from ..report import pages  # with Jinja and SciPy, which nothing else here needs
 
-    for path in paths:
-        pages.write(path, report)
-    if summary:
-        with open(summary, "a", encoding="utf-8") as file:
-            file.write(pages.markdown(report))
+        pages.publish(report, paths)

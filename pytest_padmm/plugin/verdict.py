@@ -29,7 +29,8 @@ class _Test:
         outcome: Outcome = "failed" if self.failed else "skipped" if self.skip_reason else "passed"
         detail = self.failure or self.skip_reason or ""
         acceptable = sent.acceptable and not self.broken
-        return Checked(outcome, detail, sent.result, acceptable, sent.error, sent.script)
+        evidence = sent.error, sent.script, sent.compile_s
+        return Checked(outcome, detail, sent.result, acceptable, *evidence)
 
     @property
     def findings(self) -> list[Finding]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from ..gate import latency, ratios
-from ..gate.records import Entry
+from ..gate.records import KINDS, Entry
 from ..gate.reports import FORMAT, Checked, Outcome, Report
 from ..gate.results import Finding, TestResult
 from . import findings
@@ -44,6 +44,8 @@ def _test(before: Checked, now: Checked, threshold: float) -> Checked:
         result = None
 
     details = [each.message for each in found if each.is_regression]
+    if now.acceptable:
+        details += (f"it no longer makes its {check}" for check in _lost(before, now))
     if _is_broken(now) and not _is_broken(before):
         details.append(now.detail)
     if now.outcome == "skipped" and not now.acceptable and before.outcome != "skipped":
@@ -55,6 +57,14 @@ def _test(before: Checked, now: Checked, threshold: float) -> Checked:
         return Checked("skipped", reason, result)
     notes = "" if result else "\n".join(each.message for each in found)
     return Checked("passed", notes, result, error=now.error)
+
+
+def _lost(before: Checked, now: Checked) -> list[str]:
+    was, made = (
+        {f"{each.kind} check {each.name}" for each in test.findings if each.kind in KINDS}
+        for test in (before, now)
+    )
+    return sorted(was - made)
 
 
 def _is_broken(test: Checked) -> bool:
@@ -81,7 +91,8 @@ def _checks(before: TestResult, now: TestResult, threshold: float) -> Iterator[F
             yield from findings.of_memory(name, earlier, time)
     for name, ratio in now.observed.ratio.items():
         if name in was.ratio:
-            judgement = ratios.judge(was.ratio[name], ratio, threshold)
+            doubt = ratio.disturbance or was.ratio[name].disturbance
+            judgement = ratios.judge(was.ratio[name], replace(ratio, disturbance=doubt), threshold)
             yield Finding(
                 "ratio", name, judgement.verdict, words.ratio(name, judgement, confirmed=False)
             )

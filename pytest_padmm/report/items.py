@@ -2,13 +2,14 @@
 
 import collections
 import difflib
+import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ..gate import latency
 from ..gate.reports import Checked, Report
 from ..gate.results import TestResult
-from .terminal import is_shown
+from .terminal import is_shown, totals
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,14 @@ def items(report: Report) -> list[Item]:
         return item.test.outcome != "failed", only_gated, -item.worst, item.name
 
     return sorted(found, key=rank)
+
+
+def listing(report: Report) -> Iterator[str]:
+    """The report as lines for a terminal."""
+    for item in items(report):
+        yield f"{item.test.outcome}: {item.name}\n{textwrap.indent(item.text, '  ')}"
+    yield from totals(report)
+    yield headline(report)
 
 
 def headline(report: Report) -> str:

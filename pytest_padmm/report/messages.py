@@ -62,7 +62,7 @@ def outcome_changes(before: Sequence[Dims], now: Sequence[Decision]) -> str:
     if before and len(before) != len(now):
         return f"\n  matrix products: {len(before)} -> {len(now)}"
     return "".join(
-        f"\n  padding of {_product(decision)}: was {_growth(decision, was) or 'not padded'}, "
+        f"\n  padding of {_product(decision)}: was {growth(decision.shape, was) or 'not padded'}, "
         f"now {_applied(decision)}, {decision.reason}"
         for was, decision in zip(before, now, strict=False)
         if was != decision.padding
@@ -95,18 +95,18 @@ def _decisions(pair: Pair[Decision]) -> tuple[str, str]:
             plain, padded = (microseconds(time * 1000) for time in decision.timings_ms)
             text += f" (plain {plain}, padded {padded})"
         if pair.before and pair.now and pair.before.misalignment != pair.now.misalignment:
-            text += f"; full padding: {_growth(decision, decision.misalignment) or 'none'}"
+            text += f"; full padding: {growth(decision.shape, decision.misalignment) or 'none'}"
         return text
 
     return words(pair.before), words(pair.now)
 
 
 def _applied(decision: Decision) -> str:
-    return _growth(decision, decision.padding) or "not padded"
+    return growth(decision.shape, decision.padding) or "not padded"
 
 
-def _growth(decision: Decision, padding: Dims) -> str:
-    dims = zip("MKN", decision.shape, padding, strict=True)
+def growth(shape: Dims, padding: Dims) -> str:
+    dims = zip("MKN", shape, padding, strict=True)
     return ", ".join(f"{name} {size} -> {size + extra}" for name, size, extra in dims if extra)
 
 

@@ -1,7 +1,9 @@
 """A report as Markdown or as one HTML page."""
 
 import functools
+import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 import jinja2
@@ -10,10 +12,18 @@ from ..gate import files, reports
 from ..gate.reports import Report
 from . import items, terminal
 
-SUFFIXES = (".json", ".md", ".html")
 # GitHub takes 65,536 characters in a comment, and 1 MiB in a step's summary.
 _MOST_BYTES, _MOST_OF_ONE_TEXT = 65_000, 6_000
 _MOST_PLOTS = 40
+
+
+def publish(report: Report, paths: Iterable[Path]) -> None:
+    """To each file, and to the summary of a GitHub step."""
+    for path in paths:
+        write(path, report)
+    if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
+        with open(summary, "a", encoding="utf-8") as file:
+            file.write(markdown(report))
 
 
 def write(path: Path, report: Report) -> None:
@@ -28,21 +38,19 @@ def write(path: Path, report: Report) -> None:
 
 def markdown(report: Report) -> str:
     """Tests are left out from the end until it fits."""
-    template, every = _environment().get_template("report.md"), items.items(report)
-    sections, room = [], _MOST_BYTES - len(_filled(template, report, [], len(every)).encode())
+    page, every = template("report.md"), items.items(report)
+    sections, room = [], _MOST_BYTES - len(_filled(page, report, [], len(every)).encode())
     for item in every:
-        section = _environment().get_template("item.md").render(item=item)
+        section = template("item.md").render(item=item)
         if (room := room - len(section.encode())) < 0:
             break
         sections.append(section)
-    return _filled(template, report, sections, len(every) - len(sections))
+    return _filled(page, report, sections, len(every) - len(sections))
 
 
-def _filled(template: jinja2.Template, report: Report, sections: list[str], more: int) -> str:
+def _filled(page: jinja2.Template, report: Report, sections: list[str], more: int) -> str:
     totals = "\n".join(terminal.totals(report))
-    return template.render(
-        headline=items.headline(report), totals=totals, sections=sections, more=more
-    )
+    return page.render(headline=items.headline(report), totals=totals, sections=sections, more=more)
 
 
 def html(report: Report) -> str:
@@ -50,28 +58,26 @@ def html(report: Report) -> str:
 
     every = items.items(report)
     changes = [(item, change) for item in every for change in item.changes][:_MOST_PLOTS]
-    return (
-        _environment()
-        .get_template("report.html")
-        .render(
-            report=report,
-            headline=items.headline(report),
-            totals="\n".join(terminal.totals(report)),
-            items=every,
-            overview=plots.intervals(changes) if changes else None,
-            plots={
-                (item.name, change.name): plots.distributions(change) for item, change in changes
-            },
-        )
+    return template("report.html").render(
+        report=report,
+        headline=items.headline(report),
+        totals="\n".join(terminal.totals(report)),
+        items=every,
+        overview=plots.intervals(changes) if changes else None,
+        plots={(item.name, change.name): plots.distributions(change) for item, change in changes},
     )
 
 
-def _fenced(text: str, language: str = "text") -> str:
+def fenced(text: str, language: str = "text", most: int = _MOST_OF_ONE_TEXT) -> str:
     """A fence longer than any run of backticks inside, so that the text stays text."""
-    if len(text) > _MOST_OF_ONE_TEXT:
-        text = text[:_MOST_OF_ONE_TEXT] + "\n[cut]"
+    if len(text) > most:
+        text = text[:most] + "\n[cut]"
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}{language}\n{text}\n{fence}"
+
+
+def template(name: str) -> jinja2.Template:
+    return _environment().get_template(name)
 
 
 @functools.cache
@@ -83,5 +89,5 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters["fenced"] = _fenced
+    environment.filters["fenced"] = fenced
     return environment

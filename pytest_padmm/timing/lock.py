@@ -2,6 +2,7 @@
 
 import contextlib
 import enum
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,6 +13,13 @@ class Use(enum.Enum):
     NONE = enum.auto()
     SHARED = enum.auto()
     ALONE = enum.auto()
+
+
+def lock_file(device: torch.device, folder: Path | None = None) -> Path | None:
+    """Processes that share a `folder`, or the one in `PADMM_LOCK_DIR`, take turns at a card."""
+    if named := os.environ.get("PADMM_LOCK_DIR"):
+        (folder := Path(named)).mkdir(parents=True, exist_ok=True)
+    return folder and folder / f"gpu-{torch.cuda.get_device_properties(device).uuid}.lock"
 
 
 class GpuLock:

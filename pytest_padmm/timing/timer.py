@@ -47,6 +47,10 @@ class Timer:
     # Entered around the first calls, in which the function may compile and tune itself.
     warming: Callable[[], contextlib.AbstractContextManager[object]]
 
+    @property
+    def card_name(self) -> str:
+        return torch.cuda.get_device_name(self.device)
+
     def measure(self, call: Call, method: Method = Method(), effort: int = 1) -> Measurement:
         """`effort` multiplies the time that is spent on sampling."""
         with self._ready([call]) as card:

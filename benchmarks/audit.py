@@ -1,0 +1,159 @@
+"""Audit in one process, then measure the plan against default `torch.compile` in another.
+
+Usage: python benchmarks/audit.py [shapes | recommender | bert | gpt2 | longformer | FILE.csv]...
+"""
+
+import functools
+import itertools
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+import audited_models
+import torch
+import torch.nn.functional as F
+
+import pytest_padmm
+from pytest_padmm import stopwatch
+from pytest_padmm.audit import shapes
+from pytest_padmm.inductor import trials
+from pytest_padmm.rules.operands import dtype_name
+from pytest_padmm.timing.lock import GpuLock, lock_file
+from suites.workloads import MODEL_PRODUCTS
+
+MODELS = ("recommender", "bert", "gpt2", "longformer")
+
+
+def audited(folder, *arguments):
+    """The plan's file."""
+    plan, report, start = folder / "plan.json", folder / "audit.json", time.perf_counter()
+    command = [sys.executable, "-m", "pytest_padmm", "audit", *arguments, "--tf32"]
+    subprocess.run([*command, f"--save={plan}", f"--report={report}"], check=True)
+    found = json.loads(report.read_text())
+    seconds = [product["seconds"] for product in found["products"]]
+    print(
+        f"audit: {time.perf_counter() - start:.0f} s for {len(seconds)} misaligned products and "
+        f"{found['others']} others; each misaligned one: {seconds}"
+    )
+    return plan
+
+
+def compiled(fn, *args, **options):
+    """In a frame of its own, so that no two sides share code."""
+    own = eval("lambda *args: fn(*args)", {"fn": fn})
+    return functools.partial(torch.compile(own, dynamic=False, **options), *args)
+
+
+def by_hand(padding, transposed):
+    """The peer: the padding written into the function."""
+    m, k, n = padding
+
+    def product(a, b):
+        rows, columns = a.shape[0], b.shape[1]
+        a = F.pad(a, (0, k, 0, m)) if m or k else a
+        if k or n:
+            b = F.pad(b.t(), (0, k, 0, n)).t() if transposed else F.pad(b, (0, n, 0, k))
+        return (a @ b)[:rows, :columns]
+
+    return product
+
+
+def consumed(product):
+    return lambda a, b: product(a, b).amax(1)
+
+
+def one_product(signature, plan, timer):
+    """The speedups of the plan and of the best padding by hand."""
+    (m, k, n), dtype = signature.shape, getattr(torch, signature.dtype)
+    a, b = (
+        pytest_padmm.strided_tensor(size, layout=layout, dtype=dtype, device="cuda")
+        for size, layout in zip([(m, k), (k, n)], signature.layouts, strict=True)
+    )
+    step, transposed = 16 // dtype.itemsize, signature.layouts[1] == "transposed"
+    paddings = {
+        padding
+        for wide in (step, 8 * step)
+        for padding in itertools.product(*({0, -d % wide if d % step else 0} for d in (m, k, n)))
+    }
+    default = compiled(consumed(torch.mm), a, b)
+    pinned = compiled(consumed(torch.mm), a, b, backend=plan)
+    unaided = {"options": {"shape_padding": False}}
+    peers = [compiled(consumed(by_hand(p, transposed)), a, b, **unaided) for p in paddings]
+    ratio = timer.compare(default, pinned, threshold=1)
+    best = max(1, *(1 / timer.compare(default, peer).ratio for peer in peers))
+    assert default().stride() == pinned().stride()
+
+    returned = compiled(torch.mm, a, b, backend=plan)
+    assert returned().is_contiguous()
+    kernels = timer.measure(returned).kernels_us
+    copy = sum(time for name, time in kernels.items() if "clone" in name)
+    print(
+        f"{signature}: {ratio}; by hand {best:.3f}x as fast; if returned, a copy of {copy:.0f} us"
+    )
+    return 1 / ratio.ratio, best
+
+
+def products(table, folder, timer):
+    plan = pytest_padmm.pinned(audited(folder, str(table)))
+    rows = shapes.read(table, print)
+    with trials.sharing(timer.lock):
+        won, best = zip(*(one_product(row.signature, plan, timer) for row in rows), strict=True)
+    ours, theirs = map(statistics.geometric_mean, (won, best))
+    print(
+        f"geometric means: pinned {ours:.3f}x, best by hand {theirs:.3f}x, so "
+        f"{(ours - 1) / max(theirs - 1, 1e-9):.0%} of the gain; the worst is {min(won):.3f}x"
+    )
+
+
+def model(name, folder, timer):
+    plan = audited(folder, f"{audited_models.__file__}:{name}", "--backward")
+    with trials.sharing(timer.lock):
+        steps(name, plan, timer)
+
+
+def steps(name, plan, timer):
+    module, batch = getattr(audited_models, name)()
+
+    def step(**options):
+        loss = compiled(module, batch, **options)
+        return lambda: (module.zero_grad(), loss().backward())
+
+    default, pinned = step(), step(backend=pytest_padmm.pinned(plan))
+    print(f"{name}, default -> pinned: {timer.compare(default, pinned, threshold=1)}")
+    if name == "recommender":
+        forced = step(options={"force_shape_pad": True})
+        print(f"{name}, forced -> pinned: {timer.compare(forced, pinned, threshold=1)}")
+
+
+def main():
+    warnings.simplefilter("ignore", pytest_padmm.PlanWarning)  # one plan serves every product
+    torch.set_float32_matmul_precision("high")
+    torch._dynamo.config.recompile_limit = 64
+    lock = GpuLock(lock_file(torch.device("cuda")))
+    timer = stopwatch.timer("cuda", lock)
+    for part in sys.argv[1:] or ("shapes", *MODELS):
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name)
+            if part == "shapes":
+                lines = (
+                    f"{p.name},{p.m},{p.k},{p.n},{dtype_name(p.dtype)},{p.b_layout}"
+                    for p in MODEL_PRODUCTS
+                )
+                (part := folder / "shapes.csv").write_text(
+                    "\n".join(["name,m,k,n,dtype,b_layout", *lines])
+                )
+            if part in MODELS:
+                model(part, folder, timer)
+            else:
+                products(Path(part), folder, timer)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,155 @@
+"""Audit a run, or a list of shapes."""
+
+import contextlib
+import os
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import msgspec
+import torch
+
+from .. import stopwatch
+from ..gate import plans
+from ..gate.audits import FORMAT, Audited, Findings, Timed
+from ..inductor.targets import Target
+from ..reference.calls import Call
+from ..report import audits as words
+from ..rules.plans import Choice, Signature, aligned_shape
+from ..rules.shapes import Problem, full_padding
+from ..run import Recipe, Run
+from ..timing.lock import GpuLock
+from ..timing.timer import Timer
+from . import contest, subjects, whole
+from .shapes import Row
+from .subjects import Subject
+
+Progress = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Audit:
+    findings: Findings
+    cannot_tell: Callable[[str], None]
+
+    @property
+    def products(self) -> tuple[Audited, ...]:
+        """The distinct misaligned products, by time to gain."""
+        return self.findings.products
+
+    def assert_regret_at_most(self, factor: float) -> None:
+        """Fail if a product's whole interval shows a plan more than `factor` times as fast."""
+        __tracebackhide__ = True
+        if not factor >= 1:
+            raise ValueError(f"the regret is a factor of at least 1, such as 1.1; got {factor}")
+        if not (self.products or self.findings.others):
+            raise AssertionError("the run has no matrix product, so there is no regret to check")
+        if any(each.interval and each.interval[0] > factor for each in self.products):
+            raise AssertionError(f"a product's regret is over {factor:g}\n{self}")
+        if any(each.interval is None for each in self.products):
+            self.cannot_tell("the regret of a product that was not timed")
+
+    def save(self, plan_file: str | os.PathLike[str]) -> None:
+        if self.findings.plan is None:
+            raise ValueError("there is no plan, since nothing was timed")
+        plans.write(Path(plan_file), self.findings.plan)
+
+    def __str__(self) -> str:
+        return "\n".join(words.lines(self.findings))
+
+
+def audit_run(run: Run, progress: Progress = lambda text: None) -> Audit:
+    """Time every way to pad each misaligned product, then the best ones on the whole function."""
+    if not isinstance(run, Run):
+        raise TypeError(f"expected what `inductor` returns, got {type(run).__name__}")
+    timer = stopwatch.timer(run.target.device, run.lock) if run.target.is_real_gpu else None
+    return Audit(of_run(run, timer, progress), run.cannot_tell)
+
+
+def of_run(run: Run, timer: Timer | None, progress: Progress) -> Findings:
+    every = subjects.distinct(run.products_per_call)
+    odd = list(filter(subjects.is_misaligned, every))
+    if timer is None:
+        return _findings(timer, [subject.untimed() for subject in odd], len(every) - len(odd))
+
+    found = {}
+    for number, subject in enumerate(odd, 1):
+        progress(f"[{number}/{len(odd)}] {subject.signature}")
+        found[subject.signature] = contest.hold(subject, timer, run.config, time.perf_counter())
+    present = {each.signature: each.choice for each in odd if not each.leaks_strides}
+    changes = {key: _choice(row) for key, row in found.items() if row.best}
+    gains = {key: row.gain_us for key, row in found.items()}
+    kept, step = whole.settle(run, timer, present, changes, gains, progress)
+    rows = [
+        msgspec.structs.replace(row, dropped=key in changes and key not in kept)
+        for key, row in found.items()
+    ]
+    return _findings(timer, rows, len(every) - len(odd), {**present, **kept}, step)
+
+
+def of_shapes(
+    rows: Sequence[Row], target: Target, timer: Timer | None, progress: Progress
+) -> Findings:
+    """Each product is taken to be used inside its graph, where padded strides need no copy."""
+    odd = [row for row in rows if any(_misalignment(row))]
+    found, choices = [], {}
+    for number, row in enumerate(odd, 1):
+        progress(f"[{number}/{len(odd)}] {row.signature}")
+        audited = _unasked(row)
+        try:
+            if timer:
+                started = time.perf_counter()
+                subject = _asked(row, target, timer.lock)
+                audited = contest.hold(subject, timer, {}, started)
+                if not audited.skipped:
+                    choices[row.signature] = _choice(audited) if audited.best else subject.choice
+        except torch.OutOfMemoryError:
+            audited = msgspec.structs.replace(audited, skipped=contest.OUT_OF_MEMORY)
+        found.append(audited)
+    return _findings(timer, found, len(rows) - len(odd), choices)
+
+
+def _misalignment(row: Row) -> tuple[int, int, int]:
+    return full_padding(Problem("mm", row.signature.shape, row.signature.dtype))
+
+
+def _unasked(row: Row) -> Audited:
+    shape, dtype, layouts, batch = row.signature
+    op, aligned = "mm" if batch is None else "bmm", aligned_shape(row.signature, _misalignment(row))
+    return Audited(op, shape, dtype, layouts, row.source, "forward", row.count, aligned, batch)
+
+
+def _asked(row: Row, target: Target, lock: GpuLock) -> Subject:
+    """With what Inductor decides for it."""
+    (m, k, n), dtype, layouts, batch = row.signature
+    sizes = [(*([] if batch is None else [batch]), *size) for size in ((m, k), (k, n))]
+    operands = tuple(
+        torch.empty_strided(
+            *contest.dense(size, order), dtype=getattr(torch, dtype), device=target.device
+        ).normal_()
+        for size, order in zip(sizes, layouts, strict=True)
+    )
+    fn = torch.mm if batch is None else torch.bmm
+    with contextlib.closing(Run(Recipe(fn, target, lock), Call(fn, operands, {}, False))) as run:
+        (product,) = run.products
+    return Subject(row.signature, replace(product, source=row.source, exposed=False), row.count)
+
+
+def _choice(row: Audited) -> Choice:
+    assert row.best is not None
+    return Choice(row.best.padding, row.best.own_layout)
+
+
+def _findings(
+    timer: Timer | None,
+    rows: list[Audited],
+    others: int,
+    choices: dict[Signature, Choice] | None = None,
+    step: Timed | None = None,
+) -> Findings:
+    card = timer.card_name if timer else None
+    version = str(torch.__version__)
+    plan = plans.of(choices or {}, card, version) if card else None
+    ranked = tuple(sorted(rows, key=lambda row: -row.gain_us))
+    return Findings(FORMAT, card, version, ranked, others, step, plan)

@@ -1,0 +1,131 @@
+"""Time each way to pad one product against the one that it has."""
+
+import functools
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from msgspec.structs import replace
+
+from ..checks.exactness import full_precision_sums
+from ..gate.audits import Audited, Timed, Tried
+from ..inductor import alone
+from ..inductor.records import Layout
+from ..rules import plans
+from ..rules.plans import Choice
+from ..tensors import fills
+from ..tensors.layouts import Geometry
+from ..timing.lock import Use
+from ..timing.timer import Timer
+from .subjects import Subject
+
+# A smaller gain may not survive the product's neighbours, or the launch of a pad kernel.
+_LEAST_SPEEDUP, _LEAST_GAIN_US = 1.03, 3.0
+OUT_OF_MEMORY = "out of memory"
+
+
+class Disturbed(Exception):
+    """The times say nothing about the code. The text says why."""
+
+
+def timed(
+    timer: Timer, default: Callable[[], Any], other: Callable[[], Any], threshold: float = 3.0
+) -> Timed:
+    ratio = timer.compare(default, other, threshold=threshold)
+    if ratio.disturbance:
+        ratio = timer.compare(default, other, threshold=threshold)
+    if ratio.disturbance:
+        raise Disturbed(ratio.disturbance)
+    low, high = ratio.interval
+    return Timed(ratio.reference.median_us, 1 / ratio.ratio, (1 / high, 1 / low))
+
+
+def hold(subject: Subject, timer: Timer, config: Mapping[str, Any], started: float) -> Audited:
+    row = subject.untimed()
+    try:
+        with torch.no_grad(), torch.autocast(timer.device.type, enabled=False):
+            row = _Contest(subject, timer, config).completed(row)
+    except torch.OutOfMemoryError:
+        row = replace(row, skipped=OUT_OF_MEMORY)
+    except Disturbed as why:
+        row = replace(row, skipped=str(why))
+    return replace(row, seconds=round(time.perf_counter() - started, 2))
+
+
+class _Contest:
+    def __init__(self, subject: Subject, timer: Timer, config: Mapping[str, Any]) -> None:
+        self._subject, self._product = subject, subject.product
+        self._timer, self._config = timer, config
+        self._operands = self._allocated(self._product.operands)
+        self._default = self._compiled(subject.choice, keep_strides=not subject.leaks_strides)
+
+    def completed(self, row: Audited) -> Audited:
+        subject = self._subject
+        others = plans.choices(subject.signature, self._product.misalignment)
+        tried = [self._tried(choice) for choice in others if choice != subject.choice]
+        clear = [(each.timed.speedup, each) for each in tried if each.timed and _wins(each.timed)]
+        best = max(clear, key=lambda pair: pair[0])[1] if clear else None
+        return replace(row, tried=tuple(tried), best=best, aligned=self._aligned(row))
+
+    def _tried(self, choice: Choice) -> Tried:
+        try:
+            call = self._compiled(choice, keep_strides=True)
+            if not self._is_right(call):
+                return Tried(*choice, skipped="its values are wrong")
+            return Tried(*choice, timed=timed(self._timer, self._default, call))
+        except torch.OutOfMemoryError:
+            return Tried(*choice, skipped=OUT_OF_MEMORY)
+
+    def _compiled(self, choice: Choice, keep_strides: bool) -> Callable[[], torch.Tensor]:
+        keep_strides &= self._product.exposed
+        with self._timer.lock.holding(Use.NONE), self._timer.warming():
+            return alone.compiled(
+                self._product.op, self._operands, choice, keep_strides, self._config
+            )
+
+    def _is_right(self, call: Callable[[], torch.Tensor]) -> bool:
+        """On small whole numbers, a sum has one right value in any order."""
+        _fill(self._operands, "exact")
+        try:
+            with full_precision_sums(), self._timer.warming():
+                return torch.equal(call(), getattr(torch, self._product.op)(*self._operands))
+        finally:
+            _fill(self._operands, "normal")  # values move the card's power, and so its clock
+
+    def _aligned(self, row: Audited) -> Timed | None:
+        """The product as it would be if the model had the aligned sizes."""
+        m, k, n = row.aligned_shape
+        batch = () if row.batch is None else (row.batch,)
+        layouts = [((n,), (1,))] * (row.op == "addmm") + [
+            dense((*batch, *size), order)
+            for size, order in zip(((m, k), (k, n)), row.layouts, strict=True)
+        ]
+        try:
+            call = functools.partial(getattr(torch, row.op), *self._allocated(layouts))
+            return timed(self._timer, self._default, call)
+        except torch.OutOfMemoryError:
+            return None
+
+    def _allocated(self, layouts: Sequence[Layout]) -> list[torch.Tensor]:
+        dtype, device = self._product.dtype, self._timer.device
+        tensors = [torch.empty_strided(*each, dtype=dtype, device=device) for each in layouts]
+        _fill(tensors, "normal")
+        return tensors
+
+
+def dense(size: tuple[int, ...], order: str) -> Layout:
+    rows, columns = size[-2:]
+    matrix = (1, rows) if order == "transposed" else (columns, 1)
+    return size, (*[rows * columns] * (len(size) - 2), *matrix)
+
+
+def _fill(tensors: Sequence[torch.Tensor], values: str) -> None:
+    for seed, tensor in enumerate(tensors):
+        span = (Geometry(tuple(tensor.shape), tensor.stride(), 0).span,)
+        drawn = fills.draw(span, tensor.dtype, tensor.device, values, seed)
+        tensor.as_strided(span, (1,)).copy_(drawn)
+
+
+def _wins(timing: Timed) -> bool:
+    return timing.interval[0] > _LEAST_SPEEDUP and timing.gain_us > _LEAST_GAIN_US

@@ -1,0 +1,116 @@
+"""Read a table of shapes, as a spreadsheet or a person saves it."""
+
+import csv
+import difflib
+import io
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..errors import UsageError
+from ..rules.plans import Signature
+
+MAX_BYTES, MAX_ROWS, MAX_ELEMENTS = 1 << 20, 1000, 1 << 40
+_REQUIRED = ("m", "k", "n", "dtype")
+_COLUMNS = (*_REQUIRED, "name", "batch", "count", "a_layout", "b_layout")
+_DTYPES = {
+    "float16": ("fp16", "f16", "half"),
+    "bfloat16": ("bf16",),
+    "float32": ("fp32", "f32", "float", "single"),
+}
+_LAYOUTS = {"contiguous": ("", "n", "row_major"), "transposed": ("t", "column_major", "col_major")}
+
+
+class Row(NamedTuple):
+    signature: Signature
+    source: str
+    count: int  # type: ignore[assignment]
+
+
+def read(path: Path, note: Callable[[str], None]) -> list[Row]:
+    """Equal products become one row, with their counts added up."""
+    try:
+        if (size := path.stat().st_size) > MAX_BYTES:
+            raise ValueError(f"it has {size:,} bytes, and the limit is {MAX_BYTES:,}")
+        return _rows(path.read_text(encoding="utf-8-sig"), path.name, note)
+    except UnicodeDecodeError:
+        raise UsageError(f"{path} is not UTF-8 text: save it as CSV UTF-8") from None
+    except (OSError, ValueError, csv.Error) as error:
+        raise UsageError(f"{path}: {error}") from None
+
+
+def _rows(text: str, file: str, note: Callable[[str], None]) -> list[Row]:
+    header, records = _table(text)
+    for name in header:
+        if name and header.count(name) > 1:
+            raise ValueError(f"the column {name} stands twice")
+        if name and name not in _COLUMNS:
+            if close := difflib.get_close_matches(name, _COLUMNS[3:], n=2, cutoff=0.8):
+                raise ValueError(f"the column {name!r} is unknown; is it {' or '.join(close)}?")
+            note(f"the column {name!r} is not used")
+    rows: dict[Signature, Row] = {}
+    for number, cells in records:
+        if not any(cells) or list(map(_word, cells)) == header:
+            continue
+        try:
+            if any(cells[len(header) :]):
+                raise ValueError(f"it has {len(cells)} cells, and the header {len(header)}")
+            row = _row(dict(zip(header, cells, strict=False)), f"{file}:{number}")
+        except ValueError as error:
+            raise ValueError(f"row {number}: {error}") from None
+        first = rows.get(row.signature, row._replace(count=0))
+        rows[row.signature] = first._replace(count=first.count + row.count)
+        if len(rows) > MAX_ROWS:
+            raise ValueError(f"it has over {MAX_ROWS:,} distinct products, which is the limit")
+    if not rows:
+        raise ValueError("it has no row below its header")
+    return list(rows.values())
+
+
+def _table(text: str) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
+    """The header is the first row that names m, k and n, under whichever separator it does."""
+    for separator in ",;\t":
+        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+        records = enumerate(([cell.strip() for cell in cells] for cells in reader), 1)
+        for number, cells in records:
+            if {"m", "k", "n"} <= set(header := list(map(_word, cells))):
+                if "dtype" not in header:
+                    raise ValueError(f"row {number}: the header has no column dtype")
+                return header, records
+    raise ValueError("no row is a header with the columns m, k, n and dtype")
+
+
+def _row(cells: Mapping[str, str], place: str) -> Row:
+    m, k, n = (_number(cells, name) for name in "mkn")
+    batch = _number(cells, "batch") if cells.get("batch") else 1
+    if batch * math.prod(sorted((m, k, n))[1:]) > MAX_ELEMENTS:
+        raise ValueError(f"a matrix has over {MAX_ELEMENTS:,} elements, which is the limit")
+    left, right = (_one_of(cells, f"{side}_layout", _LAYOUTS) for side in "ab")
+    dtype = _one_of(cells, "dtype", _DTYPES)
+    # Inductor makes an mm of a batch of one.
+    signature = Signature((m, k, n), dtype, (left, right), batch if batch > 1 else None)
+    source = f"{place} {cells.get('name', '')}".strip()
+    return Row(signature, source, _number(cells, "count") if cells.get("count") else 1)
+
+
+def _number(cells: Mapping[str, str], column: str) -> int:
+    text = cells.get(column, "")
+    if re.fullmatch(r"[0-9]{1,3}([.,][0-9]{3})+", text):
+        raise ValueError(f"{column} is {text!r}, which may be a fraction: write digits alone")
+    if not (found := re.fullmatch(r"0*([1-9][0-9]{0,17})([.,]0+)?", text)):
+        raise ValueError(f"{column} is {text!r}, not a whole number from 1")
+    return int(found[1])
+
+
+def _one_of(cells: Mapping[str, str], column: str, spellings: Mapping[str, tuple[str, ...]]) -> Any:
+    text = cells.get(column, "")
+    for meaning, others in spellings.items():
+        if _word(text).removeprefix("torch.") in (meaning, *others):
+            return meaning
+    raise ValueError(f"{column} is {text!r}, not one of {', '.join(spellings)}")
+
+
+def _word(text: str) -> str:
+    return re.sub(r"[\s-]+", "_", text.lower())

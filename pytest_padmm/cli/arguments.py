@@ -1,0 +1,23 @@
+"""Arguments that several commands take."""
+
+import argparse
+from pathlib import Path
+
+from ..plugin.options import REPORT_SUFFIXES
+
+
+def add_reports(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--report",
+        type=_report,
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="write a .json, .md or .html report (repeatable)",
+    )
+
+
+def _report(name: str) -> Path:
+    if (path := Path(name)).suffix.lower() not in REPORT_SUFFIXES:
+        raise argparse.ArgumentTypeError(f"{name} must end in {', '.join(REPORT_SUFFIXES)}")
+    return path

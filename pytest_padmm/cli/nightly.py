@@ -1,0 +1,36 @@
+"""Measure the current commit with asv, compare it with the baselines, and publish the history."""
+
+import argparse
+import importlib.util
+import sys
+from pathlib import Path
+
+from ..errors import UsageError
+from ..report import items, pages
+from . import arguments
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--config", type=Path, default=Path("asv.conf.json"), metavar="FILE")
+    parser.add_argument(
+        "--pytorch",
+        type=Path,
+        metavar="CHECKOUT",
+        help="file the results under the installed torch's commit in that checkout",
+    )
+    arguments.add_reports(parser)
+    parser.epilog = "Arguments after -- go to pytest."
+
+
+def run(args: argparse.Namespace) -> int:
+    if not importlib.util.find_spec("asv"):
+        raise UsageError("asv is not installed: install pytest-padmm[asv]")
+    from ..nightly import runs
+
+    report, site = runs.run(args.config, args.pytorch, args.pytest_args)
+    if report is None:
+        print("padmm failed: nothing was measured", file=sys.stderr)
+        return 1
+    print(*items.listing(report), f"the site is in {site}", sep="\n")
+    pages.publish(report, [*args.report, site / "report.html"])
+    return int(report.is_red)

@@ -1,0 +1,65 @@
+"""Find the matrix products of an ATen graph, and read their sizes."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+
+UNKNOWN_SIZE = -1
+PADDED_OPS: dict[Any, str] = {
+    torch.ops.aten.mm.default: "mm",
+    torch.ops.aten.addmm.default: "addmm",
+    torch.ops.aten.bmm.default: "bmm",
+}
+OPS = PADDED_OPS | {
+    torch.ops.aten._int_mm.default: "int_mm",
+    torch.ops.aten._scaled_mm.default: "scaled_mm",
+    torch.ops.aten._scaled_mm_v2.default: "scaled_mm",
+}
+
+
+def is_product(node: Node | None) -> bool:
+    return node is not None and node.op == "call_function" and node.target in OPS
+
+
+def products(graph: torch.fx.Graph) -> list[Node]:
+    found = (graph.find_nodes(op="call_function", target=op, sort=False) for op in OPS)
+    return sorted(node for nodes in found for node in nodes)
+
+
+def products_within(gm: GraphModule) -> Iterator[Node]:
+    """Of a graph and of its subgraphs."""
+    for node in gm.graph.nodes:
+        if is_product(node):
+            yield node
+        elif node.op == "get_attr" and isinstance(sub := getattr(gm, node.target, 0), GraphModule):
+            yield from products_within(sub)
+
+
+def operands(node: Node) -> tuple[torch.Tensor, torch.Tensor]:
+    left, right = node.args[-2:] if node.target in PADDED_OPS else node.args[:2]
+    assert isinstance(left, Node)
+    assert isinstance(right, Node)
+    return left.meta["val"], right.meta["val"]
+
+
+def dims(node: Node) -> tuple[int, int, int]:
+    left, right = operands(node)
+    return left.shape[-2], left.shape[-1], right.shape[-1]
+
+
+def signature(node: Node) -> tuple[object, ...]:
+    left, right = operands(node)
+    return left.dtype, *examples((*left.shape, *right.shape))
+
+
+def example(dim: int | torch.SymInt) -> int:
+    """A size's value in this call, read without adding a guard on it."""
+    if isinstance(dim, int):
+        return dim
+    return UNKNOWN_SIZE if dim.node.hint is None else int(dim.node.hint)
+
+
+def examples(sizes: Iterable[int | torch.SymInt]) -> tuple[int, ...]:
+    return tuple(map(example, sizes))

@@ -1,0 +1,127 @@
+"""The asv plugin: it registers the card as the machine, and adds the `padmm` environment type.
+
+To install a commit is to check it out and run its gate once, with this interpreter's packages.
+"""
+
+import atexit
+import functools
+import os
+import shutil
+import sys
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from asv import environment, machine, util
+
+from .. import launch
+from ..errors import BaselineError, UsageError
+from ..gate.reports import Report
+from ..gate.store import card_folder
+from . import measures, suite
+
+_NO_GPU = "no GPU"
+
+
+@dataclass
+class History:
+    """What one asv command has measured."""
+
+    # To file results under PyTorch's commits: the workloads' folder, which is then no checkout.
+    workloads: Path | None = None
+    started: bool = False
+    reports: dict[tuple[str, str], Report] = field(default_factory=dict)  # by environment, commit
+    listed: suite.Tracks = field(default_factory=dict)  # those of the first commit measured
+
+
+def history(conf: Any) -> History:
+    known: History = vars(conf).setdefault("padmm_history", History())
+    return known
+
+
+def setup() -> None:
+    """A host's name and kernel would each start a new history, so only the card is recorded."""
+    card = torch.cuda.get_device_name() if torch.cuda.is_available() else _NO_GPU
+    file = str(_scratch() / "machine.json")
+    machine.MachineCollection.get_machine_file_path = staticmethod(lambda: file)
+    name = machine.Machine.hardcoded_machine_name = card_folder(card)
+    machine.MachineCollection.save(name, {"machine": name, "gpu": card})
+
+
+@functools.cache
+def _scratch() -> Path:
+    folder = tempfile.mkdtemp(prefix="padmm-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)
+
+
+class Gate(environment.Environment):  # type: ignore[misc]
+    tool_name = "padmm"
+    matches_python_fallback = False
+
+    def __init__(self, conf: Any, python: str, requirements: Any, variables: Any) -> None:
+        running = "{}.{}".format(*sys.version_info)
+        if python != running or requirements or conf.build_command or conf.install_command:
+            raise util.UserError(
+                "the padmm environment installs nothing, and runs the Python that runs asv: "
+                "drop pythons, build_command, install_command and the matrix's req"
+            )
+        self._options = getattr(conf, "padmm", [])
+        if not (isinstance(self._options, list) and all(isinstance(o, str) for o in self._options)):
+            raise util.UserError('"padmm" is a list of arguments for pytest, such as ["tests"]')
+        self._history, self._installed = history(conf), ""
+        version = "-of-the-commit" if self._history.workloads else str(torch.__version__)
+        self._requirements = {"torch": version}  # in the environment's name, and in each result
+        super().__init__(conf, python, self._requirements, variables)
+        conf.benchmark_dir = str(_scratch() / "padmm_suite")
+        suite.install(Path(conf.benchmark_dir))
+        conf.launch_method = conf.launch_method or "forkserver"  # no benchmark touches the GPU
+
+    def _setup(self) -> None:
+        os.makedirs(self._path)
+
+    def check_presence(self) -> bool:
+        return os.path.isdir(self._path)
+
+    @property
+    def installed_commit_hash(self) -> str:
+        return self._installed
+
+    def install_project(self, conf: Any, repo: Any, commit_hash: str) -> None:
+        reports, key = self._history.reports, (self.name, commit_hash)
+        self._installed, self._history.started = "", True
+        try:
+            if key not in reports:
+                reports[key] = self._measure(repo, commit_hash)
+            tracks = measures.tracks(reports[key])
+            if not tracks.keys() - {"failures"}:
+                raise UsageError("; ".join(["nothing was measured", *reports[key].errors]))
+        except (UsageError, BaselineError) as error:
+            print(f"padmm: {commit_hash[:8]}: {error}", file=sys.stderr)
+            raise util.ProcessError(["pytest", *self._options], 1, "", str(error)) from None
+        errors = suite.Track("the run as a whole", "1", len(reports[key].errors))
+        tracks["failures"]["run"] = errors
+        self._history.listed = self._history.listed or tracks
+        suite.hand_over(Path(self._path), self._history.listed, tracks)
+        self._installed = commit_hash
+
+    def _measure(self, repo: Any, commit: str) -> Report:
+        start = self._history.workloads
+        if start is None:
+            self.checkout_project(repo, commit)
+            start = Path(self._build_root, self._repo_subdir)
+        print(f"\npadmm: measuring {commit[:8]}", file=sys.stderr, flush=True)
+        options = ["-v", "--tb=line", "-p", f"{__package__}.warm_up", *self._options]
+        with tempfile.TemporaryDirectory(prefix="padmm-") as folder:
+            # Empty kernel caches, so that a commit's compile time owes nothing to another's.
+            caches = {
+                f"{tool}_CACHE_DIR": f"{folder}/{tool}" for tool in ("TORCHINDUCTOR", "TRITON")
+            }
+            variables = launch.importing_from(start) | caches | self.env_vars
+            return launch.gate(sys.executable, start, variables, Path(folder), options)
+
+    def run(self, args: list[str], **options: Any) -> Any:
+        variables = {**options.pop("env", os.environ), **self._global_env_vars}
+        return util.check_output([sys.executable, *args], env=variables, **options)

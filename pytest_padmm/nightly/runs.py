@@ -1,0 +1,73 @@
+"""One nightly run: measure with asv, keep the results and publish the site."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from asv import util
+from asv.commands.publish import Publish
+from asv.commands.run import Run
+from asv.config import Config
+from asv.console import log
+
+from ..errors import UsageError
+from ..gate.reports import Report
+from ..launch import git
+from . import plugin
+
+
+def run(
+    config: Path, pytorch: Path | None, more_options: Sequence[str]
+) -> tuple[Report | None, Path]:
+    """The report, if anything was measured and stored, and the site's folder."""
+    pytorch = pytorch and pytorch.resolve()
+    with _asv_in(config):
+        conf = Config.load(config.name)
+        if conf.environment_type != plugin.Gate.tool_name:
+            raise UsageError(f'{config} needs "environment_type": "{plugin.Gate.tool_name}"')
+        if more_options:
+            conf.padmm = [*getattr(conf, "padmm", []), *more_options]
+        commit = _file_under(pytorch, conf) if pytorch else "HEAD"
+        plugin.setup()
+        site = Path(conf.html_dir).resolve()
+        try:
+            failed = Run.run(conf, f"{commit}^!", record_samples=True, show_stderr=True)
+        except util.UserError:
+            if not plugin.history(conf).started:
+                raise
+            return None, site
+        Publish.run(conf)
+    reports = plugin.history(conf).reports.values()
+    return None if failed else max(reports, key=lambda report: report.is_red), site
+
+
+@contextlib.contextmanager
+def _asv_in(config: Path) -> Iterator[None]:
+    if not config.is_file():
+        raise UsageError(f"there is no {config}; docs/nightly.md shows one")
+    log.enable(False)
+    try:
+        with contextlib.chdir(config.parent):
+            yield
+    except (util.UserError, util.ProcessError) as error:
+        raise UsageError(f"asv: {error}") from None
+    finally:
+        log.flush()
+
+
+def _file_under(checkout: Path, conf: Any) -> str:
+    """Make PyTorch the project, and return the commit of the installed torch."""
+    commit, there = str(torch.version.git_version), ("-C", str(checkout))
+    if not git(*there, "rev-parse", "--verify", "--quiet", f"{commit}^{{commit}}"):
+        raise UsageError(f"{checkout} lacks {commit}, the commit of torch {torch.__version__}")
+    # asv publishes no other commit.
+    shown = git(*there, "rev-list", "--first-parent", "HEAD").split()
+    if commit not in shown and not git(*there, "tag", "--points-at", commit):
+        raise UsageError(f"{commit} has no tag: check out a branch of {checkout} that holds it")
+    plugin.history(conf).workloads = Path(conf.repo, conf.repo_subdir).resolve()
+    conf.project, conf.repo, conf.branches = "pytorch", str(checkout), ["HEAD"]
+    conf.show_commit_url = "https://github.com/pytorch/pytorch/commit/"
+    conf.results_dir, conf.html_dir = f"{conf.results_dir}-pytorch", f"{conf.html_dir}-pytorch"
+    return commit

@@ -1,0 +1,73 @@
+"""The benchmarks that asv discovers. Each returns a value that was measured before it started.
+
+asv starts a process for each benchmark, so this module imports nothing heavy.
+"""
+
+import json
+import math
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+Value = float | list[float]  # a list holds samples
+UNITS = {
+    "changed_decisions": "decisions",
+    "compile_time": "seconds",
+    "error": "relative error",
+    "failures": "failures",
+    "latency": "seconds",
+    "padded_buffers": "buffers",
+    "padded_products": "products",
+    "padding_bytes": "bytes",
+    "peak_memory": "bytes",
+    "slowdowns": "checks",
+    "unpadded_products": "products",
+}
+
+
+class Track(NamedTuple):
+    title: str
+    version: str  # asv joins only results of one version into a history
+    value: Value
+
+
+Tracks = dict[str, dict[str, Track]]  # by measure, then by workload
+
+
+def install(folder: Path) -> None:
+    """Write a `benchmark_dir` with one module for each measure, which is how asv groups them."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "__init__.py").touch()
+    for measure in UNITS:
+        text = f"import {__name__} as _suite\n\nglobals().update(_suite.classes({measure!r}))\n"
+        (folder / f"{measure}.py").write_text(text)
+
+
+def hand_over(folder: Path, listed: Tracks, now: Tracks) -> None:
+    """Give the listed benchmarks their values. One whose workload differs now has none."""
+    for measure in UNITS:
+        tracks = {}
+        for name, track in listed.get(measure, {}).items():
+            found = now.get(measure, {}).get(name)
+            same = found and found.version == track.version
+            tracks[name] = found if same else track._replace(value=math.nan)
+        (folder / f"{measure}.json").write_text(json.dumps(tracks))
+
+
+def classes(measure: str) -> dict[str, type]:
+    tracks = json.loads(Path(os.environ["ASV_ENV_DIR"], f"{measure}.json").read_text())
+    return {name: _class(measure, name, Track(*track)) for name, track in tracks.items()}
+
+
+def _class(measure: str, name: str, track: Track) -> type:
+    def read(self: object) -> Any:
+        value = track.value
+        return {"samples": value, "number": 1} if isinstance(value, list) else value
+
+    vars(read).update(
+        unit=UNITS[measure],
+        version=track.version,
+        pretty_name=track.title,
+        pretty_source=f"# {measure} of {track.title}",
+    )
+    return type(name, (), {"track_value": read})

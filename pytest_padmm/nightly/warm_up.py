@@ -1,0 +1,25 @@
+"""A pytest plugin that keeps what a process does once out of its first test's compile time."""
+
+import pytest
+
+_WARM = pytest.StashKey[set[str]]()
+
+
+@pytest.fixture(autouse=True)
+def _padmm_warm_up(request: pytest.FixtureRequest) -> None:
+    if "inductor" not in request.fixturenames or "padmm_target" not in request.fixturenames:
+        return
+    import torch
+
+    from ..plugin.factories import Inductor
+
+    target, warm = (
+        request.getfixturevalue("padmm_target"),
+        request.config.stash.setdefault(_WARM, set()),
+    )
+    if target.name not in warm:
+        warm.add(target.name)
+        inductor = Inductor(target, request.getfixturevalue("_padmm_lock"), lambda why: None)
+        square = torch.ones(5, 5, device=target.device)
+        inductor(torch.mm, square, square, config={"force_shape_pad": True})
+        inductor.close()

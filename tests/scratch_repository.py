@@ -1,0 +1,85 @@
+"""A user's git repository with a model, its tests and an asv configuration."""
+
+import json
+import os
+import subprocess
+import sys
+
+MODEL = """
+import torch
+
+PADDING = True
+EXTRA_ROWS = 0
+
+def head(x, w):
+    return x @ w
+
+def body(x, w):
+    if EXTRA_ROWS:
+        torch.mm(x[:EXTRA_ROWS], w)
+    return torch.mm(x, w)
+"""
+TESTS = """
+import model, pytest, torch
+
+def test_head(strided, inductor, padding_baseline):
+    x, w = strided((64, 72), dtype=torch.float32), strided((72, 501), dtype=torch.float32)
+    run = inductor(model.head, x, w, config={"force_shape_pad": model.PADDING}, timings=(1, 2))
+    run.assert_matches_eager()
+    padding_baseline.check(run)
+
+def test_body(strided, gpu_benchmark):
+    x, w = (strided(size, dtype=torch.float16) for size in [(14080, 2048), (2048, 3072)])
+    gpu_benchmark(model.body, x, w)
+"""
+CONFIGURATION = {
+    "version": 1,
+    "project": "scratch",
+    "repo": ".",
+    "branches": ["HEAD"],
+    "plugins": [".pytest_padmm.nightly.plugin"],
+    "environment_type": "padmm",
+    "regressions_thresholds": {"(compile_time|error)\\.": 3},
+}
+
+
+class Repository:
+    def __init__(self, path, target):
+        self.path, self.options = path, ["tests", f"--padmm-target={target}"]
+        (path / "tests").mkdir(parents=True)
+        (path / "model.py").write_text(MODEL)
+        (path / "tests" / "test_model.py").write_text(TESTS)
+        (path / "pytest.ini").touch()
+        (path / "asv.conf.json").write_text(json.dumps({**CONFIGURATION, "padmm": self.options}))
+        (path / ".gitignore").write_text("env/\nresults*/\nhtml*/\n__pycache__/\n")
+        self.git("init", "-q")
+
+    def git(self, *words):
+        command = ["git", "-c", "user.name=t", "-c", "user.email=t@example.com", *words]
+        done = subprocess.run(command, cwd=self.path, capture_output=True, text=True, check=True)
+        return done.stdout.strip()
+
+    def commit(self, file="model.py", old="", new=""):
+        text = (self.path / file).read_text()
+        assert old in text
+        (self.path / file).write_text(text.replace(old, new, 1))
+        self.git("add", "-A")
+        self.git("commit", "-q", "--allow-empty", "-m", "change")
+        return self.git("rev-parse", "HEAD")
+
+    def run(self, module, *words):
+        """With no terminal. Returns the exit status and everything printed."""
+        done = subprocess.run(
+            [sys.executable, "-m", module, *words],
+            cwd=self.path,
+            env={**os.environ, "CI": "", "GITHUB_STEP_SUMMARY": ""},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        print(done.stdout)
+        return done.returncode, done.stdout
+
+    def record(self):
+        assert self.run("pytest", "--padmm", "--padmm-update", *self.options)[0] == 0

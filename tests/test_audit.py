@@ -1,0 +1,221 @@
+"""The audit: its search under a made-up card's times, and as a whole on a real one."""
+
+import contextlib
+import json
+import math
+import random
+
+import browser
+import pytest
+import torch
+import torch.nn.functional as F
+
+import pytest_padmm
+from pytest_padmm.audit import auditing, shapes
+from pytest_padmm.cli import main
+from pytest_padmm.inductor import alone
+from pytest_padmm.report import audits
+from pytest_padmm.rules import plans
+from pytest_padmm.timing import paired
+from pytest_padmm.timing.lock import GpuLock
+from pytest_padmm.timing.samples import Measurement
+
+on_cpu = pytest.mark.padmm(targets=["cpu"])
+without_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
+MODEL = """
+import torch
+
+def make():
+    layers = torch.nn.Linear(16, 16), torch.nn.Linear(16, 37)
+    return torch.nn.Sequential(*layers), {"input": torch.randn(8, 16)}
+
+def alone():
+    return torch.nn.Linear(4, 4)
+"""
+
+
+class Timer:
+    """A card on which a product takes 100 us for each odd dim, and 10 us besides."""
+
+    device, card_name, lock = torch.device("cpu"), "a made-up card", GpuLock()
+    warming = contextlib.nullcontext
+    surcharge = staticmethod(lambda products: 0)
+
+    def measure(self, call):
+        call()
+        with torch.profiler.profile(record_shapes=True, acc_events=True) as profile:
+            call()
+        inputs = (each.input_shapes for each in profile.events() if each.name == "aten::mm")
+        products = [(*left, right[1]) for left, right, *_ in inputs]
+        time = sum(10 + 100 * sum(size % 4 > 0 for size in each) + each[2] / 8 for each in products)
+        time, draw = time + self.surcharge(products), random.Random(time)
+        return Measurement(tuple(draw.gauss(time, time / 1000) for _ in range(20)), {}, "made up")
+
+    def compare(self, reference, candidate, threshold):
+        sides = [self.measure(reference), self.measure(candidate)]
+        return paired.compare(lambda size: sides, threshold)
+
+
+def two_heads(x, v, w):
+    return F.linear(x, v).tanh(), (x @ w).tanh(), (x.cos() @ w).sum(), x @ x.t()
+
+
+@pytest.fixture
+def run(strided, inductor):
+    return inductor(two_heads, strided((4, 8)), strided((9, 8)), strided((8, 5)))
+
+
+def audited(run, timer=None):
+    return auditing.of_run(run, timer or Timer(), lambda text: None)
+
+
+def test_the_plans_are_each_subset_at_two_alignments_and_inductors_own():
+    signature = plans.Signature((64, 1001, 30522), "float16", ("contiguous", "transposed"))
+    choices = plans.choices(signature, (0, 7, 6))
+    assert {each.padding for each in choices if each.own_layout} == {
+        *((0, k, n) for k in (0, 7, 23) for n in (0, 6))
+    }
+    assert choices[-1] == plans.Choice((0, 7, 6), own_layout=False)
+    assert plans.aligned_shape(signature, (0, 7, 6)) == (64, 1024, 30528)
+
+
+@on_cpu
+def test_the_best_plans_are_found_ranked_saved_and_followed(run, inductor, tmp_path):
+    audit = auditing.Audit(audited(run), pytest.fail)
+    twice, once = audit.products
+    assert [(p.shape, p.count, p.best.padding) for p in audit.products] == [
+        ((4, 8, 5), 2, (0, 0, 3)),
+        ((4, 8, 9), 1, (0, 0, 3)),
+    ]
+    assert twice.gain_us == pytest.approx(2 * 99.6, rel=0.01)
+    assert once.interval[0] < once.regret == pytest.approx(111.1 / 11.5, rel=0.01)
+    assert "advice: a size of 32 in place of 5 saves 193 us a step" in str(audit)
+    audit.assert_regret_at_most(11)
+    with pytest.raises(AssertionError, match=r"(?s)regret is over 1.1.*test_audit.py:\d+"):
+        audit.assert_regret_at_most(1.1)
+
+    audit.save(tmp_path / "plan.json")
+    with pytest.warns(pytest_padmm.PlanWarning, match="made-up"):
+        backend = pytest_padmm.pinned(tmp_path / "plan.json")
+    followed = inductor(two_heads, *run.arguments[0], backend=backend)
+    followed.assert_matches_eager(check_stride=True)
+    auditing.Audit(audited(followed), pytest.fail).assert_regret_at_most(1.01)
+
+
+@on_cpu
+def test_a_plan_that_hurts_the_whole_model_is_dropped(run):
+    timer = Timer()
+    timer.surcharge = lambda products: 150 * (len(products) > 1 and (4, 8, 12) in products)
+    findings = audited(run, timer)
+    assert [(p.shape, p.dropped) for p in findings.products] == [
+        ((4, 8, 5), False),
+        ((4, 8, 9), True),
+    ]
+    assert {p.shape: p.padding for p in findings.plan.products} == {
+        (4, 8, 5): (0, 0, 3),
+        (4, 8, 9): (0, 0, 0),
+    }
+    assert findings.step.gain_us == pytest.approx(199, rel=0.01)
+
+
+@on_cpu
+@pytest.mark.parametrize("fault", ["out of memory", "its values are wrong"])
+def test_a_faulty_plan_is_skipped_and_the_audit_goes_on(fault, padmm_target, monkeypatch):
+    def faulty(op, operands, choice, *more, real=alone.compiled):
+        if choice.padding != (0, 0, 3):
+            return real(op, operands, choice, *more)
+        if fault == "out of memory":
+            raise torch.OutOfMemoryError
+        return lambda: operands[0][:, 1:] @ operands[1][1:]
+
+    monkeypatch.setattr(alone, "compiled", faulty)
+    row = shapes.Row(plans.Signature((4, 8, 5), "float32", ("contiguous",) * 2), "row", 1)
+    findings = auditing.of_shapes([row], padmm_target, Timer(), lambda text: None)
+    assert findings.plan.products[0].padding == (0, 0, 27)
+    assert f"skipped N 5 -> 8 for 4x8x5 float32 NN: {fault}" in list(audits.lines(findings))
+
+
+@on_cpu
+def test_a_graph_that_runs_three_times_counts_three_times(strided, inductor):
+    layer = torch.compiler.disable(lambda x: x)
+
+    def once(x, w):
+        return layer(x @ w)
+
+    def thrice(x, w):
+        return [once(x, w) for _ in range(3)]
+
+    run = inductor(thrice, strided((4, 8)), strided((8, 5)))
+    assert [each.count for each in auditing.of_run(run, None, print).products] == [3]
+
+
+def test_with_no_timing_the_assertion_skips_and_with_no_product_it_fails(project):
+    project.write(
+        test_a="""
+import pytest, pytest_padmm, torch
+
+@pytest.mark.parametrize("fn", [torch.mm, torch.add])
+def test_regret(fn, strided, inductor):
+    run = inductor(fn, strided((5, 5)), strided((5, 5)))
+    pytest_padmm.audit_run(run).assert_regret_at_most(1.1)
+"""
+    )
+    result = project.run("-rs")
+    result.assert_outcomes(skipped=1, failed=1)
+    result.stdout.fnmatch_lines(["*no matrix product*", "*cannot tell the regret*"])
+
+
+@without_gpu
+def test_with_no_gpu_a_model_is_listed_with_no_time(project, capsys):
+    project.write(net=MODEL)
+    assert main(["audit", "net:make", "--backward", "--report=a.json"]) == 0
+    shown = capsys.readouterr().out
+    for words in ("addmm 8x16x37 float32 NT", "mm 37x8x16 float32 TN", "not padded, needs_timing"):
+        assert words in shown
+    assert "advice: a size of 64 in place of 37 would align 3 of them" in shown
+    assert " us" not in shown
+    assert json.loads((project.path / "a.json").read_text())["others"] == 2
+
+
+@without_gpu
+def test_names_in_a_table_stay_text_in_each_report(project):
+    (project.path / "s.csv").write_text("name,m,k,n,dtype\n<b>```|</b>,512,4096,32001,bf16\n")
+    assert main(["audit", "s.csv", "--report=a.md", "--report=a.html"]) == 0
+    assert "````text\n" in (project.path / "a.md").read_text()
+    shown = browser.opened((project.path / "a.html").as_uri(), project.path / "a.png")
+    assert "<td>s.csv:2 &lt;b&gt;" in shown
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("nowhere:make", "cannot import nowhere"),
+        ("net:absent", "net has no function 'absent'"),
+        ("net.py:alone", "must return a model and its inputs, and returned a Linear"),
+        ("gone.csv", "gone.csv: [Errno 2]"),
+        ("gone.csv --backward", "--backward needs a model"),
+        pytest.param("net:make --save p.json", "a plan comes from timings", marks=without_gpu),
+    ],
+)
+def test_misuse_is_exit_4(words, cause, project, capsys):
+    project.write(net=MODEL)
+    assert main(["audit", *words.split()]) == 4
+    assert cause in capsys.readouterr().err
+
+
+@pytest.mark.padmm(memory_gb=4)
+def test_on_a_card_the_plan_wins_back_what_the_audit_says(
+    strided, inductor, gpu_benchmark, tmp_path
+):
+    def head(x, w):
+        return F.linear(x, w).amax(1)
+
+    x, w = (strided(size, dtype=torch.bfloat16) for size in [(512, 4096), (32001, 4096)])
+    run = inductor(head, x, w, config={"shape_padding": False})
+    audit = pytest_padmm.audit_run(run)
+    audit.save(tmp_path / "plan.json")
+    pinned = inductor(head, x, w, backend=pytest_padmm.pinned(tmp_path / "plan.json"))
+    pinned.assert_matches_eager(check_stride=True)
+    won = 1 / gpu_benchmark.compare(run, pinned).ratio
+    assert math.isclose(won, audit.findings.step.speedup, rel_tol=0.1)
+    assert won > 1.2

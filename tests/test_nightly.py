@@ -1,0 +1,145 @@
+"""`padmm nightly`, and what asv is handed."""
+
+import json
+import math
+
+import pytest
+import torch
+from asv_runner.statistics import compute_stats
+from scratch_repository import Repository
+
+from pytest_padmm.cli import main
+from pytest_padmm.gate import reports
+from pytest_padmm.nightly import measures, suite
+
+MODULE = """
+import os, pytest, torch
+from simulated_timer import simulated_benchmark
+
+@pytest.mark.parametrize("name", ["<b>a-b</b>"])
+def test_head(name, strided, inductor, padding_baseline, simulated_benchmark):
+    config = {"force_shape_pad": "LOSE" not in os.environ}
+    rows = int(os.environ.get("M", 4))
+    run = inductor(torch.mm, strided((rows, 8)), strided((8, 5)), config=config)
+    run.assert_matches_eager()
+    padding_baseline.check(run)
+    simulated_benchmark(lambda x: os.environ.get("US", 100), run.arguments[0][0])
+"""
+WITHOUT_TORCH = """
+from simulated_timer import simulated_benchmark
+
+def test_speed(simulated_benchmark):
+    simulated_benchmark(lambda: 100)
+"""
+
+
+@pytest.fixture
+def tracked(project, monkeypatch):
+    """Each measure's only track, under some environment variables."""
+    project.write(test_a=MODULE)
+    project.run("--padmm", "--padmm-update")
+
+    def track(**variables):
+        with monkeypatch.context() as patch:
+            for name, value in variables.items():
+                patch.setenv(name, value)
+            project.run("--padmm", "--padmm-report=a.json")
+        return measures.tracks(reports.read(project.path / "a.json"))
+
+    return track
+
+
+def values(tracks):
+    only = {measure: each.value for measure, named in tracks.items() for each in named.values()}
+    return {m: compute_stats(v, 1)[0] if isinstance(v, list) else v for m, v in only.items()}
+
+
+def test_every_measure_is_tracked(tracked):
+    tracks = tracked(PEAK="7")
+    assert values(tracks) == {
+        "changed_decisions": 0,
+        "compile_time": pytest.approx(30, abs=29.99),
+        "error": pytest.approx(1e-7, rel=0.9),
+        "failures": 0,
+        "latency": pytest.approx(100e-6, rel=0.01),
+        "padded_buffers": 0,
+        "padded_products": 1,
+        "padding_bytes": (8 + 4) * 3 * 4,
+        "peak_memory": 7,
+        "slowdowns": 0,
+        "unpadded_products": 0,
+    }
+    assert tracks.keys() == suite.UNITS.keys()
+    ((name, track),) = tracks["latency"].items()
+    assert name.isidentifier()
+    assert "<" not in track.title
+    assert len(track.value) == 30
+
+
+def test_lost_padding_and_a_slowdown_raise_their_measures(tracked):
+    now = values(tracked(LOSE="1", US="104"))
+    assert (now["changed_decisions"], now["unpadded_products"], now["slowdowns"]) == (1, 1, 1)
+    assert now["failures"] == 0
+
+
+def test_a_disturbed_latency_is_left_out(tracked):
+    now = values(tracked(DISTURBANCE="busy", US="200"))
+    assert math.isnan(now["latency"])
+    assert math.isnan(now["slowdowns"])
+
+
+def test_other_inputs_start_a_new_history_but_are_still_held_to_the_baseline(tracked, tmp_path):
+    suite.hand_over(tmp_path, tracked(), tracked(M="8"))
+    handed = {
+        measure: next(iter(json.loads((tmp_path / f"{measure}.json").read_text()).values()))[2]
+        for measure in ("latency", "padding_bytes", "changed_decisions")
+    }
+    assert math.isnan(handed["latency"])
+    assert math.isnan(handed["padding_bytes"])
+    assert handed["changed_decisions"] == 2
+
+
+@pytest.fixture
+def repository(tmp_path, monkeypatch, request):
+    monkeypatch.setenv("PYTHONPATH", str(request.path.parent))
+    made = Repository(tmp_path / "project", "cpu")
+    (made.path / "tests" / "test_model.py").write_text(WITHOUT_TORCH)
+    made.record()
+    made.commit()
+    return made
+
+
+def test_nightly_is_green_then_red_and_publishes_both(repository):
+    status, shown = repository.run("pytest_padmm", "nightly")
+    assert status == 0
+    assert "test_speed[cpu] PASSED" in shown
+    repository.commit("tests/test_model.py", "100", "110")
+    status, shown = repository.run("pytest_padmm", "nightly", "--report", "night.md")
+    assert status == 1
+    assert "1.10x slower" in (repository.path / "night.md").read_text()
+    assert "1.10x slower" in (repository.path / "html" / "report.html").read_text()
+    (graph,) = (repository.path / "html").glob("graphs/branch*/**/latency.*.json")
+    assert [round(point[1] * 1e6) for point in json.loads(graph.read_text())] == [100, 110]
+
+
+@pytest.mark.parametrize("choice", ["no_such_test", "skipped"])
+def test_nightly_fails_when_nothing_was_measured(choice, repository):
+    test = "import pytest\ndef test_skipped(strided): pytest.skip()\ndef"
+    repository.commit("tests/test_model.py", "def", test)
+    status, shown = repository.run("pytest_padmm", "nightly", "--", "-k", choice)
+    assert status == 1
+    assert "nothing was measured" in shown
+
+
+def test_results_can_be_filed_under_the_commit_of_torch(repository, tmp_path, monkeypatch, capsys):
+    pytorch = Repository(tmp_path / "pytorch", "cpu")
+    commit = pytorch.commit()
+    monkeypatch.chdir(repository.path)
+    assert main(["nightly", "--pytorch", "../pytorch"]) == 4
+    assert f"lacks {torch.version.git_version}" in capsys.readouterr().err
+
+    built = f"import torch; torch.version.git_version = {commit!r}; import pytest_padmm.__main__"
+    (repository.path / "built.py").write_text(built)
+    assert repository.run("built", "nightly", "--pytorch", "../pytorch")[0] == 0
+    (result,) = repository.path.glob(f"results-pytorch/*/{commit[:8]}-*.json")
+    assert any(name.startswith("latency.") for name in json.loads(result.read_text())["results"])
