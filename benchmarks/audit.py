@@ -23,6 +23,7 @@ import torch.nn.functional as F
 import pytest_padmm
 from pytest_padmm import stopwatch
 from pytest_padmm.audit import shapes
+from pytest_padmm.gate import plans
 from pytest_padmm.inductor import trials
 from pytest_padmm.rules.operands import dtype_name
 from pytest_padmm.timing.lock import GpuLock, lock_file
@@ -46,9 +47,7 @@ def audited(folder, *arguments):
 
 
 def compiled(fn, *args, **options):
-    """In a frame of its own, so that no two sides share code."""
-    own = eval("lambda *args: fn(*args)", {"fn": fn})
-    return functools.partial(torch.compile(own, dynamic=False, **options), *args)
+    return functools.partial(torch.compile(fn, dynamic=False, **options), *args)
 
 
 def by_hand(padding, transposed):
@@ -69,8 +68,10 @@ def consumed(product):
     return lambda a, b: product(a, b).amax(1)
 
 
-def one_product(signature, plan, timer):
+def one_product(signature, plan_file, timer):
     """The speedups of the plan and of the best padding by hand."""
+    torch.compiler.reset()
+    plan, choice = pytest_padmm.pinned(plan_file), plans.read(plan_file).choices.get(signature)
     (m, k, n), dtype = signature.shape, getattr(torch, signature.dtype)
     a, b = (
         pytest_padmm.strided_tensor(size, layout=layout, dtype=dtype, device="cuda")
@@ -92,8 +93,8 @@ def one_product(signature, plan, timer):
 
     returned = compiled(torch.mm, a, b, backend=plan)
     assert returned().is_contiguous()
-    kernels = timer.measure(returned).kernels_us
-    copy = sum(time for name, time in kernels.items() if "clone" in name)
+    *_, last_kernel = timer.measure(returned).kernels_us.values()
+    copy = last_kernel if choice and choice.padding[2] else 0
     print(
         f"{signature}: {ratio}; by hand {best:.3f}x as fast; if returned, a copy of {copy:.0f} us"
     )
@@ -101,7 +102,7 @@ def one_product(signature, plan, timer):
 
 
 def products(table, folder, timer):
-    plan = pytest_padmm.pinned(audited(folder, str(table)))
+    plan = audited(folder, str(table))
     rows = shapes.read(table, print)
     with trials.sharing(timer.lock):
         won, best = zip(*(one_product(row.signature, plan, timer) for row in rows), strict=True)
@@ -136,6 +137,7 @@ def main():
     warnings.simplefilter("ignore", pytest_padmm.PlanWarning)  # one plan serves every product
     torch.set_float32_matmul_precision("high")
     torch._dynamo.config.recompile_limit = 64
+    torch._dynamo.config.fail_on_recompile_limit_hit = True
     lock = GpuLock(lock_file(torch.device("cuda")))
     timer = stopwatch.timer("cuda", lock)
     for part in sys.argv[1:] or ("shapes", *MODELS):

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 
 import pytest_padmm
-from pytest_padmm.audit import auditing, shapes
+from pytest_padmm.audit import auditing, shapes, subjects
 from pytest_padmm.cli import main
 from pytest_padmm.inductor import alone
 from pytest_padmm.report import audits
@@ -133,6 +133,13 @@ def test_a_faulty_plan_is_skipped_and_the_audit_goes_on(fault, padmm_target, mon
     findings = auditing.of_shapes([row], padmm_target, Timer(), lambda text: None)
     assert findings.plan.products[0].padding == (0, 0, 27)
     assert f"skipped N 5 -> 8 for 4x8x5 float32 NN: {fault}" in list(audits.lines(findings))
+
+
+@on_cpu
+def test_a_product_is_timed_with_the_strides_that_inductor_gave_it(strided, inductor):
+    run = inductor(lambda x, w: x.sin() @ w, strided((32, 2047)), strided((2047, 8)))
+    (subject,) = subjects.distinct(run.products_per_call)
+    assert subject.operands[0] == ((32, 2047), (2048, 1))
 
 
 @on_cpu

@@ -138,7 +138,8 @@ def test_results_can_be_filed_under_the_commit_of_torch(repository, tmp_path, mo
     assert main(["nightly", "--pytorch", "../pytorch"]) == 4
     assert f"lacks {torch.version.git_version}" in capsys.readouterr().err
 
-    built = f"import torch; torch.version.git_version = {commit!r}; import pytest_padmm.__main__"
+    built = f"import torch; torch.version.git_version = {commit!r}\n"
+    built += "from pytest_padmm.cli import main; raise SystemExit(main())"
     (repository.path / "built.py").write_text(built)
     assert repository.run("built", "nightly", "--pytorch", "../pytorch")[0] == 0
     (result,) = repository.path.glob(f"results-pytorch/*/{commit[:8]}-*.json")

@@ -39,13 +39,17 @@ class Audit:
         return self.findings.products
 
     def assert_regret_at_most(self, factor: float) -> None:
-        """Fail if a product's whole interval shows a plan more than `factor` times as fast."""
+        """Fail if a product's whole interval shows a plan more than `factor` times as fast.
+
+        A plan that did not help the whole function does not count.
+        """
         __tracebackhide__ = True
         if not factor >= 1:
             raise ValueError(f"the regret is a factor of at least 1, such as 1.1; got {factor}")
         if not (self.products or self.findings.others):
             raise AssertionError("the run has no matrix product, so there is no regret to check")
-        if any(each.interval and each.interval[0] > factor for each in self.products):
+        real = (each.interval for each in self.products if each.interval and not each.dropped)
+        if any(low > factor for low, _ in real):
             raise AssertionError(f"a product's regret is over {factor:g}\n{self}")
         if any(each.interval is None for each in self.products):
             self.cannot_tell("the regret of a product that was not timed")

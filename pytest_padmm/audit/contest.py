@@ -57,7 +57,7 @@ class _Contest:
     def __init__(self, subject: Subject, timer: Timer, config: Mapping[str, Any]) -> None:
         self._subject, self._product = subject, subject.product
         self._timer, self._config = timer, config
-        self._operands = self._allocated(self._product.operands)
+        self._operands = self._allocated(subject.operands)
         self._default = self._compiled(subject.choice, keep_strides=not subject.leaks_strides)
 
     def completed(self, row: Audited) -> Audited:

@@ -1,7 +1,6 @@
 """Compile the model that `module:function` returns."""
 
 import importlib
-import runpy
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -43,11 +42,8 @@ def _function(name: str) -> Any:
     module, _, function = name.rpartition(":")
     sys.path.insert(0, str(Path(module).parent.resolve()))
     try:
-        if module.endswith(".py"):
-            names = runpy.run_path(module, run_name=Path(module).stem)
-        else:
-            names = vars(importlib.import_module(module))
-    except (ImportError, OSError, ValueError) as error:
+        names = vars(importlib.import_module(Path(module).name.removesuffix(".py")))
+    except (ImportError, ValueError) as error:
         raise UsageError(f"cannot import {module}: {error}") from None
     if not callable(names.get(function)):
         raise UsageError(f"{module} has no function {function!r}")

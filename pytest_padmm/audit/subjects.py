@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from ..gate.audits import Audited
 from ..inductor import rewrite
-from ..inductor.records import Product
+from ..inductor.records import Layout, Product
 from ..rules import plans
 from ..rules.operands import dtype_name
 from ..rules.plans import Choice, Signature
@@ -29,6 +29,15 @@ class Subject:
         """Whether Inductor returns it with padded strides, which a plan would copy to avoid."""
         moved = rewrite.moves_strides(self.choice, self.signature.batch is not None)
         return moved and self.product.exposed and not self.product.pinned
+
+    @property
+    def operands(self) -> tuple[Layout, ...]:
+        """Inductor may have padded their strides, which can do as much as padding the product."""
+        p = self.product
+        if p.padded or not p.lowered_strides:
+            return p.operands
+        sizes = (size for size, _ in p.operands[-2:])
+        return (*p.operands[:-2], *zip(sizes, p.lowered_strides, strict=True))
 
     def untimed(self) -> Audited:
         p, s = self.product, self.signature

@@ -34,7 +34,8 @@ class Autotuning:
         }
         self._candidates: dict[int, tuple[Candidate, ...]] = {}
         self._winners: dict[int, Candidate] = {}
-        self._graph: object = None
+        self._matrices: dict[int, Sequence[Any]] = {}
+        self._graph: Any = None
 
     def watching(self) -> private.Patch:
         return private.wrap(f"{_SELECTOR}:AlgorithmSelectorCache.__call__", self._select)
@@ -43,10 +44,20 @@ class Autotuning:
     def products(self) -> tuple[Product, ...]:
         return tuple(
             dataclasses.replace(
-                product, candidates=self._candidates.get(index, ()), winner=self._winners.get(index)
+                product,
+                candidates=self._candidates.get(index, ()),
+                winner=self._winners.get(index),
+                lowered_strides=self._strides(index),
             )
             for index, product in enumerate(self._products)
         )
+
+    def _strides(self, index: int) -> tuple[tuple[int, ...], ...]:
+        """They are settled only when lowering has ended."""
+        strides = [matrix.maybe_get_stride() for matrix in self._matrices.get(index, ())]
+        if None in strides:
+            return ()
+        return tuple(tuple(map(self._graph.sizevars.optimization_hint, each)) for each in strides)
 
     def _select(
         self,
@@ -85,6 +96,7 @@ class Autotuning:
                 found += (index for index, known in self._waiting.items() if known[1] == signature)
             for index in found[:1]:
                 claimed.append(index)
+                self._matrices[index] = (left, right)
                 del self._waiting[index]
         return claimed
 

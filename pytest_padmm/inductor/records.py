@@ -77,6 +77,7 @@ class Product:
     operands: tuple[Layout, ...] = ()  # as traced, with the bias first
     candidates: tuple[Candidate, ...] = ()  # none if it was not lowered as a product of its own
     winner: Candidate | None = None  # unknown where a simulated card has several
+    lowered_strides: tuple[tuple[int, ...], ...] = ()  # of its two matrices, where they are known
     exposed: bool = False  # the strides of its result reach the caller, or an op that reads them
     pinned: Choice | None = None
 

@@ -46,7 +46,8 @@ def _table(findings: Findings) -> tuple[list[str], list[list[str]]]:
 
 def _row(row: Audited) -> list[str]:
     decided = "not asked" if row.padding is None else f"{_plan(row, row.padding)}, {row.reason}"
-    source = " ".join(row.source.split()) + ", backward" * (row.phase == "backward")
+    source = " ".join(row.source.rpartition("site-packages/")[2].split())
+    source += ", backward" * (row.phase == "backward")
     cells = [f"{row.op} {_name(row)}", source, str(row.count), decided]
     times = [each.timed.default_us for each in (row.best, *row.tried) if each and each.timed]
     if not (row.interval and times):
