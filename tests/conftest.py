@@ -42,6 +42,7 @@ def pytester(pytester, monkeypatch):
     monkeypatch.setattr(sys, "dont_write_bytecode", True)  # tests rewrite files within a second
     for name in ("CI", "GITHUB_STEP_SUMMARY", "PYTEST_XDIST_WORKER"):
         monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("PYTEST_ADDOPTS", "-p no:randomly")
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
     yield pytester
     forget_the_project(None)

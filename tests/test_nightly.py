@@ -101,7 +101,7 @@ def test_other_inputs_start_a_new_history_but_are_still_held_to_the_baseline(tra
 
 @pytest.fixture
 def repository(tmp_path, monkeypatch, request):
-    monkeypatch.setenv("PYTHONPATH", str(request.path.parent))
+    monkeypatch.setenv("PYTHONPATH", f"{request.path.parent}:{request.path.parents[1]}")
     made = Repository(tmp_path / "project", "cpu")
     (made.path / "tests" / "test_model.py").write_text(WITHOUT_TORCH)
     made.record()

@@ -5,8 +5,8 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from ..errors import BaselineError, UsageError
-from . import accept, audit, compare, doctor, nightly
+from ..errors import BaselineError, TorchChangedError, UsageError
+from . import accept, audit, compare, doctor, merge, nightly
 
 _MISUSE = 4
 
@@ -21,7 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     split = words.index("--") if "--" in words else len(words)
     parser = _Parser(prog="padmm", description="Padding and latency of compiled matrix products.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (accept, audit, compare, doctor, nightly):
+    for module in (accept, audit, compare, doctor, merge, nightly):
         name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         command.set_defaults(run=module.run, pytest_args=words[split + 1 :])
@@ -29,6 +29,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         args = parser.parse_args(words[:split])
         return int(args.run(args))
-    except (UsageError, BaselineError) as error:
+    except (UsageError, BaselineError, TorchChangedError) as error:
         print(f"padmm: {error}", file=sys.stderr)
         return _MISUSE

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from ..plugin.options import REPORT_SUFFIXES
+from ..report import SUFFIXES
 
 
 def add_reports(parser: argparse.ArgumentParser) -> None:
@@ -18,6 +18,6 @@ def add_reports(parser: argparse.ArgumentParser) -> None:
 
 
 def _report(name: str) -> Path:
-    if (path := Path(name)).suffix.lower() not in REPORT_SUFFIXES:
-        raise argparse.ArgumentTypeError(f"{name} must end in {', '.join(REPORT_SUFFIXES)}")
+    if (path := Path(name)).suffix.lower() not in SUFFIXES:
+        raise argparse.ArgumentTypeError(f"{name} must end in {', '.join(SUFFIXES)}")
     return path

@@ -1,8 +1,9 @@
 """Say which targets work on this machine, and why the others do not."""
 
 import argparse
+import contextlib
 
-from ..plugin.options import TARGETS
+from ..rules.cards import TARGETS
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -24,15 +25,17 @@ def _problem(name: str) -> str | None:
     from .. import stopwatch
     from ..factory import strided_tensor
     from ..inductor.targets import target, unmet_need
-    from ..plugin.factories import Inductor
+    from ..reference.calls import Call
+    from ..run import Recipe, Run
     from ..timing.lock import GpuLock
 
     if need := unmet_need(name):
         return f"does not work: {need}"
-    inductor = Inductor(opened := target(name), GpuLock(), lambda reason: None)
+    opened, runs = target(name), contextlib.ExitStack()
     try:
         a = strided_tensor((5, 5), device=opened.device)
-        run = inductor(torch.mm, a, a, config={"force_shape_pad": True})
+        recipe = Recipe(torch.mm, opened, GpuLock(), {"force_shape_pad": True})
+        run = runs.enter_context(contextlib.closing(Run(recipe, Call(torch.mm, (a, a), {}, False))))
         assert run.products[0].padded, "a forced product is not padded"
         run.assert_matches_eager()
         if opened.is_real_gpu:
@@ -42,5 +45,5 @@ def _problem(name: str) -> str | None:
     except Exception as error:
         return f"does not work: {type(error).__name__}: {str(error).splitlines()[0]}"
     finally:
-        inductor.close()
+        runs.close()
     return None

@@ -29,7 +29,7 @@ def run(args: argparse.Namespace) -> int:
 
     report, site = runs.run(args.config, args.pytorch, args.pytest_args)
     if report is None:
-        print("padmm failed: nothing was measured", file=sys.stderr)
+        print("padmm failed: nothing was measured, or asv could not store it", file=sys.stderr)
         return 1
     print(*items.listing(report), f"the site is in {site}", sep="\n")
     pages.publish(report, [*args.report, site / "report.html"])

@@ -1,10 +1,11 @@
-"""Read and write one baseline file or report."""
+"""Read and write one baseline file, report or plan."""
 
+import contextlib
 import json
 import os
 import re
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import msgspec
 
@@ -22,45 +23,46 @@ def read(path: Path) -> BaselineFile | None:
 
 
 def write(path: Path, content: BaselineFile) -> None:
-    save(path, encoded(content), "baseline")
+    save(path, encoded(content), "baseline", MAX_BYTES)
 
 
-def load(path: Path, kind: type[T], version: int, what: str) -> T:
+def load(path: Path, kind: type[T], version: int, what: str, limit: int = MAX_BYTES) -> T:
     try:
-        if (size := path.stat().st_size) > MAX_BYTES:
-            raise ValueError(f"it has {size:,} bytes, and the limit is {MAX_BYTES:,}")
+        _check_size(path.stat().st_size, limit)
         text = path.read_text(encoding="utf-8-sig")
-        if re.search(r"^<{7}", text, re.MULTILINE):
-            raise ValueError("it has merge conflict markers")
-        data = json.loads(text, object_pairs_hook=_without_repeats)
-        if isinstance(data, dict) and data.get("format", version) != version:
-            raise ValueError(
-                f"it has format {data['format']!r}, not {version}; a newer pytest-padmm may read it"
-            )
-        return msgspec.convert(data, kind)
-    except (OSError, ValueError, msgspec.ValidationError) as error:
+        with contextlib.suppress(msgspec.DecodeError):
+            content: Any = msgspec.json.decode(text, type=kind)
+            # A key that stands twice would leave fewer colons.
+            whole = msgspec.json.encode(content).count(b":") == text.count(":")
+            if whole and content.format == version:
+                return content  # type: ignore[no-any-return]
+        return msgspec.convert(_examined(text, version), kind)
+    except (OSError, ValueError, RecursionError, msgspec.ValidationError) as error:
         raise BaselineError(f"cannot read the {what} {path}: {error}") from None
 
 
 def encoded(content: object) -> str:
-    text = json.dumps(msgspec.to_builtins(content), indent=2, sort_keys=True, allow_nan=False)
+    """Sorted, and with one value or list of numbers on a line, so that it reads well in a diff."""
+    text = msgspec.json.format(msgspec.json.encode(content, order="sorted"), indent=2).decode()
     return _LIST_OF_NUMBERS.sub(lambda found: f"[{' '.join(found[1].split())}]", text) + "\n"
 
 
-def save(path: Path, text: str, what: str) -> None:
+def save(path: Path, content: str | bytes, what: str, limit: int | None = None) -> None:
     """Replace the file in one step, so that a reader sees the old one or the new one."""
     draft = path.with_name(f".{path.name}.draft")
+    data = content.encode() if isinstance(content, str) else content
     try:
+        _check_size(len(data), limit or len(data))
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with draft.open("w", encoding="utf-8", newline="\n") as file:
-                file.write(text)
+            with draft.open("wb") as file:
+                file.write(data)
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
-    except OSError as error:
+    except (OSError, ValueError) as error:
         raise BaselineError(f"cannot write the {what} {path}: {error}") from None
 
 
@@ -71,10 +73,35 @@ def remove(path: Path) -> None:
         raise BaselineError(f"cannot remove the baseline {path}: {error}") from None
 
 
+def _check_size(size: int, limit: int) -> None:
+    if size > limit:
+        raise ValueError(f"it has {size:,} bytes, and the limit is {limit:,}")
+
+
+def _examined(text: str, version: int) -> object:
+    """The slow way to read, which says what is wrong."""
+    if re.search(r"^<{7}", text, re.MULTILINE):
+        raise ValueError("it has merge conflict markers")
+    try:
+        data = json.loads(text, object_pairs_hook=_without_repeats, parse_constant=_refuse)
+    except json.JSONDecodeError as error:
+        raise ValueError(f"it is cut short or is no JSON: {error}") from None
+    if isinstance(data, dict) and data.get("format", version) != version:
+        raise ValueError(
+            f"it has format {data['format']!r}, not {version}; a newer pytest-padmm may read it"
+        )
+    return data
+
+
+def _refuse(constant: str) -> NoReturn:
+    raise ValueError(f"it holds {constant}")
+
+
 def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
     """JSON parsers keep the last of two equal keys, as a careless merge leaves them."""
-    mapping = dict(pairs)
-    if len(mapping) < len(pairs):
-        keys = [key for key, _ in pairs]
-        raise ValueError(f"the key {next(k for k in keys if keys.count(k) > 1)!r} stands twice")
+    mapping: dict[str, object] = {}
+    for key, value in pairs:
+        if key in mapping:
+            raise ValueError(f"the key {key!r} stands twice")
+        mapping[key] = value
     return mapping

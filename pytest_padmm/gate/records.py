@@ -4,17 +4,18 @@ from typing import Annotated, Literal, get_args
 
 from msgspec import Meta, Struct
 
-from ..rules import policy
+from ..rules import policy, releases
 from ..rules.shapes import Dims as Dims
 
 FORMAT = 1
 
 Time = Annotated[float, Meta(gt=0, lt=1e15)]
+Amount = Annotated[float, Meta(ge=0, lt=1e15)]
 Kind = Literal["padding", "latency", "ratio"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 
 
-class Record(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+class Record(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, gc=False):
     """A field that is not known is refused, since an update would drop it."""
 
 
@@ -70,9 +71,9 @@ class Latency(Record, frozen=True):
     method: str
     median_us: Time
     interval_us: tuple[Time, Time]
-    kernels_us: dict[str, float]
+    kernels_us: dict[str, Amount]
     outcome: tuple[Dims, ...] = ()
-    quantiles_us: tuple[float, ...] = ()
+    quantiles_us: tuple[Amount, ...] = ()
     peak_bytes: Annotated[int, Meta(ge=0)] | None = None
     clock_mhz: Time | None = None
     control: Control | None = None
@@ -108,8 +109,7 @@ class Versions(Record, frozen=True):
 
     @property
     def series(self) -> tuple[int, int]:
-        major, minor = self.torch.split("+")[0].split(".")[:2]
-        return int(major), int(minor)
+        return releases.series(self.torch)
 
 
 class BaselineFile(Record, frozen=True):

@@ -1,13 +1,19 @@
 """The JSON report of a run. docs/reports.md describes the format."""
 
+import collections
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
+import msgspec
+
+from ..errors import UsageError
 from . import files
-from .records import Record
+from .records import Amount, Record
 from .results import Finding, TestResult
 
 FORMAT = 1
+MAX_BYTES = 512 << 20
 Outcome = Literal["passed", "failed", "skipped"]
 
 
@@ -18,9 +24,9 @@ class Checked(Record, frozen=True):
     detail: str = ""  # its failure, or why it was skipped
     result: TestResult | None = None
     acceptable: bool = False  # nothing but its baselines stood against it
-    error: float | None = None  # the largest relative error, in norm, of its value checks
+    error: Annotated[float, msgspec.Meta(ge=0)] | None = None  # the largest relative error, in norm, of its value checks
     script: str | None = None
-    compile_s: float | None = None  # of processor time, for its runs' compiles and first calls
+    compile_s: Amount | None = None  # of processor time, for its runs' compiles and first calls
 
     @property
     def findings(self) -> list[Finding]:
@@ -39,8 +45,28 @@ class Report(Record, frozen=True):
 
 
 def read(path: Path) -> Report:
-    return files.load(path, Report, FORMAT, "report")
+    return files.load(path, Report, FORMAT, "report", MAX_BYTES)
 
 
 def write(path: Path, report: Report) -> None:
-    files.save(path, files.encoded(report), "report")
+    files.save(path, msgspec.json.encode(report), "report", MAX_BYTES)
+
+
+def merged(shards: Mapping[str, Report]) -> Report:
+    """`shards` go by their files' names. A test that one of them ran outranks its skip in another."""
+    tests: dict[str, Checked] = {}
+    homes: dict[str, str] = {}
+    targets = collections.defaultdict[str, set[str]](set)
+    for shard, report in shards.items():
+        for name, description in report.targets.items():
+            targets[name].add(description)
+        for name, test in report.tests.items():
+            if test.outcome == "skipped" and not test.findings:
+                tests.setdefault(name, test)
+            elif homes.setdefault(name, shard) != shard:
+                raise UsageError(f"{homes[name]} and {shard} both ran {name}, so they are no shards")
+            else:
+                tests[name] = test
+    errors = [f"{shard}: {error}" for shard, report in shards.items() for error in report.errors]
+    described = {name: "; ".join(sorted(each)) for name, each in targets.items()}
+    return Report(FORMAT, described, tests, errors)

@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct, field
 
 from ..timing.verdicts import Verdict
-from .records import Entry, Kind, Place, Versions
+from .records import Amount, Entry, Kind, Place, Versions
 
 Subject = Kind | Literal["memory", "comparison", "timing", "error"]
 Status = (
@@ -24,7 +24,7 @@ Status = (
 )
 
 
-class Finding(Struct, frozen=True):
+class Finding(Struct, frozen=True, gc=False):
     kind: Subject
     name: str
     status: Status
@@ -40,7 +40,7 @@ class Finding(Struct, frozen=True):
 class Samples(Struct, frozen=True):
     name: str
     method: str
-    samples_us: tuple[float, ...]
+    samples_us: tuple[Amount, ...]
     peak_bytes: int
 
 

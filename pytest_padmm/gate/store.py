@@ -1,5 +1,7 @@
 """A folder of baselines: `<target or card>/torch-<major.minor>/<test module>.json`."""
 
+import contextlib
+import functools
 import hashlib
 import re
 import tempfile
@@ -10,6 +12,7 @@ from typing import Any
 
 from filelock import FileLock
 
+from ..errors import BaselineError
 from . import files
 from .records import FORMAT, BaselineFile, Entry, Kind, Place, Versions
 
@@ -29,21 +32,24 @@ class Store:
     def __init__(self, root: Path) -> None:
         self.root = root
         self._read: dict[Path, BaselineFile | None] = {}
+        self._nearest = functools.cache(self._nearest_first)
 
     def find(self, place: Place, series: Series, kind: Kind, name: str) -> Stored | None:
         """A check's baseline from this torch, or the nearest older one, or the nearest newer.
 
         The search is for each check, so updating one test on a new torch leaves the rest gated.
         """
-        known = self._series(place.folder)
-        older = sorted((each for each in known if each <= series), reverse=True)
-        for each in older + sorted(set(known) - set(older)):
-            content = self._content(self.path(place.folder, each, place.module))
+        for path in self._nearest(place.folder, series, place.module):
+            content = self._content(path)
             if content and (entry := content.tests.get(place.test)):
                 checks = getattr(entry, kind)
                 if name in checks:
                     return Stored(checks[name], content.versions.torch)
         return None
+
+    def folders(self) -> set[str]:
+        """The targets and cards that it has baselines for."""
+        return {path.parent.name for path in self.root.glob("*/torch-*")}
 
     def contents(self, folder: str, series: Series) -> Iterator[BaselineFile]:
         """Every file that one torch has for a target or card."""
@@ -62,8 +68,7 @@ class Store:
     ) -> Path:
         """Replace some tests' entries in one file, or with `merge` add checks to them."""
         path = self.path(folder, versions.series, module)
-        key = hashlib.sha256(bytes(path.resolve())).hexdigest()[:16]
-        with FileLock(Path(tempfile.gettempdir(), f"padmm-{key}.lock"), mode=0o666):
+        with _locked(path):
             before = files.read(path)
             tests = dict(before.tests) if before else {}
             for test, entry in entries.items():
@@ -77,6 +82,7 @@ class Store:
             else:
                 files.remove(path)
         self._read.pop(path, None)
+        self._nearest.cache_clear()
         return path
 
     def path(self, folder: str, series: Series, module: str) -> Path:
@@ -87,16 +93,28 @@ class Store:
     def _folder(self, folder: str, series: Series) -> Path:
         return self.root / folder / f"torch-{series[0]}.{series[1]}"
 
-    def _series(self, folder: str) -> list[Series]:
+    def _nearest_first(self, folder: str, series: Series, module: str) -> list[Path]:
         names = (
             _SERIES_FOLDER.fullmatch(path.name) for path in (self.root / folder).glob("torch-*")
         )
-        return [(int(name[1]), int(name[2])) for name in names if name]
+        known = {(int(name[1]), int(name[2])) for name in names if name}
+        older = sorted((each for each in known if each <= series), reverse=True)
+        return [self.path(folder, each, module) for each in older + sorted(known - set(older))]
 
     def _content(self, path: Path) -> BaselineFile | None:
         if path not in self._read:
             self._read[path] = files.read(path)
         return self._read[path]
+
+
+@contextlib.contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    key = hashlib.sha256(bytes(path.resolve())).hexdigest()[:16]
+    try:
+        with FileLock(Path(tempfile.gettempdir(), f"padmm-{key}.lock"), mode=0o666):
+            yield
+    except OSError as error:
+        raise BaselineError(f"cannot lock the baseline {path}: {error}") from None
 
 
 def card_folder(card_name: str) -> str:

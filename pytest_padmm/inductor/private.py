@@ -9,6 +9,7 @@ from unittest import mock
 import torch
 
 from ..errors import TorchChangedError
+from ..rules import releases
 
 Patch = contextlib.AbstractContextManager[Any]
 
@@ -16,7 +17,7 @@ Patch = contextlib.AbstractContextManager[Any]
 def changed(what: str) -> TorchChangedError:
     return TorchChangedError(
         f"{what} in torch {torch.__version__}, so pytest-padmm cannot observe Inductor; "
-        "it supports torch 2.11 to 2.15"
+        f"it supports {releases.SUPPORTED}"
     )
 
 

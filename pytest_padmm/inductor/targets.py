@@ -3,7 +3,9 @@
 import contextlib
 import functools
 import importlib.util
+import os
 import types
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -122,10 +124,7 @@ def _no_card() -> private.Patch:
 def unmet_need(name: str) -> str | None:
     """Why this machine cannot run a target, if it cannot."""
     if name == "cuda":
-        if torch.cuda.is_available():
-            return None
-        built = torch.version.cuda or torch.version.hip
-        return "no GPU is visible" if built else f"torch {torch.__version__} has no GPU support"
+        return _why_no_gpu()
     if name in CARDS:
         if not torch.version.cuda:  # some graphs abort for want of a CUDA device guard
             return f"torch {torch.__version__} is not a CUDA build"
@@ -135,6 +134,18 @@ def unmet_need(name: str) -> str | None:
     except private.find("torch._inductor.exc:InvalidCxxCompiler"):
         return "no C++ compiler was found; install one or set CXX"
     return None
+
+
+def _why_no_gpu() -> str | None:
+    with warnings.catch_warnings(record=True) as caught:  # as for a driver that is too old
+        warnings.simplefilter("always")
+        if torch.cuda.is_available():
+            return None
+    if not (torch.version.cuda or torch.version.hip):
+        return f"torch {torch.__version__} has no GPU support"
+    if (devices := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None and not devices.strip():
+        return "no GPU is visible, since CUDA_VISIBLE_DEVICES is empty"
+    return ": ".join(["no GPU is visible", *(str(each.message).split(". ")[0] for each in caught)])
 
 
 def target(name: str, worker: int = 0) -> Target:

@@ -16,6 +16,7 @@ from .sites import PAD_MM
 _LAUNCHES = 9
 _WAIT_CYCLES = 8_000_000  # about 4 ms
 _BENCHMARK = "torch._inductor.runtime.benchmarking:benchmarker.benchmark_gpu"
+_TUNER = "torch._inductor.runtime.triton_heuristics:CachingAutotuner"
 _TRITON_BENCHMARK = "triton.testing:do_bench"
 _PRODUCTS = (torch.ops.aten.mm, torch.ops.aten.addmm, torch.ops.aten.bmm)
 
@@ -55,14 +56,16 @@ def steadied(lock: GpuLock) -> private.Patch:
             return _median(lambda: real(*args, **kwargs))
 
     def kernel(real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        with lock.holding(Use.ALONE), private.replace(_BENCHMARK, _queued):
+        # Inductor may park an argument that the kernel overwrites on the host. It then times the
+        # way back as well, whose noise hides what the launch configs differ by.
+        on_the_card = private.replace(f"{_TUNER}.copy_args_to_cpu_if_needed", lambda *_, **__: {})
+        with lock.holding(Use.ALONE), private.replace(_BENCHMARK, _queued), on_the_card:
             return real(*args, **kwargs)
 
-    tuner = "torch._inductor.runtime.triton_heuristics:CachingAutotuner.bench"
     selector = "torch._inductor.select_algorithm:AlgorithmSelectorCache.benchmark_choice"
     return private.together(
         private.wrap(_BENCHMARK, alone),
-        private.wrap(tuner, kernel),
+        private.wrap(f"{_TUNER}.bench", kernel),
         private.wrap(selector, kernel, static=True),
     )
 

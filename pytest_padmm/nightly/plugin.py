@@ -113,7 +113,7 @@ class Gate(environment.Environment):  # type: ignore[misc]
             self.checkout_project(repo, commit)
             start = Path(self._build_root, self._repo_subdir)
         print(f"\npadmm: measuring {commit[:8]}", file=sys.stderr, flush=True)
-        options = ["-v", "--tb=line", "-p", f"{__package__}.warm_up", *self._options]
+        options = ["-v", "--tb=line", "-p", "pytest_padmm.plugin.warm_up", *self._options]
         with tempfile.TemporaryDirectory(prefix="padmm-") as folder:
             # Empty kernel caches, so that a commit's compile time owes nothing to another's.
             caches = {
@@ -124,4 +124,5 @@ class Gate(environment.Environment):  # type: ignore[misc]
 
     def run(self, args: list[str], **options: Any) -> Any:
         variables = {**options.pop("env", os.environ), **self._global_env_vars}
+        variables["ASV_PYTHONPATH"] = os.environ.get("PYTHONPATH", "")  # or asv drops its entries
         return util.check_output([sys.executable, *args], env=variables, **options)

@@ -34,9 +34,10 @@ def run(
         site = Path(conf.html_dir).resolve()
         try:
             failed = Run.run(conf, f"{commit}^!", record_samples=True, show_stderr=True)
-        except util.UserError:
+        except util.UserError as error:
             if not plugin.history(conf).started:
                 raise
+            log.error(str(error))
             return None, site
         Publish.run(conf)
     reports = plugin.history(conf).reports.values()

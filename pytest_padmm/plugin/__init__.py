@@ -1,7 +1,7 @@
 """The pytest plugin.
 
 It is loaded into every pytest run, so this module and the ones that it imports at the top
-import nothing but pytest and the standard library.
+import no library but pytest.
 """
 
 from collections.abc import Generator
@@ -54,8 +54,9 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     targets.parametrize(metafunc)
 
 
-def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
     marker.check_all(items)
+    targets.check_usable(config, items)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -4,6 +4,8 @@ import contextlib
 import functools
 import gc
 import importlib.metadata
+import sys
+import traceback
 from collections.abc import Iterator
 
 import pytest
@@ -50,6 +52,8 @@ def occupied(target: Target, request: pytest.FixtureRequest) -> Iterator[GpuLock
             torch.random.fork_rng([target.device]),
         ):
             yield lock
+            # pytest keeps a failed test's frames, and so its tensors, into the next test.
+            traceback.clear_frames(getattr(sys, "last_traceback", None))
             if torch.cuda.memory_allocated() > _WORTH_COLLECTING_BYTES:
                 gc.collect()
             torch.cuda.empty_cache()  # other workers need the memory

@@ -112,6 +112,9 @@ class Ledger:
 
     def note_missing(self, kind: Kind, name: str, detail: str = "") -> None:
         where = f"{self._result.place.folder} in {self._options.baselines}{detail}"
+        known = {folder for store in self._stores for folder in store.folders()}
+        if known and self._result.place.folder not in known:
+            where += f"; there are baselines only for {', '.join(sorted(known))}"
         self.note(kind, name, "missing", f"no {kind} baseline for check {name} on {where}")
         if self._options.missing == "skip":
             closing.skip(self._item, "no baseline: record it with --padmm-update-new")

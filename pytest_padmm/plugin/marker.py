@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import pytest
 
+from ..rules.cards import TARGETS
 from . import options
 
 HELP = (
@@ -36,7 +37,7 @@ def read(item: pytest.Item) -> Marker:
         several = isinstance(targets, (list, tuple))
         given["targets"] = tuple(targets) if several else (targets,)
         for target in given["targets"] or [None]:
-            options.one_of(target, options.TARGETS, f"{where}(targets=)")
+            options.one_of(target, TARGETS, f"{where}(targets=)")
     if (capability := given.get("capability")) is not None:
         found = re.fullmatch(r"[(\[]?(\d{1,2})(?:\.|, )(\d)[)\]]?", str(capability))
         if not found:

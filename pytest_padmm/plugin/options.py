@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import pytest
 
-TARGETS = ("cuda", "cpu", "sm_80", "sm_90", "sm_100")
-REPORT_SUFFIXES = (".json", ".md", ".html")
+from ..report import SUFFIXES
+from ..rules.cards import TARGETS
+
 _DEFAULT_THRESHOLD = "3"
 
 
@@ -83,7 +84,7 @@ def read(config: pytest.Config) -> Options:
         watch=value("padmm_watch"),
     )
     for path in chosen.reports:
-        one_of(path.suffix.lower(), REPORT_SUFFIXES, f"--padmm-report {path.name}")
+        one_of(path.suffix.lower(), SUFFIXES, f"--padmm-report {path.name}")
     for name in ("padmm_report", "padmm_watch"):
         if config.getoption(name) and not chosen.gate:
             raise pytest.UsageError(f"--{name.replace('_', '-')} needs --padmm as well")

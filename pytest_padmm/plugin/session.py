@@ -92,6 +92,9 @@ class Controller:
         self._tally = Tally(config, store)
         self._summary: terminal.Summary | None = None
 
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        self._tally.add_collection(report)
+
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._tally.add(report)
 

@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from . import marker, options
+from ..errors import TorchChangedError
+from . import marker, options, strictness
 
 if TYPE_CHECKING:
     from ..inductor.targets import Target
@@ -20,6 +21,11 @@ def check_named(names: list[str]) -> None:
             raise pytest.UsageError(f"--padmm-target {name}: {need}")
 
 
+def check_usable(config: pytest.Config, items: list[pytest.Item]) -> None:
+    if any("padmm_target" in getattr(item, "fixturenames", ()) for item in items):
+        chosen(config)
+
+
 def chosen(config: pytest.Config) -> list[str]:
     if _CHOSEN not in config.stash:
         named = config.stash[options.KEY].targets
@@ -31,11 +37,12 @@ def chosen(config: pytest.Config) -> list[str]:
 def parametrize(metafunc: pytest.Metafunc) -> None:
     if "padmm_target" not in metafunc.fixturenames:
         return
+    strictness.tolerate_torch()
     try:
         allowed = marker.read(metafunc.definition).targets
+        names = chosen(metafunc.config)
     except pytest.UsageError:
         return  # raised again when collection ends, where it gives exit status 4
-    names = chosen(metafunc.config)
     if "_padmm_needs_gpu" in metafunc.fixturenames:
         names = ["cuda"]
     elif allowed:
@@ -48,6 +55,7 @@ def open_target(request: pytest.FixtureRequest) -> "Target":
     """The test's target, or a skip with the reason."""
     from ..inductor.targets import target
 
+    strictness.tolerate_torch()
     config, needs = request.config, marker.read(request.node)
     name = getattr(request, "param", None) or chosen(config)[0]
     if need := _unmet_need(name):
@@ -74,6 +82,8 @@ def _auto() -> list[str]:
 
 
 def _unmet_need(name: str) -> str | None:
-    from ..inductor.targets import unmet_need
-
+    try:
+        from ..inductor.targets import unmet_need
+    except TorchChangedError as error:
+        raise pytest.UsageError(str(error)) from None
     return unmet_need(name)

@@ -18,10 +18,13 @@ from .upkeep import Upkeep
 @dataclass
 class _Test:
     report: TestReport
-    failed: bool = False
     skip_reason: str | None = None
-    failure: str = ""
+    failure: str | None = None
     broken: bool = False  # it failed though its body and its checks passed
+
+    @property
+    def failed(self) -> bool:
+        return self.failure is not None
 
     @property
     def checked(self) -> Checked:
@@ -46,6 +49,11 @@ class Tally:
     def __init__(self, config: pytest.Config, store: Store) -> None:
         self._config, self._store = config, store
         self._tests: dict[str, _Test] = {}
+        self._lost: list[str] = []  # what may have hidden tests of ours
+
+    def add_collection(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            self._lost.append(f"{report.nodeid} could not be collected")
 
     def add(self, report: pytest.TestReport) -> None:
         if sent := getattr(report, "padmm", None):
@@ -54,12 +62,13 @@ class Tally:
                 self._tests[report.nodeid] = _Test(payload)
             self._tests[report.nodeid].report = payload
         if (test := self._tests.get(report.nodeid)) is None:
+            if report.failed and report.when not in ("setup", "call", "teardown"):
+                self._lost.append(f"a worker died before {report.nodeid} began")
             return
         if report.failed:
             crash = getattr(report.longrepr, "reprcrash", None)
-            test.failure = test.failure or (crash.message if crash else report.longreprtext)
-            test.failure = test.failure.removeprefix("Failed: ")
-            test.failed = True
+            text = test.failure or (crash.message if crash else report.longreprtext)
+            test.failure = text.removeprefix("Failed: ")
             test.broken |= report.when != "call" or test.report.completed
         if report.skipped and isinstance(report.longrepr, tuple):
             test.skip_reason = report.longrepr[2].removeprefix("Skipped: ")
@@ -72,7 +81,7 @@ class Tally:
     def settle(self, inventory: Inventory, finished: bool) -> Summary:
         """Write what was recorded, and sum up."""
         tests = self._tests.values()
-        errors = self._unchecked() if finished else []
+        errors = self._lost + (self._unchecked() if finished else [])
         errors += (
             f"{name} caused a device fault, and later GPU tests of its process were skipped"
             for name, test in self._tests.items()

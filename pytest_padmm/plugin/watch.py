@@ -6,7 +6,7 @@ import pytest
 
 from ..inductor.targets import target
 from ..inductor.watch import watching
-from . import closing, devices, targets
+from . import closing, devices, strictness, targets
 from .ledger import Ledger
 from .padding import PaddingBaseline
 from .session import RESULT
@@ -26,6 +26,8 @@ class Watcher:
         if "padmm_target" in request.fixturenames:
             yield
             return
+
+        strictness.tolerate_torch()
 
         def check() -> list[str]:
             ledger = Ledger(request, self._target)

@@ -1,1 +1,3 @@
 """Findings in words."""
+
+SUFFIXES = (".json", ".md", ".html")

@@ -1,4 +1,4 @@
-"""A pytest plugin that keeps what a process does once out of its first test's compile time."""
+"""Loaded for asv, to keep what a process does once out of its first test's compile time."""
 
 import pytest
 
@@ -11,7 +11,7 @@ def _padmm_warm_up(request: pytest.FixtureRequest) -> None:
         return
     import torch
 
-    from ..plugin.factories import Inductor
+    from .factories import Inductor
 
     target, warm = (
         request.getfixturevalue("padmm_target"),

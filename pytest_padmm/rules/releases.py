@@ -1,0 +1,19 @@
+"""Which releases of torch are supported."""
+
+OLDEST, NEWEST = (2, 11), (2, 15)
+SUPPORTED = "torch {}.{} to {}.{}".format(*OLDEST, *NEWEST)
+
+
+def series(version: str) -> tuple[int, int]:
+    major, minor = version.split("+")[0].split(".")[:2]
+    return int(major), int(minor)
+
+
+def refusal(version: str) -> str | None:
+    too_old = f"torch {version} is too old: pytest-padmm supports {SUPPORTED}"
+    return too_old if series(version) < OLDEST else None
+
+
+def caution(version: str) -> str | None:
+    untried = f"torch {version} is newer than pytest-padmm knows ({SUPPORTED}); trying it anyway"
+    return untried if series(version) > NEWEST else None
