@@ -1,25 +1,33 @@
 PYTHON ?= python3
 ARGS ?=
-BIN := .venv/bin
+VENV ?= .venv
+TORCH ?= torch
+MATRIX ?= 2.11.0 2.13.0+cpu 2.14.1 2.15.0
+BIN := $(VENV)/bin
 
-.PHONY: check test lint
+.PHONY: check test lint matrix
 
-check: .venv/installed
+check: $(VENV)/installed
 	$(BIN)/python -m pytest --padmm $(ARGS)
 
-test: .venv/installed tests/site/node_modules
+test: $(VENV)/installed tests/site/node_modules
 	$(BIN)/python -m pytest tests $(ARGS)
 
-lint: .venv/installed
+lint: $(VENV)/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+matrix:
+	@failed=; for version in $(MATRIX); do \
+	  $(MAKE) check VENV=.venvs/$$version TORCH=torch==$$version || failed="$$failed $$version"; \
+	done; test -z "$$failed" || { echo "failed on torch$$failed"; exit 1; }
 
 # Without npm, the test that opens asv's site is skipped.
 tests/site/node_modules: tests/site/package.json
 	if command -v npm >/dev/null; then npm install --prefix tests/site --no-package-lock --ignore-scripts --silent && touch $@; fi
 
-.venv/installed: pyproject.toml
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable '.[dev]'
+$(VENV)/installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable '.[dev]' '$(TORCH)'
 	touch $@

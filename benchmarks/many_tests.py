@@ -27,6 +27,7 @@ def main(count="1000", target="auto"):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "test_many.py").write_text(MODULE.format(count=int(count)))
         options = ["--padmm", "--padmm-update", f"--padmm-target={target}", "-q"]
+        options += ["-p", "no:randomly"]  # ever larger tensors are the worst case
         return subprocess.run([sys.executable, "-m", "pytest", *options], cwd=folder).returncode
 
 

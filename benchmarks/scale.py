@@ -2,8 +2,8 @@
 
 Usage: python benchmarks/scale.py
 
-Every entry is a copy of one from the shipped H100 baselines, with a decision and a latency. One in a
-hundred has lost its padding.
+Every entry is a copy of one from the shipped H100 baselines, with a decision and a latency. One in
+a hundred has lost its padding.
 """
 
 import tempfile
@@ -27,7 +27,9 @@ LOST = replace(PADDING, products=(replace(PADDING.products[0], padding=(0, 0, 0)
 
 def load(store, places):
     series = FILE.versions.series
-    return [[store.find(p, series, kind, "1").record for kind in ("padding", "latency")] for p in places]
+    return [
+        [store.find(p, series, kind, "1").record for kind in ("padding", "latency")] for p in places
+    ]
 
 
 def compare(places, stored):
@@ -62,7 +64,9 @@ def main():
             places = [Place("card", f"test_{n // 1000}.py", f"test[{n}]") for n in range(count)]
             for first in range(0, count, 1000):
                 entries = {place.test: ENTRY for place in places[first : first + 1000]}
-                Store(folder).update("card", places[first].module, FILE.versions, entries, (), False)
+                Store(folder).update(
+                    "card", places[first].module, FILE.versions, entries, (), False
+                )
             stored, loading = timed(load, Store(folder), places)
             content, comparing = timed(compare, places, stored)
             _, reporting = timed(report, content, folder)

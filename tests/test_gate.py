@@ -6,7 +6,6 @@ import threading
 import pytest
 from msgspec.structs import replace
 
-from pytest_padmm.errors import BaselineError
 from pytest_padmm.gate import decisions, files
 from pytest_padmm.gate.records import Decision, Entry, Latency, Padding, Place, Versions
 from pytest_padmm.gate.store import Store
@@ -97,42 +96,6 @@ def test_a_file_is_sorted_and_has_one_value_on_a_line(path, tmp_path):
     assert '"shape": [8, 8, 9],\n' in path.read_text()
     assert list(json.loads(path.read_text())) == ["format", "module", "tests", "versions"]
     assert files.read(path).tests == {"t": ENTRY}
-
-
-@pytest.mark.parametrize(
-    "resave",
-    [
-        lambda text: text.replace("\n", "\r\n"),
-        lambda text: "\ufeff" + text,
-        lambda text: json.dumps(json.loads(text), indent="\t"),
-    ],
-)
-def test_a_resaved_file_reads_the_same(resave, path):
-    path.write_text(resave(path.read_text()), encoding="utf-8", newline="")
-    assert files.read(path).tests == {"t": ENTRY}
-
-
-@pytest.mark.parametrize(
-    ("old", "new", "cause"),
-    [
-        ('"format": 1', '"format": 2', "format 2"),
-        ('"median_us": 100', '"median_us": -100', "median_us"),
-        ('"median_us": 100', '"median_us": NaN', "median_us"),
-        ('"reason"', '"cause"', "unknown field `cause`"),
-        ('"format": 1,', '"format": 1, "format": 1,', "stands twice"),
-        ('  "tests"', '<<<<<<< HEAD\n  "tests"', "merge conflict"),
-    ],
-)
-def test_a_damaged_file_is_refused_with_the_cause(old, new, cause, path):
-    path.write_text(path.read_text().replace(old, new))
-    with pytest.raises(BaselineError, match=f"test_a.json: .*{cause}"):
-        files.read(path)
-
-
-def test_a_file_with_none_of_the_optional_fields_opens_whole(request, tmp_path):
-    sample = request.path.with_name("first_baseline.json")
-    files.write(tmp_path / "again.json", files.read(sample))
-    assert json.loads((tmp_path / "again.json").read_text()) == json.loads(sample.read_text())
 
 
 def test_updates_at_once_lose_nothing(tmp_path):

@@ -5,11 +5,12 @@ import json
 import os
 import re
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import NoReturn, TypeVar
 
 import msgspec
 
 from ..errors import BaselineError
+from ..timing import collector
 from .records import FORMAT, BaselineFile
 
 T = TypeVar("T")
@@ -26,17 +27,17 @@ def write(path: Path, content: BaselineFile) -> None:
     save(path, encoded(content), "baseline", MAX_BYTES)
 
 
+@collector.paused()
 def load(path: Path, kind: type[T], version: int, what: str, limit: int = MAX_BYTES) -> T:
     try:
         _check_size(path.stat().st_size, limit)
         text = path.read_text(encoding="utf-8-sig")
-        with contextlib.suppress(msgspec.DecodeError):
-            content: Any = msgspec.json.decode(text, type=kind)
-            # A key that stands twice would leave fewer colons.
-            whole = msgspec.json.encode(content).count(b":") == text.count(":")
-            if whole and content.format == version:
-                return content  # type: ignore[no-any-return]
-        return msgspec.convert(_examined(text, version), kind)
+        data = _parsed(text)
+        if isinstance(data, dict) and data.get("format", version) != version:
+            raise ValueError(
+                f"it has format {data['format']!r}, not {version}; a newer pytest-padmm may read it"
+            )
+        return msgspec.convert(data, kind)
     except (OSError, ValueError, RecursionError, msgspec.ValidationError) as error:
         raise BaselineError(f"cannot read the {what} {path}: {error}") from None
 
@@ -78,19 +79,18 @@ def _check_size(size: int, limit: int) -> None:
         raise ValueError(f"it has {size:,} bytes, and the limit is {limit:,}")
 
 
-def _examined(text: str, version: int) -> object:
-    """The slow way to read, which says what is wrong."""
+def _parsed(text: str) -> object:
+    with contextlib.suppress(msgspec.DecodeError):
+        data = msgspec.json.decode(text)
+        if msgspec.json.encode(data).count(b":") == text.count(":"):  # no key stands twice
+            return data
+    # The slow way says what is wrong.
     if re.search(r"^<{7}", text, re.MULTILINE):
         raise ValueError("it has merge conflict markers")
     try:
-        data = json.loads(text, object_pairs_hook=_without_repeats, parse_constant=_refuse)
+        return json.loads(text, object_pairs_hook=_without_repeats, parse_constant=_refuse)
     except json.JSONDecodeError as error:
         raise ValueError(f"it is cut short or is no JSON: {error}") from None
-    if isinstance(data, dict) and data.get("format", version) != version:
-        raise ValueError(
-            f"it has format {data['format']!r}, not {version}; a newer pytest-padmm may read it"
-        )
-    return data
 
 
 def _refuse(constant: str) -> NoReturn:

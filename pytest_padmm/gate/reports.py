@@ -24,7 +24,9 @@ class Checked(Record, frozen=True):
     detail: str = ""  # its failure, or why it was skipped
     result: TestResult | None = None
     acceptable: bool = False  # nothing but its baselines stood against it
-    error: Annotated[float, msgspec.Meta(ge=0)] | None = None  # the largest relative error, in norm, of its value checks
+    error: Annotated[float, msgspec.Meta(ge=0)] | None = (
+        None  # the largest relative error, in norm, of its value checks
+    )
     script: str | None = None
     compile_s: Amount | None = None  # of processor time, for its runs' compiles and first calls
 
@@ -53,7 +55,7 @@ def write(path: Path, report: Report) -> None:
 
 
 def merged(shards: Mapping[str, Report]) -> Report:
-    """`shards` go by their files' names. A test that one of them ran outranks its skip in another."""
+    """`shards` go by their files' names. A test that one ran outranks its skip in another."""
     tests: dict[str, Checked] = {}
     homes: dict[str, str] = {}
     targets = collections.defaultdict[str, set[str]](set)
@@ -64,7 +66,9 @@ def merged(shards: Mapping[str, Report]) -> Report:
             if test.outcome == "skipped" and not test.findings:
                 tests.setdefault(name, test)
             elif homes.setdefault(name, shard) != shard:
-                raise UsageError(f"{homes[name]} and {shard} both ran {name}, so they are no shards")
+                raise UsageError(
+                    f"{homes[name]} and {shard} both ran {name}, so they are no shards"
+                )
             else:
                 tests[name] = test
     errors = [f"{shard}: {error}" for shard, report in shards.items() for error in report.errors]

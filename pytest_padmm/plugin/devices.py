@@ -1,6 +1,7 @@
 """A test's hold on its device, and the facts about it that baselines record."""
 
 import contextlib
+import ctypes
 import functools
 import gc
 import importlib.metadata
@@ -60,6 +61,12 @@ def occupied(target: Target, request: pytest.FixtureRequest) -> Iterator[GpuLock
     except RuntimeError:
         if FAULTED not in request.config.stash:
             raise
+
+
+def release_host_memory() -> None:
+    """glibc keeps freed tensors' pages, which adds up where each test has larger ones."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def _device_fault(request: pytest.FixtureRequest, device: torch.device) -> list[str]:

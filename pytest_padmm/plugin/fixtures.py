@@ -24,11 +24,12 @@ _LOCK = pytest.StashKey["GpuLock"]()
 @pytest.fixture
 def padmm_target(request: pytest.FixtureRequest) -> Iterator["Target"]:
     """The test's target: `.name`, and `.device` to put modules on."""
-    from .devices import occupied
+    from .devices import occupied, release_host_memory
 
     target = targets.open_target(request)
     with occupied(target, request) as request.node.stash[_LOCK]:
         yield target
+    release_host_memory()
 
 
 @pytest.fixture

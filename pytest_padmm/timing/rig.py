@@ -1,12 +1,12 @@
 """Make calls one at a time, each from the same state of the device."""
 
-import contextlib
-import gc
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
+
+from . import collector
 
 Call = Callable[[], object]
 
@@ -36,7 +36,7 @@ class Rig:
 
     def play(self, calls: Sequence[Call]) -> None:
         """Each call follows one flush kernel, and is followed by a rest."""
-        with _no_collection():
+        with collector.paused():
             for call in calls:
                 start = time.perf_counter()
                 torch.sum(self._flushed, 1, out=self._sums)
@@ -71,21 +71,9 @@ def cost(call: Call, device: torch.device) -> Cost:
 
     torch.cuda.synchronize(device)
     torch.cuda.reset_peak_memory_stats(device)
-    with _no_collection():
+    with collector.paused():
         before, start = requested("current"), time.perf_counter()
         call()
         launched = time.perf_counter()
         torch.cuda.synchronize(device)
         return Cost(launched - start, time.perf_counter() - start, requested("peak") - before)
-
-
-@contextlib.contextmanager
-def _no_collection() -> Iterator[None]:
-    """The collector would pause a call, or free older tensors during it."""
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if collecting:
-            gc.enable()

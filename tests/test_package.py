@@ -1,0 +1,70 @@
+"""The wheel, and the rules of the source tree."""
+
+import re
+import subprocess
+import sys
+import sysconfig
+import venv
+import zipfile
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+SUITE = ["--padmm", "--padmm-target=cpu", "--padmm-suite=shape_cases", "-k", "mm_all_odd"]
+
+
+def output(*command, cwd=ROOT):
+    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    output(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder)
+    return next(folder.glob("*.whl"))
+
+
+def test_the_wheel_holds_one_package_with_its_types_and_licence(wheel):
+    names = zipfile.ZipFile(wheel).namelist()
+    assert {name.split("/")[0].split("-")[0] for name in names} == {"pytest_padmm"}
+    assert "pytest_padmm/py.typed" in names
+    assert "pytest_padmm/report/templates/report.html" in names
+    assert any(name.endswith("/LICENSE") for name in names)
+
+
+def test_installed_it_passes_with_its_own_baselines_and_never_writes_to_them(wheel, tmp_path):
+    """The new environment borrows this one's libraries, and nothing of the checkout."""
+    venv.create(home := tmp_path / "environment")
+    python, (packages,) = home / "bin" / "python", home.glob("lib/*/site-packages")
+    output(sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", wheel)
+    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    (project := tmp_path / "project").mkdir()
+
+    def shipped():
+        return {path: path.stat().st_mtime_ns for path in packages.rglob("*.json")}
+
+    where = output(python, "-c", "import pytest_padmm as p; print(p.__file__)", cwd=project)
+    assert where.startswith(str(packages))
+    before = shipped()
+    shown = output(python, "-m", "pytest", *SUITE, "--padmm-missing=fail", cwd=project)
+    assert "padding checks: 1 same" in shown
+    output(python, "-m", "pytest", *SUITE, "--padmm-update", cwd=project)
+    assert shipped() == before
+    assert len(list(project.glob("baselines/cpu/torch-*/suites/test_shape_cases.json"))) == 1
+    assert "nightly" in output(home / "bin" / "padmm", "--help", cwd=project)
+
+
+def test_imports_point_down():
+    assert "3 kept, 0 broken" in output(
+        Path(sys.executable).with_name("lint-imports"), "--no-cache"
+    )
+
+
+def test_only_one_folder_touches_the_private_names_of_torch():
+    private = re.compile(r"\btorch(\.\w+)*(\._[a-zA-Z]|:_)|from torch\S* import .*\b_[a-zA-Z]")
+    sources = ROOT.glob("pytest_padmm/**/*.py")
+    folders = {path.parent.name for path in sources if private.search(path.read_text())}
+    assert folders == {"inductor"}
