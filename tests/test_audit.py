@@ -210,6 +210,14 @@ def test_misuse_is_exit_4(words, cause, project, capsys):
     assert cause in capsys.readouterr().err
 
 
+def test_on_a_card_no_right_plan_is_taken_for_wrong(gpu, strided, inductor):
+    x, w, bias = (
+        strided(size, dtype=torch.bfloat16) for size in [(256, 768), (1001, 768), (1001,)]
+    )
+    (product,) = pytest_padmm.audit_run(inductor(F.linear, x, w, bias)).products
+    assert [each.skipped for each in product.tried] == [None] * 3
+
+
 @pytest.mark.padmm(memory_gb=4)
 def test_on_a_card_the_plan_wins_back_what_the_audit_says(
     strided, inductor, gpu_benchmark, tmp_path

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 import threading
@@ -7,7 +8,7 @@ import torch
 
 from pytest_padmm.inductor import trials
 from pytest_padmm.timing import memory
-from pytest_padmm.timing.lock import GpuLock, Use
+from pytest_padmm.timing.lock import GpuLock, Use, lock_file
 
 
 def test_sharers_overlap_and_a_timing_overlaps_nobody(tmp_path):
@@ -42,7 +43,7 @@ def test_a_killed_holder_releases_it(tmp_path):
     hold = f"""
 import pathlib, time
 from pytest_padmm.timing import memory
-from pytest_padmm.timing.lock import GpuLock, Use
+from pytest_padmm.timing.lock import GpuLock, Use, lock_file
 with GpuLock(pathlib.Path({str(tmp_path / "gpu.lock")!r})).holding(Use.ALONE):
     print(flush=True)
     time.sleep(60)
@@ -77,6 +78,13 @@ def test_a_tests_own_compile_leaves_the_gpu_to_others(tmp_path):
     other = threading.Thread(target=time_something, daemon=True)
     with lock.holding(Use.SHARED), trials.taking_turns(lock):
         assert torch.compile(lambda x: x + 1, backend=backend)(torch.zeros(())) == 1
+
+
+def test_a_child_process_is_covered_by_its_parents_hold(tmp_path, monkeypatch):
+    monkeypatch.setenv("PADMM_LOCK_DIR", str(tmp_path))
+    with trials.sharing(GpuLock(tmp_path / "gpu.lock")):
+        assert lock_file(torch.device("cuda")) is None
+    assert os.environ["PADMM_LOCK_DIR"] == str(tmp_path)
 
 
 def test_large_tests_wait_for_memory(tmp_path):

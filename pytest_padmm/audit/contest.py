@@ -20,8 +20,8 @@ from ..timing.lock import Use
 from ..timing.timer import Timer
 from .subjects import Subject
 
-# A smaller gain may not survive the product's neighbours, or the launch of a pad kernel.
-_LEAST_SPEEDUP, _LEAST_GAIN_US = 1.03, 3.0
+# A smaller gain may not survive the product's neighbours.
+_LEAST_SPEEDUP, _LEAST_GAIN_US = 1.015, 1.0
 OUT_OF_MEMORY = "out of memory"
 
 
@@ -89,7 +89,11 @@ class _Contest:
         _fill(self._operands, "exact")
         try:
             with full_precision_sums(), self._timer.warming():
-                return torch.equal(call(), getattr(torch, self._product.op)(*self._operands))
+                result, (*bias, left, right) = call(), self._operands
+                if torch.equal(result, getattr(torch, self._product.op)(*self._operands)):
+                    return True
+                # Inductor may add the bias afterwards, which rounds twice.
+                return bool(bias) and torch.equal(result, left @ right + bias[0])
         finally:
             _fill(self._operands, "normal")  # values move the card's power, and so its clock
 

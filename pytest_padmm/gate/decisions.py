@@ -54,7 +54,7 @@ def compare(before: Padding, now: Padding) -> Differences:
             elif was.winner and is_now.winner and was.winner != is_now.winner:
                 winners.append(pair)
     buffers = _pairs(before.buffers, now.buffers, lambda b: (b.size, b.dtype, b.phase))
-    moved = [pair for pair in buffers if pair.before != pair.now]
+    moved = [] if before.buffers == now.buffers else [p for p in buffers if p.before != p.now]
     return Differences(changed, moved, unstable, candidates, winners)
 
 

@@ -38,8 +38,7 @@ class Judgement:
 
     @property
     def interval(self) -> tuple[float, float]:
-        (low, high), (was_low, was_high) = self.now.interval_us, self.before.interval_us
-        return self.machine.applied((low / was_high, high / was_low))
+        return _interval(self.before, self.now, self.machine)
 
 
 def record(measured: Measurement, outcome: tuple[Dims, ...] = ()) -> Latency:
@@ -87,9 +86,13 @@ def judge(before: Latency, now: Latency, threshold: float) -> Judgement:
     """`threshold` is in percent."""
     if obstacle := obstacle_between(before, now):
         return Judgement(before, now, "inconclusive", Allowance(), obstacle)
-    open_case = Judgement(before, now, "inconclusive", allowance(before, now))
-    limit = max(threshold / 100, FLOOR_US / before.median_us)
-    return replace(open_case, verdict=verdict(open_case.interval, limit))
+    machine, limit = allowance(before, now), max(threshold / 100, FLOOR_US / before.median_us)
+    return Judgement(before, now, verdict(_interval(before, now, machine), limit), machine)
+
+
+def _interval(before: Latency, now: Latency, machine: Allowance) -> tuple[float, float]:
+    (low, high), (was_low, was_high) = now.interval_us, before.interval_us
+    return machine.applied((low / was_high, high / was_low))
 
 
 def confirmed(before: Latency, measure: Callable[[int], Latency], threshold: float) -> Judgement:

@@ -23,7 +23,7 @@ _PRODUCTS = (torch.ops.aten.mm, torch.ops.aten.addmm, torch.ops.aten.bmm)
 
 def sharing(lock: GpuLock) -> private.Patch:
     """Use the GPU beside whoever else has the lock."""
-    turns = [taking_turns(lock)] if lock.is_shared else []
+    turns = [taking_turns(lock), lock.covering_children()] if lock.is_shared else []
     return private.together(lock.holding(Use.SHARED), *turns)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ..gate import decisions, latency
 from ..gate.records import Latency, Padding
-from ..gate.results import Finding, Status
+from ..gate.results import Finding
 from . import latency as words
 from . import messages
 
@@ -14,10 +14,11 @@ def of_padding(name: str, before: Padding, now: Padding, then: str, torch: str) 
     found = decisions.compare(before, now)
     if found.products or found.buffers or found.candidates:
         return Finding("padding", name, "changed", messages.padding_changes(found, then, torch))
+    if not (found.unstable or found.winners):
+        return Finding("padding", name, "same")
     timed = [messages.unstable_decisions(found), messages.new_winners(found)]
     text = "\n".join(filter(None, timed))
-    status: Status = "unstable" if found.unstable else "new winner" if text else "same"
-    return Finding("padding", name, status, text)
+    return Finding("padding", name, "unstable" if found.unstable else "new winner", text)
 
 
 def of_memory(name: str, before: Latency, now: Latency) -> Iterator[Finding]:

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import torch
 
+_FOLDER = "PADMM_LOCK_DIR"
+
 
 class Use(enum.Enum):
     NONE = enum.auto()
@@ -17,7 +19,7 @@ class Use(enum.Enum):
 
 def lock_file(device: torch.device, folder: Path | None = None) -> Path | None:
     """Processes that share a `folder`, or the one in `PADMM_LOCK_DIR`, take turns at a card."""
-    if named := os.environ.get("PADMM_LOCK_DIR"):
+    if named := os.environ.get(_FOLDER):
         (folder := Path(named)).mkdir(parents=True, exist_ok=True)
     return folder and folder / f"gpu-{torch.cuda.get_device_properties(device).uuid}.lock"
 
@@ -34,6 +36,16 @@ class GpuLock:
     def is_shared(self) -> bool:
         """Whether other processes take turns with this one."""
         return self._path is not None
+
+    @contextlib.contextmanager
+    def covering_children(self) -> Iterator[None]:
+        """A child process that waited for the lock would wait for its own parent."""
+        named = os.environ.pop(_FOLDER, None)
+        try:
+            yield
+        finally:
+            if named is not None:
+                os.environ[_FOLDER] = named
 
     @contextlib.contextmanager
     def holding(self, use: Use) -> Iterator[None]:
