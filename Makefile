@@ -5,7 +5,7 @@ TORCH ?= torch
 MATRIX ?= 2.11.0 2.13.0+cpu 2.14.1 2.15.0
 BIN := $(VENV)/bin
 
-.PHONY: check test lint matrix
+.PHONY: check test lint matrix nightly
 
 check: $(VENV)/installed
 	$(BIN)/python -m pytest --padmm $(ARGS)
@@ -17,6 +17,9 @@ lint: $(VENV)/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+nightly: $(VENV)/installed
+	$(BIN)/python -m pytest_padmm nightly $(ARGS)
 
 matrix:
 	@failed=; for version in $(MATRIX); do \

@@ -5,6 +5,8 @@ import os
 import subprocess
 import sys
 
+import manual
+
 MODEL = """
 import torch
 
@@ -32,15 +34,7 @@ def test_body(strided, gpu_benchmark):
     x, w = (strided(size, dtype=torch.float16) for size in [(14080, 2048), (2048, 3072)])
     gpu_benchmark(model.body, x, w)
 """
-CONFIGURATION = {
-    "version": 1,
-    "project": "scratch",
-    "repo": ".",
-    "branches": ["HEAD"],
-    "plugins": [".pytest_padmm.nightly.plugin"],
-    "environment_type": "padmm",
-    "regressions_thresholds": {"(compile_time|error)\\.": 3},
-}
+(CONFIGURATION,) = map(json.loads, manual.blocks("json", "nightly.md"))
 
 
 class Repository:

@@ -16,19 +16,24 @@ class _Parser(argparse.ArgumentParser):
         raise UsageError(f"{message}\n{self.format_usage().strip()}")
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    words = list(sys.argv[1:] if argv is None else argv)
-    split = words.index("--") if "--" in words else len(words)
-    parser = _Parser(prog="padmm", description="Padding and latency of compiled matrix products.")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+def parser() -> argparse.ArgumentParser:
+    top = _Parser(prog="padmm", description="Padding and latency of compiled matrix products.")
+    commands = top.add_subparsers(required=True, metavar="COMMAND")
     for module in (accept, audit, compare, doctor, merge, nightly):
         name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
-        command.set_defaults(run=module.run, pytest_args=words[split + 1 :])
+        command.set_defaults(run=module.run)
         module.declare(command)
+    return top
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    split = words.index("--") if "--" in words else len(words)
     try:
-        args = parser.parse_args(words[:split])
+        args = parser().parse_args(words[:split])
+        args.pytest_args = words[split + 1 :]
         return int(args.run(args))
-    except (UsageError, BaselineError, TorchChangedError) as error:
+    except (UsageError, BaselineError, TorchChangedError, OSError) as error:
         print(f"padmm: {error}", file=sys.stderr)
         return _MISUSE

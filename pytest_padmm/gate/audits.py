@@ -1,4 +1,4 @@
-"""What an audit found. docs/audit.md describes its JSON form."""
+"""What an audit found. docs/reference.md describes its JSON form."""
 
 from ..rules.plans import Order
 from .plans import Plan

@@ -1,4 +1,4 @@
-"""A plan file. docs/audit.md describes the format."""
+"""A plan file. docs/reference.md describes the format."""
 
 from collections.abc import Mapping
 from pathlib import Path

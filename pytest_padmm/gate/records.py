@@ -1,4 +1,4 @@
-"""What a baseline file holds. docs/baselines.md describes the format."""
+"""What a baseline file holds. docs/reference.md describes the format."""
 
 from typing import Annotated, Literal, get_args
 

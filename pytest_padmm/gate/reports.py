@@ -1,4 +1,4 @@
-"""The JSON report of a run. docs/reports.md describes the format."""
+"""The JSON report of a run. docs/reference.md describes the format."""
 
 import collections
 from collections.abc import Mapping

@@ -1,0 +1,97 @@
+"""The manual's examples run, and its commands, options and links exist."""
+
+import doctest
+import re
+import shlex
+
+import manual
+import pytest
+import torch
+
+from pytest_padmm import cli
+from pytest_padmm.audit import shapes
+from pytest_padmm.gate import plans
+from pytest_padmm.inductor.targets import unmet_need
+
+COMMANDS = [line for block in manual.blocks("sh") for line in block.splitlines()]
+TARGET = next(name for name in ("cuda", "sm_90", "cpu") if not unmet_need(name))
+
+
+def examples(word):
+    return [block for block in manual.blocks("python") if word in block]
+
+
+def test_each_python_block_is_one_that_is_run():
+    assert len(examples("")) == len(
+        examples("def test_") + examples("class ") + examples("pinned(")
+    )
+
+
+def test_the_example_tests_are_recorded_and_pass(project):
+    modules = {
+        f"test_{n}": f"import pytest, torch\n{text}" for n, text in enumerate(examples("def test_"))
+    }
+    project.write(**modules)
+    result = project.run("--padmm", "--padmm-update", target=TARGET)
+    assert result.ret == 0
+    assert result.parseoutcomes()["passed"] >= {"cuda": len(modules), "sm_90": 4, "cpu": 1}[TARGET]
+
+
+def test_the_conformance_example(project):
+    (text,) = examples("class ")
+    project.write(test_a=f"import pytest\n{text}")
+    result = project.run("-k", "refuse", target=TARGET)
+    assert result.parseoutcomes()["passed" if TARGET == "cuda" else "skipped"]
+    assert result.ret == 0
+
+
+@pytest.mark.filterwarnings("ignore::pytest_padmm.PlanWarning")
+def test_the_pinned_example(project):
+    (text,) = examples("pinned(")
+    plans.write(project.path / "plan.json", plans.read(manual.ROOT / "tests" / "first_plan.json"))
+    exec(text, names := {})
+    a = torch.ones(5, 5)
+    assert names["compile_for_production"](torch.mm)(a, a).equal(5 * a)
+
+
+def test_the_interactive_examples():
+    text = "\n".join(manual.blocks("pycon"))
+    failed, tried = doctest.DocTestRunner().run(
+        doctest.DocTestParser().get_doctest(text, {}, "", "", 0)
+    )
+    assert (failed, bool(tried)) == (0, True)
+
+
+def test_the_table_of_shapes(tmp_path):
+    (tmp_path / "a.csv").write_text(*manual.blocks("csv"))
+    assert (
+        str(shapes.read(tmp_path / "a.csv", pytest.fail)[0].signature)
+        == "512x4096x32001 bfloat16 NT"
+    )
+
+
+@pytest.mark.parametrize("line", COMMANDS)
+def test_a_command_is_understood(line, pytester):
+    program, *words = shlex.split(line.partition(" -- ")[0], comments=True)
+    if program == "padmm":
+        assert cli.parser().parse_args(words).run
+    elif program == "pytest":
+        assert pytester.parseconfig(*words).option.padmm
+    else:
+        assert program == "make"
+        assert f"\n{words[0]}:" in (manual.ROOT / "Makefile").read_text()
+
+
+def test_the_reference_has_every_option(pytester):
+    declared = set(re.findall(r"--padmm[\w-]*", pytester.runpytest("--help").stdout.str()))
+    assert declared == set(re.findall(r"--padmm[\w-]*", manual.PAGES["reference.md"].read_text()))
+
+
+@pytest.mark.parametrize("page", manual.PAGES.values(), ids=manual.PAGES)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w-]", "", each.replace(" ", "-")) for each in headings]
