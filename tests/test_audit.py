@@ -136,6 +136,23 @@ def test_a_faulty_plan_is_skipped_and_the_audit_goes_on(fault, padmm_target, mon
 
 
 @on_cpu
+def test_a_model_that_runs_out_of_memory_under_the_plan_gets_its_table_and_no_plan(run):
+    def surcharge(products):
+        if len(products) > 1 and (4, 8, 12) in products:
+            raise torch.OutOfMemoryError
+        return 0
+
+    timer, doubts = Timer(), []
+    timer.surcharge = surcharge
+    audit = auditing.Audit(audited(run, timer), doubts.append)
+    assert [bool(each.best) for each in audit.products] == [True, True]
+    audit.assert_regret_at_most(1.1)
+    assert doubts == ["which plans help the whole function: out of memory"]
+    with pytest.raises(ValueError, match="no plan: out of memory"):
+        audit.save("plan.json")
+
+
+@on_cpu
 def test_a_product_is_timed_with_the_strides_that_inductor_gave_it(strided, inductor):
     run = inductor(lambda x, w: x.sin() @ w, strided((32, 2047)), strided((2047, 8)))
     (subject,) = subjects.distinct(run.products_per_call)

@@ -70,6 +70,27 @@ def test_a_newer_torch_gets_a_warning_and_a_real_attempt(run):
     result.stdout.fnmatch_lines(["*torch 2.99.0 is newer than pytest-padmm knows*", "* passed*"])
 
 
+def test_a_failed_tests_tensors_are_gone_before_the_next_one(project):
+    project.write(
+        test_a="""
+        import gc, weakref, torch
+
+        gc.disable()
+        made = []
+
+        def test_fails(padmm_target):
+            held = [torch.ones(1)]
+            made.append(weakref.ref(held[0]))
+            raise MemoryError
+
+        def test_after(padmm_target):
+            gc.enable()
+            assert made[0]() is None
+        """
+    )
+    project.run().assert_outcomes(passed=1, failed=1)
+
+
 def test_running_out_of_gpu_memory_fails_only_its_own_test(gpu, pytester):
     pytester.makepyfile(
         test_a="""

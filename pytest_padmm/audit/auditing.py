@@ -48,6 +48,9 @@ class Audit:
             raise ValueError(f"the regret is a factor of at least 1, such as 1.1; got {factor}")
         if not (self.products or self.findings.others):
             raise AssertionError("the run has no matrix product, so there is no regret to check")
+        if why := self.findings.unsettled:
+            self.cannot_tell(f"which plans help the whole function: {why}")
+            return
         real = (each.interval for each in self.products if each.interval and not each.dropped)
         if any(low > factor for low, _ in real):
             raise AssertionError(f"a product's regret is over {factor:g}\n{self}")
@@ -56,7 +59,7 @@ class Audit:
 
     def save(self, plan_file: str | os.PathLike[str]) -> None:
         if self.findings.plan is None:
-            raise ValueError("there is no plan, since nothing was timed")
+            raise ValueError(f"there is no plan: {self.findings.unsettled or 'nothing was timed'}")
         plans.write(Path(plan_file), self.findings.plan)
 
     def __str__(self) -> str:
@@ -74,8 +77,9 @@ def audit_run(run: Run, progress: Progress = lambda text: None) -> Audit:
 def of_run(run: Run, timer: Timer | None, progress: Progress) -> Findings:
     every = subjects.distinct(run.products_per_call)
     odd = list(filter(subjects.is_misaligned, every))
+    others = len(every) - len(odd)
     if timer is None:
-        return _findings(timer, [subject.untimed() for subject in odd], len(every) - len(odd))
+        return _findings(timer, [subject.untimed() for subject in odd], others)
 
     found = {}
     for number, subject in enumerate(odd, 1):
@@ -84,12 +88,17 @@ def of_run(run: Run, timer: Timer | None, progress: Progress) -> Findings:
     present = {each.signature: each.choice for each in odd if not each.leaks_strides}
     changes = {key: _choice(row) for key, row in found.items() if row.best}
     gains = {key: row.gain_us for key, row in found.items()}
-    kept, step = whole.settle(run, timer, present, changes, gains, progress)
+    try:
+        with contest.within_memory():
+            kept, step = whole.settle(run, timer, present, changes, gains, progress)
+    except contest.Untimed as why:
+        findings = _findings(timer, list(found.values()), others)
+        return msgspec.structs.replace(findings, plan=None, unsettled=str(why))
     rows = [
         msgspec.structs.replace(row, dropped=key in changes and key not in kept)
         for key, row in found.items()
     ]
-    return _findings(timer, rows, len(every) - len(odd), {**present, **kept}, step)
+    return _findings(timer, rows, others, {**present, **kept}, step)
 
 
 def of_shapes(
@@ -104,12 +113,13 @@ def of_shapes(
         try:
             if timer:
                 started = time.perf_counter()
-                subject = _asked(row, target, timer.lock)
+                with contest.within_memory():
+                    subject = _asked(row, target, timer.lock)
                 audited = contest.hold(subject, timer, {}, started)
-                if not audited.skipped:
+                if audited.interval:
                     choices[row.signature] = _choice(audited) if audited.best else subject.choice
-        except torch.OutOfMemoryError:
-            audited = msgspec.structs.replace(audited, skipped=contest.OUT_OF_MEMORY)
+        except contest.Untimed as why:
+            audited = msgspec.structs.replace(audited, skipped=str(why))
         found.append(audited)
     return _findings(timer, found, len(rows) - len(odd), choices)
 

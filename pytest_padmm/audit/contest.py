@@ -1,14 +1,16 @@
 """Time each way to pad one product against the one that it has."""
 
+import contextlib
 import functools
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 from msgspec.structs import replace
 
 from ..checks.exactness import full_precision_sums
+from ..errors import CompileError
 from ..gate.audits import Audited, Timed, Tried
 from ..inductor import alone
 from ..inductor.records import Layout
@@ -22,11 +24,21 @@ from .subjects import Subject
 
 # A smaller gain may not survive the product's neighbours.
 _LEAST_SPEEDUP, _LEAST_GAIN_US = 1.015, 1.0
-OUT_OF_MEMORY = "out of memory"
 
 
-class Disturbed(Exception):
-    """The times say nothing about the code. The text says why."""
+class Untimed(Exception):
+    """Something has no time that can be trusted. The text says why."""
+
+
+@contextlib.contextmanager
+def within_memory() -> Iterator[None]:
+    try:
+        yield
+    except (torch.OutOfMemoryError, CompileError) as error:
+        cause = getattr(error.__cause__, "inner_exception", error)
+        if not isinstance(cause, torch.OutOfMemoryError):
+            raise
+        raise Untimed("out of memory") from None
 
 
 def timed(
@@ -36,7 +48,7 @@ def timed(
     if ratio.disturbance:
         ratio = timer.compare(default, other, threshold=threshold)
     if ratio.disturbance:
-        raise Disturbed(ratio.disturbance)
+        raise Untimed(ratio.disturbance)
     low, high = ratio.interval
     return Timed(ratio.reference.median_us, 1 / ratio.ratio, (1 / high, 1 / low))
 
@@ -44,11 +56,9 @@ def timed(
 def hold(subject: Subject, timer: Timer, config: Mapping[str, Any], started: float) -> Audited:
     row = subject.untimed()
     try:
-        with torch.no_grad(), torch.autocast(timer.device.type, enabled=False):
+        with within_memory(), torch.no_grad(), torch.autocast(timer.device.type, enabled=False):
             row = _Contest(subject, timer, config).completed(row)
-    except torch.OutOfMemoryError:
-        row = replace(row, skipped=OUT_OF_MEMORY)
-    except Disturbed as why:
+    except Untimed as why:
         row = replace(row, skipped=str(why))
     return replace(row, seconds=round(time.perf_counter() - started, 2))
 
@@ -70,12 +80,13 @@ class _Contest:
 
     def _tried(self, choice: Choice) -> Tried:
         try:
-            call = self._compiled(choice, keep_strides=True)
-            if not self._is_right(call):
-                return Tried(*choice, skipped="its values are wrong")
-            return Tried(*choice, timed=timed(self._timer, self._default, call))
-        except torch.OutOfMemoryError:
-            return Tried(*choice, skipped=OUT_OF_MEMORY)
+            with within_memory():
+                call = self._compiled(choice, keep_strides=True)
+                if not self._is_right(call):
+                    return Tried(*choice, skipped="its values are wrong")
+                return Tried(*choice, timed=timed(self._timer, self._default, call))
+        except Untimed as why:
+            return Tried(*choice, skipped=str(why))
 
     def _compiled(self, choice: Choice, keep_strides: bool) -> Callable[[], torch.Tensor]:
         keep_strides &= self._product.exposed
@@ -105,11 +116,10 @@ class _Contest:
             dense((*batch, *size), order)
             for size, order in zip(((m, k), (k, n)), row.layouts, strict=True)
         ]
-        try:
+        with contextlib.suppress(Untimed), within_memory():
             call = functools.partial(getattr(torch, row.op), *self._allocated(layouts))
             return timed(self._timer, self._default, call)
-        except torch.OutOfMemoryError:
-            return None
+        return None
 
     def _allocated(self, layouts: Sequence[Layout]) -> list[torch.Tensor]:
         dtype, device = self._product.dtype, self._timer.device

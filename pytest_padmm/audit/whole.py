@@ -27,6 +27,8 @@ def settle(
 
     All are tried together, since products share padded copies. Each is then left out in turn.
     """
+    if not changes:
+        return {}, None
     step_us = timer.measure(run).median_us
     worthy = [key for key in changes if gains_us[key] >= _LEAST_SHARE * step_us]
     kept = {key: changes[key] for key in sorted(worthy, key=gains_us.__getitem__)}

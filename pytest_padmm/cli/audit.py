@@ -33,7 +33,7 @@ def run(args: argparse.Namespace) -> int:
     import torch
 
     from .. import stopwatch
-    from ..audit import auditing, contest, models
+    from ..audit import auditing, models
     from ..gate import plans
     from ..inductor import trials
     from ..inductor.targets import target, unmet_need
@@ -58,16 +58,16 @@ def run(args: argparse.Namespace) -> int:
                 compiled = models.compiled(args.subject, args.backward, where, lock)
                 with contextlib.closing(compiled):
                     findings = auditing.of_run(compiled, timer, _progress)
-    except (CompileError, contest.Disturbed) as error:
+    except (CompileError, ValueError) as error:
         raise UsageError(f"cannot audit {args.subject}: {error}") from None
 
     print(*audits.lines(findings), sep="\n")
-    for path in args.report:
-        audits.write(path, findings)
     if args.save and findings.plan:
         plans.write(args.save, findings.plan)
-    untimed = findings.card and findings.products and all(p.skipped for p in findings.products)
-    return 1 if untimed or not (findings.products or findings.others) else 0
+    for path in args.report:
+        audits.write(path, findings)
+    untimed = findings.card and findings.products and not any(p.interval for p in findings.products)
+    return 1 if untimed or findings.unsettled or not (findings.products or findings.others) else 0
 
 
 def _progress(text: str) -> None:

@@ -78,3 +78,4 @@ class Findings(Record, frozen=True):
     others: int  # distinct products that are aligned, or of a kind that is never padded
     step: Timed | None = None  # the whole model under the plan
     plan: Plan | None = None
+    unsettled: str | None = None  # why the whole model could not be timed, which leaves no plan

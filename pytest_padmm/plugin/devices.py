@@ -32,6 +32,7 @@ def occupied(target: Target, request: pytest.FixtureRequest) -> Iterator[GpuLock
     if target.name != "cuda":
         with torch.random.fork_rng([], device_type="cuda"):
             yield GpuLock()
+        _forget_failure()
         return
 
     if culprit := request.config.stash.get(FAULTED, None):
@@ -53,14 +54,20 @@ def occupied(target: Target, request: pytest.FixtureRequest) -> Iterator[GpuLock
             torch.random.fork_rng([target.device]),
         ):
             yield lock
-            # pytest keeps a failed test's frames, and so its tensors, into the next test.
-            traceback.clear_frames(getattr(sys, "last_traceback", None))
+            _forget_failure()
             if torch.cuda.memory_allocated() > _WORTH_COLLECTING_BYTES:
                 gc.collect()
             torch.cuda.empty_cache()  # other workers need the memory
     except RuntimeError:
         if FAULTED not in request.config.stash:
             raise
+
+
+def _forget_failure() -> None:
+    """pytest keeps a failed test's frames, and so its tensors, into the next test."""
+    traceback.clear_frames(failure := getattr(sys, "last_traceback", None))
+    for frame, _ in traceback.walk_tb(failure):
+        _ = frame.f_locals  # up to Python 3.12 this is a copy, which only reading it renews
 
 
 def release_host_memory() -> None:

@@ -69,6 +69,8 @@ def _remarks(findings: Findings) -> Iterator[str]:
                 yield f"skipped {_plan(row, each.padding)} for {_name(row)}: {each.skipped}"
     if any(row.dropped for row in findings.products):
         yield "dropped: it did not measurably help the whole model, so the plan leaves it out"
+    if findings.unsettled:
+        yield f"there is no plan, since the whole model could not be timed: {findings.unsettled}"
     if step := findings.step:
         times = (microseconds(step.default_us / by) for by in (1, step.speedup))
         yield "the whole model: {} -> {} with the plan, {:.2f}x as fast [{:.2f}, {:.2f}]".format(
