@@ -22,7 +22,7 @@ def intervals(changes: Sequence[tuple[Item, Change]]) -> str:
         axes.hlines(row, *change.judged.interval, color=colour, linewidth=3)
         axes.plot(change.judged.ratio, row, "o", color=colour)
     names = (item.name + f" {change.name}" * (len(item.changes) > 1) for item, change in changes)
-    labels = [name[-_LABEL_LENGTH:] for name in names]
+    labels = [name.rpartition("::")[2][-_LABEL_LENGTH:] for name in names]
     axes.set_yticks(range(len(changes)), labels, parse_math=False)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set(xscale="log", xlabel="time against the baseline, with its interval")
