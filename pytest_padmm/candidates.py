@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from .inductor import autotuners
+from .inductor import autotuners, dispatch
 from .inductor.records import Product
 from .reference import awkward
 from .reference.calls import Call
@@ -153,7 +153,7 @@ def _check_variant(
 ) -> None:
     with run.variant(args=args, candidate=_turns(products, forced, turn)) as other:
         other.assert_matches_eager(reference=reference)
-    fail_on(guards.take_damage(awkward.tensors(args)))
+    fail_on(guards.take_damage(dispatch.tensors(args)))
 
 
 def _turns(products: Sequence[Product], forced: Sequence[int], turn: int) -> dict[Any, int]:

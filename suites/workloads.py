@@ -9,9 +9,10 @@ import torch.nn.functional as F
 from torch import bfloat16, float16, float32
 
 from pytest_padmm.inductor.dispatch import scaled_mm
+from pytest_padmm.rules import releases
 from pytest_padmm.rules.shapes import Problem
 
-TORCH = tuple(int(part) for part in torch.__version__.split(".")[:2])
+TORCH = releases.series(torch.__version__)
 FORCED = {"force_shape_pad": True}
 TRITON_ONLY = {
     "max_autotune": True,

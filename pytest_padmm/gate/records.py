@@ -108,7 +108,7 @@ class Versions(Record, frozen=True):
     driver: str | None
 
     @property
-    def series(self) -> tuple[int, int]:
+    def series(self) -> releases.Series:
         return releases.series(self.torch)
 
 

@@ -13,10 +13,10 @@ from typing import Any
 from filelock import FileLock
 
 from ..errors import BaselineError
+from ..rules.releases import Series
 from . import files
 from .records import FORMAT, BaselineFile, Entry, Kind, Place, Versions
 
-Series = tuple[int, int]
 _SERIES_FOLDER = re.compile(r"torch-(\d+)\.(\d+)")
 
 

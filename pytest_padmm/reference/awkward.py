@@ -15,12 +15,8 @@ _ALLOCATORS = ("empty", "empty_like", "empty_strided", "new_empty", "new_empty_s
 _ROUND, _SHORTEST, _CUT = 8, 16, 3
 
 
-def tensors(args: tuple[Any, ...]) -> list[torch.Tensor]:
-    return list(dispatch.tensors(args))
-
-
 def sizes(args: tuple[Any, ...]) -> str:
-    return ", on sizes " + ", ".join(str(tuple(tensor.shape)) for tensor in tensors(args))
+    return ", on sizes " + ", ".join(str(tuple(tensor.shape)) for tensor in dispatch.tensors(args))
 
 
 def variants(
@@ -32,7 +28,7 @@ def variants(
     """
     yield _copies(args, {})
     cuts: dict[int, int] = {}
-    for size in sorted({size for tensor in tensors(args) for size in tensor.shape}):
+    for size in sorted({size for tensor in dispatch.tensors(args) for size in tensor.shape}):
         if odd and size >= _SHORTEST and not size % _ROUND:
             call = Call(accepts, _copies(args, cuts | {size: size - _CUT}), {}, backward=False)
             with contextlib.suppress(RuntimeError, ValueError, AssertionError):

@@ -39,8 +39,9 @@ _LITERALS = (bool, int, float, str, dict, type(None))
 
 
 def of_product(product: "Product", config: Mapping[str, Any], precision: str) -> str | None:
-    """None for a product that is not made of plain floating-point operands."""
-    if product.op not in ("mm", "addmm", "bmm") or not product.dtype.is_floating_point:
+    """None for a product that a plan padded, or that has no plain floating-point operands."""
+    plain = product.op in ("mm", "addmm", "bmm") and product.dtype.is_floating_point
+    if product.pinned or not plain:
         return None
     return _SCRIPT.format(
         precision=precision,

@@ -6,6 +6,7 @@ from typing import Any
 
 from . import roofline, shapes
 from .cards import Card
+from .releases import Series
 from .shapes import NO_PADDING, Dims, Problem
 
 DEFAULT_MULTIPLIER = 1.1
@@ -22,7 +23,7 @@ _FIXED_LAYOUT = {"input", "mm", "bmm", "addmm", "convolution", "convolution_back
 class Conditions:
     """All that a decision depends on besides the product, with a cold cache and no heuristic."""
 
-    torch: roofline.Series
+    torch: Series
     card: Card | None = None
     on_gpu: bool = True
     has_triton: bool = True

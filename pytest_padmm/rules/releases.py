@@ -1,10 +1,11 @@
 """Which releases of torch are supported."""
 
+Series = tuple[int, int]
 OLDEST, NEWEST = (2, 11), (2, 15)
 SUPPORTED = "torch {}.{} to {}.{}".format(*OLDEST, *NEWEST)
 
 
-def series(version: str) -> tuple[int, int]:
+def series(version: str) -> Series:
     major, minor = version.split("+")[0].split(".")[:2]
     return int(major), int(minor)
 

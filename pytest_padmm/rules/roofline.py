@@ -1,9 +1,9 @@
 """Whether Inductor takes a product for compute bound on a card."""
 
 from .cards import Card
+from .releases import Series
 from .shapes import Problem
 
-Series = tuple[int, int]
 # From 2.15 torch knows this card by name: TFLOP/s for half types, TF32 and float32, and GB/s.
 _DATASHEETS = {"NVIDIA B200": ((2250.0, 1125.0, 75.0), 7700.0)}
 _OPS_PER_SM_AND_CYCLE = (2048, 1024, 128)
