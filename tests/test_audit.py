@@ -136,6 +136,19 @@ def test_a_faulty_plan_is_skipped_and_the_audit_goes_on(fault, padmm_target, mon
 
 
 @on_cpu
+def test_a_shape_that_inductor_makes_no_product_of_is_skipped(padmm_target):
+    signatures = (
+        plans.Signature(s, "float32", ("contiguous",) * 2) for s in [(1, 3, 1), (4, 8, 5)]
+    )
+    rows = [shapes.Row(signature, "row", 1) for signature in signatures]
+    findings = auditing.of_shapes(rows, padmm_target, Timer(), lambda text: None)
+    assert [p.skipped for p in findings.products] == [
+        None,
+        "Inductor does not lower it as a product",
+    ]
+
+
+@on_cpu
 def test_a_model_that_runs_out_of_memory_under_the_plan_gets_its_table_and_no_plan(run):
     def surcharge(products):
         if len(products) > 1 and (4, 8, 12) in products:

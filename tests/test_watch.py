@@ -50,3 +50,20 @@ def test_a_test_that_stops_compiling_fails_and_a_failed_one_records_nothing(proj
 def test_a_run_in_which_nothing_compiles_fails(project):
     project.write(test_a=MODULE)
     assert project.run(*WATCH, "-k", "without").ret == 1
+
+
+def test_a_pinned_compile_is_watched_too(project):
+    project.write(
+        test_a="""
+        import torch
+        from pytest_padmm.inductor.pinning import Pinned
+        from pytest_padmm.rules.plans import Choice, Signature
+
+        def test_it():
+            plan = {Signature((5, 5, 5), "float32", ("contiguous",) * 2): Choice((0, 11, 0))}
+            torch.compile(lambda a: a @ a, backend=Pinned(plan))(torch.ones(5, 5))
+        """
+    )
+    project.run("--padmm", "--padmm-watch", "--padmm-update").assert_outcomes(passed=1)
+    (product,) = project.stored()["test_it"]["padding"]["watched"]["products"]
+    assert (product["padding"], product["reason"]) == ([0, 11, 0], "pinned")

@@ -117,7 +117,9 @@ def of_shapes(
                     subject = _asked(row, target, timer.lock)
                 audited = contest.hold(subject, timer, {}, started)
                 if audited.interval:
-                    choices[row.signature] = _choice(audited) if audited.best else subject.choice
+                    choices[subject.signature] = (
+                        _choice(audited) if audited.best else subject.choice
+                    )
         except contest.Untimed as why:
             audited = msgspec.structs.replace(audited, skipped=str(why))
         found.append(audited)
@@ -146,8 +148,10 @@ def _asked(row: Row, target: Target, lock: GpuLock) -> Subject:
     )
     fn = torch.mm if batch is None else torch.bmm
     with contextlib.closing(Run(Recipe(fn, target, lock), Call(fn, operands, {}, False))) as run:
-        (product,) = run.products
-    return Subject(row.signature, replace(product, source=row.source, exposed=False), row.count)
+        products = [replace(each, source=row.source, exposed=False) for each in run.products]
+    if not products:
+        raise contest.Untimed("Inductor does not lower it as a product")
+    return subjects.distinct([(products[0], row.count)])[0]
 
 
 def _choice(row: Audited) -> Choice:
