@@ -138,6 +138,7 @@ def test_a_module_that_cannot_be_collected_fails_the_report(recorded):
     assert reports.read(recorded.path / "a.json").errors == ["test_b.py could not be collected"]
 
 
+@pytest.mark.filterwarnings("error:Glyph")
 def test_any_id_is_recorded_compared_reported_and_accepted(project, monkeypatch):
     ids = ["../a/b", "x.y::z", "\"'`$(id)", "<b>&amp;|*", "行列 ματρ 😀", "a\nb", "long" * 250]
     escaping = "disable_test_id_escaping_and_forfeit_all_rights_to_community_support"

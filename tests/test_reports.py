@@ -133,7 +133,9 @@ def test_more_memory_fails_and_is_accepted(recorded, monkeypatch):
 )
 def test_a_bad_report_is_refused(old, new, cause, recorded, capsys):
     path = recorded.path / "a.json"
-    path.write_text(path.read_text().replace(old, new))
+    spaced = json.dumps(json.loads(path.read_text()))
+    assert old in spaced
+    path.write_text(spaced.replace(old, new))
     assert main(["accept", "a.json"]) == 4
     assert cause in capsys.readouterr().err
 

@@ -2,8 +2,10 @@
 
 import base64
 import io
+import warnings
 from collections.abc import Sequence
 
+from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
@@ -22,7 +24,7 @@ def intervals(changes: Sequence[tuple[Item, Change]]) -> str:
         axes.hlines(row, *change.judged.interval, color=colour, linewidth=3)
         axes.plot(change.judged.ratio, row, "o", color=colour)
     names = (item.name + f" {change.name}" * (len(item.changes) > 1) for item, change in changes)
-    labels = [name.rpartition("::")[2][-_LABEL_LENGTH:] for name in names]
+    labels = [_label(name) for name in names]
     axes.set_yticks(range(len(changes)), labels, parse_math=False)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set(xscale="log", xlabel="time against the baseline, with its interval")
@@ -30,6 +32,12 @@ def intervals(changes: Sequence[tuple[Item, Change]]) -> str:
     factor = FuncFormatter(lambda value, _: f"{value:.3g}x")
     axes.xaxis.set(major_formatter=factor, minor_formatter=factor)
     return _address(figure)
+
+
+def _label(name: str) -> str:
+    """A control character would make the image invalid XML."""
+    test = name.partition("::")[2] or name
+    return "".join(filter(str.isprintable, test))[-_LABEL_LENGTH:]
 
 
 def distributions(change: Change) -> str:
@@ -45,5 +53,8 @@ def distributions(change: Change) -> str:
 
 def _address(figure: Figure) -> str:
     image = io.BytesIO()
-    figure.savefig(image, format="svg", metadata={"Date": None})
+    # Labels stay text, so the browser finds a font for any script.
+    with rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        figure.savefig(image, format="svg", metadata={"Date": None})
     return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
