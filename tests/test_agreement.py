@@ -5,12 +5,11 @@ import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import torch
+from conftest import ROOT
 
-ROOT = Path(__file__).parents[1]
 ONLY_SIMULATED = "test_the_code_of_that_convolution_reads_the_padded_strides_"
 pytestmark = [
     pytest.mark.padmm(nightly=True),

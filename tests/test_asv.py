@@ -7,12 +7,10 @@ import re
 import browser
 import pytest
 import torch
+from conftest import TARGET
 from scratch_repository import Repository
 
-from pytest_padmm.inductor.targets import unmet_need
-
 pytestmark = pytest.mark.xdist_group("asv")
-TARGET = next(name for name in ("cuda", "sm_90", "cpu") if not unmet_need(name))
 LOSES_PADDING, SLOWS = 2, 4
 BAD = {LOSES_PADDING, SLOWS} if TARGET == "cuda" else {LOSES_PADDING}
 

@@ -9,6 +9,7 @@ import browser
 import pytest
 import torch
 import torch.nn.functional as F
+from conftest import NO_GPU
 
 import pytest_padmm
 from pytest_padmm.audit import auditing, shapes, subjects
@@ -21,7 +22,6 @@ from pytest_padmm.timing.lock import GpuLock
 from pytest_padmm.timing.samples import Measurement
 
 on_cpu = pytest.mark.padmm(targets=["cpu"])
-without_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
 MODEL = """
 import torch
 
@@ -202,7 +202,7 @@ def test_regret(fn, strided, inductor):
     result.stdout.fnmatch_lines(["*no matrix product*", "*cannot tell the regret*"])
 
 
-@without_gpu
+@NO_GPU
 def test_with_no_gpu_a_model_is_listed_with_no_time(project, capsys):
     project.write(net=MODEL)
     assert main(["audit", "net:make", "--backward", "--report=a.json"]) == 0
@@ -214,7 +214,7 @@ def test_with_no_gpu_a_model_is_listed_with_no_time(project, capsys):
     assert json.loads((project.path / "a.json").read_text())["others"] == 2
 
 
-@without_gpu
+@NO_GPU
 def test_names_in_a_table_stay_text_in_each_report(project):
     (project.path / "s.csv").write_text("name,m,k,n,dtype\n<b>```|</b>,512,4096,32001,bf16\n")
     assert main(["audit", "s.csv", "--report=a.md", "--report=a.html"]) == 0
@@ -231,7 +231,7 @@ def test_names_in_a_table_stay_text_in_each_report(project):
         ("net.py:alone", "must return a model and its inputs, and returned a Linear"),
         ("gone.csv", "gone.csv: [Errno 2]"),
         ("gone.csv --backward", "--backward needs a model"),
-        pytest.param("net:make --save p.json", "a plan comes from timings", marks=without_gpu),
+        pytest.param("net:make --save p.json", "a plan comes from timings", marks=NO_GPU),
     ],
 )
 def test_misuse_is_exit_4(words, cause, project, capsys):

@@ -7,14 +7,13 @@ import shlex
 import manual
 import pytest
 import torch
+from conftest import TARGET
 
 from pytest_padmm import cli
 from pytest_padmm.audit import shapes
 from pytest_padmm.gate import plans
-from pytest_padmm.inductor.targets import unmet_need
 
 COMMANDS = [line for block in manual.blocks("sh") for line in block.splitlines()]
-TARGET = next(name for name in ("cuda", "sm_90", "cpu") if not unmet_need(name))
 
 
 def examples(word):

@@ -1,9 +1,8 @@
 """Targets, the marker, shipped suites, and runs that must not be green."""
 
 import pytest
-import torch
+from conftest import NO_GPU
 
-NO_GPU = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
 PLAIN = "def test_it(padmm_target): assert padmm_target.device.type == 'cpu'"
 
 

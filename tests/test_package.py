@@ -9,8 +9,8 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from conftest import ROOT
 
-ROOT = Path(__file__).parents[1]
 SUITE = ["--padmm", "--padmm-target=cpu", "--padmm-suite=shape_cases", "-k", "mm_all_odd"]
 
 
