@@ -17,7 +17,7 @@ from ..inductor.records import Layout
 from ..rules import plans
 from ..rules.plans import Choice
 from ..tensors import fills
-from ..tensors.layouts import Geometry
+from ..tensors.layouts import Geometry, plan
 from ..timing.lock import Use
 from ..timing.timer import Timer
 from .subjects import Subject
@@ -129,9 +129,7 @@ class _Contest:
 
 
 def dense(size: tuple[int, ...], order: str) -> Layout:
-    rows, columns = size[-2:]
-    matrix = (1, rows) if order == "transposed" else (columns, 1)
-    return size, (*[rows * columns] * (len(size) - 2), *matrix)
+    return size, plan(size, None, order, offset=0, itemsize=1).stride
 
 
 def _fill(tensors: Sequence[torch.Tensor], values: str) -> None:

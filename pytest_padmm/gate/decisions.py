@@ -36,6 +36,11 @@ class Differences:
     candidates: list[Pair[Decision]]
     winners: list[Pair[Decision]]
 
+    @property
+    def changes(self) -> int:
+        """How many of these fail a test."""
+        return len(self.products) + len(self.buffers) + len(self.candidates)
+
 
 def compare(before: Padding, now: Padding) -> Differences:
     changed, unstable, candidates, winners = [], [], [], []

@@ -24,9 +24,8 @@ class Checked(Record, frozen=True):
     detail: str = ""  # its failure, or why it was skipped
     result: TestResult | None = None
     acceptable: bool = False  # nothing but its baselines stood against it
-    error: Annotated[float, msgspec.Meta(ge=0)] | None = (
-        None  # the largest relative error, in norm, of its value checks
-    )
+    # The largest relative error, in norm, of its value checks.
+    error: Annotated[float, msgspec.Meta(ge=0)] | None = None
     script: str | None = None
     compile_s: Amount | None = None  # of processor time, for its runs' compiles and first calls
 

@@ -37,15 +37,15 @@ def _looks_at_strides(user: Node) -> bool:
     return bool(getattr(user.target, "is_view", False)) or "stride" in str(user.target)
 
 
-def pad(product: Node, choice: Choice, keep_strides: bool) -> Node:
-    """Replace an mm, addmm or bmm, and return the padded product's node."""
+def pad(product: Node, choice: Choice, keep_strides: bool) -> None:
+    """Replace an mm, addmm or bmm in its graph."""
     (m, k, n), make = choice.padding, _Maker(product)
     *bias, left, right = product.args
     size = product.meta["val"].shape
     with product.graph.inserting_before(product):
         operands = [make.padded(left, m, k, choice), make.padded(right, k, n, choice)]
         biases = [make.padded_bias(each, size, (m, n)) for each in bias]
-        result = padded = make(product.target, *biases, *operands, **product.kwargs)
+        result = make(product.target, *biases, *operands, **product.kwargs)
         for dim, extra in ((len(size) - 2, m), (len(size) - 1, n)):
             if extra:
                 result = make(aten.slice.Tensor, result, dim, 0, size[dim])
@@ -53,7 +53,6 @@ def pad(product: Node, choice: Choice, keep_strides: bool) -> Node:
             result = make(aten.clone.default, result, memory_format=torch.contiguous_format)
     product.replace_all_uses_with(result)
     product.graph.erase_node(product)
-    return padded
 
 
 def moves_strides(choice: Choice, batched: bool) -> bool:

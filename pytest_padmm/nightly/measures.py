@@ -47,8 +47,7 @@ def _padding(result: TestResult) -> Iterator[_Row]:
     for check, now in result.observed.padding.items():
         changes = math.nan
         if before := result.stored.padding.get(check):
-            found = decisions.compare(before, now)
-            changes = len(found.products) + len(found.buffers) + len(found.candidates)
+            changes = decisions.compare(before, now).changes
             now = now if changes else before  # an unstable decision counts as it was stored
         yield "changed_decisions", check, changes, ""
         inputs = result.inputs.get(f"padding {check}", "")

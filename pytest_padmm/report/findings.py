@@ -12,7 +12,7 @@ from . import messages
 def of_padding(name: str, before: Padding, now: Padding, then: str, torch: str) -> Finding:
     """`then` and `torch` are the two versions of torch."""
     found = decisions.compare(before, now)
-    if found.products or found.buffers or found.candidates:
+    if found.changes:
         return Finding("padding", name, "changed", messages.padding_changes(found, then, torch))
     if not (found.unstable or found.winners):
         return Finding("padding", name, "same")
