@@ -21,10 +21,10 @@ import torch
 import torch.nn.functional as F
 
 import pytest_padmm
-from pytest_padmm import stopwatch
-from pytest_padmm.audit import shapes
-from pytest_padmm.gate import plans
-from pytest_padmm.inductor import trials
+from pytest_padmm.audit import shapes_table
+from pytest_padmm.gate.schema import plans
+from pytest_padmm.harness import gpu_timer
+from pytest_padmm.inductor import benchmarking
 from pytest_padmm.rules.operands import dtype_name
 from pytest_padmm.timing.lock import GpuLock, lock_file
 from suites.workloads import MODEL_PRODUCTS
@@ -103,8 +103,8 @@ def one_product(signature, plan_file, timer):
 
 def products(table, folder, timer):
     plan = audited(folder, str(table))
-    rows = shapes.read(table, print)
-    with trials.sharing(timer.lock):
+    rows = shapes_table.read(table, print)
+    with benchmarking.sharing(timer.lock):
         won, best = zip(*(one_product(row.signature, plan, timer) for row in rows), strict=True)
     ours, theirs = map(statistics.geometric_mean, (won, best))
     print(
@@ -115,7 +115,7 @@ def products(table, folder, timer):
 
 def model(name, folder, timer):
     plan = audited(folder, f"{audited_models.__file__}:{name}", "--backward")
-    with trials.sharing(timer.lock):
+    with benchmarking.sharing(timer.lock):
         steps(name, plan, timer)
 
 
@@ -139,7 +139,7 @@ def main():
     torch._dynamo.config.recompile_limit = 64
     torch._dynamo.config.fail_on_recompile_limit_hit = True
     lock = GpuLock(lock_file(torch.device("cuda")))
-    timer = stopwatch.timer("cuda", lock)
+    timer = gpu_timer.timer("cuda", lock)
     for part in sys.argv[1:] or ("shapes", *MODELS):
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
@@ -148,7 +148,7 @@ def main():
                     f"{p.name},{p.m},{p.k},{p.n},{dtype_name(p.dtype)},{p.b_layout}"
                     for p in MODEL_PRODUCTS
                 )
-                (part := folder / "shapes.csv").write_text(
+                (part := folder / "shapes_table.csv").write_text(
                     "\n".join(["name,m,k,n,dtype,b_layout", *lines])
                 )
             if part in MODELS:

@@ -15,8 +15,8 @@ from torch._inductor.fx_passes import pad_mm
 from torch._inductor.heuristics.template import triton as heuristics
 from torch._inductor.kernel import mm_common
 
-from pytest_padmm.inductor.dispatch import int_mm
-from pytest_padmm.rules.cards import CARDS
+from pytest_padmm._torch.eager import int_mm
+from pytest_padmm.rules.gpus import CARDS
 from pytest_padmm.tensors import swizzled
 
 

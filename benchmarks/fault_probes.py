@@ -7,10 +7,10 @@ import torch.nn.functional as F
 from torch import bfloat16, float16, float32
 
 from pytest_padmm import strided_tensor, swizzle, unswizzle
-from pytest_padmm.inductor.dispatch import scaled_mm
+from pytest_padmm._torch.eager import scaled_mm
 from pytest_padmm.inductor.targets import target
-from pytest_padmm.plugin.factories import Inductor
-from pytest_padmm.rules.cards import CARDS
+from pytest_padmm.plugin.fixtures.inductor import Inductor
+from pytest_padmm.rules.gpus import CARDS
 from pytest_padmm.timing.lock import GpuLock
 
 FORCED = {"force_shape_pad": True}

@@ -12,11 +12,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from pytest_padmm.gate import files, latency, reports
-from pytest_padmm.gate.records import Entry, Place
-from pytest_padmm.gate.results import Finding, TestResult
+from pytest_padmm.gate.compare import findings, latency
+from pytest_padmm.gate.schema import files, reports
+from pytest_padmm.gate.schema.baselines import Entry, Place
+from pytest_padmm.gate.schema.results import Finding, TestResult
 from pytest_padmm.gate.store import Store
-from pytest_padmm.report import findings, pages, terminal
+from pytest_padmm.report import pages, terminal
 
 SHIPPED = Path(__file__).parents[1] / "baselines/nvidia-h100-80gb-hbm3/torch-2.11/suites"
 FILE = files.read(SHIPPED / "test_model_shapes.json")

@@ -9,8 +9,8 @@ import pytest
 import torch
 from triton.testing import do_bench, do_bench_cudagraph
 
-from pytest_padmm import stopwatch
-from pytest_padmm.inductor import private
+from pytest_padmm._torch import private
+from pytest_padmm.harness import gpu_timer
 
 PRODUCTS = [(128, 256, 128), (1024, 1024, 1024), (4096, 4096, 4096), (8192, 768, 30522)]
 BENCHMARKER = private.find("torch._inductor.runtime.benchmarking:benchmarker")
@@ -28,7 +28,7 @@ def twice(timer):
 
 
 TIMERS = {
-    "gpu_benchmark": lambda call: stopwatch.timer().compare(call, call).ratio,
+    "gpu_benchmark": lambda call: gpu_timer.timer().compare(call, call).ratio,
     "do_bench": twice(lambda call: do_bench(call, return_mode="median")),
     "do_bench_cudagraph": twice(lambda call: do_bench_cudagraph(call, return_mode="median")),
     "Inductor's benchmarker": twice(lambda call: BENCHMARKER.benchmark_gpu(call)),

@@ -11,10 +11,10 @@ import torch
 import torch.nn.functional as F
 from timer_peers import PRODUCTS, product
 
-from pytest_padmm import stopwatch
-from pytest_padmm.gate import latency
-from pytest_padmm.gate.records import Latency
-from pytest_padmm.inductor import private
+from pytest_padmm._torch import private
+from pytest_padmm.gate.compare import latency
+from pytest_padmm.gate.schema.baselines import Latency
+from pytest_padmm.harness import gpu_timer
 
 THRESHOLD = 3
 SLOWDOWNS = (0.04, 0.05)
@@ -63,7 +63,7 @@ def card():
 
 
 def measurer(call):
-    return lambda effort: latency.record(stopwatch.timer().measure(call, effort=effort))
+    return lambda effort: latency.record(gpu_timer.timer().measure(call, effort=effort))
 
 
 def record(file):
@@ -77,7 +77,7 @@ def judge(before, call):
 
 def spinner():
     """A function that lengthens a call by a kernel of so many microseconds."""
-    timer, cycles = stopwatch.timer(), 200_000
+    timer, cycles = gpu_timer.timer(), 200_000
     least, most = (timer.measure(functools.partial(SPIN, n)).median_us for n in (1, cycles))
 
     def slowed(call, extra_us):
@@ -136,7 +136,7 @@ def under_load(file):
             try:
                 other.stdout.readline()
                 gated = [judge(stored.latencies[name], calls[name]).verdict for name in names]
-                paired = [stopwatch.timer().compare(calls[n], calls[n]).verdict for n in names]
+                paired = [gpu_timer.timer().compare(calls[n], calls[n]).verdict for n in names]
             finally:
                 other.kill()
         print(f"{load}: against baselines {gated}, paired {paired}")

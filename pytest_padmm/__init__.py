@@ -7,46 +7,46 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .align.pinned import pinned as pinned
     from .audit.auditing import audit_run as audit_run
-    from .audit.backend import pinned as pinned
-    from .candidates import assert_every_config as assert_every_config
-    from .checks.code import Code as Code
+    from .codecheck.code import Code as Code
     from .errors import CompileError as CompileError
     from .errors import PlanWarning as PlanWarning
     from .errors import TorchChangedError as TorchChangedError
-    from .factory import scaled_operands as scaled_operands
-    from .factory import strided_tensor as strided_tensor
-    from .inductor.records import Candidate as Candidate
-    from .inductor.records import PaddedBuffer as PaddedBuffer
-    from .inductor.records import Product as Product
-    from .reference.matching import assert_matches as assert_matches
+    from .harness.candidates import assert_every_config as assert_every_config
+    from .harness.run import Run as Run
+    from .inductor.capture.records import Candidate as Candidate
+    from .inductor.capture.records import PaddedBuffer as PaddedBuffer
+    from .inductor.capture.records import Product as Product
+    from .numerics.matching import assert_matches as assert_matches
     from .rules.scaled import fp8_linear_violations as fp8_linear_violations
     from .rules.scaled import scaled_mm_violations as scaled_mm_violations
-    from .run import Run as Run
+    from .tensors.factories import scaled_operands as scaled_operands
+    from .tensors.factories import strided_tensor as strided_tensor
     from .tensors.fp8 import scaled_mm_reference as scaled_mm_reference
     from .tensors.guards import assert_guards_intact as assert_guards_intact
     from .tensors.swizzled import swizzle as swizzle
     from .tensors.swizzled import unswizzle as unswizzle
 
 _HOMES = {
-    "Candidate": ".inductor.records",
-    "Code": ".checks.code",
+    "Candidate": ".inductor.capture.records",
+    "Code": ".codecheck.code",
     "CompileError": ".errors",
-    "PaddedBuffer": ".inductor.records",
+    "PaddedBuffer": ".inductor.capture.records",
     "PlanWarning": ".errors",
-    "Product": ".inductor.records",
-    "Run": ".run",
+    "Product": ".inductor.capture.records",
+    "Run": ".harness.run",
     "TorchChangedError": ".errors",
-    "assert_every_config": ".candidates",
+    "assert_every_config": ".harness.candidates",
     "assert_guards_intact": ".tensors.guards",
-    "assert_matches": ".reference.matching",
+    "assert_matches": ".numerics.matching",
     "audit_run": ".audit.auditing",
     "fp8_linear_violations": ".rules.scaled",
-    "pinned": ".audit.backend",
+    "pinned": ".align.pinned",
     "scaled_mm_reference": ".tensors.fp8",
     "scaled_mm_violations": ".rules.scaled",
-    "scaled_operands": ".factory",
-    "strided_tensor": ".factory",
+    "scaled_operands": ".tensors.factories",
+    "strided_tensor": ".tensors.factories",
     "swizzle": ".tensors.swizzled",
     "unswizzle": ".tensors.swizzled",
 }

@@ -7,9 +7,9 @@ import torch
 import torch.nn.functional as F
 
 from pytest_padmm import assert_matches, fp8_linear_violations, scaled_mm_reference
-from pytest_padmm.gate import latency
-from pytest_padmm.gate.decisions import compare
-from pytest_padmm.plugin.padding import padding_of
+from pytest_padmm.gate.compare import latency
+from pytest_padmm.gate.compare.decisions import compare
+from pytest_padmm.plugin.checks.padding import padding_of
 
 from .marks import ON_A_CARD, ON_HARDWARE, known_fault
 from .workloads import FORCED, OPS, TORCH, TRITON_ONLY, Operand, scaled_product, tensors

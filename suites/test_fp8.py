@@ -9,7 +9,7 @@ import torch
 from torch import bfloat16, float8_e4m3fn, float8_e4m3fnuz, float8_e5m2, float16, float32
 
 from pytest_padmm import assert_matches, scaled_mm_reference, scaled_mm_violations
-from pytest_padmm.inductor.dispatch import scaled_mm
+from pytest_padmm._torch.eager import scaled_mm
 from pytest_padmm.rules.operands import blas_copies, dtype_name
 from pytest_padmm.tensors.fp8 import platform
 

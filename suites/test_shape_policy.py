@@ -11,7 +11,7 @@ import torch
 
 from pytest_padmm.inductor.targets import target
 from pytest_padmm.rules import roofline
-from pytest_padmm.rules.cards import CARDS
+from pytest_padmm.rules.gpus import CARDS
 from pytest_padmm.rules.policy import DEFAULT_LARGE_K, Conditions, decide
 from pytest_padmm.rules.shapes import Problem
 

@@ -10,7 +10,7 @@ import torch
 from torch import bfloat16, float16, float32, int8
 
 from pytest_padmm import CompileError
-from pytest_padmm.inductor.dispatch import int_mm
+from pytest_padmm._torch.eager import int_mm
 from pytest_padmm.rules import templates
 from pytest_padmm.rules.operands import dtype_name
 from pytest_padmm.rules.templates import Config

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import bfloat16, float16, float32
 
-from pytest_padmm.inductor.dispatch import scaled_mm
+from pytest_padmm._torch.eager import scaled_mm
 from pytest_padmm.rules import releases
 from pytest_padmm.rules.shapes import Problem
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from pytest_padmm.plugin.benchmark import GpuBenchmark
+from pytest_padmm.plugin.fixtures.gpu_benchmark import GpuBenchmark
 from pytest_padmm.timing import paired
 from pytest_padmm.timing.samples import Measurement
 

@@ -12,9 +12,9 @@ import torch.nn.functional as F
 from conftest import NO_GPU
 
 import pytest_padmm
-from pytest_padmm.audit import auditing, shapes, subjects
+from pytest_padmm.audit import auditing, run_matmuls, shapes_table
 from pytest_padmm.cli import main
-from pytest_padmm.inductor import alone
+from pytest_padmm.inductor.pin import single_matmul
 from pytest_padmm.report import audits
 from pytest_padmm.rules import plans
 from pytest_padmm.timing import paired
@@ -121,15 +121,15 @@ def test_a_plan_that_hurts_the_whole_model_is_dropped(run):
 @on_cpu
 @pytest.mark.parametrize("fault", ["out of memory", "its values are wrong"])
 def test_a_faulty_plan_is_skipped_and_the_audit_goes_on(fault, padmm_target, monkeypatch):
-    def faulty(op, operands, choice, *more, real=alone.compiled):
+    def faulty(op, operands, choice, *more, real=single_matmul.compiled):
         if choice.padding != (0, 0, 3):
             return real(op, operands, choice, *more)
         if fault == "out of memory":
             raise torch.OutOfMemoryError
         return lambda: operands[0][:, 1:] @ operands[1][1:]
 
-    monkeypatch.setattr(alone, "compiled", faulty)
-    row = shapes.Row(plans.Signature((4, 8, 5), "float32", ("contiguous",) * 2), "row", 1)
+    monkeypatch.setattr(single_matmul, "compiled", faulty)
+    row = shapes_table.Row(plans.Signature((4, 8, 5), "float32", ("contiguous",) * 2), "row", 1)
     findings = auditing.of_shapes([row], padmm_target, Timer(), lambda text: None)
     assert findings.plan.products[0].padding == (0, 0, 27)
     assert f"skipped N 5 -> 8 for 4x8x5 float32 NN: {fault}" in list(audits.lines(findings))
@@ -140,7 +140,7 @@ def test_a_shape_that_inductor_makes_no_product_of_is_skipped(padmm_target):
     signatures = (
         plans.Signature(s, "float32", ("contiguous",) * 2) for s in [(1, 3, 1), (4, 8, 5)]
     )
-    rows = [shapes.Row(signature, "row", 1) for signature in signatures]
+    rows = [shapes_table.Row(signature, "row", 1) for signature in signatures]
     findings = auditing.of_shapes(rows, padmm_target, Timer(), lambda text: None)
     assert [p.skipped for p in findings.products] == [
         None,
@@ -168,7 +168,7 @@ def test_a_model_that_runs_out_of_memory_under_the_plan_gets_its_table_and_no_pl
 @on_cpu
 def test_a_product_is_timed_with_the_strides_that_inductor_gave_it(strided, inductor):
     run = inductor(lambda x, w: x.sin() @ w, strided((32, 2047)), strided((2047, 8)))
-    (subject,) = subjects.distinct(run.products_per_call)
+    (subject,) = run_matmuls.distinct(run.products_per_call)
     assert subject.operands[0] == ((32, 2047), (2048, 1))
 
 

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from pytest_padmm import assert_every_config, strided_tensor
-from pytest_padmm.inductor import private
-from pytest_padmm.reference import awkward
+from pytest_padmm._torch import private
+from pytest_padmm.numerics import edge_arguments
 from pytest_padmm.tensors.guards import guard_of
 
 ON_A_CARD = pytest.mark.padmm(targets=["cuda", "sm_90"])
@@ -71,7 +71,7 @@ def test_a_changed_candidate_set_fails_the_gate(padmm_target, project, monkeypat
 def test_arguments_are_guarded_and_cut_where_the_reference_allows():
     weight = torch.ones(32, 8)
     a, b = torch.randn(64, 48), torch.randn(32, 48).t()
-    given, cut = awkward.variants(lambda a, b: a @ b @ weight, (a, b), odd=True)
+    given, cut = edge_arguments.variants(lambda a, b: a @ b @ weight, (a, b), odd=True)
 
     assert [(t.shape, t.stride()) for t in cut] == [((61, 45), (45, 1)), ((45, 32), (1, 45))]
     assert torch.equal(given[1], b)

@@ -10,8 +10,8 @@ import torch
 from conftest import TARGET
 
 from pytest_padmm import cli
-from pytest_padmm.audit import shapes
-from pytest_padmm.gate import plans
+from pytest_padmm.audit import shapes_table
+from pytest_padmm.gate.schema import plans
 
 COMMANDS = [line for block in manual.blocks("sh") for line in block.splitlines()]
 
@@ -64,7 +64,7 @@ def test_the_interactive_examples():
 def test_the_table_of_shapes(tmp_path):
     (tmp_path / "a.csv").write_text(*manual.blocks("csv"))
     assert (
-        str(shapes.read(tmp_path / "a.csv", pytest.fail)[0].signature)
+        str(shapes_table.read(tmp_path / "a.csv", pytest.fail)[0].signature)
         == "512x4096x32001 bfloat16 NT"
     )
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from pytest_padmm.errors import BaselineError
-from pytest_padmm.gate import files, plans, reports
+from pytest_padmm.gate.schema import files, plans, reports
 
 MODULES = {"baseline": files, "report": reports, "plan": plans}
 NUMBER = r'("(median_us|padding)": \[?\s*)[\d.]+'

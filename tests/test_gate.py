@@ -6,8 +6,9 @@ import threading
 import pytest
 from msgspec.structs import replace
 
-from pytest_padmm.gate import decisions, files
-from pytest_padmm.gate.records import Decision, Entry, Latency, Padding, Place, Versions
+from pytest_padmm.gate.compare import decisions
+from pytest_padmm.gate.schema import files
+from pytest_padmm.gate.schema.baselines import Decision, Entry, Latency, Padding, Place, Versions
 from pytest_padmm.gate.store import Store
 
 VERSIONS = Versions("2.11.0+cu130", "3.6.0", "13.0", None)

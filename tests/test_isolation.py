@@ -10,7 +10,7 @@ from torch._inductor import config, ir
 from torch._inductor.fx_passes import pad_mm
 
 from pytest_padmm import CompileError
-from pytest_padmm.plugin.factories import Inductor
+from pytest_padmm.plugin.fixtures.inductor import Inductor
 from pytest_padmm.timing.lock import GpuLock
 
 

@@ -6,7 +6,7 @@ import time
 
 import torch
 
-from pytest_padmm.inductor import trials
+from pytest_padmm.inductor import benchmarking
 from pytest_padmm.timing import memory
 from pytest_padmm.timing.lock import GpuLock, Use, lock_file
 
@@ -76,13 +76,13 @@ def test_a_tests_own_compile_leaves_the_gpu_to_others(tmp_path):
         return graph
 
     other = threading.Thread(target=time_something, daemon=True)
-    with lock.holding(Use.SHARED), trials.taking_turns(lock):
+    with lock.holding(Use.SHARED), benchmarking.taking_turns(lock):
         assert torch.compile(lambda x: x + 1, backend=backend)(torch.zeros(())) == 1
 
 
 def test_a_child_process_is_covered_by_its_parents_hold(tmp_path, monkeypatch):
     monkeypatch.setenv("PADMM_LOCK_DIR", str(tmp_path))
-    with trials.sharing(GpuLock(tmp_path / "gpu.lock")):
+    with benchmarking.sharing(GpuLock(tmp_path / "gpu.lock")):
         assert lock_file(torch.device("cuda")) is None
     assert os.environ["PADMM_LOCK_DIR"] == str(tmp_path)
 

@@ -15,7 +15,7 @@ from conftest import SERIES
 
 from pytest_padmm.cli import main
 from pytest_padmm.errors import BaselineError
-from pytest_padmm.gate import files, reports
+from pytest_padmm.gate.schema import files, reports
 from pytest_padmm.gate.store import Store
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")

@@ -9,7 +9,7 @@ from asv_runner.statistics import compute_stats
 from scratch_repository import Repository
 
 from pytest_padmm.cli import main
-from pytest_padmm.gate import reports
+from pytest_padmm.gate.schema import reports
 from pytest_padmm.nightly import measures, suite
 
 MODULE = """

@@ -13,7 +13,7 @@ from torch._inductor.utils import fresh_cache
 
 import pytest_padmm
 from pytest_padmm import PlanWarning
-from pytest_padmm.gate import plans
+from pytest_padmm.gate.schema import plans
 from pytest_padmm.rules.plans import Choice, Signature
 
 pytestmark = pytest.mark.padmm(targets=["cuda", "cpu"])

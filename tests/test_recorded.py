@@ -6,8 +6,8 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from pytest_padmm.gate import latency
-from pytest_padmm.gate.records import Latency
+from pytest_padmm.gate.compare import latency
+from pytest_padmm.gate.schema.baselines import Latency
 
 RECORDED = json.loads(Path(__file__).with_name("two_h100s.json").read_text())
 # It is 4% faster on the second card, which neither its clock nor a control shows.

@@ -10,7 +10,7 @@ import pytest
 from msgspec.structs import replace
 
 from pytest_padmm.cli import main
-from pytest_padmm.gate import reports
+from pytest_padmm.gate.schema import reports
 from pytest_padmm.report import pages
 
 MODULE = """

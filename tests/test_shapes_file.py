@@ -2,7 +2,7 @@
 
 import pytest
 
-from pytest_padmm.audit import shapes
+from pytest_padmm.audit import shapes_table
 from pytest_padmm.errors import UsageError
 from pytest_padmm.rules.plans import Signature
 
@@ -17,7 +17,7 @@ SIGNATURES = [
 def read(tmp_path):
     def saved(content, note=pytest.fail):
         (tmp_path / "s.csv").write_bytes(content.encode() if isinstance(content, str) else content)
-        return shapes.read(tmp_path / "s.csv", note)
+        return shapes_table.read(tmp_path / "s.csv", note)
 
     return saved
 
@@ -66,7 +66,7 @@ def test_equal_rows_add_up_and_another_column_is_mentioned(read):
         (CLEAN.replace("5,6", "9999999,9999999"), "row 3: a matrix has over"),
         (CLEAN.encode("utf-16"), "is not UTF-8 text"),
         (CLEAN + "".join(f"{m},1,1,f16\n" for m in range(1, 1001)), "over 1,000 distinct"),
-        (CLEAN + "\n" * shapes.MAX_BYTES, "the limit is 1,048,576"),
+        (CLEAN + "\n" * shapes_table.MAX_BYTES, "the limit is 1,048,576"),
     ],
     ids=lambda value: value[:30] if isinstance(value, str) else None,
 )

@@ -11,9 +11,9 @@ import torch.nn.functional as F
 from torch.utils._triton import has_triton
 
 from pytest_padmm import Code
-from pytest_padmm.inductor import cards
+from pytest_padmm.inductor.simulate import properties
 from pytest_padmm.inductor.targets import target, unmet_need
-from pytest_padmm.rules.cards import CARDS
+from pytest_padmm.rules.gpus import CARDS
 
 pytestmark = [
     pytest.mark.padmm(targets=["cuda", "sm_90"]),
@@ -141,7 +141,7 @@ def test_no_cached_function_keeps_a_fact_about_the_card(request, on_cpu, inducto
         subprocess.run([sys.executable, "-m", "pytest", "-q", alone], check=True)
         return
 
-    callers, real = set(), cards._properties
+    callers, real = set(), properties._properties
 
     def note():
         frame = sys._getframe()
@@ -156,9 +156,9 @@ def test_no_cached_function_keeps_a_fact_about_the_card(request, on_cpu, inducto
             note()
             return getattr(self.facts, name)
 
-    real_driver = cards._driver
-    monkeypatch.setattr(cards, "_properties", lambda card: Watched(real(card)))
-    monkeypatch.setattr(cards, "_driver", lambda card: Watched(real_driver(card)))
+    real_driver = properties._driver
+    monkeypatch.setattr(properties, "_properties", lambda card: Watched(real(card)))
+    monkeypatch.setattr(properties, "_driver", lambda card: Watched(real_driver(card)))
     a, b = (on_cpu(size, requires_grad=True) for size in [(65, 1023), (1023, 67)])
     before = torch.cuda.is_available(), has_triton()
     run = inductor(
@@ -174,7 +174,7 @@ def test_no_cached_function_keeps_a_fact_about_the_card(request, on_cpu, inducto
     cached = [each for each in gc.get_objects() if type(each) is type(functools.cache(print))]
     holding = [each for each in cached if getattr(each.__wrapped__, "__code__", 0) in callers]
     assert holding
-    kept = [each for each in holding if each not in cards.remembering()]
+    kept = [each for each in holding if each not in properties.remembering()]
     assert [f"{f.__module__}.{f.__qualname__}" for f in kept if f.cache_info().currsize] == []
     assert (torch.cuda.is_available(), has_triton()) == before
 

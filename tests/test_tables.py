@@ -5,8 +5,8 @@ import json
 import pygal  # noqa: F401  (it changes sys.meta_path, which a run in this process would undo)
 import pytest
 
-from pytest_padmm.gate.results import Finding
-from pytest_padmm.plugin.verdict import _reached_a_verdict
+from pytest_padmm.gate.schema.results import Finding
+from pytest_padmm.plugin.session.tally import _reached_a_verdict
 
 MODULE = """
 from pytest_padmm.timing.samples import Measurement

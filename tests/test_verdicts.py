@@ -3,9 +3,9 @@
 import pytest
 from msgspec.structs import replace
 
-from pytest_padmm.gate import latency, ratios
-from pytest_padmm.gate.records import Control, Latency, Ratio
-from pytest_padmm.report import latency as words
+from pytest_padmm.gate.compare import latency, ratios
+from pytest_padmm.gate.compare import latency_text as words
+from pytest_padmm.gate.schema.baselines import Control, Latency, Ratio
 
 CONTROL = Control(matmul_us=180, copy_us=21, host_us=115, matmul_mhz=1600)
 

@@ -56,7 +56,7 @@ def test_a_pinned_compile_is_watched_too(project):
     project.write(
         test_a="""
         import torch
-        from pytest_padmm.inductor.pinning import Pinned
+        from pytest_padmm.inductor.pin.backend import Pinned
         from pytest_padmm.rules.plans import Choice, Signature
 
         def test_it():

@@ -10,20 +10,20 @@ from pathlib import Path
 import msgspec
 import torch
 
-from .. import stopwatch
-from ..gate import plans
-from ..gate.audits import FORMAT, Audited, Findings, Timed
+from ..gate.schema import plans
+from ..gate.schema.audits import FORMAT, Audited, Findings, Timed
+from ..harness import gpu_timer
+from ..harness.run import Recipe, Run
 from ..inductor.targets import Target
-from ..reference.calls import Call
+from ..numerics.calls import Call
 from ..report import audits as words
 from ..rules.plans import Choice, Signature, aligned_shape
 from ..rules.shapes import Problem, full_padding
-from ..run import Recipe, Run
 from ..timing.lock import GpuLock
 from ..timing.timer import Timer
-from . import contest, subjects, whole
-from .shapes import Row
-from .subjects import Subject
+from . import plan_search, run_matmuls, whole_model
+from .run_matmuls import Subject
+from .shapes_table import Row
 
 Progress = Callable[[str], None]
 
@@ -70,13 +70,13 @@ def audit_run(run: Run, progress: Progress = lambda text: None) -> Audit:
     """Time every way to pad each misaligned product, then the best ones on the whole function."""
     if not isinstance(run, Run):
         raise TypeError(f"expected what `inductor` returns, got {type(run).__name__}")
-    timer = stopwatch.timer(run.target.device, run.lock) if run.target.is_real_gpu else None
+    timer = gpu_timer.timer(run.target.device, run.lock) if run.target.is_real_gpu else None
     return Audit(of_run(run, timer, progress), run.cannot_tell)
 
 
 def of_run(run: Run, timer: Timer | None, progress: Progress) -> Findings:
-    every = subjects.distinct(run.products_per_call)
-    odd = list(filter(subjects.is_misaligned, every))
+    every = run_matmuls.distinct(run.products_per_call)
+    odd = list(filter(run_matmuls.is_misaligned, every))
     others = len(every) - len(odd)
     if timer is None:
         return _findings(timer, [subject.untimed() for subject in odd], others)
@@ -84,14 +84,14 @@ def of_run(run: Run, timer: Timer | None, progress: Progress) -> Findings:
     found = {}
     for number, subject in enumerate(odd, 1):
         progress(f"[{number}/{len(odd)}] {subject.signature}")
-        found[subject.signature] = contest.hold(subject, timer, run.config, time.perf_counter())
+        found[subject.signature] = plan_search.hold(subject, timer, run.config, time.perf_counter())
     present = {each.signature: each.choice for each in odd if not each.leaks_strides}
     changes = {key: _choice(row) for key, row in found.items() if row.best}
     gains = {key: row.gain_us for key, row in found.items()}
     try:
-        with contest.within_memory():
-            kept, step = whole.settle(run, timer, present, changes, gains, progress)
-    except contest.Untimed as why:
+        with plan_search.within_memory():
+            kept, step = whole_model.settle(run, timer, present, changes, gains, progress)
+    except plan_search.Untimed as why:
         findings = _findings(timer, list(found.values()), others)
         return msgspec.structs.replace(findings, plan=None, unsettled=str(why))
     rows = [
@@ -113,14 +113,14 @@ def of_shapes(
         try:
             if timer:
                 started = time.perf_counter()
-                with contest.within_memory():
+                with plan_search.within_memory():
                     subject = _asked(row, target, timer.lock)
-                audited = contest.hold(subject, timer, {}, started)
+                audited = plan_search.hold(subject, timer, {}, started)
                 if audited.interval:
                     choices[subject.signature] = (
                         _choice(audited) if audited.best else subject.choice
                     )
-        except contest.Untimed as why:
+        except plan_search.Untimed as why:
             audited = msgspec.structs.replace(audited, skipped=str(why))
         found.append(audited)
     return _findings(timer, found, len(rows) - len(odd), choices)
@@ -142,7 +142,7 @@ def _asked(row: Row, target: Target, lock: GpuLock) -> Subject:
     sizes = [(*([] if batch is None else [batch]), *size) for size in ((m, k), (k, n))]
     operands = tuple(
         torch.empty_strided(
-            *contest.dense(size, order), dtype=getattr(torch, dtype), device=target.device
+            *plan_search.dense(size, order), dtype=getattr(torch, dtype), device=target.device
         ).normal_()
         for size, order in zip(sizes, layouts, strict=True)
     )
@@ -150,8 +150,8 @@ def _asked(row: Row, target: Target, lock: GpuLock) -> Subject:
     with contextlib.closing(Run(Recipe(fn, target, lock), Call(fn, operands, {}, False))) as run:
         products = [replace(each, source=row.source, exposed=False) for each in run.products]
     if not products:
-        raise contest.Untimed("Inductor does not lower it as a product")
-    return subjects.distinct([(products[0], row.count)])[0]
+        raise plan_search.Untimed("Inductor does not lower it as a product")
+    return run_matmuls.distinct([(products[0], row.count)])[0]
 
 
 def _choice(row: Audited) -> Choice:

@@ -8,11 +8,11 @@ from typing import Any
 
 import torch
 
+from .._torch import eager
 from ..errors import UsageError
-from ..inductor import dispatch
+from ..harness.run import Recipe, Run
 from ..inductor.targets import Target
-from ..reference.calls import Call
-from ..run import Recipe, Run
+from ..numerics.calls import Call
 from ..timing.lock import GpuLock
 
 
@@ -27,7 +27,7 @@ def compiled(name: str, backward: bool, target: Target, lock: GpuLock) -> Run:
     given = inputs[0] if len(inputs) == 1 else inputs
     if isinstance(given, Mapping):
         given = dict(given)
-    given = dispatch.map_tensors(
+    given = eager.map_tensors(
         lambda each: each.detach().to(target.device).requires_grad_(each.requires_grad), given
     )
     args, kwargs = ((), given) if isinstance(given, dict) else (given, {})

@@ -23,19 +23,19 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ..audit import shapes
+    from ..audit import shapes_table
 
     is_table = ":" not in args.subject or Path(args.subject).is_file()
     if is_table and args.backward:
         raise UsageError("--backward needs a model: list the gradients' shapes in the table")
-    rows = shapes.read(Path(args.subject), _progress) if is_table else None
+    rows = shapes_table.read(Path(args.subject), _progress) if is_table else None
 
     import torch
 
-    from .. import stopwatch
     from ..audit import auditing, models
-    from ..gate import plans
-    from ..inductor import trials
+    from ..gate.schema import plans
+    from ..harness import gpu_timer
+    from ..inductor import benchmarking
     from ..inductor.targets import target, unmet_need
     from ..report import audits
     from ..timing.lock import GpuLock, lock_file
@@ -46,11 +46,11 @@ def run(args: argparse.Namespace) -> int:
         where, lock, timer = dataclasses.replace(target("cpu"), lowers=False), GpuLock(), None
     else:
         lock = GpuLock(lock_file((where := target("cuda")).device))
-        timer = stopwatch.timer(where.device, lock)
+        timer = gpu_timer.timer(where.device, lock)
     if args.tf32:
         torch.set_float32_matmul_precision("high")
     try:
-        with trials.sharing(lock):
+        with benchmarking.sharing(lock):
             if rows is not None:
                 findings = auditing.of_shapes(rows, where, timer, _progress)
             else:

@@ -3,7 +3,7 @@
 import argparse
 import contextlib
 
-from ..rules.cards import TARGETS
+from ..rules.gpus import TARGETS
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -22,11 +22,11 @@ def _problem(name: str) -> str | None:
     """A target works if a padded product compiles on it and is right."""
     import torch
 
-    from .. import stopwatch
-    from ..factory import strided_tensor
+    from ..harness import gpu_timer
+    from ..harness.run import Recipe, Run
     from ..inductor.targets import target, unmet_need
-    from ..reference.calls import Call
-    from ..run import Recipe, Run
+    from ..numerics.calls import Call
+    from ..tensors.factories import strided_tensor
     from ..timing.lock import GpuLock
 
     if need := unmet_need(name):
@@ -39,7 +39,7 @@ def _problem(name: str) -> str | None:
         assert run.products[0].padded, "a forced product is not padded"
         run.assert_matches_eager()
         if opened.is_real_gpu:
-            measured = stopwatch.timer(opened.device).measure(run)
+            measured = gpu_timer.timer(opened.device).measure(run)
             for warning in filter(None, (measured.remark, measured.disturbance)):
                 print(f"{name}: note: {warning}")
     except Exception as error:

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from ..gate import reports
+from ..gate.schema import reports
 from ..report import items, pages
 from . import arguments
 

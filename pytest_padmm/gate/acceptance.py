@@ -8,9 +8,9 @@ from pathlib import Path, PurePosixPath
 from msgspec.structs import replace
 
 from ..errors import BaselineError
-from .records import KINDS, Entry, Padding, Place, Versions
-from .reports import Report
-from .results import TestResult
+from .schema.baselines import KINDS, Entry, Padding, Place, Versions
+from .schema.reports import Report
+from .schema.results import TestResult
 from .store import Store
 
 _DIFFERING = ("changed", "slower", "faster", "larger", "smaller", "missing", "recorded")

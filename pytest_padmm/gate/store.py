@@ -14,8 +14,8 @@ from filelock import FileLock
 
 from ..errors import BaselineError
 from ..rules.releases import Series
-from . import files
-from .records import FORMAT, BaselineFile, Entry, Kind, Place, Versions
+from .schema import files
+from .schema.baselines import FORMAT, BaselineFile, Entry, Kind, Place, Versions
 
 _SERIES_FOLDER = re.compile(r"torch-(\d+)\.(\d+)")
 

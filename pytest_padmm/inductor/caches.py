@@ -6,8 +6,8 @@ Kernel binaries stay in the shared cache: they are keyed by their source.
 import inspect
 from pathlib import Path
 
-from . import private
-from .sites import PAD_MM
+from .._torch import private
+from .capture.sites import PAD_MM
 
 SWITCHES = (
     "fx_graph_cache",

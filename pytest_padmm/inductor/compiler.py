@@ -10,21 +10,22 @@ from typing import Any
 
 from torch.fx import GraphModule
 
-from ..checks.exactness import full_precision_sums
+from .._torch import private
+from ..numerics.exactness import full_precision_sums
 from ..timing.lock import GpuLock, Use
-from . import caches, dynamo, private, trials
-from .autotuning import Autotuning, Choose
-from .decisions import Decisions, StandIn
-from .lowering import Lowering
-from .nodes import products_within
-from .pinning import Pinned
+from . import benchmarking, caches, dynamo
+from .capture.autotuning import Autotuning, Choose
+from .capture.decisions import Decisions, StandIn
+from .capture.lowering import Lowering
+from .capture.nodes import products_within
+from .capture.records import Graph, Phase
+from .capture.sites import Sites, user_line
+from .pin.backend import Pinned
 from .poison import Poison
-from .records import Graph, Phase
 from .settings import Settings
-from .shadow import Shadow
-from .sites import Sites, user_line
+from .simulate.graph import Shadow
+from .simulate.unlowered import unlowered
 from .targets import Target
-from .unlowered import unlowered
 
 _COMPILE_FX = "torch._inductor.compile_fx"
 # The candidate that every product must take, or that of the nth product of a phase.
@@ -85,7 +86,7 @@ class Compiler:
         self._full_precision, self._values_unused = full_precision, values_unused
         try:
             with (
-                trials.steadied(self._lock),
+                benchmarking.steadied(self._lock),
                 contextlib.nullcontext() if captured else self._poison.applied(),
                 self.active(),
             ):

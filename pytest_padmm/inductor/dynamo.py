@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
+from .._torch import private
 from ..errors import CannotTell, CompileError, TorchChangedError
-from . import private
 
 # Dynamo counts the compiles of all runs that share a frame, and then falls back to eager
 # without an error. Its limits are lifted, and each run counts its own compiles instead.

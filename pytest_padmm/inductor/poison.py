@@ -8,8 +8,8 @@ from unittest import mock
 
 import torch
 
+from .._torch import private
 from ..tensors.guards import poison_byte
-from . import private
 
 _ALLOCATORS = ("empty_strided", "empty_strided_cpu", "empty_strided_cuda")
 

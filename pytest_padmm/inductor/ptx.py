@@ -6,9 +6,10 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from ..checks.ptx import Assembly
-from ..rules.cards import Card
-from . import cards, private
+from .._torch import private
+from ..codecheck.ptx import Assembly
+from ..rules.gpus import Card
+from .simulate import properties
 
 
 def assemble(definition: str, card: Card | None) -> Assembly:
@@ -22,7 +23,7 @@ def assemble(definition: str, card: Card | None) -> Assembly:
     helpers = "torch._inductor.runtime.triton_helpers"
     patches = [private.replace(f"{helpers}:set_driver_to_gpu", lambda: None)]
     with (
-        private.together(*patches, *([cards.pretending(card)] if card else [])),
+        private.together(*patches, *([properties.pretending(card)] if card else [])),
         private.force_setting("torch._inductor.config", "autotune_local_cache", False),
         tempfile.TemporaryDirectory(prefix="padmm-") as folder,
     ):

@@ -4,7 +4,8 @@ import difflib
 from collections.abc import Mapping
 from typing import Any
 
-from . import caches, private
+from .._torch import private
+from . import caches
 
 
 class Settings:

@@ -13,9 +13,10 @@ from typing import Any, NoReturn
 import psutil
 import torch
 
-from ..rules.cards import CARDS, Card
-from . import cards, private
-from .sites import PAD_MM
+from .._torch import private
+from ..rules.gpus import CARDS, Card
+from .capture.sites import PAD_MM
+from .simulate import properties
 
 _HEURISTIC = "torch._inductor.autoheuristic.autoheuristic"
 _PRECISION = "torch._inductor.runtime.caching.encoders:get_matmul_precision_for_cache"  # from 2.15
@@ -88,7 +89,7 @@ class Target:
         return real(*(types.SimpleNamespace(is_cuda=self.on_gpu, is_xpu=False) for _ in operands))
 
     def _on_card(self, real: Callable[..., bool], *args: Any, **kwargs: Any) -> bool:
-        with cards.pretending(self.card) if self.card else _no_card():
+        with properties.pretending(self.card) if self.card else _no_card():
             return real(*args, **kwargs)
 
 

@@ -6,10 +6,11 @@ from typing import Any
 
 import torch
 
+from .._torch import eager, private
 from ..timing.lock import GpuLock
-from . import dispatch, private, trials
+from . import benchmarking
+from .capture.records import Graph
 from .compiler import Compiler
-from .records import Graph
 from .targets import Target
 
 
@@ -24,7 +25,7 @@ def watching(target: Target, lock: GpuLock) -> Iterator[Callable[[], list[Graph]
     def compile_graph(
         real: Callable[..., Any], backend: Any, gm: Any, inputs: Any, **kw: Any
     ) -> Any:
-        if target.device.type not in {tensor.device.type for tensor in dispatch.tensors(inputs)}:
+        if target.device.type not in {tensor.device.type for tensor in eager.tensors(inputs)}:
             return real(backend, gm, inputs, **kw)
         theirs = private.find("torch._inductor.config:fallback_random")
         config = {"fallback_random": theirs, **backend.config, **(kw.get("config_patches") or {})}
@@ -35,7 +36,7 @@ def watching(target: Target, lock: GpuLock) -> Iterator[Callable[[], list[Graph]
     try:
         with (
             private.wrap("torch:_TorchCompileInductorWrapper.__call__", compile_graph),
-            trials.steadied(lock),
+            benchmarking.steadied(lock),
         ):
             yield lambda: [graph for compiler in compilers for graph in compiler.graphs]
     finally:

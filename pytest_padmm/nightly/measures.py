@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 
-from ..gate import decisions, latency
-from ..gate.records import Buffer, Decision, Padding
-from ..gate.reports import Checked, Report
-from ..gate.results import TestResult
+from ..gate.compare import decisions, latency
+from ..gate.schema.baselines import Buffer, Decision, Padding
+from ..gate.schema.reports import Checked, Report
+from ..gate.schema.results import TestResult
 from .suite import Track, Tracks, Value
 
 # Raise it with any change to what a measure means.

@@ -16,9 +16,9 @@ from typing import Any
 import torch
 from asv import environment, machine, util
 
-from .. import launch
 from ..errors import BaselineError, UsageError
-from ..gate.reports import Report
+from ..gate import launch
+from ..gate.schema.reports import Report
 from ..gate.store import card_folder
 from . import measures, suite
 

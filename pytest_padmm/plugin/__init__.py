@@ -8,8 +8,9 @@ from collections.abc import Generator
 
 import pytest
 
-from . import closing, marker, options, shipped, targets
-from .fixtures import (
+from .checks import deferred
+from .config import marker, options, shipped, targets
+from .fixtures.declarations import (
     _padmm_ledger,
     _padmm_lock,
     _padmm_needs_gpu,
@@ -44,7 +45,7 @@ def pytest_configure(config: pytest.Config) -> None:
     targets.check_named(chosen.targets)
     shipped.add_suites(config, chosen.suites)
     if chosen.gate:
-        from .session import register
+        from .session.hooks import register
 
         register(config)
 
@@ -67,4 +68,4 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
     __tracebackhide__ = True
-    return (yield from closing.around_call(item))
+    return (yield from deferred.around_call(item))

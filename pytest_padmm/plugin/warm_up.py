@@ -11,7 +11,7 @@ def _padmm_warm_up(request: pytest.FixtureRequest) -> None:
         return
     import torch
 
-    from .factories import Inductor
+    from .fixtures.inductor import Inductor
 
     target, warm = (
         request.getfixturevalue("padmm_target"),

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from tabulate import tabulate
 
-from ..gate import files
-from ..gate.audits import Audited, Findings
-from ..gate.records import Dims
+from ..gate.compare.padding_text import growth, microseconds
+from ..gate.schema import files
+from ..gate.schema.audits import Audited, Findings
+from ..gate.schema.baselines import Dims
 from ..rules.plans import Signature
 from . import pages
-from .messages import growth, microseconds
 
 _MOST_IN_MARKDOWN = 60_000  # characters
 

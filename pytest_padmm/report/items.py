@@ -6,9 +6,9 @@ import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ..gate import latency
-from ..gate.reports import Checked, Report
-from ..gate.results import TestResult
+from ..gate.compare import latency
+from ..gate.schema.reports import Checked, Report
+from ..gate.schema.results import TestResult
 from .terminal import is_shown, totals
 
 

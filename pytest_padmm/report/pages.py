@@ -8,8 +8,8 @@ from pathlib import Path
 
 import jinja2
 
-from ..gate import files, reports
-from ..gate.reports import Report
+from ..gate.schema import files, reports
+from ..gate.schema.reports import Report
 from . import items, terminal
 
 # GitHub takes 65,536 characters in a comment, and 1 MiB in a step's summary.

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ..inductor.records import Product
+    from ..inductor.capture.records import Product
 
 _SCRIPT = """\
 # Run with TORCH_LOGS=output_code to see the generated code, and any padding in it.

@@ -5,9 +5,9 @@ import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from ..gate.reports import Report
-from ..gate.results import Finding
-from ..rules.cards import CARDS
+from ..gate.schema.reports import Report
+from ..gate.schema.results import Finding
+from ..rules.gpus import CARDS
 
 _BLIND_SPOTS = {
     "cpu": "timed decisions, Triton code or latency",

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from . import roofline, shapes
-from .cards import Card
+from .gpus import Card
 from .releases import Series
 from .shapes import NO_PADDING, Dims, Problem
 

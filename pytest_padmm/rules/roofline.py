@@ -1,6 +1,6 @@
 """Whether Inductor takes a product for compute bound on a card."""
 
-from .cards import Card
+from .gpus import Card
 from .releases import Series
 from .shapes import Problem
 

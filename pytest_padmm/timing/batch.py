@@ -10,10 +10,10 @@ from typing import TypeVar
 import torch
 
 from . import meters
+from .blocking_kernel import Queue
+from .l2_flush import Call, Rig
 from .meters import Kernel, LostRecords, NoProfiler
 from .methods import Method
-from .queue import Queue
-from .rig import Call, Rig
 
 T = TypeVar("T")
 _WARM_UP_ROUNDS = 2

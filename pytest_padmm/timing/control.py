@@ -6,9 +6,9 @@ import timeit
 import torch
 
 from . import meters
-from .card import Card
-from .queue import Queue
-from .rig import Call, Rig
+from .blocking_kernel import Queue
+from .l2_flush import Call, Rig
+from .nvml import Card
 from .samples import Control
 
 _SIZE = 4096

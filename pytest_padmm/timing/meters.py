@@ -10,9 +10,9 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 
 from ..errors import TimingError
-from . import queue
-from .queue import Queue
-from .rig import Call, Rig
+from . import blocking_kernel
+from .blocking_kernel import Queue
+from .l2_flush import Call, Rig
 
 
 class Kernel(NamedTuple):
@@ -54,7 +54,7 @@ def by_call(kernels: Sequence[Kernel], count: int) -> list[list[Kernel]]:
     for kernel in kernels:
         if kernel.name == kernels[0].name:
             calls.append([])
-        elif kernel.name != queue.KERNEL:
+        elif kernel.name != blocking_kernel.KERNEL:
             calls[-1].append(kernel)
     if len(calls) != count or "complex" not in kernels[0].name:
         raise LostRecords(f"the profiler's trace parts into {len(calls)} calls, not {count}")

@@ -8,14 +8,15 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from . import paired, rig
+from . import paired
 from .batch import Batch, Pace
-from .card import Card
 from .control import Controls
+from .first_look import FirstLook, first_look
+from .l2_flush import Call
 from .lock import GpuLock, Use
 from .meters import NoProfiler
 from .methods import Method
-from .rig import Call, Cost
+from .nvml import Card
 from .samples import Measurement
 
 # Compiling, autotuning and recording a CUDA graph are over after that many calls.
@@ -56,12 +57,12 @@ class Timer:
         with self._ready([call]) as card:
             controls = Controls(self.device, card)
             with self.lock.holding(Use.ALONE):
-                cost = rig.cost(call, self.device)
+                look = first_look(call, self.device)
                 card.cool_down()
-                wait = _wait([cost])
-                rest = max(0.0, _REST * cost.total_s - wait)
-                rounds = _ALONE.rounds(cost.total_s + wait + rest, effort)
-                (measured,) = self._batch([call], [cost], method, Pace(rounds, rest, wait))
+                wait = _wait([look])
+                rest = max(0.0, _REST * look.total_s - wait)
+                rounds = _ALONE.rounds(look.total_s + wait + rest, effort)
+                (measured,) = self._batch([call], [look], method, Pace(rounds, rest, wait))
                 control = controls.measure()
                 disturbance = self._disturbance(measured, card, thorough=effort > 1)
         return replace(measured, control=control, disturbance=disturbance)
@@ -71,12 +72,12 @@ class Timer:
     ) -> paired.Ratio:
         calls = [reference, candidate]
         with self._ready(calls) as card, self.lock.holding(Use.ALONE):
-            costs = [rig.cost(call, self.device) for call in calls]
-            rounds = _PAIRED.rounds(sum(cost.total_s + _OVERHEAD_S for cost in costs))
+            looks = [first_look(call, self.device) for call in calls]
+            rounds = _PAIRED.rounds(sum(look.total_s + _OVERHEAD_S for look in looks))
             drawn = itertools.count()
 
             def draw(size: int) -> list[Measurement]:
-                sides = self._batch(calls, costs, method, Pace(size * rounds, 0, _wait(costs)))
+                sides = self._batch(calls, looks, method, Pace(size * rounds, 0, _wait(looks)))
                 disturbance = self._disturbance(sides[0], card, thorough=next(drawn) > 0)
                 return [replace(side, disturbance=disturbance) for side in sides]
 
@@ -96,7 +97,7 @@ class Timer:
         return found or (card.other_load() if thorough or not self.lock.is_shared else None)
 
     def _batch(
-        self, calls: Sequence[Call], costs: Sequence[Cost], method: Method, pace: Pace
+        self, calls: Sequence[Call], looks: Sequence[FirstLook], method: Method, pace: Pace
     ) -> list[Measurement]:
         batch, remark = Batch(calls, method, pace, self.device, random.Random()), None
         try:
@@ -114,15 +115,15 @@ class Timer:
                 samples_us=each.samples_us,
                 kernels_us=each.kernels_us,
                 method=name,
-                peak_bytes=cost.peak_bytes,
+                peak_bytes=look.peak_bytes,
                 clock_mhz=batch.clock_mhz,
                 disturbance=stalls,
                 remark=remark,
             )
-            for each, cost in zip(series, costs, strict=True)
+            for each, look in zip(series, looks, strict=True)
         ]
 
 
-def _wait(costs: Sequence[Cost]) -> float:
+def _wait(looks: Sequence[FirstLook]) -> float:
     """Long enough for the host to launch a whole call, though tracing slows it."""
-    return min(_WAIT_S[0] + 2 * max(cost.launch_s for cost in costs), _WAIT_S[1])
+    return min(_WAIT_S[0] + 2 * max(look.launch_s for look in looks), _WAIT_S[1])

@@ -1,0 +1,21 @@
+"""`pinned`, which production code may import: it needs neither pytest nor the timer."""
+
+import os
+import warnings
+from pathlib import Path
+
+import torch
+
+from ..errors import PlanWarning
+from ..gate.schema import plans
+from ..inductor.pin.backend import Pinned
+
+
+def pinned(plan_file: str | os.PathLike[str]) -> Pinned:
+    """A backend for `torch.compile` that follows an audit's plan."""
+    plan = plans.read(Path(plan_file))
+    card = torch.cuda.get_device_name() if torch.cuda.is_available() else "no GPU"
+    if card != plan.card:
+        text = f"{plan_file} was measured on {plan.card}, and this machine has {card}"
+        warnings.warn(f"{text}: audit again here", PlanWarning, stacklevel=2)
+    return Pinned(plan.choices, str(plan_file))

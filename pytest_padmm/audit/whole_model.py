@@ -1,0 +1,60 @@
+"""Try a plan on the whole model, and keep the entries that help there."""
+
+import contextlib
+from collections.abc import Callable, Mapping
+
+from ..gate.schema.audits import Timed
+from ..harness.run import Run
+from ..inductor.pin.backend import Pinned
+from ..rules.plans import Choice, Signature
+from ..timing.timer import Timer
+from .plan_search import timed
+
+Choices = Mapping[Signature, Choice]
+_RESOLUTION = 1.0  # percent of a step
+_LEAST_SHARE = 0.002  # of a step: a smaller gain cannot be confirmed
+
+
+def settle(
+    run: Run,
+    timer: Timer,
+    present: Choices,
+    changes: Choices,
+    gains_us: Mapping[Signature, float],
+    progress: Callable[[str], None],
+) -> tuple[Choices, Timed | None]:
+    """The changes to make to the `present` choices, and the step's time with them.
+
+    All are tried together, since products share padded copies. Each is then left out in turn.
+    """
+    if not changes:
+        return {}, None
+    step_us = timer.measure(run).median_us
+    worthy = [key for key in changes if gains_us[key] >= _LEAST_SHARE * step_us]
+    kept = {key: changes[key] for key in sorted(worthy, key=gains_us.__getitem__)}
+    if not kept:
+        return {}, None
+
+    def compiled(choices: Choices, stack: contextlib.ExitStack) -> Run:
+        return stack.enter_context(run.variant(backend=Pinned({**present, **choices})))
+
+    with contextlib.ExitStack() as held:
+        progress(f"the whole model, with {len(kept)} changed")
+        best = compiled(kept, held)
+        for key in list(kept):
+            if len(kept) == 1:
+                break
+            progress(f"the whole model, without the change to {key}")
+            fewer = {other: choice for other, choice in kept.items() if other != key}
+            with contextlib.ExitStack() as trial:
+                rival = compiled(fewer, trial)
+                if not _helps(timed(timer, rival, best, _RESOLUTION)):
+                    held.close()
+                    held.enter_context(trial.pop_all())
+                    kept, best = fewer, rival
+        step = timed(timer, run, best, _RESOLUTION)
+    return (kept, step) if _helps(step) else ({}, None)
+
+
+def _helps(timing: Timed) -> bool:
+    return timing.interval[0] > 1

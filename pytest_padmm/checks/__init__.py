@@ -1,1 +1,0 @@
-"""Assertions on values and on generated code."""

@@ -1,0 +1,1 @@
+"""Assertions on generated code and PTX."""

@@ -1,0 +1,1 @@
+"""The kinds of check, and the one function that judges a run."""

@@ -1,0 +1,64 @@
+"""How much of a change in latency the machine explains, and not the code."""
+
+from dataclasses import dataclass
+
+from ...timing.methods import includes_host
+from ..schema.baselines import Latency
+
+# Healthy cards of one kind differ by less than this under load. It caps any correction.
+CARD_SPREAD = 1.06
+# The clock under one kernel wanders by this much on one card, whatever the control shows.
+_WANDER = 1.02
+# Smaller changes of the controls are their own noise.
+_COPY_NOISE, _HOST_NOISE = 1.05, 1.03
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """Factors on time: above 1, the machine is slower now."""
+
+    known: float = 1.0  # what it did to this function
+    doubts: tuple[tuple[str, float], ...] = ()  # what else it may have done, and why
+
+    def applied(self, interval: tuple[float, float]) -> tuple[float, float]:
+        """A ratio's interval as the baseline's machine would have given it."""
+        factors = [1.0, *(factor for _, factor in self.doubts)]
+        return interval[0] / self.known / max(factors), interval[1] / self.known / min(factors)
+
+
+def allowance(before: Latency, now: Latency) -> Allowance:
+    """A kernel takes the same number of cycles on every card, but the cards' clocks differ.
+
+    The control product draws as much power as any, so its clock bounds the difference. The
+    function's own clock says how much of that applies: a copy, for one, is not affected.
+    """
+    if before.control is None or now.control is None:
+        return Allowance()
+    then, control = before.control, now.control
+    card = _slowing(then.matmul_mhz, control.matmul_mhz) or control.matmul_us / then.matmul_us
+    own = _slowing(before.clock_mhz, now.clock_mhz)
+    doubts = {"the control copy": _past(control.copy_us / then.copy_us, _COPY_NOISE)}
+    if includes_host(now.method):
+        host_share = 1 - min(1.0, sum(before.kernels_us.values()) / before.median_us)
+        host = _past(control.host_us / then.host_us, _HOST_NOISE)
+        doubts["the host"] = 1 + (host - 1) * host_share
+
+    # Other kernels draw other power, so their clock says little about the card.
+    alike = own is not None and before.kernels_us.keys() == now.kernels_us.keys()
+    slack = _WANDER if alike else 1.0
+    low = max(min(1.0, card) / slack, 1 / CARD_SPREAD)
+    high = min(max(1.0, card) * slack, CARD_SPREAD)
+    known = min(max(own or 1.0, low), high)
+    if own is not None and alike:
+        doubts["the card's clock"] = own / known
+    elif own is None or not low <= card <= high:
+        doubts["the control product"] = card / known
+    return Allowance(known, tuple((why, factor) for why, factor in doubts.items() if factor != 1))
+
+
+def _slowing(then_mhz: float | None, now_mhz: float | None) -> float | None:
+    return then_mhz / now_mhz if then_mhz and now_mhz else None
+
+
+def _past(factor: float, noise: float) -> float:
+    return 1.0 if 1 / noise <= factor <= noise else factor

@@ -1,0 +1,114 @@
+"""Padding findings in words."""
+
+import collections
+from collections.abc import Sequence
+
+from ..schema.baselines import Buffer, Decision, Dims
+from .decisions import Differences, Pair
+
+_MOST_CANDIDATES = 4
+
+
+def padding_changes(differences: Differences, then: str, now: str) -> str:
+    """`then` and `now` are the two torch versions."""
+    blocks = [
+        _block(f"padding changed: {_product(pair.either)}", _decisions(pair), then, now)
+        for pair in differences.products
+    ]
+    for pair in differences.buffers:
+        buffer = pair.either
+        title = f"stride padding changed: buffer {buffer.size} {buffer.dtype} ({buffer.phase})"
+        blocks.append(_block(title, (_strides(pair.before), _strides(pair.now)), then, now))
+    blocks += map(_candidates, differences.candidates)
+    return "\n".join(blocks)
+
+
+def _candidates(pair: Pair[Decision]) -> str:
+    assert pair.before is not None
+    was, now = (collections.Counter(side.candidates) for side in (pair.before, pair.either))
+    lines = [f"candidates changed: {_product(pair.either)}"]
+    for way, names in (("gone", list(was - now)), ("new", list(now - was))):
+        lines += (f"  {way}: {name}" for name in names[:_MOST_CANDIDATES])
+        if len(names) > _MOST_CANDIDATES:
+            lines.append(f"  {way}: {len(names) - _MOST_CANDIDATES} more")
+    return "\n".join(lines)
+
+
+def new_winners(differences: Differences) -> str:
+    return "\n".join(
+        f"new winner: {_product(pair.either)}\n"
+        f"  baseline: {pair.before and pair.before.winner}\n  now:      {pair.either.winner}"
+        for pair in differences.winners
+    )
+
+
+def unstable_decisions(differences: Differences) -> str:
+    lines = []
+    for pair in differences.unstable:
+        assert pair.before is not None
+        assert pair.now is not None
+        assert pair.now.timings_ms is not None
+        plain, padded = pair.now.timings_ms
+        way = "as in" if pair.before.padding == pair.now.padding else "unlike in"
+        lines.append(
+            f"unstable: {_product(pair.now)}: padding is {plain / padded:.2f}x as fast and needs "
+            f"{pair.now.multiplier:g}x; {_applied(pair.now)}, {way} the baseline"
+        )
+    return "\n".join(lines)
+
+
+def outcome_changes(before: Sequence[Dims], now: Sequence[Decision]) -> str:
+    """Lines to add to a latency, which stores only the padding of each product."""
+    if before and len(before) != len(now):
+        return f"\n  matrix products: {len(before)} -> {len(now)}"
+    return "".join(
+        f"\n  padding of {_product(decision)}: was {growth(decision.shape, was) or 'not padded'}, "
+        f"now {_applied(decision)}, {decision.reason}"
+        for was, decision in zip(before, now, strict=False)
+        if was != decision.padding
+    )
+
+
+def microseconds(time: float) -> str:
+    return f"{time:.0f} us" if time >= 100 else f"{time:.1f} us"
+
+
+def _block(title: str, sides: tuple[str, str], then: str, now: str) -> str:
+    labels = [f"torch {version.split('+')[0]}:" for version in (then, now)]
+    return f"{title}\n  baseline, {labels[0]} {sides[0]}\n  now,      {labels[1]} {sides[1]}"
+
+
+def _product(decision: Decision) -> str:
+    size = "x".join(map(str, decision.shape))
+    batch = "" if decision.batch is None else f"{decision.batch} of "
+    dynamic = f", dynamic {' '.join(decision.dynamic).upper()}" if decision.dynamic else ""
+    where = ", ".join(filter(None, (decision.source, decision.phase)))
+    return f"{decision.op} {batch}{size} {decision.dtype}{dynamic} ({where})"
+
+
+def _decisions(pair: Pair[Decision]) -> tuple[str, str]:
+    def words(decision: Decision | None) -> str:
+        if decision is None:
+            return "no such product"
+        text = f"{_applied(decision)}, {decision.reason}"
+        if decision.timings_ms:
+            plain, padded = (microseconds(time * 1000) for time in decision.timings_ms)
+            text += f" (plain {plain}, padded {padded})"
+        if pair.before and pair.now and pair.before.misalignment != pair.now.misalignment:
+            text += f"; full padding: {growth(decision.shape, decision.misalignment) or 'none'}"
+        return text
+
+    return words(pair.before), words(pair.now)
+
+
+def _applied(decision: Decision) -> str:
+    return growth(decision.shape, decision.padding) or "not padded"
+
+
+def growth(shape: Dims, padding: Dims) -> str:
+    dims = zip("MKN", shape, padding, strict=True)
+    return ", ".join(f"{name} {size} -> {size + extra}" for name, size, extra in dims if extra)
+
+
+def _strides(buffer: Buffer | None) -> str:
+    return f"strides {buffer.unpadded_stride} -> {buffer.stride}" if buffer else "not padded"

@@ -1,0 +1,81 @@
+"""What an audit found. docs/reference.md describes its JSON form."""
+
+from ...rules.plans import Order
+from .baselines import Dims, Record, Time
+from .plans import Plan
+
+FORMAT = 1
+
+
+class Timed(Record, frozen=True):
+    """Other code beside Inductor's, from interleaved calls."""
+
+    default_us: Time
+    speedup: Time
+    interval: tuple[Time, Time]
+
+    @property
+    def gain_us(self) -> float:
+        return self.default_us * (1 - 1 / self.speedup)
+
+
+class Tried(Record, frozen=True):
+    """One way to pad a product."""
+
+    padding: Dims
+    own_layout: bool = True
+    timed: Timed | None = None
+    skipped: str | None = None  # why it has no time
+
+
+class Audited(Record, frozen=True):
+    """A distinct misaligned product."""
+
+    op: str
+    shape: Dims
+    dtype: str
+    layouts: tuple[Order, Order]
+    source: str
+    phase: str
+    count: int  # how often a step runs it
+    aligned_shape: Dims
+    batch: int | None = None
+    padding: Dims | None = None  # Inductor's
+    reason: str | None = None
+    tried: tuple[Tried, ...] = ()
+    best: Tried | None = None  # none unless it clearly beats Inductor's choice
+    aligned: Timed | None = None
+    skipped: str | None = None  # why nothing was timed
+    dropped: bool = False  # the best plan did not help the whole model
+    seconds: float | None = None  # that auditing it took
+
+    @property
+    def regret(self) -> float | None:
+        """Inductor's time over the best plan's."""
+        if self.best and self.best.timed:
+            return self.best.timed.speedup
+        return 1.0 if any(each.timed for each in self.tried) else None
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        """With no clear winner, it reaches up to what the closest plan may gain."""
+        if self.best and self.best.timed:
+            return self.best.timed.interval
+        highs = [each.timed.interval[1] for each in self.tried if each.timed]
+        return (1.0, max(1.0, *highs)) if highs else None
+
+    @property
+    def gain_us(self) -> float:
+        """In one step."""
+        return self.count * self.best.timed.gain_us if self.best and self.best.timed else 0.0
+
+
+class Findings(Record, frozen=True):
+    format: int
+    card: str | None  # with none, nothing was timed
+    torch: str
+    products: tuple[Audited, ...]  # by time to gain
+    others: int  # distinct products that are aligned, or of a kind that is never padded
+    step: Timed | None = None  # the whole model under the plan
+    plan: Plan | None = None
+    unsettled: str | None = None  # why the whole model could not be timed, which leaves no plan

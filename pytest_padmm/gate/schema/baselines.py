@@ -1,0 +1,127 @@
+"""What a baseline file holds. docs/reference.md describes the format."""
+
+from typing import Annotated, Literal, get_args
+
+from msgspec import Meta, Struct
+
+from ...rules import policy, releases
+from ...rules.shapes import Dims as Dims
+
+FORMAT = 1
+
+Time = Annotated[float, Meta(gt=0, lt=1e15)]
+Amount = Annotated[float, Meta(ge=0, lt=1e15)]
+Kind = Literal["padding", "latency", "ratio"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+
+
+class Record(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, gc=False):
+    """A field that is not known is refused, since an update would drop it."""
+
+
+class Decision(Record, frozen=True):
+    """What became of one matrix product."""
+
+    op: str
+    shape: Dims
+    dtype: str
+    phase: str
+    padding: Dims
+    misalignment: Dims
+    reason: str
+    batch: int | None = None
+    dynamic: tuple[str, ...] = ()
+    timings_ms: tuple[Time, Time] | None = None
+    multiplier: Time = policy.DEFAULT_MULTIPLIER
+    source: str | None = None  # shown in failures, and never stored: lines move
+    candidates: tuple[str, ...] | None = None  # None where they were not recorded
+    winner: str | None = None  # a result of timing, so a change is shown and does not fail
+
+
+class Buffer(Record, frozen=True):
+    """A buffer with padded strides."""
+
+    size: tuple[int, ...]
+    stride: tuple[int, ...]
+    unpadded_stride: tuple[int, ...]
+    dtype: str
+    phase: str
+
+
+class Padding(Record, frozen=True):
+    products: tuple[Decision, ...]
+    buffers: tuple[Buffer, ...]
+    outline: tuple[str, ...] = ()  # of short generated code, to show beside a change
+
+
+class Control(Record, frozen=True):
+    """How fast the machine was at fixed work when a latency was measured."""
+
+    matmul_us: Time
+    copy_us: Time
+    host_us: Time
+    matmul_mhz: Time | None = None
+    sm_mhz: int | None = None
+    memory_mhz: int | None = None
+
+
+class Latency(Record, frozen=True):
+    """One function's time, under one outcome of its padding decisions."""
+
+    method: str
+    median_us: Time
+    interval_us: tuple[Time, Time]
+    kernels_us: dict[str, Amount]
+    outcome: tuple[Dims, ...] = ()
+    quantiles_us: tuple[Amount, ...] = ()
+    peak_bytes: Annotated[int, Meta(ge=0)] | None = None
+    clock_mhz: Time | None = None
+    control: Control | None = None
+    disturbance: str | None = None  # never stored: such a latency is not recorded
+
+
+class Ratio(Record, frozen=True):
+    """A candidate's time over a reference's, under one outcome of their padding decisions."""
+
+    method: str
+    ratio: Time
+    interval: tuple[Time, Time]
+    outcome: tuple[Dims, ...] = ()
+    disturbance: str | None = None  # never stored
+
+
+class Entry(Record, frozen=True):
+    """One test's checks, by name. The first latency of a check is the outcome that was seen."""
+
+    padding: dict[str, Padding] = {}
+    latency: dict[str, Annotated[tuple[Latency, ...], Meta(min_length=1)]] = {}
+    ratio: dict[str, Ratio] = {}
+
+    def merged(self, newer: "Entry") -> "Entry":
+        return Entry(**{kind: getattr(self, kind) | getattr(newer, kind) for kind in KINDS})
+
+
+class Versions(Record, frozen=True):
+    torch: Annotated[str, Meta(pattern=r"^\d+\.\d+")]
+    triton: str | None
+    cuda: str | None
+    driver: str | None
+
+    @property
+    def series(self) -> releases.Series:
+        return releases.series(self.torch)
+
+
+class BaselineFile(Record, frozen=True):
+    format: int
+    module: str
+    versions: Versions
+    tests: dict[str, Entry]
+
+
+class Place(Record, frozen=True):
+    """Which entry a test has: the target or card, the test's file, and its id in that file."""
+
+    folder: str
+    module: str
+    test: str

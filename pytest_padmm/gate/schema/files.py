@@ -1,0 +1,107 @@
+"""Read and write one baseline file, report or plan."""
+
+import contextlib
+import json
+import os
+import re
+from pathlib import Path
+from typing import NoReturn, TypeVar
+
+import msgspec
+
+from ...errors import BaselineError
+from ...timing import garbage_collector
+from .baselines import FORMAT, BaselineFile
+
+T = TypeVar("T")
+MAX_BYTES = 64 << 20
+_LIST_OF_NUMBERS = re.compile(r"\[\n\s*([-+.\deE,\s]+?)\n\s*\]")
+
+
+def read(path: Path) -> BaselineFile | None:
+    """The baseline file's content, or None if there is no such file."""
+    return load(path, BaselineFile, FORMAT, "baseline") if os.path.lexists(path) else None
+
+
+def write(path: Path, content: BaselineFile) -> None:
+    save(path, encoded(content), "baseline", MAX_BYTES)
+
+
+@garbage_collector.paused()
+def load(path: Path, kind: type[T], version: int, what: str, limit: int = MAX_BYTES) -> T:
+    try:
+        _check_size(path.stat().st_size, limit)
+        text = path.read_text(encoding="utf-8-sig")
+        data = _parsed(text)
+        if isinstance(data, dict) and data.get("format", version) != version:
+            raise ValueError(
+                f"it has format {data['format']!r}, not {version}; a newer pytest-padmm may read it"
+            )
+        return msgspec.convert(data, kind)
+    except (OSError, ValueError, RecursionError, msgspec.ValidationError) as error:
+        raise BaselineError(f"cannot read the {what} {path}: {error}") from None
+
+
+def encoded(content: object) -> str:
+    """Sorted, and with one value or list of numbers on a line, so that it reads well in a diff."""
+    text = msgspec.json.format(msgspec.json.encode(content, order="sorted"), indent=2).decode()
+    return _LIST_OF_NUMBERS.sub(lambda found: f"[{' '.join(found[1].split())}]", text) + "\n"
+
+
+def save(path: Path, content: str | bytes, what: str, limit: int | None = None) -> None:
+    """Replace the file in one step, so that a reader sees the old one or the new one."""
+    draft = path.with_name(f".{path.name}.draft")
+    data = content.encode() if isinstance(content, str) else content
+    try:
+        _check_size(len(data), limit or len(data))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with draft.open("wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except (OSError, ValueError) as error:
+        raise BaselineError(f"cannot write the {what} {path}: {error}") from None
+
+
+def remove(path: Path) -> None:
+    try:
+        path.unlink(missing_ok=True)
+    except OSError as error:
+        raise BaselineError(f"cannot remove the baseline {path}: {error}") from None
+
+
+def _check_size(size: int, limit: int) -> None:
+    if size > limit:
+        raise ValueError(f"it has {size:,} bytes, and the limit is {limit:,}")
+
+
+def _parsed(text: str) -> object:
+    with contextlib.suppress(msgspec.DecodeError):
+        data = msgspec.json.decode(text)
+        if msgspec.json.encode(data).count(b":") == text.count(":"):  # no key stands twice
+            return data
+    # The slow way says what is wrong.
+    if re.search(r"^<{7}", text, re.MULTILINE):
+        raise ValueError("it has merge conflict markers")
+    try:
+        return json.loads(text, object_pairs_hook=_without_repeats, parse_constant=_refuse)
+    except json.JSONDecodeError as error:
+        raise ValueError(f"it is cut short or is no JSON: {error}") from None
+
+
+def _refuse(constant: str) -> NoReturn:
+    raise ValueError(f"it holds {constant}")
+
+
+def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    """JSON parsers keep the last of two equal keys, as a careless merge leaves them."""
+    mapping: dict[str, object] = {}
+    for key, value in pairs:
+        if key in mapping:
+            raise ValueError(f"the key {key!r} stands twice")
+        mapping[key] = value
+    return mapping

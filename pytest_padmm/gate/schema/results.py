@@ -1,0 +1,83 @@
+"""What a test's checks found. It travels on the test's report, and so survives xdist."""
+
+from typing import Literal
+
+from msgspec import Struct, field
+
+from ...timing.verdicts import Verdict
+from .baselines import Amount, Entry, Kind, Place, Versions
+
+Subject = Kind | Literal["memory", "comparison", "timing", "error"]
+Status = (
+    Verdict
+    | Literal[
+        "changed",
+        "unstable",
+        "new winner",
+        "measured",
+        "moved",
+        "larger",
+        "smaller",
+        "missing",
+        "recorded",
+    ]
+)
+
+
+class Finding(Struct, frozen=True, gc=False):
+    kind: Subject
+    name: str
+    status: Status
+    message: str = ""
+    remark: str | None = None  # shown whatever the status
+
+    @property
+    def is_regression(self) -> bool:
+        """A comparison has no baseline: its test asserts what it expects."""
+        return self.status in ("changed", "slower", "larger") and self.kind != "comparison"
+
+
+class Samples(Struct, frozen=True):
+    name: str
+    method: str
+    samples_us: tuple[Amount, ...]
+    peak_bytes: int
+
+
+class TestResult(Struct):
+    __test__ = False
+
+    place: Place
+    versions: Versions
+    findings: list[Finding]
+    recorded: Entry
+    samples: list[Samples] = []
+    observed: Entry = field(default_factory=Entry)
+    stored: Entry = field(default_factory=Entry)  # what it was compared with
+    # The sizes, strides and dtypes that each check's function was given, by `<kind> <name>`.
+    inputs: dict[str, str] = {}
+
+
+class TestReport(Struct):
+    """What is known of any test that uses the fixtures, even one that was skipped."""
+
+    __test__ = False
+
+    target: tuple[str, str] | None  # the name and a description, once it is in use
+    cuda_chosen: bool
+    times: bool
+    completed: bool  # its body and its checks passed
+    result: TestResult | None
+    faulted: bool = False  # it left its process without a GPU
+    acceptable: bool = False  # nothing but its baselines stood against it
+    error: float | None = None
+    script: str | None = None
+    compile_s: float | None = None
+
+
+class Inventory(Struct):
+    """Which tests exist, as far as one run's collection shows."""
+
+    # The modules that were collected whole, each with its tests before any deselection.
+    modules: dict[str, list[str]] = {}
+    deselected: bool = False

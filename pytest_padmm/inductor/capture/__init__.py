@@ -1,0 +1,1 @@
+"""Records of what Inductor decided and generated."""

@@ -1,0 +1,61 @@
+"""Record the code and the padded strides of one graph while it is lowered."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from ..._torch import private
+from .records import PaddedBuffer, Phase
+
+
+class Lowering:
+    def __init__(self, phase: Phase) -> None:
+        self._phase = phase
+        self._unpadded: dict[tuple[Any, ...], Sequence[Any]] = {}
+        self.code: str | None = None
+        self.padded_buffers: tuple[PaddedBuffer, ...] = ()
+
+    @property
+    def considered_padding(self) -> bool:
+        return bool(self._unpadded)
+
+    def watching(self) -> private.Patch:
+        return private.together(
+            private.wrap("torch._inductor.ir:Layout._pad_strides", self._pad_strides, static=True),
+            private.wrap("torch._inductor.graph:GraphLowering.codegen", self._codegen),
+        )
+
+    def _pad_strides(
+        self, real: Callable[..., Any], old: Sequence[Any], size: Sequence[Any], dtype: torch.dtype
+    ) -> Any:
+        new = real(old, size, dtype)
+        if list(new) != list(old):
+            self._unpadded[tuple(size), tuple(new), dtype] = old
+        return new
+
+    def _codegen(self, real: Callable[..., Any], graph: Any) -> Any:
+        # Autotuning may generate code for subgraphs; the graph itself finishes last.
+        generated = real(graph)
+        self.code = generated[0].value
+        self.padded_buffers = tuple(self._padded(graph))
+        return generated
+
+    def _padded(self, graph: Any) -> list[PaddedBuffer]:
+        """Read the buffers that remain: strides are also padded on trial, and more than once."""
+
+        def examples(values: Sequence[Any]) -> tuple[int, ...]:
+            return tuple(int(graph.sizevars.optimization_hint(value)) for value in values)
+
+        layout_type = private.find("torch._inductor.ir:Layout")
+        found = []
+        for buffer in graph.buffers:
+            layout = buffer.get_output_spec()
+            if not isinstance(layout, layout_type) or buffer.get_name() in graph.removed_buffers:
+                continue
+            old = self._unpadded.get((tuple(layout.size), tuple(layout.stride), layout.dtype))
+            if old is not None:
+                size, stride, unpadded = map(examples, (layout.size, layout.stride, old))
+                name = buffer.get_name()
+                found.append(PaddedBuffer(name, size, stride, unpadded, layout.dtype, self._phase))
+        return found

@@ -1,0 +1,209 @@
+"""Follow each matrix product from the traced graph to the one that is lowered.
+
+A product's node is tagged before Inductor's joint passes, and the tag moves to whatever
+replaces the node. The padding is then the difference between the two nodes' sizes.
+"""
+
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+
+from ..._torch import private
+from ...rules import policy
+from ...rules.plans import Choice
+from . import nodes
+from .exposure import is_exposed
+from .nodes import OPS, example, examples
+from .records import Dims, Layout, Phase, Product, Timings, Trial
+
+PAD_MM = "torch._inductor.fx_passes.pad_mm"
+JOINT_PASSES = "torch._inductor.compile_fx:joint_graph_passes"
+_TAG = "padmm_site"
+_FRAME = re.compile(r'File "(.+)", line (\d+)')
+_LIBRARIES = tuple(
+    f"{Path(file).parent}{os.sep}" for file in (torch.__file__, Path(__file__).parents[1])
+)
+
+
+@dataclass
+class Site:
+    """A product as it was traced, and what the padding pass made of it."""
+
+    shape: Dims
+    dtype: torch.dtype
+    dynamic: tuple[str, ...]
+    misalignment: Dims
+    source: str | None
+    # Why it stays as it is, until the pass gives a reason of its own.
+    reason: str
+    eligible: bool
+    operands: tuple[Layout, ...]
+    exposed: bool
+    approved: bool = False
+    pinned: Choice | None = None
+    timings: Timings | None = None
+    multiplier: float = policy.DEFAULT_MULTIPLIER
+    trials: tuple[Trial, ...] = ()
+    free_padding: tuple[bool, bool] | None = None
+
+
+class Sites:
+    """The products of one compiled function."""
+
+    def __init__(self, fallback_source: str) -> None:
+        self._fallback_source = fallback_source
+        self._passes_ran = False
+
+    def tagging(self) -> private.Patch:
+        return private.together(
+            private.wrap(JOINT_PASSES, self._joint_passes),
+            private.wrap(
+                "torch._inductor.pattern_matcher:ReplacementPatternEntry.replace_with_graph",
+                _replace_keeping_tags,
+                static=True,
+            ),
+        )
+
+    def _joint_passes(
+        self, real: Callable[..., Any], gm: GraphModule, *args: Any, **kw: Any
+    ) -> Any:
+        self._passes_ran = True
+        for node in nodes.products(gm.graph):
+            site_of(node)
+        return real(gm, *args, **kw)
+
+    def read(self, products: list[Node], phase: Phase) -> tuple[Product, ...]:
+        """The products of a graph that is about to be lowered."""
+        if not self._passes_ran and private.find("torch._inductor.config:use_joint_graph_passes"):
+            raise private.changed("torch._inductor.compile_fx.joint_graph_passes is not called")
+        return tuple(self._product(node, phase) for node in products)
+
+    def _product(self, node: Node, phase: Phase) -> Product:
+        site, left = site_of(node), nodes.operands(node)[0]
+        m, k, n = (
+            example(now) - was for now, was in zip(nodes.dims(node), site.shape, strict=True)
+        )
+        if any((m, k, n)) and not (site.approved or site.pinned):
+            raise private.changed(f"a product was padded without {PAD_MM}.should_pad")
+        return Product(
+            op=OPS[node.target],
+            shape=site.shape,
+            batch=example(left.shape[0]) if left.ndim == 3 else None,
+            dtype=left.dtype,
+            traced_dtype=site.dtype,
+            padding=(m, k, n),
+            misalignment=site.misalignment,
+            reason="pinned" if site.pinned else site.reason,
+            phase=phase,
+            source=site.source or self._fallback_source,
+            dynamic=site.dynamic,
+            timings=site.timings,
+            multiplier=site.multiplier,
+            trials=site.trials,
+            free_padding=site.free_padding,
+            operands=site.operands,
+            exposed=site.exposed,
+            pinned=site.pinned,
+        )
+
+
+def site_of(node: Node) -> Site:
+    """The node's tag, made now if it has none."""
+    if _TAG not in node.meta:
+        node.meta[_TAG] = _describe(node)
+    site: Site = node.meta[_TAG]
+    return site
+
+
+def user_line(frames: list[tuple[str, int]]) -> str | None:
+    """The innermost frame outside torch and this package, as `file:line`."""
+    for file, line in reversed(frames):
+        if not file.startswith(_LIBRARIES):
+            path = Path(file)
+            shown = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+            return f"{shown}:{line}"
+    return None
+
+
+def _describe(node: Node) -> Site:
+    left = nodes.operands(node)[0]
+    dims = nodes.dims(node)
+    alignment = private.find(f"{PAD_MM}:get_alignment_size")(left)
+    m, k, n = (private.find(f"{PAD_MM}:get_padded_length")(dim, alignment) for dim in dims)
+    named = zip(
+        ("batch", "m", "k", "n"), (left.shape[0] if left.ndim == 3 else 1, *dims), strict=True
+    )
+    shape = (example(dims[0]), example(dims[1]), example(dims[2]))
+    frames = _FRAME.findall(node.meta.get("stack_trace") or "")
+
+    config = private.find("torch._inductor:config")
+    operands = [each.meta["val"] for each in node.args if isinstance(each, Node)]
+    all_symbolic = any(not any(isinstance(d, int) for d in t.shape) for t in operands)
+    eligible = bool(alignment) and 0 not in shape and not all_symbolic
+    if not eligible:
+        reason = "ineligible"
+    elif not any((m, k, n)):
+        reason = "aligned"
+    elif not (config.shape_padding and config.pattern_matcher and config.use_joint_graph_passes):
+        reason = "disabled"
+    else:
+        reason = "ineligible"
+    return Site(
+        shape=shape,
+        dtype=left.dtype,
+        dynamic=tuple(name for name, dim in named if not isinstance(dim, int)),
+        misalignment=(m, k, n),
+        source=user_line([(file, int(line)) for file, line in frames]),
+        reason=reason,
+        eligible=eligible,
+        exposed=is_exposed(node),
+        operands=tuple((examples(t.shape), examples(t.stride())) for t in operands),
+    )
+
+
+def _replace_keeping_tags(
+    real: Callable[..., Any],
+    match: Any,
+    graph: torch.fx.Graph,
+    replacement: GraphModule,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    old = match.output_nodes()
+    if not any(node is not None and node.target in OPS for node in old):
+        return real(match, graph, replacement, *args, **kwargs)
+
+    # A training pattern replaces a product and its two gradients on the first one's decision.
+    heirs: dict[Node | None, Site] = {}
+    results = torch.fx.node.map_aggregate(replacement.graph.output_node().args[0], lambda x: x)
+    results = list(results) if isinstance(results, (list, tuple)) else [results]
+    for node, result in zip(old, results, strict=False):
+        if node is not None and node.target in OPS:
+            heirs[_product_behind(result)] = site = site_of(node)
+            if (lead := site_of(old[0]) if old[0].target in OPS else site).approved:
+                site.approved, site.reason = True, lead.reason
+                site.timings, site.multiplier = lead.timings, lead.multiplier
+
+    before = set(nodes.products(graph))
+    outcome = real(match, graph, replacement, *args, **kwargs)
+    added = [node for node in nodes.products(graph) if node not in before]
+    for template, node in zip(nodes.products(replacement.graph), added, strict=False):
+        if template in heirs:
+            node.meta[_TAG] = heirs[template]
+    return outcome
+
+
+def _product_behind(result: object) -> Node | None:
+    """The nearest product that a node is computed from."""
+    queue = [result] if isinstance(result, Node) else []
+    for node in queue:
+        if node.target in OPS:
+            return node
+        queue.extend(node.all_input_nodes)
+    return None

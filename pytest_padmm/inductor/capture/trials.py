@@ -1,0 +1,39 @@
+"""What each variant that the padding pass times would run."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from .records import Trial
+
+_PRODUCTS = (torch.ops.aten.mm, torch.ops.aten.addmm, torch.ops.aten.bmm)
+
+
+def inspect(side: str, variant: Callable[[], None]) -> Trial:
+    """What a variant would run, found without running it."""
+    with _Recorder() as recorder:
+        variant()
+    return Trial(side, tuple(recorder.products), recorder.pads)
+
+
+class _Recorder(TorchFunctionMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.products: list[tuple[int, int, int]] = []
+        self.pads = 0
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if func in _PRODUCTS:
+            left, right = args[-2:]
+            self.products.append((left.shape[-2], left.shape[-1], right.shape[-1]))
+            return left.new_empty(*left.shape[:-1], right.shape[-1])
+        if func is torch.ops.aten.constant_pad_nd:
+            self.pads += 1
+            tensor, widths = args[:2]
+            extra = [sum(widths[2 * dim : 2 * dim + 2]) for dim in reversed(range(tensor.ndim))]
+            return tensor.new_empty([n + more for n, more in zip(tensor.shape, extra, strict=True)])
+        return func(*args, **(kwargs or {}))

@@ -1,0 +1,1 @@
+"""Rewrites that make Inductor follow a plan."""

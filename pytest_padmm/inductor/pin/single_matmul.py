@@ -1,0 +1,38 @@
+"""Compile one product by itself, with a given padding."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.fx.experimental.proxy_tensor import make_fx
+
+from ..._torch import private
+from ...rules.plans import Choice
+from ..capture import nodes
+from . import rewrite
+
+
+def compiled(
+    op: str,
+    operands: Sequence[torch.Tensor],
+    choice: Choice,
+    keep_strides: bool,
+    config: Mapping[str, Any],
+) -> Callable[[], torch.Tensor]:
+    """A function of no arguments, which reads the operands as they are when it is called."""
+    aten_op = getattr(torch.ops.aten, op).default
+    gm = make_fx(lambda *args: (aten_op(*args),), tracing_mode="fake")(*operands)
+    if any(choice.padding):
+        rewrite.pad(nodes.products(gm.graph)[0], choice, keep_strides)
+        gm.recompile()
+    settings = {**config, "shape_padding": False, "triton.cudagraphs": False}
+    try:
+        call = private.find("torch._inductor:compile")(gm, list(operands), settings)
+    except private.find("torch._dynamo.exc:BackendCompilerFailed") as error:
+        raise error.inner_exception from None
+    return functools.partial(_first, call, operands)
+
+
+def _first(call: Callable[..., Any], operands: Sequence[torch.Tensor]) -> Any:
+    return call(*operands)[0]

@@ -1,0 +1,32 @@
+"""Make hand-written `triton.autotune` kernels run a chosen config."""
+
+from collections.abc import Callable
+from typing import Any
+
+from .._torch import private
+
+# Given a kernel and the configs that it would try for a call, the one to run.
+Pick = Callable[[Any, list[Any]], Any]
+
+
+def picking(pick: Pick) -> private.Patch:
+    """Nothing is timed, and the kernels' own choices stay as they were."""
+
+    def run(real: Callable[..., Any], kernel: Any, *args: Any, **kwargs: Any) -> Any:
+        kernel.nargs = dict(zip(kernel.arg_names, args, strict=False))
+        every, kernel.configs = kernel.configs, [pick(kernel, list(kernel.prune_configs(kwargs)))]
+        try:
+            return real(kernel, *args, **kwargs)
+        finally:
+            kernel.configs = every
+
+    return private.wrap("triton.runtime.autotuner:Autotuner.run", run)
+
+
+def name_of(kernel: Any) -> str:
+    return str(kernel.base_fn.__name__)
+
+
+def does_not_fit(error: BaseException) -> bool:
+    """Whether a config needs more than the card has, so that autotuning would pass it over."""
+    return "out of resource" in str(error).lower()

@@ -1,0 +1,1 @@
+"""Value checks: references, allowances and explanations."""

@@ -1,0 +1,155 @@
+"""Make one call repeatably, and collect everything that it produces."""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from .._torch import eager
+from ..tensors import fills
+from ..tensors.layouts import Geometry
+from . import exactness
+from .snapshot import Snapshot, inputs_of
+
+_SEED = 0x5EED
+
+
+@dataclass
+class Outcome:
+    """What one call produced."""
+
+    output: Any
+    # Each leaf that got a gradient, with the gradient, by the leaf's id.
+    gradients: dict[int, tuple[torch.Tensor, torch.Tensor]] = field(default_factory=dict)
+    mutated: dict[str, torch.Tensor] = field(default_factory=dict)
+
+    def copy(self) -> "Outcome":
+        """The same values in memory that no later call writes to, with the same strides."""
+        gradients = {key: (leaf, _copy(grad)) for key, (leaf, grad) in self.gradients.items()}
+        output = eager.map_tensors(_copy, self.output)
+        return dataclasses.replace(self, output=output, gradients=gradients)
+
+
+class Call:
+    """Arguments, with the values and the autograd and autocast modes that they came with."""
+
+    def __init__(
+        self,
+        fn: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: Mapping[str, Any],
+        backward: bool,
+    ) -> None:
+        self.args, self.kwargs, self.backward = args, dict(kwargs), backward
+        self.start = Snapshot(inputs_of(fn, args, kwargs))
+        tensors = self.start.tensors.values()
+        self._modes = (torch.is_inference_mode_enabled(), torch.is_grad_enabled())
+        self._autocast = {
+            kind: (torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind))
+            for kind in {tensor.device.type for tensor in tensors} & {"cpu", "cuda"}
+        }
+
+    @functools.cached_property
+    def whole(self) -> bool:
+        """Whether the inputs are small whole numbers."""
+        values = map(self.start.value, self.start.tensors)
+        floats = (tensor for tensor in values if tensor.is_floating_point())
+        return all(exactness.is_whole(tensor, exactness.OPERAND_LIMIT) for tensor in floats)
+
+    @functools.cached_property
+    def backward_pass(self) -> "BackwardPass":
+        return BackwardPass("exact" if self.whole else "normal")
+
+    @contextlib.contextmanager
+    def modes(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            if self._modes[0] != torch.is_inference_mode_enabled():
+                stack.enter_context(torch.inference_mode(self._modes[0]))
+            stack.enter_context(torch.set_grad_enabled(self._modes[1]))
+            for kind, (dtype, enabled) in self._autocast.items():
+                if enabled or torch.is_autocast_enabled(kind):
+                    stack.enter_context(torch.autocast(kind, dtype, enabled))
+            yield
+
+    def make(self, fn: Callable[..., Any], full_precision_backward: bool = False) -> Outcome:
+        """Call `fn` on the inputs as they are now, with the same random numbers every time."""
+        # The backward pass is inside the modes too: torch.compile assumes the forward's autocast.
+        with seeded(), self.modes():
+            output = fn(*self.args, **self.kwargs)
+            with exactness.full_precision_sums(full_precision_backward):
+                gradients = self.backward_pass(output) if self.backward else {}
+        return Outcome(output, gradients)
+
+    def repeat(self, make: Callable[[], Outcome]) -> Outcome:
+        """Start from the inputs' first values, and leave the inputs as they are now."""
+        now = self.start.changed()
+        self.start.restore()
+        try:
+            outcome = make()
+            outcome.mutated = self.start.changed() | outcome.mutated
+            return outcome.copy() if outcome.mutated or now else outcome
+        finally:
+            self.start.restore(now)
+
+
+class BackwardPass:
+    """Gradients for seeded random cotangents, the same in every dtype that an output comes in."""
+
+    def __init__(self, values: str) -> None:
+        self._values = values
+        self._cotangents: dict[tuple[int, torch.Size], torch.Tensor] = {}
+
+    def __call__(self, output: Any) -> dict[int, tuple[torch.Tensor, torch.Tensor]]:
+        roots = {i: t for i, t in enumerate(eager.tensors(output)) if t.requires_grad}
+        if not roots:
+            raise ValueError("backward=True, but no output requires a gradient")
+        leaves = _leaves(list(roots.values()))
+        cotangents = [self._cotangent(index, root) for index, root in roots.items()]
+        gradients = torch.autograd.grad(list(roots.values()), leaves, cotangents, allow_unused=True)
+        pairs = zip(leaves, gradients, strict=True)
+        return {id(leaf): (leaf, gradient) for leaf, gradient in pairs if gradient is not None}
+
+    def _cotangent(self, index: int, root: torch.Tensor) -> torch.Tensor:
+        key = (index, root.shape)
+        if key not in self._cotangents:
+            dtype = root.dtype if root.is_floating_point() else torch.float32
+            size = tuple(root.shape)
+            self._cotangents[key] = fills.draw(
+                size, dtype, root.device, self._values, _SEED + index
+            )
+        return self._cotangents[key].to(root.dtype)
+
+
+@contextlib.contextmanager
+def seeded() -> Iterator[None]:
+    """Seed torch's generators for a block, and put them back after it."""
+    gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+    with torch.random.fork_rng(gpus, device_type="cuda"):
+        torch.default_generator.manual_seed(_SEED)
+        for gpu in gpus:
+            torch.cuda.default_generators[gpu].manual_seed(_SEED)
+        yield
+
+
+def _leaves(roots: list[torch.Tensor]) -> list[torch.Tensor]:
+    nodes = [torch.autograd.graph.get_gradient_edge(root).node for root in roots]
+    nodes = list(dict.fromkeys(nodes))
+    seen = set(nodes)
+    for node in nodes:
+        for following, _ in node.next_functions:
+            if following is not None and following not in seen:
+                seen.add(following)
+                nodes.append(following)
+    return [node.variable for node in nodes if hasattr(node, "variable")]
+
+
+def _copy(tensor: torch.Tensor) -> torch.Tensor:
+    if not tensor.numel():
+        return tensor.detach()
+    span = Geometry(tuple(tensor.shape), tensor.stride(), 0).span
+    flat = tensor.detach().as_strided((span,), (1,)).clone()
+    return flat.as_strided(tensor.shape, tensor.stride())

@@ -1,0 +1,72 @@
+"""What the eager call did: its random draws, and whether its arithmetic was exact."""
+
+import collections
+from typing import Any
+
+import torch
+
+from .._torch import eager
+from . import exactness
+from .float64 import widest
+
+# Ops that turn whole numbers into whole numbers, with at most one rounding at the end.
+_RING = {
+    "mm", "bmm", "addmm", "baddbmm", "mv", "addmv", "dot", "add", "sub", "mul", "neg", "sum",
+    "relu", "threshold_backward", "cat", "stack", "constant_pad_nd", "clone", "copy", "_to_copy",
+    "_unsafe_view", "slice_backward", "select_backward",
+}  # fmt: skip
+
+
+class Tape:
+    """Random ops draw other numbers in float64, so the reference replays eager's."""
+
+    def __init__(self) -> None:
+        self._draws: dict[str, collections.deque[Any]] = collections.defaultdict(collections.deque)
+        self.exact = True
+        self.random = False
+
+    def record(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        name = eager.op_name(op)
+        if self.exact and not op.is_view:
+            operands = _floats((args, kwargs))
+            self.exact = all(map(exactness.is_unrounded, operands))
+        result = op(*args, **kwargs)
+        if self.exact and not op.is_view and (results := _floats(result)):
+            self.exact = (name in _RING or name.startswith(("zeros", "ones", "new_zeros"))) and all(
+                exactness.is_whole(tensor, exactness.SUM_LIMIT) for tensor in results
+            )
+            self.exact &= all(x == int(x) for x in (*args, *kwargs.values()) if type(x) is float)
+        if _draws(op, args):
+            self.random = True
+            self._draws[name].append(eager.map_tensors(torch.clone, result))
+        return result
+
+    def replay(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if not _draws(op, args):
+            return op(*args, **kwargs)
+        name = eager.op_name(op)
+        if not self._draws[name]:
+            raise AssertionError(
+                f"no float64 reference: it calls the random op {name} where eager does not, as "
+                "attention with dropout does; switch that dropout off or pass a reference function"
+            )
+        drawn = self._draws[name].popleft()
+        if name == "native_dropout":
+            kept = 1 - args[1]
+            return args[0] * drawn[1] * (1 / kept if kept else 0.0), drawn[1]
+        if eager.writes_arguments(op):
+            return kwargs.get("out", args[0]).copy_(drawn)
+        return eager.map_tensors(lambda tensor: tensor.to(widest(tensor.dtype)), drawn)
+
+
+def _draws(op: Any, args: tuple[Any, ...]) -> bool:
+    """Fused attention and recurrent kernels are marked as random even without dropout."""
+    name = eager.op_name(op)
+    if name == "native_dropout" and args[2] is False:
+        return False
+    seeded = torch.Tag.nondeterministic_seeded in op.tags
+    return seeded and not any(kind in name for kind in ("attention", "rnn", "sdp"))
+
+
+def _floats(tree: Any) -> list[torch.Tensor]:
+    return [t for t in eager.tensors(tree) if t.is_floating_point()]

@@ -1,0 +1,1 @@
+"""One test's checks against its baselines, which its fixtures share."""

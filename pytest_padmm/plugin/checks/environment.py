@@ -1,0 +1,29 @@
+"""The facts about a machine that its baselines are filed under."""
+
+import functools
+import importlib.metadata
+
+import torch
+
+from ...gate.schema.baselines import Versions
+from ...gate.store import card_folder
+from ...inductor.targets import Target
+from ...timing.nvml import driver_version
+
+
+def folder(target: Target) -> str:
+    """Latency is never compared across kinds of card, so each kind has its own baselines."""
+    if target.name != "cuda":
+        return target.name
+    return card_folder(torch.cuda.get_device_name(target.device))
+
+
+@functools.cache
+def versions(on_gpu: bool) -> Versions:
+    triton = next(iter(importlib.metadata.distributions(name="triton")), None)
+    return Versions(
+        torch=str(torch.__version__),
+        triton=triton.version if triton else None,
+        cuda=torch.version.cuda or torch.version.hip,
+        driver=driver_version() if on_gpu and torch.version.cuda else None,
+    )

@@ -1,0 +1,1 @@
+"""What a run was asked for: options, the marker, targets and shipped suites."""

@@ -1,0 +1,128 @@
+"""Command-line options and their ini twins."""
+
+import math
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pytest
+
+from ...report import SUFFIXES
+from ...rules.gpus import TARGETS
+
+_DEFAULT_THRESHOLD = "3"
+
+
+class Options(NamedTuple):
+    gate: bool
+    suites: list[str]
+    nightly: bool
+    targets: list[str]
+    baselines: Path
+    update: bool
+    update_new: bool
+    missing: str
+    threshold: float
+    reports: list[Path]
+    watch: bool
+
+
+KEY = pytest.StashKey[Options]()
+
+
+def declare(parser: pytest.Parser) -> None:
+    group = parser.getgroup("padmm", "padding and latency of compiled matrix products")
+
+    def twins(flag: str, help: str, ini_type: Any, **kwargs: Any) -> None:
+        group.addoption(flag, help=help, default=None, **kwargs)
+        parser.addini(flag[2:].replace("-", "_"), f"default for {flag}", type=ini_type)
+
+    flag: dict[str, Any] = {"action": "store_true"}
+    names: dict[str, Any] = {"action": "append", "metavar": "NAME"}
+    twins("--padmm", "compare with baselines, measure latency, print a summary", "bool", **flag)
+    twins("--padmm-suite", "add a shipped suite, or all (repeatable)", "args", **names)
+    twins("--padmm-nightly", "also run the tests marked nightly=True", "bool", **flag)
+    twins("--padmm-target", f"auto (default), {', '.join(TARGETS)} (repeatable)", "args", **names)
+    twins("--padmm-baselines", "default: baselines under the rootdir", "string", metavar="DIR")
+    twins(
+        "--padmm-missing",
+        "what a check with no baseline does; default: fail when CI is set, otherwise skip",
+        "string",
+        metavar="fail|skip",
+    )
+    twins(
+        "--padmm-threshold",
+        f"the smallest slowdown that fails; default: {_DEFAULT_THRESHOLD}",
+        "string",
+        metavar="PERCENT",
+    )
+    files: dict[str, Any] = {"action": "append", "metavar": "FILE"}
+    twins("--padmm-report", "write a .json, .md or .html report (repeatable)", "args", **files)
+    twins("--padmm-watch", "gate every torch.compile of other tests too", "bool", **flag)
+    group.addoption("--padmm-update", help="record the selected tests' baselines", **flag)
+    group.addoption("--padmm-update-new", help="record only the missing baselines", **flag)
+
+
+def read(config: pytest.Config) -> Options:
+    def value(name: str) -> Any:
+        given = config.getoption(name)
+        return config.getini(name) if given is None else given
+
+    start = config.invocation_params.dir if config.getoption("padmm_report") else config.rootpath
+    in_ci = os.environ.get("CI", "").lower() not in ("", "0", "false")
+    chosen = Options(
+        gate=value("padmm"),
+        suites=_names(value("padmm_suite")),
+        nightly=value("padmm_nightly"),
+        targets=_names(value("padmm_target")) or ["auto"],
+        baselines=_baselines(config),
+        update=config.getoption("padmm_update"),
+        update_new=config.getoption("padmm_update_new"),
+        missing=(value("padmm_missing") or ("fail" if in_ci else "skip")).lower(),
+        threshold=percent(value("padmm_threshold") or _DEFAULT_THRESHOLD, "--padmm-threshold"),
+        reports=[start / Path(name).expanduser() for name in value("padmm_report")],
+        watch=value("padmm_watch"),
+    )
+    for path in chosen.reports:
+        one_of(path.suffix.lower(), SUFFIXES, f"--padmm-report {path.name}")
+    for name in ("padmm_report", "padmm_watch"):
+        if config.getoption(name) and not chosen.gate:
+            raise pytest.UsageError(f"--{name.replace('_', '-')} needs --padmm as well")
+    for target in chosen.targets:
+        one_of(target, ("auto", *TARGETS), "--padmm-target")
+    one_of(chosen.missing, ("fail", "skip"), "--padmm-missing")
+    if chosen.update and chosen.update_new:
+        raise pytest.UsageError("give --padmm-update or --padmm-update-new, not both")
+    if (chosen.update or chosen.update_new) and not chosen.gate:
+        raise pytest.UsageError("updating baselines needs --padmm as well")
+    if chosen.gate and chosen.baselines.exists() and not chosen.baselines.is_dir():
+        raise pytest.UsageError(f"--padmm-baselines: {chosen.baselines} is not a folder")
+    return chosen
+
+
+def one_of(value: object, choices: tuple[str, ...], where: str) -> None:
+    if value not in choices:
+        raise pytest.UsageError(
+            f"{where}: unknown value {value!r}; choose from {', '.join(choices)}"
+        )
+
+
+def percent(value: object, where: str) -> float:
+    try:
+        number = float(str(value).removesuffix("%"))
+    except ValueError:
+        number = math.nan
+    if not 0 <= number < math.inf:
+        raise pytest.UsageError(f"{where}: expected a percentage such as 3 or 2.5, got {value!r}")
+    return number
+
+
+def _names(values: list[str]) -> list[str]:
+    names = (name.strip().lower() for value in values for name in value.split(","))
+    return list(dict.fromkeys(filter(None, names)))
+
+
+def _baselines(config: pytest.Config) -> Path:
+    if given := config.getoption("padmm_baselines"):
+        return config.invocation_params.dir / Path(given).expanduser()
+    return config.rootpath / Path(config.getini("padmm_baselines") or "baselines").expanduser()

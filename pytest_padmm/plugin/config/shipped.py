@@ -1,0 +1,30 @@
+"""The suites and baselines that come with the package."""
+
+from pathlib import Path
+
+import pytest
+
+from . import options
+
+
+def root() -> Path:
+    """A wheel carries them inside the package; in a checkout they stand beside it."""
+    package = Path(__file__).resolve().parents[2]
+    return package / "shipped" if (package / "shipped").is_dir() else package.parent
+
+
+def suite_files(names: list[str]) -> list[Path]:
+    suites = {path.stem.removeprefix("test_"): path for path in root().glob("suites/test_*.py")}
+    for name in names:
+        options.one_of(name.replace("-", "_"), ("all", *sorted(suites)), "--padmm-suite")
+    wanted = {name.replace("-", "_") for name in names}
+    return [path for name, path in sorted(suites.items()) if wanted & {name, "all"}]
+
+
+def add_suites(config: pytest.Config, names: list[str]) -> None:
+    if not names:
+        return
+    given = [(config.invocation_params.dir / arg).resolve() for arg in config.args]
+    for path in suite_files(names):
+        if not any(place in (path, path.parent) for place in given):
+            config.args.append(str(path))

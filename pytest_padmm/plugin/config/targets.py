@@ -1,0 +1,89 @@
+"""Which targets a test runs on."""
+
+from typing import TYPE_CHECKING
+
+import pytest
+
+from ...errors import TorchChangedError
+from . import marker, options, warning_filters
+
+if TYPE_CHECKING:
+    from ...inductor.targets import Target
+
+_CHOSEN = pytest.StashKey[list[str]]()
+OPENED = pytest.StashKey[tuple[str, str]]()  # a test's target: its name and description
+
+
+def check_named(names: list[str]) -> None:
+    """A target that was named must work, so that a GPU job cannot pass without its GPU."""
+    for name in names:
+        if name != "auto" and (need := _unmet_need(name)):
+            raise pytest.UsageError(f"--padmm-target {name}: {need}")
+
+
+def check_usable(config: pytest.Config, items: list[pytest.Item]) -> None:
+    if any("padmm_target" in getattr(item, "fixturenames", ()) for item in items):
+        chosen(config)
+
+
+def chosen(config: pytest.Config) -> list[str]:
+    if _CHOSEN not in config.stash:
+        named = config.stash[options.KEY].targets
+        names = (each for name in named for each in (_auto() if name == "auto" else [name]))
+        config.stash[_CHOSEN] = list(dict.fromkeys(names))
+    return config.stash[_CHOSEN]
+
+
+def parametrize(metafunc: pytest.Metafunc) -> None:
+    if "padmm_target" not in metafunc.fixturenames:
+        return
+    warning_filters.tolerate_torch()
+    try:
+        allowed = marker.read(metafunc.definition).targets
+        names = chosen(metafunc.config)
+    except pytest.UsageError:
+        return  # raised again when collection ends, where it gives exit status 4
+    if "_padmm_needs_gpu" in metafunc.fixturenames:
+        names = ["cuda"]
+    elif allowed:
+        # With none in common the test is still listed, and skipped with the reason.
+        names = [name for name in names if name in allowed] or list(allowed[:1])
+    metafunc.parametrize("padmm_target", names, indirect=True)
+
+
+def open_target(request: pytest.FixtureRequest) -> "Target":
+    """The test's target, or a skip with the reason."""
+    from ...inductor.targets import target
+
+    warning_filters.tolerate_torch()
+    config, needs = request.config, marker.read(request.node)
+    name = getattr(request, "param", None) or chosen(config)[0]
+    if need := _unmet_need(name):
+        pytest.skip(f"needs {name}: {need}")
+    if name not in chosen(config):
+        pytest.skip(f"needs {name}, which is not a chosen target")
+    if needs.targets and name not in needs.targets:
+        pytest.skip(f"runs on {', '.join(needs.targets)} only")
+
+    worker = getattr(config, "workerinput", {}).get("workerid", "gw0")
+    opened = target(name, int("".join(filter(str.isdigit, worker)) or 0))
+    if needs.capability and (opened.capability or (0, 0)) < needs.capability:
+        pytest.skip("needs compute capability {}.{}".format(*needs.capability))
+    if needs.memory_gb and opened.memory_bytes < needs.memory_gb * 1e9:
+        pytest.skip(f"needs {needs.memory_gb:g} GB of memory")
+    request.node.stash[OPENED] = (name, opened.description)
+    return opened
+
+
+def _auto() -> list[str]:
+    if not _unmet_need("cuda"):
+        return ["cuda"]
+    return ["cpu"] if _unmet_need("sm_90") else ["cpu", "sm_90"]
+
+
+def _unmet_need(name: str) -> str | None:
+    try:
+        from ...inductor.targets import unmet_need
+    except TorchChangedError as error:
+        raise pytest.UsageError(str(error)) from None
+    return unmet_need(name)

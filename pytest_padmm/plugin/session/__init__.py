@@ -1,0 +1,1 @@
+"""The hooks that `--padmm` registers: reports, xdist, updates and the summary."""

@@ -1,0 +1,143 @@
+"""The plugin objects that `--padmm` registers: one where tests run, one where reports arrive."""
+
+import os
+from collections.abc import Generator, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import pytest
+
+from ...errors import BaselineError
+from ...gate.schema.reports import Report
+from ...gate.schema.results import Inventory, TestReport
+from ...gate.store import Store
+from ...report import terminal
+from ..checks import deferred
+from ..checks.stash import RESULT, STORES
+from ..config import node_ids, options, shipped, targets
+from ..fixtures.declarations import INDUCTOR
+from . import benchmark_table
+from .tally import Tally
+
+_EVIDENCE = pytest.StashKey[dict[str, Any]]()  # kept past the runs' end
+
+
+def register(config: pytest.Config) -> None:
+    own = Store(config.stash[options.KEY].baselines)
+    config.stash[STORES] = (own, Store(shipped.root() / "baselines"))
+    config.stash[node_ids.ROOT] = node_ids.project_root(config)
+    runner = Runner(config)
+    config.pluginmanager.register(runner, "padmm-runner")
+    if config.stash[options.KEY].watch:
+        from .watch import Watcher
+
+        config.pluginmanager.register(Watcher(config), "padmm-watcher")
+    if not hasattr(config, "workerinput"):
+        config.pluginmanager.register(Controller(config, own, runner), "padmm-controller")
+
+
+class Runner:
+    """Notes which tests exist, and puts each test's findings on its reports."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self.inventory = Inventory()
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None, Any, Any]:
+        self.inventory.modules = node_ids.whole_modules(self._config, items)
+        with benchmark_table.counted_as_benchmarks(self._config, items):
+            return (yield)
+
+    def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
+        self.inventory.deselected |= bool(items)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, Any, Any]:
+        report = yield
+        fixtures = getattr(item, "fixturenames", ())
+        if "padmm_target" in fixtures or RESULT in item.stash:
+            if report.when == "call" and (inductor := item.stash.get(INDUCTOR, None)):
+                item.stash[_EVIDENCE] = {
+                    "error": inductor.error,
+                    "compile_s": inductor.compile_s,
+                    "script": inductor.script if report.failed else None,
+                }
+            evidence = item.stash.get(_EVIDENCE, {})
+            if report.when == "call" and (script := evidence.get("script")):
+                report.sections.append(("The product, with torch alone", script))
+            payload = TestReport(
+                acceptable=item.stash.get(deferred.ACCEPTABLE, False),
+                **evidence,
+                target=item.stash.get(targets.OPENED, None),
+                cuda_chosen="cuda" in targets.chosen(self._config),
+                times="gpu_benchmark" in fixtures and "_padmm_needs_gpu" in fixtures,
+                completed=item.stash.get(deferred.COMPLETED, False),
+                result=item.stash.get(RESULT, None),
+                faulted=self._config.stash.get(deferred.FAULTED, None) == item.nodeid,
+            )
+            report.padmm = msgspec.json.encode(payload).decode()
+        return report
+
+    def pytest_sessionfinish(self) -> None:
+        if hasattr(self._config, "workeroutput"):
+            self._config.workeroutput["padmm"] = msgspec.json.encode(self.inventory)
+
+
+class Controller:
+    """Gathers the reports, writes the baselines and has the last word on the exit status."""
+
+    def __init__(self, config: pytest.Config, store: Store, runner: Runner) -> None:
+        self._config, self._runner = config, runner
+        self._tally = Tally(config, store)
+        self._summary: terminal.Summary | None = None
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        self._tally.add_collection(report)
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self._tally.add(report)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        if sent := getattr(node, "workeroutput", {}).get("padmm"):
+            self._runner.inventory = msgspec.json.decode(sent, type=Inventory)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, Any, Any]:
+        self._settle(session)  # pytest-benchmark saves its samples at the start of this hook
+        return (yield)
+
+    def _settle(self, session: pytest.Session) -> None:
+        dry = ("collectonly", "setuponly", "setupplan", "showfixtures", "show_fixtures_per_test")
+        if any(self._config.getoption(name, False) for name in dry):
+            return
+        for test, samples in self._tally.samples.items():
+            benchmark_table.add(self._config, test, samples)
+        finished = session.exitstatus == pytest.ExitCode.OK
+        self._summary = self._tally.settle(self._runner.inventory, finished)
+        report = self._summary.report
+        if session.exitstatus not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
+            report.errors.append(f"pytest stopped with exit status {int(session.exitstatus)}")
+        try:
+            _publish(report, self._config.stash[options.KEY].reports)
+        except (BaselineError, OSError) as error:
+            report.errors.append(str(error))
+        if finished and report.errors:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if self._summary is not None:
+            terminalreporter.section("padmm")
+            for line in terminal.lines(self._summary):
+                terminalreporter.line(line)
+            for error in self._summary.report.errors:
+                terminalreporter.line(f"FAILED: {error}", red=True, bold=True)
+
+
+def _publish(report: Report, paths: list[Path]) -> None:
+    if paths or os.environ.get("GITHUB_STEP_SUMMARY"):
+        from ...report import pages
+
+        pages.publish(report, paths)

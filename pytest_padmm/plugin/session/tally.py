@@ -1,0 +1,129 @@
+"""Add up a run's reports: is it a real pass, and what does its summary say?"""
+
+import os
+from dataclasses import dataclass
+
+import msgspec
+import pytest
+
+from ...errors import BaselineError
+from ...gate.schema import reports
+from ...gate.schema.reports import Checked, Outcome, Report
+from ...gate.schema.results import Finding, Inventory, Samples, TestReport
+from ...gate.store import Store
+from ...report.terminal import Summary
+from .updates import Upkeep
+
+
+@dataclass
+class _Test:
+    report: TestReport
+    skip_reason: str | None = None
+    failure: str | None = None
+    broken: bool = False  # it failed though its body and its checks passed
+
+    @property
+    def failed(self) -> bool:
+        return self.failure is not None
+
+    @property
+    def checked(self) -> Checked:
+        sent = self.report
+        outcome: Outcome = "failed" if self.failed else "skipped" if self.skip_reason else "passed"
+        detail = self.failure or self.skip_reason or ""
+        acceptable = sent.acceptable and not self.broken
+        evidence = sent.error, sent.script, sent.compile_s
+        return Checked(outcome, detail, sent.result, acceptable, *evidence)
+
+    @property
+    def findings(self) -> list[Finding]:
+        return self.report.result.findings if self.report.result else []
+
+    @property
+    def ran(self) -> bool:
+        """A test that was skipped only for want of a baseline has made its other checks."""
+        return self.skip_reason is None or bool(self.findings)
+
+
+class Tally:
+    def __init__(self, config: pytest.Config, store: Store) -> None:
+        self._config, self._store = config, store
+        self._tests: dict[str, _Test] = {}
+        self._lost: list[str] = []  # what may have hidden tests of ours
+
+    def add_collection(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            self._lost.append(f"{report.nodeid} could not be collected")
+
+    def add(self, report: pytest.TestReport) -> None:
+        if sent := getattr(report, "padmm", None):
+            payload = msgspec.json.decode(sent, type=TestReport)
+            if report.when == "setup" or report.nodeid not in self._tests:
+                self._tests[report.nodeid] = _Test(payload)
+            self._tests[report.nodeid].report = payload
+        if (test := self._tests.get(report.nodeid)) is None:
+            if report.failed and report.when not in ("setup", "call", "teardown"):
+                self._lost.append(f"a worker died before {report.nodeid} began")
+            return
+        if report.failed:
+            crash = getattr(report.longrepr, "reprcrash", None)
+            text = test.failure or (crash.message if crash else report.longreprtext)
+            test.failure = text.removeprefix("Failed: ")
+            test.broken |= report.when != "call" or test.report.completed
+        if report.skipped and isinstance(report.longrepr, tuple):
+            test.skip_reason = report.longrepr[2].removeprefix("Skipped: ")
+
+    @property
+    def samples(self) -> dict[str, list[Samples]]:
+        results = {name: test.report.result for name, test in sorted(self._tests.items())}
+        return {name: result.samples for name, result in results.items() if result}
+
+    def settle(self, inventory: Inventory, finished: bool) -> Summary:
+        """Write what was recorded, and sum up."""
+        tests = self._tests.values()
+        errors = self._lost + (self._unchecked() if finished else [])
+        errors += (
+            f"{name} caused a device fault, and later GPU tests of its process were skipped"
+            for name, test in self._tests.items()
+            if test.report.faulted
+        )
+        targets = dict(test.report.target for test in tests if test.report.target)
+        checked = {name: test.checked for name, test in self._tests.items()}
+        summary = Summary(Report(reports.FORMAT, targets, checked, errors))
+        results = [test.report.result for test in tests if test.report.result]
+        clean = [
+            t.report.result
+            for t in tests
+            if t.report.result and t.report.completed and not t.failed
+        ]
+        try:
+            upkeep = Upkeep(self._config, self._store, results, clean, inventory)
+            summary.gone = upkeep.gone()
+            summary.dropped = finished and upkeep.is_full_update
+            for path in upkeep.write(drop=summary.dropped):
+                summary.written.append(os.path.relpath(path, self._config.invocation_params.dir))
+        except BaselineError as error:
+            errors.append(str(error))
+        return summary
+
+    def _unchecked(self) -> list[str]:
+        """The ways in which a run with no failure has still shown nothing."""
+        tests = self._tests.values()
+        if not tests:
+            return ["--padmm checked nothing: no selected test uses its fixtures"]
+        if not any(test.ran for test in tests):
+            return ["--padmm checked nothing: all its tests were skipped"]
+        timing = [test for test in tests if test.report.times and test.report.cuda_chosen]
+        if timing and not any(test.ran for test in timing):
+            return ["cuda is a target, but all its latency checks were skipped"]
+        if timing and not _reached_a_verdict([f for test in timing for f in test.findings]):
+            return ["cuda is a target, but no latency check reached a verdict"]
+        return []
+
+
+def _reached_a_verdict(findings: list[Finding]) -> bool:
+    """Checks with no baseline count only where none has one. A missing one is no fault."""
+    gated = {each.status for each in findings if each.kind in ("latency", "ratio")}
+    paired = {each.status for each in findings if each.kind in ("comparison", "timing")}
+    statuses = (gated - {"missing"}) or paired or gated
+    return bool(statuses - {"inconclusive"})

@@ -1,0 +1,48 @@
+"""`--padmm-watch`: gate the padding decisions of tests that use none of the fixtures."""
+
+from collections.abc import Iterator
+
+import pytest
+
+from ...inductor.targets import target
+from ...inductor.watch import watching
+from ..checks import deferred
+from ..checks.baselines import Ledger
+from ..checks.stash import RESULT
+from ..config import targets, warning_filters
+from ..fixtures import padmm_target
+from ..fixtures.padding_baseline import PaddingBaseline
+
+_CHECK = "watched"
+
+
+class Watcher:
+    def __init__(self, config: pytest.Config) -> None:
+        real = [name for name in ("cuda", "cpu") if name in targets.chosen(config)]
+        if not real:
+            raise pytest.UsageError("--padmm-watch needs the cuda or the cpu target")
+        self._target = target(real[0])
+
+    @pytest.fixture(autouse=True)
+    def _padmm_watch(self, request: pytest.FixtureRequest) -> Iterator[None]:
+        if "padmm_target" in request.fixturenames:
+            yield
+            return
+
+        warning_filters.tolerate_torch()
+
+        def check() -> list[str]:
+            ledger = Ledger(request, self._target)
+            if graphs() or ledger.has("padding", _CHECK):
+                request.node.stash[targets.OPENED] = (self._target.name, self._target.description)
+                PaddingBaseline(ledger).check_graphs(graphs(), _CHECK)
+            else:
+                del request.node.stash[RESULT]
+            return []
+
+        with (
+            padmm_target.occupied(self._target, request) as lock,
+            watching(self._target, lock) as graphs,
+        ):
+            deferred.add(request, check)
+            yield

@@ -1,1 +1,0 @@
-"""Run a function eagerly and in float64, and hold a result against both."""

@@ -1,0 +1,102 @@
+"""The tensor factories behind the `strided` fixture."""
+
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+
+from ..inductor.dynamo import mark_dynamic
+from ..rules import scaled
+from ..rules.operands import dtype_name
+from . import fp8, layouts, strided
+
+_unused_seeds = itertools.count(1 << 30)
+
+
+def strided_tensor(
+    size: Sequence[int],
+    stride: Sequence[int] | None = None,
+    *,
+    dtype: torch.dtype = torch.float32,
+    layout: str | None = None,
+    offset: int = 0,
+    values: str = "normal",
+    dynamic: Sequence[int] = (),
+    requires_grad: bool = False,
+    seed: int | None = None,
+    device: torch.device | str = "cpu",
+) -> torch.Tensor:
+    """A tensor with the given strides or layout, whose gaps and guard bands hold poison.
+
+    One seed gives the same logical values in every layout on one kind of device. Without
+    a seed, each call takes the next of a fixed sequence.
+    """
+    strided.check_kind(dtype, values)
+    geometry = layouts.plan(size, stride, layout, offset, dtype.itemsize)
+    ndim = len(geometry.size)
+    if not isinstance(dynamic, Sequence) or any(dim not in range(-ndim, ndim) for dim in dynamic):
+        raise ValueError(f"dynamic must list dims of size {geometry.size}, got {dynamic!r}")
+    if requires_grad and not dtype.is_floating_point:
+        raise ValueError(f"requires_grad needs a floating-point dtype, got {dtype}")
+
+    seed = next(_unused_seeds) if seed is None else seed
+    tensor = strided.build(
+        geometry, dtype, torch.device(device), values, seed, may_overlap=layout == "broadcast"
+    )
+    for dim in dynamic:
+        mark_dynamic(tensor, dim % ndim)
+    return tensor.requires_grad_(requires_grad)
+
+
+class ScaledOperands(NamedTuple):
+    a: torch.Tensor
+    b: torch.Tensor
+    scale_a: torch.Tensor
+    scale_b: torch.Tensor
+
+
+def scaled_operands(
+    shape: Sequence[int],
+    *,
+    dtype: torch.dtype | tuple[torch.dtype, torch.dtype] | None = None,
+    scaling: str = "scalar",
+    values: str = "normal",
+    magnitude: float = 1.0,
+    seed: int | None = None,
+    device: torch.device | str = "cpu",
+) -> ScaledOperands:
+    """Valid operands of an (m, k, n) scaled product, in poisoned memory.
+
+    Scales are uneven on purpose, so that a swapped, dropped or misread one shows: those of A
+    lie below `magnitude` and those of B above it, and neighbours differ. With exact values
+    they are powers of two. `dtype` is one fp8 type or two, by default the device's e4m3.
+    """
+    if len(shape) != 3:
+        raise ValueError(f"shape is (m, k, n), got {tuple(shape)}")
+    if scaling not in ("scalar", "rowwise"):
+        raise ValueError(f"scaling is scalar or rowwise, got {scaling!r}")
+    (m, k, n), device = shape, torch.device(device)
+    dtype = dtype or fp8.native_types(device)[0]
+    left, right = (dtype, dtype) if isinstance(dtype, torch.dtype) else dtype
+    seed = 4 * (next(_unused_seeds) if seed is None else seed)
+
+    def scale(size: tuple[int, ...], lowest: int, seed: int) -> torch.Tensor:
+        tensor = strided_tensor(size if scaling == "rowwise" else (), seed=seed, device=device)
+        powers = (lowest + torch.arange(tensor.numel(), device=device) % 3).view(tensor.shape)
+        spread = 1 if values == "exact" else 1 + tensor.sigmoid() / 2
+        return tensor.copy_(magnitude * spread * powers.float().exp2())
+
+    operands = ScaledOperands(
+        strided_tensor((m, k), dtype=left, values=values, seed=seed, device=device),
+        strided_tensor((k, n), (1, k), dtype=right, values=values, seed=seed + 1, device=device),
+        scale((m, 1), -4, seed + 2),
+        scale((1, n), 1, seed + 3),
+    )
+    # The dtypes name the platform, so that any card's operands can be made anywhere.
+    platform = "gfx942" if dtype_name(left).endswith("fnuz") else fp8.platform(device)
+    if faults := scaled.scaled_mm_violations(
+        *operands, out_dtype=torch.bfloat16, platform=platform
+    ):
+        raise ValueError(f"no scaled product takes these operands: {'; '.join(faults)}")
+    return operands

@@ -1,0 +1,32 @@
+"""One call, roughly timed, from which a measurement takes its pace and its peak memory."""
+
+import time
+from dataclasses import dataclass
+
+import torch
+
+from . import garbage_collector
+from .l2_flush import Call
+
+
+@dataclass(frozen=True)
+class FirstLook:
+    """One call, roughly timed."""
+
+    launch_s: float  # until it returns
+    total_s: float  # until the device is idle
+    peak_bytes: int
+
+
+def first_look(call: Call, device: torch.device) -> FirstLook:
+    def requested(which: str) -> int:  # allocated bytes also depend on which blocks were cached
+        return int(torch.cuda.memory_stats_as_nested_dict(device)["requested_bytes"]["all"][which])
+
+    torch.cuda.synchronize(device)
+    torch.cuda.reset_peak_memory_stats(device)
+    with garbage_collector.paused():
+        before, start = requested("current"), time.perf_counter()
+        call()
+        launched = time.perf_counter()
+        torch.cuda.synchronize(device)
+        return FirstLook(launched - start, time.perf_counter() - start, requested("peak") - before)
