@@ -27,7 +27,7 @@ from pytest_padmm.harness import gpu_timer
 from pytest_padmm.inductor import benchmarking
 from pytest_padmm.rules.operands import dtype_name
 from pytest_padmm.timing.lock import GpuLock, lock_file
-from suites.workloads import MODEL_PRODUCTS
+from suites.workloads import MODEL_MATMULS
 
 MODELS = ("recommender", "bert", "gpt2", "longformer")
 
@@ -38,9 +38,9 @@ def audited(folder, *arguments):
     command = [sys.executable, "-m", "pytest_padmm", "audit", *arguments, "--tf32"]
     subprocess.run([*command, f"--save={plan}", f"--report={report}"], check=True)
     found = json.loads(report.read_text())
-    seconds = [product["seconds"] for product in found["products"]]
+    seconds = [matmul["seconds"] for matmul in found["products"]]
     print(
-        f"audit: {time.perf_counter() - start:.0f} s for {len(seconds)} misaligned products and "
+        f"audit: {time.perf_counter() - start:.0f} s for {len(seconds)} misaligned matmuls and "
         f"{found['others']} others; each misaligned one: {seconds}"
     )
     return plan
@@ -54,21 +54,21 @@ def by_hand(padding, transposed):
     """The peer: the padding written into the function."""
     m, k, n = padding
 
-    def product(a, b):
+    def matmul(a, b):
         rows, columns = a.shape[0], b.shape[1]
         a = F.pad(a, (0, k, 0, m)) if m or k else a
         if k or n:
             b = F.pad(b.t(), (0, k, 0, n)).t() if transposed else F.pad(b, (0, n, 0, k))
         return (a @ b)[:rows, :columns]
 
-    return product
+    return matmul
 
 
-def consumed(product):
-    return lambda a, b: product(a, b).amax(1)
+def consumed(matmul):
+    return lambda a, b: matmul(a, b).amax(1)
 
 
-def one_product(signature, plan_file, timer):
+def one_matmul(signature, plan_file, timer):
     """The speedups of the plan and of the best padding by hand."""
     torch.compiler.reset()
     plan, choice = pytest_padmm.pinned(plan_file), plans.read(plan_file).choices.get(signature)
@@ -101,11 +101,11 @@ def one_product(signature, plan_file, timer):
     return 1 / ratio.ratio, best
 
 
-def products(table, folder, timer):
+def matmuls(table, folder, timer):
     plan = audited(folder, str(table))
     rows = shapes_table.read(table, print)
     with benchmarking.sharing(timer.lock):
-        won, best = zip(*(one_product(row.signature, plan, timer) for row in rows), strict=True)
+        won, best = zip(*(one_matmul(row.signature, plan, timer) for row in rows), strict=True)
     ours, theirs = map(statistics.geometric_mean, (won, best))
     print(
         f"geometric means: pinned {ours:.3f}x, best by hand {theirs:.3f}x, so "
@@ -134,7 +134,7 @@ def steps(name, plan, timer):
 
 
 def main():
-    warnings.simplefilter("ignore", pytest_padmm.PlanWarning)  # one plan serves every product
+    warnings.simplefilter("ignore", pytest_padmm.PlanWarning)  # one plan serves every matmul
     torch.set_float32_matmul_precision("high")
     torch._dynamo.config.recompile_limit = 64
     torch._dynamo.config.fail_on_recompile_limit_hit = True
@@ -146,7 +146,7 @@ def main():
             if part == "shapes":
                 lines = (
                     f"{p.name},{p.m},{p.k},{p.n},{dtype_name(p.dtype)},{p.b_layout}"
-                    for p in MODEL_PRODUCTS
+                    for p in MODEL_MATMULS
                 )
                 (part := folder / "shapes_table.csv").write_text(
                     "\n".join(["name,m,k,n,dtype,b_layout", *lines])
@@ -154,7 +154,7 @@ def main():
             if part in MODELS:
                 model(part, folder, timer)
             else:
-                products(Path(part), folder, timer)
+                matmuls(Path(part), folder, timer)
 
 
 if __name__ == "__main__":

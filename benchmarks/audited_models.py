@@ -17,19 +17,19 @@ class Autocast(nn.Sequential):
             return super().forward(tokens)
 
 
-def _on_the_card(make):
+def _on_the_gpu(make):
     torch.manual_seed(0)
     with torch.device("cuda"):
         return make()
 
 
 def recommender():
-    model, ratings = _on_the_card(models.recommender)
+    model, ratings = _on_the_gpu(models.recommender)
     return Mean(model.layers).half(), ratings.half()
 
 
 def bert():
-    model, tokens = _on_the_card(lambda: models.bert(30522))
+    model, tokens = _on_the_gpu(lambda: models.bert(30522))
     return Autocast(model), tokens
 
 
@@ -37,10 +37,10 @@ def gpt2():
     from transformers import GPT2Config, GPT2LMHeadModel
 
     config = GPT2Config(n_layer=1, use_cache=False)
-    model = _on_the_card(lambda: models.MaskedLanguage(GPT2LMHeadModel(config)))
+    model = _on_the_gpu(lambda: models.MaskedLanguage(GPT2LMHeadModel(config)))
     return Autocast(model), torch.randint(config.vocab_size, (8, 1024), device="cuda")
 
 
 def longformer():
-    model, tokens = _on_the_card(lambda: models.longformer(2))
+    model, tokens = _on_the_gpu(lambda: models.longformer(2))
     return Autocast(model), tokens

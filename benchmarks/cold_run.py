@@ -1,4 +1,4 @@
-"""Time `pytest --padmm` from empty caches, and count the padded products that it checks.
+"""Time `pytest --padmm` from empty caches, and count the padded matmuls that it checks.
 
 Usage: python benchmarks/cold_run.py [PYTEST ARGUMENT ...]
 
@@ -16,12 +16,12 @@ import pytest
 
 
 @pytest.fixture(autouse=True)
-def list_padded_products(monkeypatch):
+def list_padded_matmuls(monkeypatch):
     from pytest_padmm import Run
 
     def close(run, real=Run.close):
-        with open(os.environ["PADMM_PRODUCTS"], "a") as file:
-            for p in run.products:
+        with open(os.environ["PADMM_MATMULS"], "a") as file:
+            for p in run.matmuls:
                 if p.padded:
                     print(p.op, p.shape, p.batch, p.dtype, p.dynamic, file=file, flush=True)
         real(run)
@@ -39,11 +39,11 @@ def resident_bytes(process):
 
 def main(arguments):
     with tempfile.TemporaryDirectory() as folder:
-        products = Path(folder, "products")
-        products.touch()
+        matmuls = Path(folder, "products")
+        matmuls.touch()
         here = Path(__file__).parent
         environment = os.environ | {
-            "PADMM_PRODUCTS": str(products),
+            "PADMM_MATMULS": str(matmuls),
             "PYTHONPATH": os.pathsep.join(filter(None, [str(here), os.environ.get("PYTHONPATH")])),
             "TMPDIR": folder,  # precompiled headers ignore the two below
             "TORCHINDUCTOR_CACHE_DIR": f"{folder}/inductor",
@@ -57,10 +57,10 @@ def main(arguments):
         while run.poll() is None:
             peak = max(peak, resident_bytes(run))
             time.sleep(0.5)
-        distinct = len(set(products.read_text().splitlines()))
+        distinct = len(set(matmuls.read_text().splitlines()))
         print(
             f"exit {run.returncode}: {time.perf_counter() - start:.0f} s, "
-            f"peak {peak / 1e9:.1f} GB, {distinct} distinct padded products"
+            f"peak {peak / 1e9:.1f} GB, {distinct} distinct padded matmuls"
         )
     return run.returncode
 

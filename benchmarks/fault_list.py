@@ -16,7 +16,7 @@ from torch._inductor.heuristics.template import triton as heuristics
 from torch._inductor.kernel import mm_common
 
 from pytest_padmm._torch.eager import int_mm
-from pytest_padmm.rules.gpus import CARDS
+from pytest_padmm.rules.gpus import GPUS
 from pytest_padmm.tensors import swizzled
 
 
@@ -88,7 +88,7 @@ MIXIN = heuristics.MMTemplateConfigMixin
 CUT = heuristics.BaseConfigHeuristic._scale_mm_configs
 FINALIZE = heuristics.BaseConfigHeuristic._finalize_mm_configs
 OPTIONS = MIXIN._convert_config_to_template_kwargs
-A100 = CARDS["sm_80"]
+A100 = GPUS["sm_80"]
 FAULTS = [
     *suite(
         "shape_sweep",
@@ -207,7 +207,7 @@ FAULTS = [
             probe(torch.mm, A, B, has_triton=False),
         ),
         (
-            "never: empty products are padded",
+            "never: empty matmuls are padded",
             edit(M.can_pad, "(dim) == 0", "(dim) < 0"),
             probe(torch.mm, (0, 35), B),
         ),
@@ -445,7 +445,7 @@ FAULTS = [
             P.PERSISTENT,
         ),
         (
-            "template: TF32 for small products",
+            "template: TF32 for small matmuls",
             edit(MIXIN.get_extra_kwargs, "512", "1"),
             P.with_tf32(P.tuned(torch.mm, A, B, dtype=torch.float32, most=1)),
         ),

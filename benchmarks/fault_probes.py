@@ -10,12 +10,12 @@ from pytest_padmm import strided_tensor, swizzle, unswizzle
 from pytest_padmm._torch.eager import scaled_mm
 from pytest_padmm.inductor.targets import target
 from pytest_padmm.plugin.fixtures.inductor import Inductor
-from pytest_padmm.rules.gpus import CARDS
+from pytest_padmm.rules.gpus import GPUS
 from pytest_padmm.timing.lock import GpuLock
 
 FORCED = {"force_shape_pad": True}
 OUTPUTS = {"pad_outputs": True}
-SLOW_MEMORY = dataclasses.replace(CARDS["sm_90"], name="slow memory", memory_mhz=10)
+SLOW_MEMORY = dataclasses.replace(GPUS["sm_90"], name="slow memory", memory_mhz=10)
 
 
 def probe(fn, *sizes, dtype=float32, config=FORCED, timings=None, dynamic=(), then=None, **where):
@@ -38,7 +38,7 @@ def probe(fn, *sizes, dtype=float32, config=FORCED, timings=None, dynamic=(), th
                 for line in str(run.code).splitlines()
                 if "tl." in line or " = tmp" in line or "acc" in line
             ]
-            return run.products, on.lowers and run.padded_buffers, code, values
+            return run.matmuls, on.lowers and run.padded_buffers, code, values
         except Exception as error:
             return type(error)
 

@@ -1,4 +1,4 @@
-"""Track a gate's memory over many tests, each of which compiles a product of a new shape.
+"""Track a gate's memory over many tests, each of which compiles a matmul of a new shape.
 
 Usage: python benchmarks/many_tests.py [COUNT] [TARGET]
 """
@@ -12,7 +12,7 @@ MODULE = """
 import psutil, pytest, torch
 
 @pytest.mark.parametrize("number", range(1, {count} + 1))
-def test_product(number, strided, inductor, padding_baseline, capsys):
+def test_matmul(number, strided, inductor, padding_baseline, capsys):
     a, b = strided((256, 512 + number)), strided((512 + number, 257))
     run = inductor(torch.mm, a, b, config=dict(force_shape_pad=True))
     run.assert_matches_eager()

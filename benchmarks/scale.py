@@ -23,7 +23,7 @@ SHIPPED = Path(__file__).parents[1] / "baselines/nvidia-h100-80gb-hbm3/torch-2.1
 FILE = files.read(SHIPPED / "test_model_shapes.json")
 ENTRY = FILE.tests["test_model_product[gpt2_lm_head-cuda]"]
 PADDING, (LATENCY,) = ENTRY.padding["1"], ENTRY.latency["1"]
-LOST = replace(PADDING, products=(replace(PADDING.products[0], padding=(0, 0, 0)),))
+LOST = replace(PADDING, matmuls=(replace(PADDING.matmuls[0], padding=(0, 0, 0)),))
 
 
 def load(store, places):

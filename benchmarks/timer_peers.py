@@ -1,4 +1,4 @@
-"""How far each timer is off when it compares a product with itself, and how long that takes."""
+"""How far each timer is off when it compares a matmul with itself, and how long that takes."""
 
 import contextlib
 import io
@@ -12,11 +12,11 @@ from triton.testing import do_bench, do_bench_cudagraph
 from pytest_padmm._torch import private
 from pytest_padmm.harness import gpu_timer
 
-PRODUCTS = [(128, 256, 128), (1024, 1024, 1024), (4096, 4096, 4096), (8192, 768, 30522)]
+MATMULS = [(128, 256, 128), (1024, 1024, 1024), (4096, 4096, 4096), (8192, 768, 30522)]
 BENCHMARKER = private.find("torch._inductor.runtime.benchmarking:benchmarker")
 
 
-def product(m, k, n, dtype=torch.float16, transposed=False):
+def matmul(m, k, n, dtype=torch.float16, transposed=False):
     a = torch.randn(m, k, dtype=dtype, device="cuda")
     b = torch.randn((n, k) if transposed else (k, n), dtype=dtype, device="cuda")
     b = b.t() if transposed else b
@@ -36,9 +36,9 @@ TIMERS = {
 
 
 @pytest.mark.parametrize("side", [0, 1])
-@pytest.mark.parametrize("shape", PRODUCTS, ids=str)
+@pytest.mark.parametrize("shape", MATMULS, ids=str)
 def test_with_pytest_benchmark(shape, side, benchmark, record_property):
-    call = product(*shape)
+    call = matmul(*shape)
     start = time.perf_counter()
     benchmark(lambda: (call(), torch.cuda.synchronize()))
     record_property("result", (shape, benchmark.stats["median"], time.perf_counter() - start))
@@ -59,10 +59,10 @@ def with_pytest_benchmark():
 
 
 def trial():
-    """The ratio and the seconds spent, by timer and product."""
-    results, calls = {}, {shape: product(*shape) for shape in PRODUCTS}
+    """The ratio and the seconds spent, by timer and matmul."""
+    results, calls = {}, {shape: matmul(*shape) for shape in MATMULS}
     for name, compare in TIMERS.items():
-        compare(calls[PRODUCTS[0]])  # a timer's first use loads its machinery
+        compare(calls[MATMULS[0]])  # a timer's first use loads its machinery
         for shape, call in calls.items():
             call()
             torch.cuda.synchronize()
@@ -74,10 +74,10 @@ def trial():
 
 def report(trials):
     print(f"Worst error and median seconds for a pair, over {len(trials)} processes")
-    print("| Timer |", " | ".join("x".join(map(str, shape)) for shape in PRODUCTS), "|")
+    print("| Timer |", " | ".join("x".join(map(str, shape)) for shape in MATMULS), "|")
     for name in [*TIMERS, "pytest-benchmark"]:
         cells = []
-        for shape in PRODUCTS:
+        for shape in MATMULS:
             ratios, seconds = zip(*(each[name, shape] for each in trials), strict=True)
             worst = max(abs(ratio - 1) for ratio in ratios)
             cells.append(f"{worst:.2%}, {statistics.median(seconds):.3f} s")

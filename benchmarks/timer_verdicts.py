@@ -9,7 +9,7 @@ import sys
 import msgspec
 import torch
 import torch.nn.functional as F
-from timer_peers import PRODUCTS, product
+from timer_peers import MATMULS, matmul
 
 from pytest_padmm._torch import private
 from pytest_padmm.gate.compare import latency
@@ -35,7 +35,7 @@ LOADS = {"full load": ("20", "0"), "a tenth of full load": ("1", "0.002")}
 
 
 class Baselines(msgspec.Struct):
-    card: str
+    gpu: str
     latencies: dict[str, Latency]
 
 
@@ -46,19 +46,19 @@ def workloads():
     torch.manual_seed(0)
     image, weight = random(1, 128, 320, 480), random(64, 128, 3, 3)
     return {
-        **{"x".join(map(str, shape)): product(*shape) for shape in PRODUCTS},
-        "2048x2048x2048": product(2048, 2048, 2048),
-        "GPT-2 head, padded": product(8192, 768, 50264, torch.bfloat16, transposed=True),
-        "64x4096x32000": product(64, 4096, 32000, transposed=True),
-        "4096x2730x1024": product(4096, 2730, 1024, torch.bfloat16, transposed=True),
-        "2048x2048x2048 float32": product(2048, 2048, 2048, torch.float32),
+        **{"x".join(map(str, shape)): matmul(*shape) for shape in MATMULS},
+        "2048x2048x2048": matmul(2048, 2048, 2048),
+        "GPT-2 head, padded": matmul(8192, 768, 50264, torch.bfloat16, transposed=True),
+        "64x4096x32000": matmul(64, 4096, 32000, transposed=True),
+        "4096x2730x1024": matmul(4096, 2730, 1024, torch.bfloat16, transposed=True),
+        "2048x2048x2048 float32": matmul(2048, 2048, 2048, torch.float32),
         "convolution": functools.partial(F.conv2d, image, weight),
         "softmax": functools.partial(torch.softmax, random(2048, 30522), 1),
         "negation of 64 MB": random(32 << 20).neg,
     }
 
 
-def card():
+def gpu():
     return str(torch.cuda.get_device_properties().uuid)
 
 
@@ -68,7 +68,7 @@ def measurer(call):
 
 def record(file):
     latencies = {name: latency.steadiest(measurer(call)) for name, call in workloads().items()}
-    file.write_bytes(msgspec.json.encode(Baselines(card(), latencies)))
+    file.write_bytes(msgspec.json.encode(Baselines(gpu(), latencies)))
 
 
 def judge(before, call):
@@ -100,13 +100,13 @@ def trial(file):
             rows.append(
                 (name, slowdown, judged.now.median_us / unchanged[-1].now.median_us - 1, judged)
             )
-    return stored.card != card(), rows
+    return stored.gpu != gpu(), rows
 
 
 def report(trials):
     rows = [row for _, some in trials for row in some]
     print(
-        f"Baselines from {'another' if trials[0][0] else 'THE SAME'} card, {len(trials)} processes"
+        f"Baselines from {'another' if trials[0][0] else 'THE SAME'} GPU, {len(trials)} processes"
     )
     for slowdown in (0, *SLOWDOWNS):
         chosen = [row for row in rows if row[1] == slowdown]
@@ -128,7 +128,7 @@ def report(trials):
 
 def under_load(file):
     stored, calls = msgspec.json.decode(file.read_bytes(), type=Baselines), workloads()
-    names = ["x".join(map(str, shape)) for shape in PRODUCTS]
+    names = ["x".join(map(str, shape)) for shape in MATMULS]
     for load, options in LOADS.items():
         with subprocess.Popen(
             [sys.executable, "-c", LOAD, *options], stdout=subprocess.PIPE

@@ -1,8 +1,8 @@
 """Measure `gpu_benchmark` beside other timers, and count its right and wrong verdicts.
 
 Usage:
-  python benchmarks/timers.py                  each timer compares a product with itself
-  python benchmarks/timers.py --record FILE    store baselines, to take to another card
+  python benchmarks/timers.py                  each timer compares a matmul with itself
+  python benchmarks/timers.py --record FILE    store baselines, to take to another GPU
   python benchmarks/timers.py --against FILE   also verdicts against them, idle and under load
 
 Each trial is a fresh process, and they take turns.

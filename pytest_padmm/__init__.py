@@ -1,4 +1,4 @@
-"""A pytest gate for the values, padding decisions and latency of compiled matrix products.
+"""A pytest gate for the values, padding decisions and latency of compiled matmuls.
 
 Every pytest run imports this package, so its public names load on first use.
 """
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from .harness.candidates import assert_every_config as assert_every_config
     from .harness.run import Run as Run
     from .inductor.capture.records import Candidate as Candidate
+    from .inductor.capture.records import Matmul as Matmul
     from .inductor.capture.records import PaddedBuffer as PaddedBuffer
     from .inductor.capture.records import Product as Product
     from .numerics.matching import assert_matches as assert_matches
@@ -34,6 +35,7 @@ _HOMES = {
     "CompileError": ".errors",
     "PaddedBuffer": ".inductor.capture.records",
     "PlanWarning": ".errors",
+    "Matmul": ".inductor.capture.records",
     "Product": ".inductor.capture.records",
     "Run": ".harness.run",
     "TorchChangedError": ".errors",

@@ -18,7 +18,7 @@ class UsageError(ValueError):
 
 
 class PlanWarning(UserWarning):
-    """A plan is for another card, or has an entry that matched nothing."""
+    """A plan is for another GPU, or has an entry that matched nothing."""
 
 
 class TimingError(RuntimeError):

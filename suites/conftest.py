@@ -8,9 +8,9 @@ from pytest_padmm.inductor.targets import unmet_need
 
 
 @pytest.fixture
-def simulated_cards():
+def simulated_gpus():
     if need := unmet_need("sm_90"):
-        pytest.skip(f"needs simulated cards: {need}")
+        pytest.skip(f"needs simulated GPUs: {need}")
 
 
 @pytest.fixture
@@ -22,7 +22,7 @@ def rewritten(padmm_target, inductor):
 
 @pytest.fixture
 def strided_on_cpu(strided):
-    """Operands for a simulated card, whatever the test's own target is."""
+    """Operands for a simulated GPU, whatever the test's own target is."""
     return functools.partial(strided, device="cpu")
 
 

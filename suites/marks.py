@@ -2,7 +2,7 @@
 
 import pytest
 
-ON_A_CARD = pytest.mark.padmm(targets=["cuda", "sm_80", "sm_90", "sm_100"])
+ON_A_GPU = pytest.mark.padmm(targets=["cuda", "sm_80", "sm_90", "sm_100"])
 ON_HARDWARE = pytest.mark.padmm(targets=["cuda", "cpu"])
 NIGHTLY = pytest.mark.padmm(nightly=True)
 WITH_FP8 = pytest.mark.padmm(capability=(8, 9))

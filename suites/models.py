@@ -65,7 +65,7 @@ def started(device, make):
     torch.manual_seed(0)
     with device:
         model, batch = make()
-    # So small a rate keeps the values, and with them the card's power, as they start.
+    # So small a rate keeps the values, and with them the GPU's power, as they start.
     return model, batch, torch.optim.Adam(model.train().parameters(), lr=1e-7, fused=True)
 
 

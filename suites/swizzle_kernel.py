@@ -1,4 +1,4 @@
-"""Both swizzled products in Triton, reading the layout directly."""
+"""Both swizzled matmuls in Triton, reading the layout directly."""
 
 import torch
 import triton
@@ -28,7 +28,7 @@ def tile_of(matrix, rows, terms, row_step, term_step, LANE: tl.constexpr):
 
 
 @triton.jit
-def product(
+def matmul(
     a, b, out, scale_a, scale_b, bias, scale_result, M, N, K, a_row, a_term, b_row, b_term,
     A_LANE: tl.constexpr, B_LANE: tl.constexpr, ROWWISE: tl.constexpr,
     BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr,
@@ -63,7 +63,7 @@ def product(
     tl.store(places, total.to(out.dtype.element_ty), (rows[:, None] < M) & (columns[None, :] < N))
 
 
-tuned_product = triton.autotune(CONFIGS, key=["M", "N", "K", "A_LANE", "B_LANE"])(product)
+tuned_matmul = triton.autotune(CONFIGS, key=["M", "N", "K", "A_LANE", "B_LANE"])(matmul)
 
 
 def swizzle_mm(a, b, a_is_swizzled, b_is_swizzled):
@@ -95,9 +95,9 @@ def launch(a, b, a_is_swizzled, b_is_swizzled, dtype, epilogue=(None,) * 4):
         return (triton.cdiv(m, config["BLOCK_M"]) * triton.cdiv(n, config["BLOCK_N"]),)
 
     if a.itemsize <= 2 and min(m, n) >= 256:
-        tuned_product[grid](*args)
+        tuned_matmul[grid](*args)
     elif out.numel():
-        product[grid](*args, **SMALL)
+        matmul[grid](*args, **SMALL)
     return out
 
 

@@ -11,20 +11,20 @@ from pytest_padmm.gate.compare import latency
 from pytest_padmm.gate.compare.decisions import compare
 from pytest_padmm.plugin.checks.padding import padding_of
 
-from .marks import ON_A_CARD, ON_HARDWARE, known_fault
-from .workloads import FORCED, OPS, TORCH, TRITON_ONLY, Operand, scaled_product, tensors
+from .marks import ON_A_GPU, ON_HARDWARE, known_fault
+from .workloads import FORCED, OPS, TORCH, TRITON_ONLY, Operand, scaled_matmul, tensors
 
 
 @pytest.mark.parametrize("backward", [False, True], ids=["inference", "training"])
 @pytest.mark.parametrize(
-    "op", ["mm", *(pytest.param(op, marks=ON_A_CARD) for op in ("addmm", "bmm"))]
+    "op", ["mm", *(pytest.param(op, marks=ON_A_GPU) for op in ("addmm", "bmm"))]
 )
 def test_padded_strides_do_not_escape(op, backward, request, strided, inductor):
     batch = (2,) * (op == "bmm")
     sizes = [(2,)] * (op == "addmm") + [(*batch, 3, 5), (*batch, 5, 2)]
     operands = tensors(strided, map(Operand, sizes), requires_grad=backward)
     run = inductor(OPS[op], *operands, config=FORCED, backward=backward)
-    assert run.products[0].padding == (1, 3, 2)
+    assert run.matmuls[0].padding == (1, 3, 2)
     run.assert_matches_eager()
 
     known_fault(request, 177546, TORCH <= (2, 15))
@@ -78,11 +78,11 @@ def test_padding_under_autocast_keeps_a_float32_product(padmm_target, strided, i
     with torch.autocast(kind, torch.bfloat16):
         run = inductor(fn, *operands, config=FORCED, backward=True)
 
-    assert [(p.dtype, p.padding) for p in run.products[:2]] == [
+    assert [(p.dtype, p.padding) for p in run.matmuls[:2]] == [
         (torch.float32, (3, 0, 0)),
         (torch.bfloat16, (6, 0, 1)),
     ]
-    assert [product for product in run.products if product.dtype != product.traced_dtype] == []
+    assert [matmul for matmul in run.matmuls if matmul.dtype != matmul.traced_dtype] == []
     run.assert_matches_eager()
     assert all(operand.grad.isfinite().all() for operand in operands)
 
@@ -92,27 +92,27 @@ def test_a_broadcast_bias_is_not_padded(bias, strided, inductor):
     operands = tensors(strided, map(Operand, [(1, 3, 4), (4, 4), bias]))
     run = inductor(F.linear, *operands, config=FORCED)
 
-    assert [product.padding for product in run.products] == [(1, 0, 0)]
+    assert [matmul.padding for matmul in run.matmuls] == [(1, 0, 0)]
     run.assert_matches_eager()
 
 
 def test_an_intermediate_is_padded_when_the_product_is_returned(strided, inductor):
     a, b = strided((2, 16, 2047)), strided((2047, 2047))
     run = inductor(lambda a, b: (a @ b + 1) @ b, a, b, config=FORCED)
-    assert [product.padding for product in run.products] == [(0, 1, 1)] * 2
+    assert [matmul.padding for matmul in run.matmuls] == [(0, 1, 1)] * 2
     assert (32768, 2048, 1) in [buffer.stride for buffer in run.padded_buffers]
 
 
-@ON_A_CARD
+@ON_A_GPU
 def test_a_decision_that_flips_with_load_is_unstable(strided, inductor):
     a, b = strided((4, 256, 256)), strided((4, 256, 33))
     idle, busy, clear = (
         padding_of(inductor(torch.bmm, a, b, timings=(plain, 1.0))) for plain in (1.13, 1.07, 0.5)
     )
-    assert [run.products[0].padding for run in (idle, busy)] == [(0, 0, 3), (0, 0, 0)]
+    assert [run.matmuls[0].padding for run in (idle, busy)] == [(0, 0, 3), (0, 0, 0)]
     flipped = compare(idle, busy)
-    assert (flipped.products, len(flipped.unstable)) == ([], 1)
-    assert compare(idle, clear).products
+    assert (flipped.matmuls, len(flipped.unstable)) == ([], 1)
+    assert compare(idle, clear).matmuls
 
 
 @pytest.mark.padmm(memory_gb=4)
@@ -122,7 +122,7 @@ def test_padding_that_only_adds_copies_is_seen_as_a_slowdown(strided, inductor, 
         inductor(torch.mm, *operands, config=c) for c in ({"shape_padding": False}, FORCED)
     )
 
-    assert [product.padding for product in padded.products] == [(5, 0, 0)]
+    assert [matmul.padding for matmul in padded.matmuls] == [(5, 0, 0)]
     ratio = gpu_benchmark.compare(plain, padded)
     if ratio.disturbance:
         pytest.skip(ratio.disturbance)
@@ -139,7 +139,7 @@ def test_the_memory_that_padding_costs_is_gated(strided, inductor, gpu_benchmark
         gpu_benchmark(run, name=name)
         peaks.append((gpu_benchmark.measurement or gpu_benchmark.time(run)).peak_bytes)
 
-    assert [product.padding for product in run.products] == [(7, 0, 5)]
+    assert [matmul.padding for matmul in run.matmuls] == [(7, 0, 5)]
     result, padded_operands = 32 * 1025 * 1027, 2 * 32 * 1032 * 512
     assert peaks[0] >= 2 * result
     assert peaks[1] >= 2 * (result + padded_operands)
@@ -149,8 +149,8 @@ def test_an_idle_card_and_a_busy_one_give_one_verdict(strided, gpu_benchmark):
     a = strided((4096, 4096), dtype=torch.float16)
     gpu_benchmark(torch.mm, a, a)
 
-    def after(products):
-        for _ in range(products):
+    def after(matmuls):
+        for _ in range(matmuls):
             a @ a
         return latency.record(gpu_benchmark.time(torch.mm, a, a))
 
@@ -176,7 +176,7 @@ def test_a_template_reads_a_large_padded_operand(gpu, strided, inductor):
     b = strided((32768, 768), dtype=torch.bfloat16, values="exact")
     run = inductor(torch.mm, a, b, config={**TRITON_ONLY, "shape_padding": False})
 
-    assert run.products[0].backend == "template"
+    assert run.matmuls[0].backend == "template"
     for rows in torch.arange(len(a), device=gpu).split(8192):  # float64 of all is 13 GB
         assert_matches(run.output[rows], torch.mm, a[rows], b, exact=True)
 
@@ -185,11 +185,11 @@ def test_a_template_reads_a_large_padded_operand(gpu, strided, inductor):
 def test_every_candidate_reads_scalar_scales(gpu, strided, inductor):
     config = {"max_autotune": True, "triton.enable_persistent_tma_matmul": True}
     config["test_configs.max_mm_configs"] = 2
-    run = inductor(scaled_product, *strided.scaled((16, 32, 32)), config=config, candidate=0)
+    run = inductor(scaled_matmul, *strided.scaled((16, 32, 32)), config=config, candidate=0)
 
-    (product,) = run.products
-    assert {"aten", "template", "persistent"} == {each.backend for each in product.candidates}
-    assert run.assert_every_candidate(odd_sizes=False) == len(product.candidates)
+    (matmul,) = run.matmuls
+    assert {"aten", "template", "persistent"} == {each.backend for each in matmul.candidates}
+    assert run.assert_every_candidate(odd_sizes=False) == len(matmul.candidates)
 
 
 @ON_HARDWARE

@@ -1,4 +1,4 @@
-"""Scaled fp8 products: the contract, values and latency, and the copies that BLAS needs."""
+"""Scaled fp8 matmuls: the contract, values and latency, and the copies that BLAS needs."""
 
 import functools
 from collections.abc import Callable
@@ -13,9 +13,9 @@ from pytest_padmm._torch.eager import scaled_mm
 from pytest_padmm.rules.operands import blas_copies, dtype_name
 from pytest_padmm.tensors.fp8 import platform
 
-from .marks import ON_A_CARD, WITH_FP8, each_workload, known_fault
+from .marks import ON_A_GPU, WITH_FP8, each_workload, known_fault
 from .twins import FP8_FAMILIES, linear_operands
-from .workloads import TORCH, padded_fp8_product, scaled_product, tensors
+from .workloads import TORCH, padded_fp8_matmul, scaled_matmul, tensors
 
 M, K, N = 19, 64, 32
 
@@ -107,7 +107,7 @@ VARIATIONS = [
 ]
 
 
-def product(a, b, scale_a, scale_b, bias=None, scale_result=None, out_dtype=None):
+def matmul(a, b, scale_a, scale_b, bias=None, scale_result=None, out_dtype=None):
     return scaled_mm(a, b, scale_a, scale_b, bias, scale_result, out_dtype)
 
 
@@ -125,7 +125,7 @@ def test_torch_accepts_what_the_rule_does(case, way, request, gpu, strided, indu
     call = case.call(strided)
     violations = scaled_mm_violations(**call, platform=platform(gpu))
     try:
-        output = inductor(product, kwargs=call).output if way == "compiled" else product(**call)
+        output = inductor(matmul, kwargs=call).output if way == "compiled" else matmul(**call)
     except (RuntimeError, ValueError) as refusal:
         output, cause = None, refusal
 
@@ -148,43 +148,43 @@ def test_values(a_dtype, scaling, gpu, strided, inductor):
         return *made, strided((144,), dtype=bfloat16, values=values)
 
     reference = functools.partial(scaled_mm_reference, out_dtype=bfloat16)
-    run = inductor(scaled_product, *operands("normal"))
-    assert [(each.op, each.backend) for each in run.products] == [("scaled_mm", "aten")]
+    run = inductor(scaled_matmul, *operands("normal"))
+    assert [(each.op, each.backend) for each in run.matmuls] == [("scaled_mm", "aten")]
     run.assert_matches_eager(reference=reference)
     run.assert_matches_eager(reference=reference, args=operands("exact"), exact=True)
 
 
 @WITH_FP8
-@ON_A_CARD
+@ON_A_GPU
 def test_k_and_n_padded_to_16(strided, inductor):
     def reference(a, b, scale_a, scale_b):
         return scaled_mm_reference(a, b, scale_a, scale_b, out_dtype=bfloat16)
 
     a, b = tensors(strided, linear_operands(19, 57, 35), float8_e4m3fn, values="exact")
     scales = strided.scaled((16, 16, 16), values="exact")[2:]
-    run = inductor(padded_fp8_product, a, b, *scales)
+    run = inductor(padded_fp8_matmul, a, b, *scales)
 
-    assert [each.shape for each in run.products] == [(19, 64, 48)]
+    assert [each.shape for each in run.matmuls] == [(19, 64, 48)]
     run.assert_matches_eager(reference=reference, exact=True)
 
 
 @WITH_FP8
 def test_no_terms_give_zeros_and_the_bias(request, gpu, strided):
     operands, bias = strided.scaled((M, 0, N)), strided((N,), dtype=bfloat16)
-    assert torch.equal(scaled_product(*operands), bias.new_zeros(M, N))
+    assert torch.equal(scaled_matmul(*operands), bias.new_zeros(M, N))
 
     known_fault(request, "with K = 0 the bias is left out", True, strict=TORCH == (2, 11))
-    assert torch.equal(scaled_product(*operands, bias), bias.expand(M, N))
+    assert torch.equal(scaled_matmul(*operands, bias), bias.expand(M, N))
 
 
 @WITH_FP8
 def test_an_fp8_result_takes_its_scale(request, gpu, strided):
     operands = strided.scaled((M, K, N), values="exact")
-    assert_matches(product(*operands), scaled_mm_reference, *operands, exact=True)
+    assert_matches(matmul(*operands), scaled_mm_reference, *operands, exact=True)
 
     args = (*operands, None, strided(()).fill_(0.25))
     known_fault(request, 190449, True, strict=TORCH == (2, 11))
-    assert_matches(product(*args), scaled_mm_reference, *args, exact=True)
+    assert_matches(matmul(*args), scaled_mm_reference, *args, exact=True)
 
 
 @WITH_FP8

@@ -1,4 +1,4 @@
-"""Products from real models: decisions, latency and values, or what of them a CPU can tell."""
+"""Matmuls from real models: decisions, latency and values, or what of them a CPU can tell."""
 
 import pytest
 import torch
@@ -8,7 +8,7 @@ from pytest_padmm.rules.shapes import Problem, full_padding
 
 from .workloads import (
     FORCED,
-    MODEL_PRODUCTS,
+    MODEL_MATMULS,
     Multiplication,
     check_values,
     multiply_all,
@@ -18,40 +18,40 @@ from .workloads import (
     tf32,
 )
 
-each_product = pytest.mark.parametrize("product", MODEL_PRODUCTS, ids=lambda product: product.name)
+each_matmul = pytest.mark.parametrize("matmul", MODEL_MATMULS, ids=lambda matmul: matmul.name)
 
 
-def problem(product):
-    return Problem("mm", (product.m, product.k, product.n), dtype_name(product.dtype))
+def problem(matmul):
+    return Problem("mm", (matmul.m, matmul.k, matmul.n), dtype_name(matmul.dtype))
 
 
 @pytest.mark.padmm(memory_gb=16)
-@each_product
-def test_model_product(product, strided, inductor, padding_baseline, gpu_benchmark):
+@each_matmul
+def test_model_product(matmul, strided, inductor, padding_baseline, gpu_benchmark):
     with tf32():
-        run = inductor(torch.mm, *tensors(strided, product.operands, product.dtype))
-        assert [each.shape for each in run.products] == [problem(product).shape]
+        run = inductor(torch.mm, *tensors(strided, matmul.operands, matmul.dtype))
+        assert [each.shape for each in run.matmuls] == [problem(matmul).shape]
         padding_baseline.check(run)
         gpu_benchmark(run)
-        check_values(run, strided, product.operands, product.dtype)
+        check_values(run, strided, matmul.operands, matmul.dtype)
 
 
 @pytest.mark.padmm(targets=["sm_90", "sm_80", "sm_100"])
-@each_product
-def test_decision_and_code(product, padmm_target, inductor, padding_baseline):
-    operands = placeholders(padmm_target, product.operands, product.dtype)
+@each_matmul
+def test_decision_and_code(matmul, padmm_target, inductor, padding_baseline):
+    operands = placeholders(padmm_target, matmul.operands, matmul.dtype)
     with tf32():
         padding_baseline.check(inductor(torch.mm, *operands))
         run = inductor(torch.mm, *operands, config=FORCED)
 
-    padding = full_padding(problem(product))
+    padding = full_padding(problem(matmul))
     assert any(padding)
-    assert [each.padding for each in run.products] == [padding]
+    assert [each.padding for each in run.matmuls] == [padding]
     operands_padded = any(padding[:2]) + any(padding[1:])
-    m, _, n = map(sum, zip(problem(product).shape, padding, strict=True))
+    m, _, n = map(sum, zip(problem(matmul).shape, padding, strict=True))
     run.code.call.filecheck(f"""
         CHECK-COUNT-{operands_padded}: .run(
-        CHECK: [[OUT:buf[0-9]+]] = empty_strided_cuda(({m}, {n}), ({n}, 1), {product.dtype})
+        CHECK: [[OUT:buf[0-9]+]] = empty_strided_cuda(({m}, {n}), ({n}, 1), {matmul.dtype})
         CHECK: extern_kernels.mm({{{{.*}}}}, out=[[OUT]])
         CHECK-NOT: extern_kernels.
     """)
@@ -59,12 +59,12 @@ def test_decision_and_code(product, padmm_target, inductor, padding_baseline):
 
 @pytest.mark.padmm(targets=["cpu"])
 def test_values_of_small_twins(strided, rewritten):
-    twins = [Multiplication(problem(p.twin()), (None, p.b_layout)) for p in MODEL_PRODUCTS]
+    twins = [Multiplication(problem(p.twin()), (None, p.b_layout)) for p in MODEL_MATMULS]
     run = rewritten(multiply_all, operands_of(twins, strided), config=FORCED)
 
     wanted = {
-        each.name: full_padding(problem(p)) for each, p in zip(twins, MODEL_PRODUCTS, strict=True)
+        each.name: full_padding(problem(p)) for each, p in zip(twins, MODEL_MATMULS, strict=True)
     }
-    assert dict(zip(run.output, (each.padding for each in run.products), strict=True)) == wanted
+    assert dict(zip(run.output, (each.padding for each in run.matmuls), strict=True)) == wanted
     run.assert_matches_eager()
     run.assert_matches_eager(args=[operands_of(twins, strided, values="exact")], exact=True)

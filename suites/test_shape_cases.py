@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from .marks import ON_A_CARD
+from .marks import ON_A_GPU
 from .workloads import FORCED, TRITON_ONLY, check_values, tensors
 from .workloads import Operand as T
 
@@ -75,21 +75,21 @@ def test_forced(case, strided, inductor, padding_baseline):
     run = inductor(case.fn, *tensors(strided, case.operands, case.dtype), config=FORCED)
 
     padding_baseline.check(run)
-    assert [product.padding for product in run.products] == [case.padding]
+    assert [matmul.padding for matmul in run.matmuls] == [case.padding]
     check_values(run, strided, case.operands, case.dtype)
 
 
-@ON_A_CARD
+@ON_A_GPU
 @each(DYNAMIC_CASES)
 def test_template_has_the_padded_sizes(case, strided, inductor):
     run = inductor(case.fn, *tensors(strided, case.operands), config=FORCED | TRITON_ONLY)
 
-    (product,) = run.products
-    assert product.padding == case.padding
+    (matmul,) = run.matmuls
+    assert matmul.padding == case.padding
     (template,) = [kernel for kernel in run.code.kernels if "_tem_" in kernel.name]
     template.check("tl.dot(")
-    for dim, size, extra in zip("mkn", product.shape, case.padding, strict=True):
-        if dim not in product.dynamic:
+    for dim, size, extra in zip("mkn", matmul.shape, case.padding, strict=True):
+        if dim not in matmul.dynamic:
             template.check(f"{dim.upper()} = {size + extra}")
     check_values(run, strided, case.operands)
 
@@ -99,7 +99,7 @@ def test_bmm_pads_each_operand_once(padmm_target, strided, inductor, padding_bas
     run = inductor(bmm, *tensors(strided, operands, torch.float16), config=FORCED)
 
     padding_baseline.check(run)
-    assert [product.padding for product in run.products] == [(2, 5, 7)]
+    assert [matmul.padding for matmul in run.matmuls] == [(2, 5, 7)]
     run.code.call.filecheck("""
         CHECK:      [[A:buf[0-9]+]] = empty_strided_{{[a-z]+}}((3, 8, 16),
         CHECK:      [[B:buf[0-9]+]] = empty_strided_{{[a-z]+}}((3, 16, 16),
@@ -116,9 +116,9 @@ def test_free_padding_is_a_new_decision_on_the_same_plain_time(strided, inductor
     run = inductor(lambda a, b: (a @ b, (a + 1) @ b), *tensors(strided, operands), timings=(2, 1))
 
     padding_baseline.check(run)
-    assert [product.reason for product in run.products] == ["timed", "timed"]
-    assert [product.free_padding for product in run.products] == [(False, False), (True, False)]
-    assert sorted(t.side for p in run.products for t in p.trials) == ["padded", "padded", "plain"]
+    assert [matmul.reason for matmul in run.matmuls] == ["timed", "timed"]
+    assert [matmul.free_padding for matmul in run.matmuls] == [(False, False), (True, False)]
+    assert sorted(t.side for p in run.matmuls for t in p.trials) == ["padded", "padded", "plain"]
     check_values(run, strided, operands)
 
 
@@ -135,19 +135,19 @@ def test_padding_a_long_cat_is_not_free(
     )
 
     padding_baseline.check(run)
-    (product,) = run.products
-    assert (product.reason, product.padded, product.free_padding) == ("timed", True, (free, False))
-    if not padmm_target.card:
+    (matmul,) = run.matmuls
+    assert (matmul.reason, matmul.padded, matmul.free_padding) == ("timed", True, (free, False))
+    if not padmm_target.simulated_gpu:
         run.assert_matches_eager()
 
 
-@ON_A_CARD
+@ON_A_GPU
 def test_padded_template_is_still_named_mm(strided, inductor):
     operands = [T((16, 255)), T((255, 16))]
     config = {**FORCED, **TRITON_ONLY, "triton.descriptive_names": "original_aten"}
     run = inductor(mm, *tensors(strided, operands, torch.float16), config=config)
 
-    assert [product.padding for product in run.products] == [(0, 1, 0)]
+    assert [matmul.padding for matmul in run.matmuls] == [(0, 1, 0)]
     run.code.kernels.check("def triton_tem_fused_mm").check("K = 256")
     check_values(run, strided, operands, torch.float16)
 
@@ -167,11 +167,11 @@ def test_autocast_does_not_reach_a_padded_bmm(padmm_target, strided, inductor, p
     # This backend is the one made of bmm, which its forward pass runs in float32.
     with sdpa_kernel(SDPBackend.MATH), torch.autocast(padmm_target.device.type, torch.bfloat16):
         run = inductor(grouped_query_attention, mask, *halves, config=FORCED, backward=True)
-        if not padmm_target.card:
+        if not padmm_target.simulated_gpu:
             run.assert_matches_eager()
             assert all(half.grad.isfinite().all() for half in halves)
 
     padding_baseline.check(run)
-    assert [(p.op, p.padded) for p in run.products] == [("bmm", True)] * 6
-    assert [p.dtype for p in run.products] == [p.traced_dtype for p in run.products]
-    assert [p.dtype for p in run.products[:2]] == [torch.float32] * 2
+    assert [(p.op, p.padded) for p in run.matmuls] == [("bmm", True)] * 6
+    assert [p.dtype for p in run.matmuls] == [p.traced_dtype for p in run.matmuls]
+    assert [p.dtype for p in run.matmuls[:2]] == [torch.float32] * 2

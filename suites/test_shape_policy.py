@@ -1,6 +1,6 @@
 """Inductor's decisions against `rules.policy`, on either side of each threshold.
 
-These tests bring their own cards, so that one run reaches the branches of all of them.
+These tests bring their own GPUs, so that one run reaches the branches of all of them.
 """
 
 import dataclasses
@@ -11,8 +11,8 @@ import torch
 
 from pytest_padmm.inductor.targets import target
 from pytest_padmm.rules import roofline
-from pytest_padmm.rules.gpus import CARDS
-from pytest_padmm.rules.policy import DEFAULT_LARGE_K, Conditions, decide
+from pytest_padmm.rules.gpus import GPUS
+from pytest_padmm.rules.policy import DEFAULT_LARGE_K, ShapeConditions, decide
 from pytest_padmm.rules.shapes import Problem
 
 from .workloads import (
@@ -30,7 +30,7 @@ pytestmark = [
     pytest.mark.usefixtures("simulated_cards"),
 ]
 
-A100, H100, B200 = CARDS.values()
+A100, H100, B200 = GPUS.values()
 # Its threshold is near 20 for half types on every torch, with or without the corrected unit.
 SLOW_MEMORY = dataclasses.replace(
     H100, name="slow memory", memory_mhz=10476 if TORCH >= (2, 15) else 10
@@ -43,7 +43,7 @@ def config_for(given):
     if given.large_k is not None:
         chosen = given.large_k != DEFAULT_LARGE_K
         fusion["pad_aten_mm_pass"] = {"k_threshold_to_pad": given.large_k} if chosen else {}
-    if given.multiplier != Conditions.multiplier:
+    if given.multiplier != ShapeConditions.multiplier:
         fusion["shape_padding_multiplier"] = {"value": given.multiplier}
     settings = {
         "shape_padding": given.shape_padding,
@@ -56,7 +56,7 @@ def config_for(given):
     return {key: value for key, value in settings.items() if value != usual.get(key, type(value)())}
 
 
-def on_card(card, **changes):
+def on_gpu(card, **changes):
     return dataclasses.replace(target("sm_90"), card=card, **{"lowers": False, **changes})
 
 
@@ -65,7 +65,7 @@ def hold(strided_on_cpu, inductor):
     """Compile the problems in one graph, assert each decision, and return the reasons."""
 
     def hold(problems, **conditions):
-        given = Conditions(TORCH, **{"card": H100, **conditions})
+        given = ShapeConditions(TORCH, **{"card": H100, **conditions})
         operands = operands_of(map(Multiplication, problems), strided_on_cpu)
         with tf32(given.tf32):
             run = inductor(
@@ -73,11 +73,11 @@ def hold(strided_on_cpu, inductor):
                 operands,
                 config=config_for(given),
                 timings=given.timings,
-                target=on_card(given.card, on_gpu=given.on_gpu, has_triton=given.has_triton),
+                target=on_gpu(given.card, on_gpu=given.on_gpu, has_triton=given.has_triton),
             )
-        found = {p: (q.reason, q.padding) for p, q in zip(problems, run.products, strict=True)}
+        found = {p: (q.reason, q.padding) for p, q in zip(problems, run.matmuls, strict=True)}
         assert found == {problem: decide(problem, given) for problem in problems}
-        return [product.reason for product in run.products]
+        return [matmul.reason for matmul in run.matmuls]
 
     return hold
 
@@ -141,7 +141,7 @@ def test_every_remainder(dtype, hold):
 def test_either_side_of_the_multiplier(timings, multiplier, padded, hold):
     conditions = {"timings": timings, "multiplier": multiplier}
     assert hold(ODD, **conditions) == ["timed"] * 3
-    assert any(decide(ODD[0], Conditions(TORCH, H100, **conditions))[1]) == padded
+    assert any(decide(ODD[0], ShapeConditions(TORCH, H100, **conditions))[1]) == padded
 
 
 def test_forcing_outranks_every_test_of_speed(hold):
@@ -210,14 +210,14 @@ def test_each_condition_of_the_large_k_rule(card, large_k, hold):
     ids=lambda value: getattr(value, "name", None),
 )
 def test_the_large_k_rule_at_its_default(card, k, due, inductor):
-    operands = placeholders(on_card(card), [Operand((2, k)), Operand((k, 13))], torch.bfloat16)
-    config = config_for(Conditions(TORCH, large_k=DEFAULT_LARGE_K))
+    operands = placeholders(on_gpu(card), [Operand((2, k)), Operand((k, 13))], torch.bfloat16)
+    config = config_for(ShapeConditions(TORCH, large_k=DEFAULT_LARGE_K))
     run = inductor(
-        torch.mm, *operands, config=config, timings=SLOWER, target=on_card(card, lowers=due)
+        torch.mm, *operands, config=config, timings=SLOWER, target=on_gpu(card, lowers=due)
     )
 
-    (product,) = run.products
-    assert (product.reason == "large_k", product.padded) == (due, due)
+    (matmul,) = run.matmuls
+    assert (matmul.reason == "large_k", matmul.padded) == (due, due)
     if due:
         run.code.call.check("empty_strided_cuda((8, 16), (16, 1)").check("extern_kernels.mm(")
 
@@ -261,9 +261,9 @@ def test_the_heuristic_answers_for_mm_where_it_is_on_and_sure(inductor):
         return a @ b, c @ d, a[None].expand(2, -1, -1) @ b[None].expand(2, -1, -1), small @ small
 
     sizes = [(8192, 4095), (4095, 8191), (2047, 2048), (2048, 2048), (511, 511)]
-    operands = placeholders(on_card(A100), map(Operand, sizes), torch.float16)
+    operands = placeholders(on_gpu(A100), map(Operand, sizes), torch.float16)
     on, off = (
-        inductor(fn, *operands, config=config, timings=(1, 1), target=on_card(A100)).products
+        inductor(fn, *operands, config=config, timings=(1, 1), target=on_gpu(A100)).matmuls
         for config in (heuristic("use"), {})
     )
     assert [(p.reason, p.padded) for p in off] == [("timed", False)] * 4
@@ -277,10 +277,10 @@ def test_the_heuristic_answers_for_mm_where_it_is_on_and_sure(inductor):
 def test_the_heuristic_collects_timings_and_follows_them(timings, inductor, tmp_path):
     log = tmp_path / "collected.txt"
     config = {**heuristic("collect"), "autoheuristic_log_path": str(log)}
-    operands = placeholders(on_card(A100), [Operand((513, 513))] * 2, torch.float16)
-    run = inductor(torch.mm, *operands, config=config, timings=timings, target=on_card(A100))
+    operands = placeholders(on_gpu(A100), [Operand((513, 513))] * 2, torch.float16)
+    run = inductor(torch.mm, *operands, config=config, timings=timings, target=on_gpu(A100))
 
-    (product,) = run.products
-    assert (product.timings, product.padded) == (timings, timings == FASTER)
+    (matmul,) = run.matmuls
+    assert (matmul.timings, matmul.padded) == (timings, timings == FASTER)
     rows = [line.split(",")[-2:] for line in log.read_text().splitlines()[-2:]]
     assert {side: float(time) for side, time in rows} == {"orig": timings[0], "pad": timings[1]}

@@ -1,4 +1,4 @@
-"""What the padded graph computes, and the code that a card gets for it."""
+"""What the padded graph computes, and the code that a GPU gets for it."""
 
 import re
 
@@ -7,7 +7,7 @@ import torch
 
 from pytest_padmm.rules.shapes import Problem, padded_bias
 
-from .marks import ON_A_CARD, ON_HARDWARE
+from .marks import ON_A_GPU, ON_HARDWARE
 from .workloads import FORCED, OPS, TRITON_ONLY, Multiplication, multiply_all, operands_of
 
 BIASES = [("n",), ("1",), ("m", "n"), ("1", "n"), ("m", "1"), ("1", "1")]
@@ -25,7 +25,7 @@ def test_alpha_and_beta_survive(dtype, backward, strided, rewritten):
     operands = [strided(size, dtype=dtype, requires_grad=backward) for size in sizes]
     run = rewritten(fn, *operands, config=FORCED, backward=backward)
 
-    assert [p.padded for p in run.products if p.phase == "forward"] == [True] * len(SCALES)
+    assert [p.padded for p in run.matmuls if p.phase == "forward"] == [True] * len(SCALES)
     run.assert_matches_eager()
 
 
@@ -38,7 +38,7 @@ def test_nan_and_infinity_stay_in_their_row_and_column(op, strided, rewritten):
     a[..., 0, 0], a[..., 4, 6], b[..., 6, 8] = torch.nan, torch.inf, -torch.inf
     run = rewritten(OPS[op], *bias, a, b, config=FORCED)
 
-    assert [product.padding for product in run.products] == [(3, 1, 3)]
+    assert [matmul.padding for matmul in run.matmuls] == [(3, 1, 3)]
     run.assert_matches_eager()
 
 
@@ -55,18 +55,18 @@ def test_values_of_every_size(dtype, scale, strided, rewritten):
             tensor.mul_(scale)
     run = rewritten(multiply_all, operands, config=FORCED)
 
-    assert [product.padded for product in run.products] == [True] * len(OPS)
+    assert [matmul.padded for matmul in run.matmuls] == [True] * len(OPS)
     run.assert_matches_eager()
 
 
-@ON_A_CARD
+@ON_A_GPU
 @pytest.mark.parametrize("op", OPS)
 def test_pads_are_zeros_at_the_end_of_each_operand_once(op, strided, inductor):
     bias = ("m", "n") if op == "addmm" else None
     case = Multiplication(Problem(op, (5, 7, 9), "float16", bias=bias))
     run = inductor(OPS[op], *case.tensors(strided), config=FORCED)
 
-    assert [product.padding for product in run.products] == [(3, 1, 7)]
+    assert [matmul.padding for matmul in run.matmuls] == [(3, 1, 7)]
     assert len(run.code.kernels) == (3 if bias else 2)
     for kernel in run.code.kernels:
         body = kernel.text.partition("@triton.jit")[2]
@@ -76,7 +76,7 @@ def test_pads_are_zeros_at_the_end_of_each_operand_once(op, strided, inductor):
     run.assert_matches_eager()
 
 
-@ON_A_CARD
+@ON_A_GPU
 @pytest.mark.parametrize("bias", BIASES, ids="x".join)
 def test_a_bias_grows_only_where_it_does_not_broadcast(bias, strided, inductor):
     problem = Problem("addmm", (5, 10, 13), "float32", bias=bias)
@@ -90,7 +90,7 @@ def test_a_bias_grows_only_where_it_does_not_broadcast(bias, strided, inductor):
     run.assert_matches_eager()
 
 
-@ON_A_CARD
+@ON_A_GPU
 def test_padding_makes_a_templates_loads_16_bytes_wide(strided, inductor):
     a, b = strided((256, 1001), dtype=torch.float16), strided((1001, 256), dtype=torch.float16)
     plain, padded = (

@@ -29,7 +29,7 @@ LAYOUTS = [
 ]
 BIASES = [("n",), ("m", "n"), ("1", "n"), ("m", "1"), ("1", "1"), ("1",)]
 # One launch config for each pad kernel: timing several would only cost time here.
-# Stride padding is off, so that a simulated card can vouch for the values.
+# Stride padding is off, so that a simulated GPU can vouch for the values.
 CONFIG = {**FORCED, "triton.autotune_pointwise": False, "comprehensive_padding": False}
 
 each_direction = pytest.mark.parametrize("backward", [False, True], ids=["inference", "training"])
@@ -42,7 +42,7 @@ def dynamic_choices(op, odd):
 
 
 def multiplications(op, dtype, choices, draw):
-    """One product for each (odd dims, layouts, dynamic dims), no two of one shape."""
+    """One matmul for each (odd dims, layouts, dynamic dims), no two of one shape."""
     step, made = alignment(dtype), {}
     for (odd, layouts, dynamic), bias in zip(choices, itertools.cycle(BIASES), strict=False):
         shape = None
@@ -50,7 +50,7 @@ def multiplications(op, dtype, choices, draw):
             blocks = [draw.randint(1, 48 // step) * step for _ in "mkn"]
             extras = [draw.randint(1, step - 1) * (dim in odd) for dim in "mkn"]
             shape = tuple(map(sum, zip(blocks, extras, strict=True)))
-        if op == "addmm" and set(bias) <= set(dynamic):  # it would make the product ineligible
+        if op == "addmm" and set(bias) <= set(dynamic):  # it would make the matmul ineligible
             bias = ("1", "n")
         problem = Problem(op, shape, dtype, dynamic, bias if op == "addmm" else None)
         made[shape] = Multiplication(problem, layouts)
@@ -64,15 +64,15 @@ def check(cases, backward, strided, inductor):
     run = inductor(multiply_all, operands(), config=CONFIG, backward=backward)
 
     forced = policy.Conditions(TORCH, forced=True)
-    assert len(run.products) == len(cases) * (3 if backward else 1)
-    for case, product in zip(cases, run.products, strict=False):
-        assert (product.shape, product.padded) == (case.problem.shape, True), case.name
-        assert (product.reason, product.padding) == policy.decide(case.problem, forced), case.name
-    for product in run.products[len(cases) :]:
-        problem = Problem(product.op, product.shape, cases[0].problem.dtype, product.dynamic)
-        assert product.padded, problem
-        assert (product.reason, product.padding) == policy.decide(problem, forced), problem
-    assert [product for product in run.products if product.dtype != product.traced_dtype] == []
+    assert len(run.matmuls) == len(cases) * (3 if backward else 1)
+    for case, matmul in zip(cases, run.matmuls, strict=False):
+        assert (matmul.shape, matmul.padded) == (case.problem.shape, True), case.name
+        assert (matmul.reason, matmul.padding) == policy.decide(case.problem, forced), case.name
+    for matmul in run.matmuls[len(cases) :]:
+        problem = Problem(matmul.op, matmul.shape, cases[0].problem.dtype, matmul.dynamic)
+        assert matmul.padded, problem
+        assert (matmul.reason, matmul.padding) == policy.decide(problem, forced), problem
+    assert [matmul for matmul in run.matmuls if matmul.dtype != matmul.traced_dtype] == []
 
     run.assert_matches_eager()
     run.assert_matches_eager(args=[operands(values="exact")], exact=True)

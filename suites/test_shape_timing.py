@@ -13,7 +13,7 @@ from .workloads import OPS, TORCH, tf32
 
 FASTER, SLOWER = (2.0, 1.0), (1.0, 2.0)
 pytestmark = ON_HARDWARE
-# Large enough to be compute bound on every card.
+# Large enough to be compute bound on every GPU.
 M, K, N = 1021, 1022, 1023
 
 
@@ -33,15 +33,15 @@ def test_both_variants_are_timed_with_the_pads_that_cost(op, ones, rewritten):
         pairs = [(a, b), (a + 1, b), (a, b + 1), (a + 1, b + 1)]
         return [OPS[op](*bias, *pair) for pair in pairs]
 
-    products = rewritten(fn, ones(*batch, M, K), ones(*batch, K, N), timings=SLOWER).products
+    matmuls = rewritten(fn, ones(*batch, M, K), ones(*batch, K, N), timings=SLOWER).matmuls
 
-    assert [p.reason for p in products] == ["timed"] * 4
-    assert [p.free_padding for p in products] == [
+    assert [p.reason for p in matmuls] == ["timed"] * 4
+    assert [p.free_padding for p in matmuls] == [
         (a, b) for b in (False, True) for a in (False, True)
     ]
     padded = [Trial("padded", ((1024, 1024, 1024),), pads) for pads in (2, 1, 1, 0)]
-    assert [p.trials[-1] for p in products] == padded
-    assert [t for p in products for t in p.trials[:-1]] == [Trial("plain", ((M, K, N),), 0)]
+    assert [p.trials[-1] for p in matmuls] == padded
+    assert [t for p in matmuls for t in p.trials[:-1]] == [Trial("plain", ((M, K, N),), 0)]
 
 
 def cat(count):
@@ -79,7 +79,7 @@ def test_whose_padding_is_free(name, ones, rewritten):
         return made @ other[: made.shape[1]], other.t()[:, : len(made)] @ made
 
     run = rewritten(fn, ones(M, K), ones(K, K), ones(2 * M, 1019), timings=SLOWER)
-    left, right = run.products[-2:]
+    left, right = run.matmuls[-2:]
     free = is_padding_free(*facts)
     assert (left.free_padding, right.free_padding) == ((free, False), (False, free))
 
@@ -91,10 +91,10 @@ def test_padding_the_result_of_attention(backend, gpu, ones, rewritten):
 
     with sdpa_kernel(backend):
         run = rewritten(fn, ones(1, 1, 8191, 256), ones(256, 8191), timings=SLOWER)
-    (product,) = run.products
+    (matmul,) = run.matmuls
     # Before 2.13 Inductor does not look through the tuple that attention returns.
     expected = is_padding_free("attention", contiguous=True) or TORCH < (2, 13)
-    assert product.free_padding == (expected, False)
+    assert matmul.free_padding == (expected, False)
 
 
 @pytest.mark.parametrize("timings", [FASTER, SLOWER], ids=["padded", "plain"])
@@ -104,8 +104,8 @@ def test_an_answer_is_reused_for_an_equal_product(op, timings, ones, rewritten):
     operands = [(*bias, ones(*batch, M, K), ones(*batch, K, N)) for _ in range(2)]
     run = rewritten(lambda *both: [OPS[op](*each) for each in both], *operands, timings=timings)
 
-    assert sorted(p.reason for p in run.products) == ["cached", "timed"]
-    assert [p.padded for p in run.products] == [timings == FASTER] * 2
+    assert sorted(p.reason for p in run.matmuls) == ["cached", "timed"]
+    assert [p.padded for p in run.matmuls] == [timings == FASTER] * 2
 
 
 def test_no_answer_is_reused_for_a_product_that_differs(ones, rewritten):
@@ -129,8 +129,8 @@ def test_no_answer_is_reused_for_a_product_that_differs(ones, rewritten):
     def fn(cases):
         return [(torch.addmm if len(each) == 3 else torch.mm)(*each) for each in cases.values()]
 
-    products = rewritten(fn, cases, timings=SLOWER).products
-    timed = {name: [t.side for t in p.trials] for name, p in zip(cases, products, strict=True)}
+    matmuls = rewritten(fn, cases, timings=SLOWER).matmuls
+    timed = {name: [t.side for t in p.trials] for name, p in zip(cases, matmuls, strict=True)}
     assert timed == {name: ["plain", "padded"] for name in cases}
 
 
@@ -143,4 +143,4 @@ def test_tf32_is_part_of_the_key_for_float32(dtype, again, ones, rewritten):
         run = rewritten(torch.mm, a, b, timings=SLOWER)
     with tf32(True):
         run()
-    assert [p.reason for p in run.products] == ["timed", again]
+    assert [p.reason for p in run.matmuls] == ["timed", again]

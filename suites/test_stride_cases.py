@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from .marks import ON_A_CARD, ON_HARDWARE
+from .marks import ON_A_GPU, ON_HARDWARE
 from .workloads import FORCED, TORCH, Operand, placeholders, tensors
 
 TENSOR_WISE = F.ScalingType.TensorWise
@@ -12,8 +12,8 @@ EVERYTHING = {"padding_stride_threshold": 0}
 
 
 def check_values(run):
-    """A simulated card cannot tell what padded strides do to values."""
-    if not run.target.card:
+    """A simulated GPU cannot tell what padded strides do to values."""
+    if not run.target.simulated_gpu:
         run.assert_matches_eager()
 
 
@@ -31,7 +31,7 @@ def test_no_intermediate_is_padded_without_shape_padding(strided, inductor, padd
     run = inductor(lambda a, b: (a @ b + 1) @ b, a, b, config={"shape_padding": False})
 
     padding_baseline.check(run)
-    # Older versions pad the first product's result all the same.
+    # Older versions pad the first matmul's result all the same.
     assert [buffer.stride for buffer in run.padded_buffers] == [(2048, 1)] * (TORCH < (2, 13))
     check_values(run)
 
@@ -48,7 +48,7 @@ def test_an_input_is_read_with_its_own_strides(strided, inductor):
 def test_softmax_reads_aligned_rows(bias, padmm_target, strided, inductor, padding_baseline):
     rows, width = (16, 8) if padmm_target.name == "cpu" else (8192, 768)  # the twin, for its values
     operands = [Operand((rows, width)), Operand((30523, width)), *[Operand((30523,))] * bias]
-    if padmm_target.card:
+    if padmm_target.simulated_gpu:
         operands = placeholders(padmm_target, operands, torch.float16, requires_grad=True)
     else:
         operands = tensors(strided, operands, torch.float16, requires_grad=True)
@@ -60,7 +60,7 @@ def test_softmax_reads_aligned_rows(bias, padmm_target, strided, inductor, paddi
     run = inductor(loss, labels, *operands, config=FORCED, backward=True)
 
     padding_baseline.check(run)
-    assert run.products[0].padding == (0, 0, 5)
+    assert run.matmuls[0].padding == (0, 0, 5)
     assert (30528, 1) in [buffer.stride for buffer in run.padded_buffers]
     kernels = [kernel for kernel in run.code.forward.kernels if "log_softmax" in kernel.name]
     kernels[0].check_regex(r"30528L?\*x0")
@@ -130,10 +130,10 @@ def test_the_input_of_a_convolution_is_not_padded(strided, inductor, padding_bas
     check_values(run)
 
 
-@ON_A_CARD
+@ON_A_GPU
 @pytest.mark.padmm(capability=(8, 9))
 def test_the_input_of_a_scaled_product_is_not_padded(padmm_target, strided, inductor):
-    if padmm_target.card and TORCH < (2, 12):
+    if padmm_target.simulated_gpu and TORCH < (2, 12):
         pytest.skip("torch 2.11 cannot trace scaled_mm for tensors on the CPU")
 
     def fn(x, weight, scale):

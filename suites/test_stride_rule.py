@@ -9,15 +9,15 @@ import torch
 
 from pytest_padmm.inductor.targets import target
 from pytest_padmm.rules import strides
-from pytest_padmm.rules.strides import Conditions
+from pytest_padmm.rules.strides import StrideConditions
 
-from .marks import ON_A_CARD
+from .marks import ON_A_GPU
 
-OUTPUTS = Conditions(pad_outputs=True)
+OUTPUTS = StrideConditions(pad_outputs=True)
 
 # Generated C++ is slow to build, so `cpu` takes only the cases whose values padding could spoil.
 on_and_off = pytest.mark.parametrize(
-    "enabled", [pytest.param(False, id="off", marks=ON_A_CARD), pytest.param(True, id="on")]
+    "enabled", [pytest.param(False, id="off", marks=ON_A_GPU), pytest.param(True, id="on")]
 )
 
 
@@ -28,7 +28,7 @@ def everything(alignment, **changes):
 
 def config_for(given):
     """Only what differs is set, so that Inductor's own defaults are tested too."""
-    usual = dataclasses.asdict(Conditions())
+    usual = dataclasses.asdict(StrideConditions())
     return {key: value for key, value in dataclasses.asdict(given).items() if value != usual[key]}
 
 
@@ -70,7 +70,7 @@ def hold(padmm_target, strided, inductor):
         )
         found = {name: addressing(y.shape, y.stride()) for name, y in run.output.items()}
         assert found == {repr(b): addressing(b.size, b.expected(given)) for b in buffers}
-        if not padmm_target.card:
+        if not padmm_target.simulated_gpu:
             run.assert_matches_eager()
         return [y.stride() for y in run.output.values()]
 
@@ -88,12 +88,12 @@ def test_the_defaults(hold):
     ]
 
 
-@ON_A_CARD
+@ON_A_GPU
 def test_outputs_are_left_alone_by_default(hold):
-    assert hold([Buffer((2, 16, 2047))], Conditions()) == [(32752, 2047, 1)]
+    assert hold([Buffer((2, 16, 2047))], StrideConditions()) == [(32752, 2047, 1)]
 
 
-@ON_A_CARD
+@ON_A_GPU
 @pytest.mark.parametrize("allowed", [False, True])
 def test_channels_last(allowed, hold):
     buffers = [
@@ -105,7 +105,7 @@ def test_channels_last(allowed, hold):
     assert (first[2], second[3]) == ((3104, 1056) if allowed else (3075, 1035))
 
 
-@ON_A_CARD
+@ON_A_GPU
 @pytest.mark.parametrize("threshold", [1024, 1001])
 def test_either_side_of_the_threshold(threshold, hold):
     widths = [threshold - 1, threshold, threshold + 1]
@@ -141,16 +141,16 @@ def test_dynamic_dims(alignment, sizes, enabled, hold):
     assert (found[0] != strides.dense(sizes[0], rows(sizes[0]))) == enabled
 
 
-@ON_A_CARD
+@ON_A_GPU
 def test_dynamic_dims_are_left_alone_by_default(hold):
     buffers = [Buffer((3, 2047), dynamic=(dim,)) for dim in (0, 1)]
     assert hold(buffers, OUTPUTS) == [(2047, 1), (2047, 1)]
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=ON_A_CARD) for n in range(1, 6))])
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=ON_A_GPU) for n in range(1, 6))])
 def test_random_buffers_under_random_settings(seed, hold):
     draw = random.Random(seed)
-    given = Conditions(
+    given = StrideConditions(
         pad_outputs=True,
         padding_alignment_bytes=draw.choice([16, 32, 64, 128]),
         padding_stride_threshold=draw.choice([0, 100, 1024]),
@@ -175,7 +175,7 @@ def test_a_cat_has_its_inputs_strides(size, alignment, enabled, padmm_target, st
 
     assert (stride[0] > size[1]) == enabled
     assert run.output.stride() == stride
-    if not padmm_target.card:
+    if not padmm_target.simulated_gpu:
         run.assert_matches_eager()
 
 
@@ -199,7 +199,7 @@ def test_a_permuted_copy_with_a_dynamic_dim(
         expected = Buffer(tuple(y.shape), dynamic=(0,)).expected(given)
         assert addressing(y.shape, y.stride()) == addressing(y.shape, expected), case
         assert y.is_contiguous() != enabled, case
-    if not padmm_target.card:
+    if not padmm_target.simulated_gpu:
         run.assert_matches_eager()
 
 

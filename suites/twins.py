@@ -10,7 +10,7 @@ from torch import bfloat16, float16, float32
 
 from pytest_padmm import swizzle
 
-from .workloads import Operand, padded_fp8_product, scaled_product, tensors
+from .workloads import Operand, padded_fp8_matmul, scaled_matmul, tensors
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def padded_mm(a, b):
     return (a @ b)[:m, :n]
 
 
-def product(name, shape, dtype, **more_twins):
+def matmul(name, shape, dtype, **more_twins):
     subject = Workload("compiled", torch.mm, matrices(*shape), dtype)
     aligned = [size + -size % 64 for size in shape]
     twins = [
@@ -104,14 +104,14 @@ def fp8_against_bfloat16(name, shape, scaling="scalar", nightly=False):
             return a, b, *scales
         return *tensors(strided, linear_operands(*shape), a.dtype), *scales
 
-    fn = padded_fp8_product if any(size % 16 for size in shape) else scaled_product
+    fn = padded_fp8_matmul if any(size % 16 for size in shape) else scaled_matmul
     twin = Workload("bfloat16", torch.mm, linear_operands(*shape), bfloat16)
     return Family(
         name, Workload("fp8", fn, operands, torch.float8_e4m3fn), (twin,), nightly=nightly
     )
 
 
-def swizzled_product(a, packed):
+def swizzled_matmul(a, packed):
     from .swizzle_kernel import swizzle_mm
 
     return swizzle_mm(a, packed, False, True)
@@ -123,16 +123,16 @@ def swizzled_head():
         return a, swizzle(b.t()).t()
 
     plain = Workload("padded", torch.mm, linear_operands(8192, 768, 50257), bfloat16)
-    subject = plain.eager("swizzled", fn=swizzled_product, operands=operands)
+    subject = plain.eager("swizzled", fn=swizzled_matmul, operands=operands)
     return Family("swizzled_head", subject, (plain.eager("eager"), plain))
 
 
 PADDING = Workload("compiled", pad_six_columns, (Operand((8192, 30522)),), float16)
 WIDE_ROWS = (Operand((8192, 30522), (30528, 1)), Operand((30522, 768)))
 FAMILIES = [
-    product("odd_n", (8192, 768, 30523), float32),
-    product("odd_m", (30523, 8192, 768), float32),
-    product("odd_k", (8192, 30522, 768), float16, row_stride_30528=WIDE_ROWS),
+    matmul("odd_n", (8192, 768, 30523), float32),
+    matmul("odd_m", (30523, 8192, 768), float32),
+    matmul("odd_k", (8192, 30522, 768), float16, row_stride_30528=WIDE_ROWS),
     Family("pad", PADDING, (PADDING.eager("eager"),)),
     Family("convolution", convolution("padded"), (convolution("contiguous"),)),
     *(linear_and_softmax(bias, backward) for bias in (False, True) for backward in (False, True)),

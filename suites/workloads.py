@@ -40,7 +40,7 @@ def tensors(strided, operands, dtype=float32, **options):
 
 
 def placeholders(target, operands, dtype=float32, requires_grad=False):
-    """Unfilled operands, for products that are compiled and not computed."""
+    """Unfilled operands, for matmuls that are compiled and not computed."""
     made = []
     for o in operands:
         tensor = torch.empty(o.size, dtype=dtype, device=target.device)
@@ -58,7 +58,7 @@ def check_values(run, strided, operands, dtype=float32):
 
 @dataclass(frozen=True)
 class Multiplication:
-    """One product of a graph that holds many."""
+    """One matmul of a graph that holds many."""
 
     problem: Problem
     layouts: tuple[str | None, str | None] = (None, None)
@@ -89,7 +89,7 @@ class Multiplication:
 
 
 def multiply_all(operands):
-    """Results go by their products' names, so that a wrong value names its product."""
+    """Results go by their matmuls' names, so that a wrong value names its matmul."""
     return {name: OPS[name.split()[0]](*each) for name, each in operands.items()}
 
 
@@ -98,8 +98,8 @@ def operands_of(multiplications, strided, **options):
 
 
 @dataclass(frozen=True)
-class ModelProduct:
-    """A product from a real model. `nn.Linear` stores its weight transposed."""
+class ModelMatmul:
+    """A matmul from a real model. `nn.Linear` stores its weight transposed."""
 
     name: str
     m: int
@@ -113,49 +113,49 @@ class ModelProduct:
         return Operand((self.m, self.k)), Operand((self.k, self.n), layout=self.b_layout)
 
     def twin(self, most_terms=20_000_000):
-        """A product that a CPU can compute, with the same padding and its odd dims kept long."""
+        """A matmul that a CPU can compute, with the same padding and its odd dims kept long."""
         dims = [self.m, self.k, self.n]
         while math.prod(dims) > most_terms:
             longest = max(range(3), key=lambda i: (dims[i] > 16 and dims[i] % 8 == 0, dims[i]))
             dims[longest] -= dims[longest] // 16 * 8
-        return ModelProduct(self.name, *dims, self.dtype, self.b_layout)
+        return ModelMatmul(self.name, *dims, self.dtype, self.b_layout)
 
 
-MODEL_PRODUCTS = [
-    ModelProduct("bert_lm_head", 8192, 768, 30522, float16, "transposed"),
-    ModelProduct("bert_lm_head_input_gradient", 8192, 30522, 768, float16, "contiguous"),
-    ModelProduct("gpt2_lm_head", 8192, 768, 50257, bfloat16, "transposed"),
-    ModelProduct("roberta_lm_head", 2048, 1024, 50265, bfloat16, "transposed"),
-    ModelProduct("recommender_encoder", 256, 197951, 512, float16, "transposed"),
-    ModelProduct("recommender_decoder", 256, 512, 197951, float16, "transposed"),
-    ModelProduct("llama_added_token_64_rows", 64, 4096, 32001, bfloat16, "transposed"),
-    ModelProduct("llama_added_token_512_rows", 512, 4096, 32001, bfloat16, "transposed"),
-    ModelProduct("odd_square", 2046, 2046, 2046, float32, "contiguous"),
-    ModelProduct("odd_everywhere", 1000, 1001, 1003, bfloat16, "contiguous"),
-    ModelProduct("patch_embedding_14_pixels", 4096, 588, 1280, float16, "transposed"),
-    ModelProduct("swiglu_down", 4096, 2730, 1024, bfloat16, "transposed"),
-    ModelProduct("swiglu_up", 4096, 1024, 2730, bfloat16, "transposed"),
-    ModelProduct("imagenet_21k_head", 1576, 768, 21843, float16, "transposed"),
-    ModelProduct("very_long_k", 2, 15691904, 13, bfloat16, "contiguous"),
-    ModelProduct("whisper_lm_head", 1500, 1280, 51866, float16, "transposed"),
+MODEL_MATMULS = [
+    ModelMatmul("bert_lm_head", 8192, 768, 30522, float16, "transposed"),
+    ModelMatmul("bert_lm_head_input_gradient", 8192, 30522, 768, float16, "contiguous"),
+    ModelMatmul("gpt2_lm_head", 8192, 768, 50257, bfloat16, "transposed"),
+    ModelMatmul("roberta_lm_head", 2048, 1024, 50265, bfloat16, "transposed"),
+    ModelMatmul("recommender_encoder", 256, 197951, 512, float16, "transposed"),
+    ModelMatmul("recommender_decoder", 256, 512, 197951, float16, "transposed"),
+    ModelMatmul("llama_added_token_64_rows", 64, 4096, 32001, bfloat16, "transposed"),
+    ModelMatmul("llama_added_token_512_rows", 512, 4096, 32001, bfloat16, "transposed"),
+    ModelMatmul("odd_square", 2046, 2046, 2046, float32, "contiguous"),
+    ModelMatmul("odd_everywhere", 1000, 1001, 1003, bfloat16, "contiguous"),
+    ModelMatmul("patch_embedding_14_pixels", 4096, 588, 1280, float16, "transposed"),
+    ModelMatmul("swiglu_down", 4096, 2730, 1024, bfloat16, "transposed"),
+    ModelMatmul("swiglu_up", 4096, 1024, 2730, bfloat16, "transposed"),
+    ModelMatmul("imagenet_21k_head", 1576, 768, 21843, float16, "transposed"),
+    ModelMatmul("very_long_k", 2, 15691904, 13, bfloat16, "contiguous"),
+    ModelMatmul("whisper_lm_head", 1500, 1280, 51866, float16, "transposed"),
 ]
 
 
-def scaled_product(a, b, scale_a, scale_b, bias=None):
+def scaled_matmul(a, b, scale_a, scale_b, bias=None):
     return scaled_mm(a, b, scale_a, scale_b, bias, out_dtype=bfloat16)
 
 
-def padded_fp8_product(a, b, scale_a, scale_b):
+def padded_fp8_matmul(a, b, scale_a, scale_b):
     """With K and N padded to 16, for scalar scales. B stays column-major."""
     k, n = b.shape
     a = F.pad(a, (0, -k % 16)) if k % 16 else a
     b = F.pad(b.t(), (0, -k % 16, 0, -n % 16)).t()
-    return scaled_product(a, b, scale_a, scale_b)[:, :n]
+    return scaled_matmul(a, b, scale_a, scale_b)[:, :n]
 
 
 @contextlib.contextmanager
 def tf32(allowed=True):
-    """Run float32 products on tensor cores, as models that care about speed do."""
+    """Run float32 matmuls on tensor cores, as models that care about speed do."""
     before = torch.get_float32_matmul_precision()
     torch.set_float32_matmul_precision("high" if allowed else "highest")
     try:

@@ -34,5 +34,5 @@ class Timer:
 
 
 @pytest.fixture
-def simulated_benchmark(_padmm_ledger):
-    return GpuBenchmark(Timer(), _padmm_ledger, 3, pytest.skip)
+def simulated_benchmark(_padmm_checks):
+    return GpuBenchmark(Timer(), _padmm_checks, 3, pytest.skip)

@@ -30,7 +30,7 @@ def essentials(code):
     ]
 
 
-def test_sm_90_agrees_with_the_card(tmp_path):
+def test_sm_90_agrees_with_the_gpu(tmp_path):
     paths = filter(None, [str(ROOT / "tests"), os.environ.get("PYTHONPATH")])
     environment = os.environ | {
         "PADMM_CODE_DUMP": str(tmp_path),

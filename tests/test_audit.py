@@ -1,4 +1,4 @@
-"""The audit: its search under a made-up card's times, and as a whole on a real one."""
+"""The audit: its search under a made-up GPU's times, and as a whole on a real one."""
 
 import contextlib
 import json
@@ -35,20 +35,20 @@ def alone():
 
 
 class Timer:
-    """A card on which a product takes 100 us for each odd dim, and 10 us besides."""
+    """A GPU on which a matmul takes 100 us for each odd dim, and 10 us besides."""
 
-    device, card_name, lock = torch.device("cpu"), "a made-up card", GpuLock()
+    device, gpu_name, lock = torch.device("cpu"), "a made-up GPU", GpuLock()
     warming = contextlib.nullcontext
-    surcharge = staticmethod(lambda products: 0)
+    surcharge = staticmethod(lambda matmuls: 0)
 
     def measure(self, call):
         call()
         with torch.profiler.profile(record_shapes=True, acc_events=True) as profile:
             call()
         inputs = (each.input_shapes for each in profile.events() if each.name == "aten::mm")
-        products = [(*left, right[1]) for left, right, *_ in inputs]
-        time = sum(10 + 100 * sum(size % 4 > 0 for size in each) + each[2] / 8 for each in products)
-        time, draw = time + self.surcharge(products), random.Random(time)
+        matmuls = [(*left, right[1]) for left, right, *_ in inputs]
+        time = sum(10 + 100 * sum(size % 4 > 0 for size in each) + each[2] / 8 for each in matmuls)
+        time, draw = time + self.surcharge(matmuls), random.Random(time)
         return Measurement(tuple(draw.gauss(time, time / 1000) for _ in range(20)), {}, "made up")
 
     def compare(self, reference, candidate, threshold):
@@ -82,8 +82,8 @@ def test_the_plans_are_each_subset_at_two_alignments_and_inductors_own():
 @on_cpu
 def test_the_best_plans_are_found_ranked_saved_and_followed(run, inductor, tmp_path):
     audit = auditing.Audit(audited(run), pytest.fail)
-    twice, once = audit.products
-    assert [(p.shape, p.count, p.best.padding) for p in audit.products] == [
+    twice, once = audit.matmuls
+    assert [(p.shape, p.count, p.best.padding) for p in audit.matmuls] == [
         ((4, 8, 5), 2, (0, 0, 3)),
         ((4, 8, 9), 1, (0, 0, 3)),
     ]
@@ -105,13 +105,13 @@ def test_the_best_plans_are_found_ranked_saved_and_followed(run, inductor, tmp_p
 @on_cpu
 def test_a_plan_that_hurts_the_whole_model_is_dropped(run):
     timer = Timer()
-    timer.surcharge = lambda products: 150 * (len(products) > 1 and (4, 8, 12) in products)
+    timer.surcharge = lambda matmuls: 150 * (len(matmuls) > 1 and (4, 8, 12) in matmuls)
     findings = audited(run, timer)
-    assert [(p.shape, p.dropped) for p in findings.products] == [
+    assert [(p.shape, p.dropped) for p in findings.matmuls] == [
         ((4, 8, 5), False),
         ((4, 8, 9), True),
     ]
-    assert {p.shape: p.padding for p in findings.plan.products} == {
+    assert {p.shape: p.padding for p in findings.plan.matmuls} == {
         (4, 8, 5): (0, 0, 3),
         (4, 8, 9): (0, 0, 0),
     }
@@ -131,34 +131,34 @@ def test_a_faulty_plan_is_skipped_and_the_audit_goes_on(fault, padmm_target, mon
     monkeypatch.setattr(single_matmul, "compiled", faulty)
     row = shapes_table.Row(plans.Signature((4, 8, 5), "float32", ("contiguous",) * 2), "row", 1)
     findings = auditing.of_shapes([row], padmm_target, Timer(), lambda text: None)
-    assert findings.plan.products[0].padding == (0, 0, 27)
+    assert findings.plan.matmuls[0].padding == (0, 0, 27)
     assert f"skipped N 5 -> 8 for 4x8x5 float32 NN: {fault}" in list(audits.lines(findings))
 
 
 @on_cpu
-def test_a_shape_that_inductor_makes_no_product_of_is_skipped(padmm_target):
+def test_a_shape_that_inductor_makes_no_matmul_of_is_skipped(padmm_target):
     signatures = (
         plans.Signature(s, "float32", ("contiguous",) * 2) for s in [(1, 3, 1), (4, 8, 5)]
     )
     rows = [shapes_table.Row(signature, "row", 1) for signature in signatures]
     findings = auditing.of_shapes(rows, padmm_target, Timer(), lambda text: None)
-    assert [p.skipped for p in findings.products] == [
+    assert [p.skipped for p in findings.matmuls] == [
         None,
-        "Inductor does not lower it as a product",
+        "Inductor does not lower it as a matmul",
     ]
 
 
 @on_cpu
 def test_a_model_that_runs_out_of_memory_under_the_plan_gets_its_table_and_no_plan(run):
-    def surcharge(products):
-        if len(products) > 1 and (4, 8, 12) in products:
+    def surcharge(matmuls):
+        if len(matmuls) > 1 and (4, 8, 12) in matmuls:
             raise torch.OutOfMemoryError
         return 0
 
     timer, doubts = Timer(), []
     timer.surcharge = surcharge
     audit = auditing.Audit(audited(run, timer), doubts.append)
-    assert [bool(each.best) for each in audit.products] == [True, True]
+    assert [bool(each.best) for each in audit.matmuls] == [True, True]
     audit.assert_regret_at_most(1.1)
     assert doubts == ["which plans help the whole function: out of memory"]
     with pytest.raises(ValueError, match="no plan: out of memory"):
@@ -166,9 +166,9 @@ def test_a_model_that_runs_out_of_memory_under_the_plan_gets_its_table_and_no_pl
 
 
 @on_cpu
-def test_a_product_is_timed_with_the_strides_that_inductor_gave_it(strided, inductor):
+def test_a_matmul_is_timed_with_the_strides_that_inductor_gave_it(strided, inductor):
     run = inductor(lambda x, w: x.sin() @ w, strided((32, 2047)), strided((2047, 8)))
-    (subject,) = run_matmuls.distinct(run.products_per_call)
+    (subject,) = run_matmuls.grouped(run.matmuls_per_call)
     assert subject.operands[0] == ((32, 2047), (2048, 1))
 
 
@@ -183,10 +183,10 @@ def test_a_graph_that_runs_three_times_counts_three_times(strided, inductor):
         return [once(x, w) for _ in range(3)]
 
     run = inductor(thrice, strided((4, 8)), strided((8, 5)))
-    assert [each.count for each in auditing.of_run(run, None, print).products] == [3]
+    assert [each.count for each in auditing.of_run(run, None, print).matmuls] == [3]
 
 
-def test_with_no_timing_the_assertion_skips_and_with_no_product_it_fails(project):
+def test_with_no_timing_the_assertion_skips_and_with_no_matmul_it_fails(project):
     project.write(
         test_a="""
 import pytest, pytest_padmm, torch
@@ -199,7 +199,7 @@ def test_regret(fn, strided, inductor):
     )
     result = project.run("-rs")
     result.assert_outcomes(skipped=1, failed=1)
-    result.stdout.fnmatch_lines(["*no matrix product*", "*cannot tell the regret*"])
+    result.stdout.fnmatch_lines(["*no matmul*", "*cannot tell the regret*"])
 
 
 @NO_GPU
@@ -240,16 +240,16 @@ def test_misuse_is_exit_4(words, cause, project, capsys):
     assert cause in capsys.readouterr().err
 
 
-def test_on_a_card_no_right_plan_is_taken_for_wrong(gpu, strided, inductor):
+def test_on_a_gpu_no_right_plan_is_taken_for_wrong(gpu, strided, inductor):
     x, w, bias = (
         strided(size, dtype=torch.bfloat16) for size in [(256, 768), (1001, 768), (1001,)]
     )
-    (product,) = pytest_padmm.audit_run(inductor(F.linear, x, w, bias)).products
-    assert [each.skipped for each in product.tried] == [None] * 3
+    (matmul,) = pytest_padmm.audit_run(inductor(F.linear, x, w, bias)).matmuls
+    assert [each.skipped for each in matmul.tried] == [None] * 3
 
 
 @pytest.mark.padmm(memory_gb=4)
-def test_on_a_card_the_plan_wins_back_what_the_audit_says(
+def test_on_a_gpu_the_plan_wins_back_what_the_audit_says(
     strided, inductor, gpu_benchmark, tmp_path
 ):
     def head(x, w):

@@ -12,13 +12,13 @@ from pytest_padmm._torch import private
 from pytest_padmm.numerics import edge_arguments
 from pytest_padmm.tensors.guards import guard_of
 
-ON_A_CARD = pytest.mark.padmm(targets=["cuda", "sm_90"])
+ON_A_GPU = pytest.mark.padmm(targets=["cuda", "sm_90"])
 TUNED = {"max_autotune": True, "shape_padding": False, "test_configs.max_mm_configs": 2}
 TRITON = {**TUNED, "max_autotune_gemm_backends": "TRITON"}
 
 
-@ON_A_CARD
-def test_each_product_has_its_own_candidates(strided, inductor):
+@ON_A_GPU
+def test_each_matmul_has_its_own_candidates(strided, inductor):
     def fn(a, b, c, bias):
         return torch.addmm(bias, a, b).relu(), a @ c + bias[:16]
 
@@ -26,16 +26,16 @@ def test_each_product_has_its_own_candidates(strided, inductor):
     args = [strided(size, dtype=torch.float16, requires_grad=True) for size in sizes]
     run = inductor(fn, *args, config=TRITON, backward=True, candidate=1)
 
-    assert len(run.products) == 6
-    for product in run.products:
-        assert (product.backend, product.winner) == ("template", product.candidates[1])
-        assert product.winner.tile[1] == 1 << (product.shape[1] - 1).bit_length()
+    assert len(run.matmuls) == 6
+    for matmul in run.matmuls:
+        assert (matmul.backend, matmul.winner) == ("template", matmul.candidates[1])
+        assert matmul.winner.tile[1] == 1 << (matmul.shape[1] - 1).bit_length()
 
 
-@ON_A_CARD
-def test_only_a_real_card_knows_the_winner(padmm_target, strided, inductor):
+@ON_A_GPU
+def test_only_a_real_gpu_knows_the_winner(padmm_target, strided, inductor):
     a = strided((40, 40), dtype=torch.float16)
-    (plain,), (tuned,) = (inductor(torch.mm, a, a, config=c).products for c in ({}, TUNED))
+    (plain,), (tuned,) = (inductor(torch.mm, a, a, config=c).matmuls for c in ({}, TUNED))
 
     assert (plain.backend, str(plain.winner)) == ("aten", "aten mm")
     assert [each.backend for each in tuned.candidates] == ["aten", "template", "template"]

@@ -80,7 +80,7 @@ def test_bad_input_names_its_cause(call, cause):
 
 
 @pytest.mark.parametrize("dtype", [torch.float8_e4m3fnuz, torch.float8_e5m2fnuz], ids=str)
-def test_fnuz_operands_are_valid_on_their_cards_alone(dtype):
+def test_fnuz_operands_are_valid_on_their_gpus_alone(dtype):
     operands = scaled_operands((3, 16, 16), dtype=dtype, scaling="scalar")
     assert scaled_mm_violations(*operands, platform="gfx942") == []
     assert len(scaled_mm_violations(*operands)) == 2

@@ -19,7 +19,7 @@ def attention(a, b):
 
 # name: (function, (m, k, n), backward)
 CASES = {
-    "product": (torch.mm, (21, 581, 19), False),
+    "matmul": (torch.mm, (21, 581, 19), False),
     "long_k": (torch.mm, (2, 100003, 3), False),
     "long_dot": (lambda a, b: (a * b.t()).sum(), (1, 100003, 1), False),
     "sum": (lambda a, b: (a @ b).sum(), (33, 65, 31), True),

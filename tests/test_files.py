@@ -90,7 +90,7 @@ def test_a_file_past_the_limit_is_refused_unread(kind, tmp_path):
         MODULES[kind].read(path)
 
 
-def test_a_plan_with_two_entries_for_a_product_is_refused(tmp_path):
+def test_a_plan_with_two_entries_for_a_matmul_is_refused(tmp_path):
     content = json.loads(Path(__file__).with_name("first_plan.json").read_text())
     (tmp_path / "a.json").write_text(json.dumps(content | {"products": content["products"] * 2}))
     with pytest.raises(BaselineError, match="512x4096x32001 bfloat16 NT stands twice"):

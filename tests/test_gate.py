@@ -40,7 +40,7 @@ def timed(ratio, padded, **changes):
 )
 def test_only_noise_may_turn_a_decision(before, now, changed, unstable):
     found = decisions.compare(Padding((before,), ()), Padding((now,), ()))
-    assert (bool(found.products), bool(found.unstable)) == (changed, unstable)
+    assert (bool(found.matmuls), bool(found.unstable)) == (changed, unstable)
 
 
 @pytest.mark.parametrize(
@@ -56,13 +56,13 @@ def test_a_busy_host_may_turn_a_decision_only_between_short_readings(before_us, 
     before = replace(PADDED, timings_ms=tuple(us / 1000 for us in before_us))
     now = replace(PADDED, timings_ms=tuple(us / 1000 for us in now_us), padding=(0, 0, 0))
     found = decisions.compare(Padding((before,), ()), Padding((now,), ()))
-    assert (bool(found.products), bool(found.unstable)) == (changed, not changed)
+    assert (bool(found.matmuls), bool(found.unstable)) == (changed, not changed)
 
 
-def test_a_new_product_is_the_only_difference():
+def test_a_new_matmul_is_the_only_difference():
     new = replace(PADDED, shape=(4, 4, 9))
     found = decisions.compare(Padding((PADDED, PADDED), ()), Padding((new, PADDED, PADDED), ()))
-    assert found.products == [decisions.Pair(None, new)]
+    assert found.matmuls == [decisions.Pair(None, new)]
 
 
 @pytest.mark.parametrize(
@@ -93,7 +93,7 @@ def path(tmp_path):
 
 
 def test_a_file_is_sorted_and_has_one_value_on_a_line(path, tmp_path):
-    assert path == tmp_path / "card/torch-2.11/a/test_a.json"
+    assert path == tmp_path / "GPU/torch-2.11/a/test_a.json"
     assert '"shape": [8, 8, 9],\n' in path.read_text()
     assert list(json.loads(path.read_text())) == ["format", "module", "tests", "versions"]
     assert files.read(path).tests == {"t": ENTRY}

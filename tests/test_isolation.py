@@ -66,7 +66,7 @@ def test_a_users_own_compile_is_kept_and_not_used(padmm_target, strided):
     own = torch.compile(fn, backend=(counter := CompileCounter()))
     own(a, b)
     inductor = Inductor(padmm_target, GpuLock(), pytest.skip)
-    assert len(inductor(fn, a, b).products) == 1
+    assert len(inductor(fn, a, b).matmuls) == 1
     inductor.close()
     own(a, b)
     assert counter.frame_count == 1
@@ -86,9 +86,9 @@ def test_no_cache_hides_a_decision_or_carries_one_away(project, monkeypatch, tmp
         def test_it(strided, inductor):
             a, b = strided((5, 7)), strided((7, 9))
             for timings in [(2, 1), (1, 2), (2, 1)]:
-                (product,) = inductor(fn, a, b, timings=timings).products
-                assert (product.reason, product.timings) == ("timed", timings)
-                assert product.padded == (timings == (2, 1))
+                (matmul,) = inductor(fn, a, b, timings=timings).matmuls
+                assert (matmul.reason, matmul.timings) == ("timed", timings)
+                assert matmul.padded == (timings == (2, 1))
                 with torch._inductor.config.patch(fallback_random=True, disable_padding_cpu=False):
                     _, (code,) = run_and_get_code(torch.compile(fn), a, b)
                 assert "(8, 12)" not in code

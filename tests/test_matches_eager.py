@@ -34,7 +34,7 @@ def test_one_step_off_on_exact_values(inductor, operands, monkeypatch):
     run = inductor(torch.mm, *operands(values="exact"), config=FORCED)
     with pytest.raises(AssertionError, match="rounded once"):
         run.assert_matches_eager()
-    assert len(run.products) == 1
+    assert len(run.matmuls) == 1
 
 
 def test_a_wrong_gradient(inductor, operands, monkeypatch):

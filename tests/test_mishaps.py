@@ -178,7 +178,7 @@ def test_renamed_tests_fail_in_ci_and_the_old_names_are_listed(recorded, monkeyp
 
 
 @pytest.mark.parametrize(("ci", "outcome"), [("true", "failed"), ("", "skipped")])
-def test_another_cards_baselines_pass_nothing(ci, outcome, recorded, monkeypatch):
+def test_another_gpus_baselines_pass_nothing(ci, outcome, recorded, monkeypatch):
     monkeypatch.setenv("CI", ci)
     (recorded.path / "baselines" / "cpu").rename(recorded.path / "baselines" / "nvidia-a100")
     assert (recorded.path / "baselines" / "nvidia-a100" / SERIES).is_dir()

@@ -139,7 +139,7 @@ def test_captured_weights_casts_and_autocast_are_promoted(operands, padmm_target
         with torch.autocast(padmm_target.device.type, torch.bfloat16):
             return (a.half().float() @ weight).float() + torch.zeros(30, device=a.device)
 
-    # The reference has none of eager's roundings, so the unrounded product is closer to it.
+    # The reference has none of eager's roundings, so the unrounded matmul is closer to it.
     assert_matches(a @ weight, fn, a)
     with pytest.raises(AssertionError, match="float64") as failure:
         assert_matches(fn(a) + 1, fn, a)

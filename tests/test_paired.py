@@ -11,7 +11,7 @@ from pytest_padmm.timing.samples import Measurement
 TICK_US = 0.032
 
 
-class Card:
+class Gpu:
     """Noise, a drift that both sides share, rare long calls, and a clock that ticks."""
 
     def __init__(self, seed, ratio, noise, us=200.0, disturbance=None):
@@ -33,8 +33,8 @@ class Card:
 
 
 def verdicts(count, *args, **kwargs):
-    cards = (Card(seed, *args, **kwargs) for seed in range(count))
-    return collections.Counter(paired.compare(card.draw, 3).verdict for card in cards)
+    gpus = (Gpu(seed, *args, **kwargs) for seed in range(count))
+    return collections.Counter(paired.compare(gpu.draw, 3).verdict for gpu in gpus)
 
 
 @pytest.mark.parametrize("noise", [0.003, 0.05])
@@ -47,7 +47,7 @@ def test_five_percent_is_caught():
 
 
 def test_stopping_early_keeps_the_intervals_confidence():
-    ratios = [paired.compare(Card(seed, 1.0, 0.03).draw, 3) for seed in range(400)]
+    ratios = [paired.compare(Gpu(seed, 1.0, 0.03).draw, 3) for seed in range(400)]
     assert len({len(ratio.reference.samples_us) for ratio in ratios}) > 2
     assert sum(not ratio.interval[0] <= 1 <= ratio.interval[1] for ratio in ratios) <= 4
 
@@ -62,12 +62,12 @@ def test_stopping_early_keeps_the_intervals_confidence():
     ],
 )
 def test_sampling_stops_when_the_answer_is_clear(ratio, noise, verdict, batches):
-    card = Card(0, ratio, noise)
-    assert (paired.compare(card.draw, 3).verdict, card.batches) == (verdict, batches)
+    gpu = Gpu(0, ratio, noise)
+    assert (paired.compare(gpu.draw, 3).verdict, gpu.batches) == (verdict, batches)
 
 
 def test_a_slowdown_that_does_not_repeat_is_inconclusive():
-    draws = iter([Card(0, 2, 0.002).draw, Card(0, 1, 0.002).draw])
+    draws = iter([Gpu(0, 2, 0.002).draw, Gpu(0, 1, 0.002).draw])
     ratio = paired.compare(lambda size: next(draws)(size), 3)
     assert ratio.verdict == "inconclusive"
     with pytest.raises(AssertionError, match=r"inconclusive: .*a second measurement disagreed"):
@@ -79,14 +79,14 @@ def test_a_few_ticks_are_under_the_floor():
 
 
 def test_a_disturbed_comparison_neither_passes_nor_fails():
-    ratio = paired.compare(Card(0, 0.5, 0.002, disturbance="another process").draw, 3)
+    ratio = paired.compare(Gpu(0, 0.5, 0.002, disturbance="another process").draw, 3)
     for assertion in (ratio.assert_not_slower, ratio.assert_faster):
         with pytest.raises(AssertionError, match=r"inconclusive: .*another process"):
             assertion()
 
 
 def test_a_trace_is_parted_at_its_flushes():
-    names = ["sum<complex>", "padmm_stamp", "a", "b", "padmm_stamp", "sum<complex>", "a"]
+    names = ["sum<complex>", "padmm_read_clock", "a", "b", "padmm_read_clock", "sum<complex>", "a"]
     trace = [meters.Kernel(1000 * at, 1500, name) for at, name in enumerate(names)]
     first, second = meters.by_call(trace, 2)
 

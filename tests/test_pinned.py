@@ -27,15 +27,15 @@ def key(m, k, n, layouts=(N, N), batch=None):
 
 @pytest.fixture
 def backend(tmp_path):
-    def saved(choices, card=HERE):
-        plans.write(tmp_path / "plan.json", plans.of(choices, card, "2.11.0"))
+    def saved(choices, gpu=HERE):
+        plans.write(tmp_path / "plan.json", plans.of(choices, gpu, "2.11.0"))
         return pytest_padmm.pinned(tmp_path / "plan.json")
 
     return saved
 
 
-def products_run(fn, *args):
-    """The sizes of the products that a call hands to ATen."""
+def matmuls_run(fn, *args):
+    """The sizes of the matmuls that a call hands to ATen."""
     fn(*args)
     with torch.profiler.profile(record_shapes=True, acc_events=True) as profile:
         fn(*args)
@@ -59,7 +59,7 @@ def test_each_subset_of_dims_keeps_values_and_strides(op, backend, strided, indu
         return [getattr(torch, op)(*each) for each in operands]
 
     run = inductor(multiply, operands, backend=backend(choices), config={"force_shape_pad": True})
-    assert [(p.padding, p.reason) for p in run.products] == [(p, "pinned") for p in paddings * 2]
+    assert [(p.padding, p.reason) for p in run.matmuls] == [(p, "pinned") for p in paddings * 2]
     run.assert_matches_eager(check_stride=True, exact=True)
 
 
@@ -80,7 +80,7 @@ def test_users_of_the_result_do_not_see_its_padding(use, backend, strided, induc
     a, b = strided((4, 8), values="exact"), strided((8, 10), values="exact")
     plan = backend({key(4, 8, 10): Choice((0, 0, 6))})
     run = inductor(lambda a, b: use(a @ b), a, b, backend=plan)
-    assert run.products[0].padding == (0, 0, 6)
+    assert run.matmuls[0].padding == (0, 0, 6)
     torch.testing.assert_close(run.output, use(a @ b), rtol=0, atol=0, check_stride=True)
 
 
@@ -98,7 +98,7 @@ def test_gradients_follow_their_own_entries_and_share_padded_copies(backend, str
         backend=backend(choices),
         config={"force_shape_pad": True},
     )
-    assert {p.shape: p.padding for p in run.products} == {
+    assert {p.shape: p.padding for p in run.matmuls} == {
         each.shape: choice.padding for each, choice in choices.items()
     }
     run.assert_matches_eager(check_stride=True)
@@ -106,12 +106,12 @@ def test_gradients_follow_their_own_entries_and_share_padded_copies(backend, str
     run.code.backward.call.check_not("((12, 8), (8, 1)")
 
 
-def test_other_products_are_left_to_inductor(backend, strided, inductor):
+def test_other_matmuls_are_left_to_inductor(backend, strided, inductor):
     a, b, c = strided((4, 8)), strided((8, 5)), strided((8, 7))
     plan = backend({key(4, 8, 5): Choice()})
     run = inductor(lambda a, b, c: (a @ b, a @ c), a, b, c, backend=plan, timings=(2, 1))
-    assert (run.products[0].reason, run.products[0].trials) == ("pinned", ())
-    assert run.products[1].reason in ("timed", "memory_bound")
+    assert (run.matmuls[0].reason, run.matmuls[0].trials) == ("pinned", ())
+    assert run.matmuls[1].reason in ("timed", "memory_bound")
 
 
 def test_a_recompile_with_a_dynamic_batch_follows_the_plan(backend, padmm_target):
@@ -120,7 +120,7 @@ def test_a_recompile_with_a_dynamic_batch_follows_the_plan(backend, padmm_target
     step = torch.compile(lambda x: layer(x).tanh().sum(), backend=backend(choices))
     for rows, padded in ((5, 8), (6, 6), (20, 20)):
         x = torch.randn(rows, 8, device=padmm_target.device)
-        assert products_run(lambda x: step(x).backward(), x) == sorted(
+        assert matmuls_run(lambda x: step(x).backward(), x) == sorted(
             [(padded, 8, 16), (16, rows, 8)]
         )
         gradients = (torch.autograd.grad(y, layer.weight) for y in (step(x), layer(x).tanh().sum()))
@@ -133,7 +133,7 @@ def test_no_cache_bypasses_a_plan_or_hands_it_to_another_compile(backend, stride
     def compiled_with(padding):
         torch.compiler.reset()
         way = backend({key(4, 8, 5): Choice((0, 0, padding))}) if padding else "inductor"
-        return products_run(torch.compile(lambda a, b: a @ b, backend=way), a, b)[0][2]
+        return matmuls_run(torch.compile(lambda a, b: a @ b, backend=way), a, b)[0][2]
 
     hits = counters["inductor"]["fxgraph_cache_hit"]
     with fresh_cache():
@@ -141,9 +141,9 @@ def test_no_cache_bypasses_a_plan_or_hands_it_to_another_compile(backend, stride
     assert counters["inductor"]["fxgraph_cache_hit"] - hits == 2
 
 
-def test_a_plan_from_another_card_warns(backend):
-    with pytest.warns(PlanWarning, match="measured on Another card, and this machine has"):
-        backend({}, card="Another card")
+def test_a_plan_from_another_gpu_warns(backend):
+    with pytest.warns(PlanWarning, match="measured on Another GPU, and this machine has"):
+        backend({}, gpu="Another GPU")
 
 
 @pytest.mark.parametrize("breaks", [False, True])
@@ -163,7 +163,7 @@ def test_an_entry_that_matched_nothing_warns_once_the_whole_function_is_seen(
         for _ in range(1 + 2 * breaks):
             compiled(strided((8, 8)), strided((8, 5)))
     (text,) = (str(each.message) for each in caught if each.category is PlanWarning)
-    assert text.endswith("matched no product: 8x8x7 float32 NN")
+    assert text.endswith("matched no matmul: 8x8x7 float32 NN")
     assert plan.unmatched == ["8x8x7 float32 NN"]
 
 

@@ -10,7 +10,7 @@ from pytest_padmm.gate.compare import latency
 from pytest_padmm.gate.schema.baselines import Latency
 
 RECORDED = json.loads(Path(__file__).with_name("two_h100s.json").read_text())
-# It is 4% faster on the second card, which neither its clock nor a control shows.
+# It is 4% faster on the second GPU, which neither its clock nor a control shows.
 UNEXPLAINED = "64x4096x32000"
 
 
@@ -27,7 +27,7 @@ def workloads(verdicts, wanted):
     return {name for name, verdict in verdicts if verdict in wanted}
 
 
-def test_an_unchanged_workload_is_not_slower_on_the_faster_card():
+def test_an_unchanged_workload_is_not_slower_on_the_faster_gpu():
     assert len(list(judged(0))) == 24
     assert workloads(judged(0), ["slower", "inconclusive"]) == set()
 
@@ -37,10 +37,10 @@ def test_five_percent_is_caught_on_it():
     assert workloads(judged(0.05), ["same", "faster", "inconclusive"]) <= {UNEXPLAINED}
 
 
-def test_an_unchanged_workload_is_not_slower_on_the_slower_card():
+def test_an_unchanged_workload_is_not_slower_on_the_slower_gpu():
     assert workloads(judged(0, backwards=True), ["slower"]) <= {UNEXPLAINED}
 
 
 @pytest.mark.parametrize("workload", ["4096x4096x4096", "GPT-2 head, padded"])
-def test_without_the_control_the_faster_card_hides_five_percent(workload):
+def test_without_the_control_the_faster_gpu_hides_five_percent(workload):
     assert workload not in workloads(judged(0.05, control=False), ["slower"])

@@ -22,7 +22,7 @@ def test_head(strided, inductor, padding_baseline, simulated_benchmark):
     run = inductor(torch.mm, strided((4, 8)), strided((8, 5), layout="transposed"), config=config)
     run.assert_matches_eager()
     padding_baseline.check(run)
-    simulated_benchmark(lambda run: 950 if run.products[0].padded else 6600, run)
+    simulated_benchmark(lambda run: 950 if run.matmuls[0].padded else 6600, run)
 
 @pytest.mark.parametrize("name", ["<script>alert(1)</script> ``` $x^$"])
 def test_speed(name, simulated_benchmark):
@@ -81,7 +81,7 @@ def test_the_page_opens_in_a_browser_with_its_plots_and_no_markup_of_a_test(regr
     assert shown.count("<script>") == 1
 
 
-def test_a_failed_product_comes_with_a_script_that_runs(regressed):
+def test_a_failed_matmul_comes_with_a_script_that_runs(regressed):
     script = reports.read(regressed.path / "b.json").tests[HEAD].script
     assert "operand((8, 5), (1, 8))" in script
     assert "padmm" not in script
@@ -161,7 +161,7 @@ def test_compare_two_reports(regressed, capsys):
         (lambda test: replace(test, error=2 * test.error), 0, "relative error"),
         (lambda test: replace(test, error=9 * test.error), 1, "relative error"),
         (lambda test: reports.Checked("failed", "output is wrong"), 1, "output is wrong"),
-        (lambda test: reports.Checked("skipped", "no card"), 1, "no card"),
+        (lambda test: reports.Checked("skipped", "no GPU"), 1, "no GPU"),
         (lambda test: replace(test, result=None), 1, "no longer makes its padding check 1"),
         (lambda test: None, 1, "not in the second run"),
     ],

@@ -20,13 +20,13 @@ def head(a, b):
     return a @ b
 
 
-def test_a_product_says_what_happened_and_where(inductor, odd):
-    (product,) = inductor(head, *odd, config=FORCED).products
-    assert (product.op, product.shape, product.batch) == ("mm", (5, 7, 9), None)
-    assert (product.dtype, product.phase, product.timings) == (torch.float32, "forward", None)
-    assert (product.padding, product.misalignment) == ((3, 1, 3), (3, 1, 3))
-    assert product.reason == "forced"
-    assert product.source.endswith(f"test_run.py:{head.__code__.co_firstlineno + 1}")
+def test_a_matmul_says_what_happened_and_where(inductor, odd):
+    (matmul,) = inductor(head, *odd, config=FORCED).matmuls
+    assert (matmul.op, matmul.shape, matmul.batch) == ("mm", (5, 7, 9), None)
+    assert (matmul.dtype, matmul.phase, matmul.timings) == (torch.float32, "forward", None)
+    assert (matmul.padding, matmul.misalignment) == ((3, 1, 3), (3, 1, 3))
+    assert matmul.reason == "forced"
+    assert matmul.source.endswith(f"test_run.py:{head.__code__.co_firstlineno + 1}")
 
 
 @pytest.mark.parametrize(
@@ -43,14 +43,14 @@ def test_a_product_says_what_happened_and_where(inductor, odd):
 )
 def test_reasons(reason, padded, k, dtype, options, strided, inductor):
     a, b = strided((8, k), dtype=dtype), strided((k, 8), dtype=dtype)
-    (product,) = inductor(head, a, b, **options).products
-    assert (product.reason, product.padded) == (reason, padded)
-    assert product.timings == options.get("timings")
+    (matmul,) = inductor(head, a, b, **options).matmuls
+    assert (matmul.reason, matmul.padded) == (reason, padded)
+    assert matmul.timings == options.get("timings")
 
 
 def test_a_timing_is_real_on_a_gpu_and_missing_elsewhere(padmm_target, strided, inductor):
     a, b = strided((2047, 2047)), strided((2047, 2047))
-    first, second = inductor(lambda a, b: (a @ b, b @ a), a, b).products
+    first, second = inductor(lambda a, b: (a @ b, b @ a), a, b).matmuls
     if padmm_target.name == "cuda":
         assert {first.reason, second.reason} == {"timed", "cached"}
         assert first.timings == second.timings
@@ -63,16 +63,16 @@ def test_a_timing_is_real_on_a_gpu_and_missing_elsewhere(padmm_target, strided, 
 def test_padding_is_read_from_the_graph(inductor, odd, monkeypatch):
     real = pad_mm.pad_mm
     monkeypatch.setattr(pad_mm, "pad_mm", lambda a, b, m, k, n, **kw: real(a, b, 0, k + 4, n, **kw))
-    (product,) = inductor(head, *odd, config=FORCED).products
-    assert (product.padding, product.misalignment) == ((0, 5, 3), (3, 1, 3))
+    (matmul,) = inductor(head, *odd, config=FORCED).matmuls
+    assert (matmul.padding, matmul.misalignment) == ((0, 5, 3), (3, 1, 3))
 
 
-def test_backward_products_follow_the_forward_ones(padmm_target, strided, inductor):
+def test_backward_matmuls_follow_the_forward_ones(padmm_target, strided, inductor):
     layer, x = torch.nn.Linear(7, 9).to(padmm_target.device), strided((5, 7), requires_grad=True)
-    assert [p.op for p in inductor(layer, x, config=FORCED).products] == ["addmm"]
+    assert [p.op for p in inductor(layer, x, config=FORCED).matmuls] == ["addmm"]
 
     run = inductor(layer, x, config=FORCED, backward=True)
-    assert [(p.phase, p.padded) for p in run.products] == [
+    assert [(p.phase, p.padded) for p in run.matmuls] == [
         ("forward", True),
         ("backward", True),
         ("backward", True),
@@ -85,11 +85,11 @@ def test_backward_products_follow_the_forward_ones(padmm_target, strided, induct
     assert torch.equal(x.grad, gradient)
 
 
-def test_gradient_products_padded_with_their_forward_one(strided, inductor):
+def test_gradient_matmuls_padded_with_their_forward_one(strided, inductor):
     """The two gradients are aligned here, but Inductor may replace all three at once."""
     a, b = strided((8, 7), requires_grad=True), strided((7, 8), requires_grad=True)
     run = inductor(head, a, b, backward=True, timings=(2, 1))
-    assert sorted((p.shape, p.padding) for p in run.products) == [
+    assert sorted((p.shape, p.padding) for p in run.matmuls) == [
         ((7, 8, 8), (1, 0, 0)),
         ((8, 7, 8), (0, 1, 0)),
         ((8, 8, 7), (0, 0, 1)),
@@ -97,7 +97,7 @@ def test_gradient_products_padded_with_their_forward_one(strided, inductor):
     run.assert_matches_eager()
 
 
-def test_products_after_a_graph_break_and_in_subgraphs(inductor, odd):
+def test_matmuls_after_a_graph_break_and_in_subgraphs(inductor, odd):
     def fn(a, b):
         c = a @ b
         torch._dynamo.graph_break()
@@ -106,7 +106,7 @@ def test_products_after_a_graph_break_and_in_subgraphs(inductor, odd):
         )
 
     run = inductor(fn, *odd, config=FORCED)
-    assert [(p.shape, p.padding) for p in run.products] == [
+    assert [(p.shape, p.padding) for p in run.matmuls] == [
         ((5, 7, 9), (3, 1, 3)),
         ((5, 9, 7), (3, 3, 1)),
     ]
@@ -149,8 +149,8 @@ def test_runs_of_one_function_stay_apart(fn, inductor, odd):
 @pytest.mark.parametrize("fn", [head, broken])
 def test_earlier_runs_use_up_no_recompiles_and_make_no_size_dynamic(fn, strided, inductor):
     for m in range(2, 12):
-        (product,) = inductor(fn, strided((m, 8)), strided((8, 8)), timings=(1, 2)).products
-        assert (product.shape, product.dynamic) == ((m, 8, 8), ())
+        (matmul,) = inductor(fn, strided((m, 8)), strided((8, 8)), timings=(1, 2)).matmuls
+        assert (matmul.shape, matmul.dynamic) == ((m, 8, 8), ())
 
 
 def test_new_arguments_compile_under_the_config_of_the_start(strided, inductor, odd):
@@ -158,7 +158,7 @@ def test_new_arguments_compile_under_the_config_of_the_start(strided, inductor, 
         run = inductor(head, *odd)
     a = strided((6, 7))
     torch.testing.assert_close(run(a, odd[1]), a @ odd[1])
-    assert [(p.reason, p.dynamic) for p in run.products] == [("forced", ()), ("forced", ("m",))]
+    assert [(p.reason, p.dynamic) for p in run.matmuls] == [("forced", ()), ("forced", ("m",))]
 
 
 def test_the_recompile_limit_is_an_error(strided, inductor):
@@ -245,7 +245,7 @@ def test_modes_of_the_first_call_hold_for_later_ones(padmm_target, inductor, odd
         run = inductor(head, *odd, config=FORCED)
     run.assert_matches_eager()
     assert run().dtype == torch.bfloat16
-    assert len(run.products) == 1
+    assert len(run.matmuls) == 1
 
 
 def test_random_ops_need_eagers_generator(inductor, odd):

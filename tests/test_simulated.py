@@ -13,7 +13,7 @@ from torch.utils._triton import has_triton
 from pytest_padmm import Code
 from pytest_padmm.inductor.simulate import properties
 from pytest_padmm.inductor.targets import target, unmet_need
-from pytest_padmm.rules.gpus import CARDS
+from pytest_padmm.rules.gpus import GPUS
 
 pytestmark = [
     pytest.mark.padmm(targets=["cuda", "sm_90"]),
@@ -37,13 +37,13 @@ def sm_90(inductor):
     return functools.partial(inductor, target=target("sm_90"))
 
 
-@pytest.mark.parametrize("name", CARDS)
-def test_each_card_gets_its_own_code(name, on_cpu, inductor):
+@pytest.mark.parametrize("name", GPUS)
+def test_each_gpu_gets_its_own_code(name, on_cpu, inductor):
     a, b = (on_cpu(size, dtype=torch.float16) for size in [(256, 1001), (1001, 256)])
     run = inductor(torch.mm, a, b, config=FORCED | TEMPLATES, target=target(name))
 
     template = run.code.kernels[-1]
-    template.check(f"multi_processor_count={CARDS[name].sms}").check("K = 1008")
+    template.check(f"multi_processor_count={GPUS[name].sms}").check("K = 1008")
     template.ptx.check_regex(rf"\.target {name}a?")
     assert template.ptx.load_widths == template.ptx.store_widths == {16}
     assert sum(template.ptx.matrix_instructions.values()) > 0
@@ -66,7 +66,7 @@ def test_spills_are_seen(on_cpu, sm_90):
 def test_ptx_of_nothing_is_no_pass(on_cpu, sm_90):
     with pytest.raises(AssertionError, match="no Triton kernel"):
         _ = sm_90(torch.mm, on_cpu((8, 8)), on_cpu((8, 8))).code.ptx
-    with pytest.raises(ValueError, match="PTX needs a card"):
+    with pytest.raises(ValueError, match="PTX needs a GPU"):
         _ = Code("x = 1").ptx
 
 
@@ -85,7 +85,7 @@ def test_a_branch_after_a_graph_break_sees_real_values(on_cpu, sm_90):
         return a.t() @ a if torch.equal(a @ b, a) else b
 
     run = sm_90(fn, on_cpu((5, 7), values="exact"), torch.eye(7), config=FORCED)
-    assert [product.shape for product in run.products] == [(5, 7, 7), (7, 5, 7)]
+    assert [matmul.shape for matmul in run.matmuls] == [(5, 7, 7), (7, 5, 7)]
 
 
 def test_strides_come_from_the_lowered_graph_at_any_size(on_cpu, sm_90):
@@ -126,7 +126,7 @@ def test_what_cannot_be_told_is_skipped_and_still_gated(project):
     result.assert_outcomes(skipped=3)
     result.stdout.fnmatch_lines_random(
         [
-            "1 skipped: sm_90 cannot tell how a card lowers *attention*",
+            "1 skipped: sm_90 cannot tell how a GPU lowers *attention*",
             "1 skipped: sm_90 cannot tell values that pass through padded strides",
             "1 skipped: sm_90 cannot tell whether ATen or a template wins autotuning",
             "  baselines/sm_90/*/test_a.json",
@@ -134,7 +134,7 @@ def test_what_cannot_be_told_is_skipped_and_still_gated(project):
     )
 
 
-def test_no_cached_function_keeps_a_fact_about_the_card(request, on_cpu, inductor, monkeypatch):
+def test_no_cached_function_keeps_a_fact_about_the_gpu(request, on_cpu, inductor, monkeypatch):
     """Each read of a fact looks up the stack for cached functions that would hold on to it."""
     if len(request.session.items) > 1:  # a cache that another test has filled reads no fact
         alone = f"{__file__}::{request.node.originalname}"
@@ -157,8 +157,8 @@ def test_no_cached_function_keeps_a_fact_about_the_card(request, on_cpu, inducto
             return getattr(self.facts, name)
 
     real_driver = properties._driver
-    monkeypatch.setattr(properties, "_properties", lambda card: Watched(real(card)))
-    monkeypatch.setattr(properties, "_driver", lambda card: Watched(real_driver(card)))
+    monkeypatch.setattr(properties, "_properties", lambda gpu: Watched(real(gpu)))
+    monkeypatch.setattr(properties, "_driver", lambda gpu: Watched(real_driver(gpu)))
     a, b = (on_cpu(size, requires_grad=True) for size in [(65, 1023), (1023, 67)])
     before = torch.cuda.is_available(), has_triton()
     run = inductor(
@@ -188,8 +188,8 @@ def test_a_real_gpu_is_itself_before_and_after(gpu, strided, on_cpu, inductor):
 
     sms = f"multi_processor_count={torch.cuda.get_device_properties(gpu).multi_processor_count}"
     real().check(sms)
-    for name in CARDS:
+    for name in GPUS:
         operands = on_cpu((65, 63)), on_cpu((63, 67))
         run = inductor(torch.mm, *operands, config=FORCED | TEMPLATES, target=target(name))
-        run.code.check(f"multi_processor_count={CARDS[name].sms}")
+        run.code.check(f"multi_processor_count={GPUS[name].sms}")
     real().check(sms)

@@ -11,9 +11,9 @@ from pytest_padmm.plugin.session.tally import _reached_a_verdict
 MODULE = """
 from pytest_padmm.timing.samples import Measurement
 
-def test_it(_padmm_ledger):
+def test_it(_padmm_checks):
     for name, samples in {"plain": (6.0, 7.0, 9.0), "padded": (1.0, 2.0, 3.0)}.items():
-        _padmm_ledger.keep_samples(name, Measurement(samples, {}, "kernel"))
+        _padmm_checks.keep_samples(name, Measurement(samples, {}, "kernel"))
 """
 
 
@@ -41,8 +41,8 @@ def test_the_table_can_be_switched_off(flags, project):
 def test_an_inconclusive_check_is_shown_and_its_test_does_not_pass(project):
     project.write(
         test_a="""
-        def test_it(_padmm_ledger):
-            _padmm_ledger.note("latency", "1", "inconclusive", "why")
+        def test_it(_padmm_checks):
+            _padmm_checks.note("latency", "1", "inconclusive", "why")
         """
     )
     result = project.run("--padmm")

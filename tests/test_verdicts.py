@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from pytest_padmm.gate.compare import latency, ratios
 from pytest_padmm.gate.compare import latency_text as words
-from pytest_padmm.gate.schema.baselines import Control, Latency, Ratio
+from pytest_padmm.gate.schema.baselines import Control, Latency, StoredRatio
 
 CONTROL = Control(matmul_us=180, copy_us=21, host_us=115, matmul_mhz=1600)
 
@@ -14,7 +14,7 @@ def took(median, spread=0.0, outcome=()):
     return Latency("method", median, (median - spread, median + spread), {}, outcome)
 
 
-def on_card(median, mhz, kernels=None, method="kernel/", **control):
+def on_gpu(median, mhz, kernels=None, method="kernel/", **control):
     return replace(
         took(median),
         method=method,
@@ -68,28 +68,28 @@ def test_only_an_unstable_run_is_held_to_its_own_outcome():
 @pytest.mark.parametrize(
     ("now", "verdict"),
     [
-        pytest.param(on_card(104, 1538, matmul_mhz=1538), "same", id="a slower chip"),
-        pytest.param(on_card(96, 1667, matmul_mhz=1667), "same", id="a faster chip"),
-        pytest.param(on_card(101, 1667, matmul_mhz=1667), "slower", id="hidden by a faster chip"),
-        pytest.param(on_card(105, 1600, matmul_mhz=1538), "slower", id="the chip is no excuse"),
-        pytest.param(on_card(120, 1333, matmul_mhz=1333), "inconclusive", id="lowered clocks"),
-        pytest.param(on_card(110, 1454), "inconclusive", id="a power cap in the call"),
-        pytest.param(on_card(700, 1333, matmul_mhz=1333), "slower", id="more than a bad card"),
-        pytest.param(on_card(115, 1600, copy_us=25), "inconclusive", id="slow memory"),
-        pytest.param(on_card(110, 1600, matmul_us=198), "slower", id="a slower library"),
-        pytest.param(on_card(100, 1830, {"other": 100}), "same", id="a kernel of less power"),
-        pytest.param(on_card(105, 1500, {"other": 105}), "slower", id="a kernel of more power"),
-        pytest.param(on_card(104, None, matmul_mhz=1538), "inconclusive", id="no clock counted"),
+        pytest.param(on_gpu(104, 1538, matmul_mhz=1538), "same", id="a slower chip"),
+        pytest.param(on_gpu(96, 1667, matmul_mhz=1667), "same", id="a faster chip"),
+        pytest.param(on_gpu(101, 1667, matmul_mhz=1667), "slower", id="hidden by a faster chip"),
+        pytest.param(on_gpu(105, 1600, matmul_mhz=1538), "slower", id="the chip is no excuse"),
+        pytest.param(on_gpu(120, 1333, matmul_mhz=1333), "inconclusive", id="lowered clocks"),
+        pytest.param(on_gpu(110, 1454), "inconclusive", id="a power cap in the call"),
+        pytest.param(on_gpu(700, 1333, matmul_mhz=1333), "slower", id="more than a bad GPU"),
+        pytest.param(on_gpu(115, 1600, copy_us=25), "inconclusive", id="slow memory"),
+        pytest.param(on_gpu(110, 1600, matmul_us=198), "slower", id="a slower library"),
+        pytest.param(on_gpu(100, 1830, {"other": 100}), "same", id="a kernel of less power"),
+        pytest.param(on_gpu(105, 1500, {"other": 105}), "slower", id="a kernel of more power"),
+        pytest.param(on_gpu(104, None, matmul_mhz=1538), "inconclusive", id="no clock counted"),
     ],
 )
 def test_a_bad_machine_is_told_from_a_bad_change(now, verdict):
-    assert latency.judge(on_card(100, 1600), now, threshold=3).verdict == verdict
+    assert latency.judge(on_gpu(100, 1600), now, threshold=3).verdict == verdict
 
 
 @pytest.mark.parametrize(("host_us", "verdict"), [(115, "slower"), (150, "inconclusive")])
 def test_a_slow_host_casts_doubt_on_its_share(host_us, verdict):
-    before = on_card(100, None, {"gemm": 50}, "end_to_end/")
-    now = on_card(112, None, {"gemm": 50}, "end_to_end/", host_us=host_us)
+    before = on_gpu(100, None, {"gemm": 50}, "end_to_end/")
+    now = on_gpu(112, None, {"gemm": 50}, "end_to_end/", host_us=host_us)
     judged = latency.judge(before, now, threshold=3)
     assert judged.verdict == verdict
     assert ("the time went to the host" in words.verdict(judged)) == (verdict == "slower")
@@ -104,8 +104,8 @@ def test_an_obstacle_leaves_any_time_inconclusive(median, change):
 
 
 def test_a_slowdown_names_its_kernels():
-    before = on_card(300, 1600, {"gemm": 200, "pad": 50, "steady": 30, "fill": 20})
-    now = on_card(520, 1600, {"gemm": 260, "copy": 210, "steady": 30.2, "fill": 19.8})
+    before = on_gpu(300, 1600, {"gemm": 200, "pad": 50, "steady": 30, "fill": 20})
+    now = on_gpu(520, 1600, {"gemm": 260, "copy": 210, "steady": 30.2, "fill": 19.8})
     assert words.verdict(latency.judge(before, now, 3)).splitlines() == [
         "latency: 300 us -> 520 us, 1.73x slower [1.73, 1.73], confirmed",
         "  appeared, 210 us: copy",
@@ -115,8 +115,8 @@ def test_a_slowdown_names_its_kernels():
 
 
 def test_a_kernel_that_took_less_time_is_not_called_slowed():
-    now = on_card(1100, 1630, {"gemm": 995, "copy": 105}, matmul_mhz=1630)
-    assert "gemm" not in words.verdict(latency.judge(on_card(1000, 1600), now, 3))
+    now = on_gpu(1100, 1630, {"gemm": 995, "copy": 105}, matmul_mhz=1630)
+    assert "gemm" not in words.verdict(latency.judge(on_gpu(1000, 1600), now, 3))
 
 
 @pytest.mark.parametrize(
@@ -144,7 +144,7 @@ def test_memory_growth(before, now, grew):
 )
 def test_a_ratio_against_its_baseline(readings, verdict):
     def ratio(value):
-        return Ratio("method", value or 2, (value or 2,) * 2, (), None if value else "busy")
+        return StoredRatio("method", value or 2, (value or 2,) * 2, (), None if value else "busy")
 
     first, *rest = map(ratio, readings)
     assert ratios.confirmed(ratio(2), first, rest.pop, threshold=3).verdict == verdict

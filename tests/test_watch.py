@@ -4,16 +4,16 @@ MODULE = """
 import os, unittest, torch
 
 @torch.compile(options={"force_shape_pad": "LOSE" not in os.environ})
-def product(a):
+def matmul(a):
     return a @ a.t()
 
 def test_function():
     if "EAGER" not in os.environ:
-        product(torch.ones(5, 8))
+        matmul(torch.ones(5, 8))
 
 class TestCase(unittest.TestCase):
     def test_method(self):
-        self.assertEqual(product(torch.ones(5, 8)).sum(), 200 + ("BREAK" in os.environ))
+        self.assertEqual(matmul(torch.ones(5, 8)).sum(), 200 + ("BREAK" in os.environ))
 
 def test_without_torch():
     assert True
@@ -44,7 +44,7 @@ def test_a_test_that_stops_compiling_fails_and_a_failed_one_records_nothing(proj
 
     project.run(*WATCH, "-k", "function").assert_outcomes(passed=1)
     monkeypatch.setenv("EAGER", "1")
-    project.run(*WATCH, "-k", "function").stdout.fnmatch_lines(["*no such product", "*1 failed*"])
+    project.run(*WATCH, "-k", "function").stdout.fnmatch_lines(["*no such matmul", "*1 failed*"])
 
 
 def test_a_run_in_which_nothing_compiles_fails(project):
@@ -65,5 +65,5 @@ def test_a_pinned_compile_is_watched_too(project):
         """
     )
     project.run("--padmm", "--padmm-watch", "--padmm-update").assert_outcomes(passed=1)
-    (product,) = project.stored()["test_it"]["padding"]["watched"]["products"]
-    assert (product["padding"], product["reason"]) == ([0, 11, 0], "pinned")
+    (matmul,) = project.stored()["test_it"]["padding"]["watched"]["products"]
+    assert (matmul["padding"], matmul["reason"]) == ([0, 11, 0], "pinned")

@@ -62,8 +62,8 @@ def map_tensors(change: Callable[[torch.Tensor], Any], tree: Any) -> Any:
     return _pytree.tree_map_only(torch.Tensor, change, tree)
 
 
-def scaled_product(func: Any, args: Any, kwargs: Mapping[str, Any]) -> dict[str, Any] | None:
-    """The arguments of a scaled product with scalar or row-wise scales, by their usual names."""
+def scaled_matmul(func: Any, args: Any, kwargs: Mapping[str, Any]) -> dict[str, Any] | None:
+    """The arguments of a scaled matmul with scalar or row-wise scales, by their usual names."""
     for op in (torch.ops.aten._scaled_mm, torch.ops.aten._scaled_mm_v2):
         if func in (op, op.default, getattr(torch, op.__name__)):
             names = [argument.name for argument in op.default._schema.arguments]

@@ -14,8 +14,8 @@ from ..inductor.pin.backend import Pinned
 def pinned(plan_file: str | os.PathLike[str]) -> Pinned:
     """A backend for `torch.compile` that follows an audit's plan."""
     plan = plans.read(Path(plan_file))
-    card = torch.cuda.get_device_name() if torch.cuda.is_available() else "no GPU"
-    if card != plan.card:
-        text = f"{plan_file} was measured on {plan.card}, and this machine has {card}"
+    gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else "no GPU"
+    if gpu != plan.gpu:
+        text = f"{plan_file} was measured on {plan.gpu}, and this machine has {gpu}"
         warnings.warn(f"{text}: audit again here", PlanWarning, stacklevel=2)
     return Pinned(plan.choices, str(plan_file))

@@ -22,7 +22,7 @@ from ..rules.shapes import Problem, full_padding
 from ..timing.lock import GpuLock
 from ..timing.timer import Timer
 from . import plan_search, run_matmuls, whole_model
-from .run_matmuls import Subject
+from .run_matmuls import DistinctMatmul
 from .shapes_table import Row
 
 Progress = Callable[[str], None]
@@ -34,28 +34,30 @@ class Audit:
     cannot_tell: Callable[[str], None]
 
     @property
-    def products(self) -> tuple[Audited, ...]:
-        """The distinct misaligned products, by time to gain."""
-        return self.findings.products
+    def matmuls(self) -> tuple[Audited, ...]:
+        """The distinct misaligned matmuls, by time to gain."""
+        return self.findings.matmuls
+
+    products = matmuls  # the name that it was released with
 
     def assert_regret_at_most(self, factor: float) -> None:
-        """Fail if a product's whole interval shows a plan more than `factor` times as fast.
+        """Fail if a matmul's whole interval shows a plan more than `factor` times as fast.
 
         A plan that did not help the whole function does not count.
         """
         __tracebackhide__ = True
         if not factor >= 1:
             raise ValueError(f"the regret is a factor of at least 1, such as 1.1; got {factor}")
-        if not (self.products or self.findings.others):
-            raise AssertionError("the run has no matrix product, so there is no regret to check")
+        if not (self.matmuls or self.findings.others):
+            raise AssertionError("the run has no matmul, so there is no regret to check")
         if why := self.findings.unsettled:
             self.cannot_tell(f"which plans help the whole function: {why}")
             return
-        real = (each.interval for each in self.products if each.interval and not each.dropped)
+        real = (each.interval for each in self.matmuls if each.interval and not each.dropped)
         if any(low > factor for low, _ in real):
-            raise AssertionError(f"a product's regret is over {factor:g}\n{self}")
-        if any(each.interval is None for each in self.products):
-            self.cannot_tell("the regret of a product that was not timed")
+            raise AssertionError(f"a matmul's regret is over {factor:g}\n{self}")
+        if any(each.interval is None for each in self.matmuls):
+            self.cannot_tell("the regret of a matmul that was not timed")
 
     def save(self, plan_file: str | os.PathLike[str]) -> None:
         if self.findings.plan is None:
@@ -67,7 +69,7 @@ class Audit:
 
 
 def audit_run(run: Run, progress: Progress = lambda text: None) -> Audit:
-    """Time every way to pad each misaligned product, then the best ones on the whole function."""
+    """Time every way to pad each misaligned matmul, then the best ones on the whole function."""
     if not isinstance(run, Run):
         raise TypeError(f"expected what `inductor` returns, got {type(run).__name__}")
     timer = gpu_timer.timer(run.target.device, run.lock) if run.target.is_real_gpu else None
@@ -75,16 +77,18 @@ def audit_run(run: Run, progress: Progress = lambda text: None) -> Audit:
 
 
 def of_run(run: Run, timer: Timer | None, progress: Progress) -> Findings:
-    every = run_matmuls.distinct(run.products_per_call)
+    every = run_matmuls.grouped(run.matmuls_per_call)
     odd = list(filter(run_matmuls.is_misaligned, every))
     others = len(every) - len(odd)
     if timer is None:
-        return _findings(timer, [subject.untimed() for subject in odd], others)
+        return _findings(timer, [distinct.untimed() for distinct in odd], others)
 
     found = {}
-    for number, subject in enumerate(odd, 1):
-        progress(f"[{number}/{len(odd)}] {subject.signature}")
-        found[subject.signature] = plan_search.hold(subject, timer, run.config, time.perf_counter())
+    for number, distinct in enumerate(odd, 1):
+        progress(f"[{number}/{len(odd)}] {distinct.signature}")
+        found[distinct.signature] = plan_search.search(
+            distinct, timer, run.config, time.perf_counter()
+        )
     present = {each.signature: each.choice for each in odd if not each.leaks_strides}
     changes = {key: _choice(row) for key, row in found.items() if row.best}
     gains = {key: row.gain_us for key, row in found.items()}
@@ -104,7 +108,7 @@ def of_run(run: Run, timer: Timer | None, progress: Progress) -> Findings:
 def of_shapes(
     rows: Sequence[Row], target: Target, timer: Timer | None, progress: Progress
 ) -> Findings:
-    """Each product is taken to be used inside its graph, where padded strides need no copy."""
+    """Each matmul is taken to be used inside its graph, where padded strides need no copy."""
     odd = [row for row in rows if any(_misalignment(row))]
     found, choices = [], {}
     for number, row in enumerate(odd, 1):
@@ -114,11 +118,11 @@ def of_shapes(
             if timer:
                 started = time.perf_counter()
                 with plan_search.within_memory():
-                    subject = _asked(row, target, timer.lock)
-                audited = plan_search.hold(subject, timer, {}, started)
+                    distinct = _asked(row, target, timer.lock)
+                audited = plan_search.search(distinct, timer, {}, started)
                 if audited.interval:
-                    choices[subject.signature] = (
-                        _choice(audited) if audited.best else subject.choice
+                    choices[distinct.signature] = (
+                        _choice(audited) if audited.best else distinct.choice
                     )
         except plan_search.Untimed as why:
             audited = msgspec.structs.replace(audited, skipped=str(why))
@@ -136,7 +140,7 @@ def _unasked(row: Row) -> Audited:
     return Audited(op, shape, dtype, layouts, row.source, "forward", row.count, aligned, batch)
 
 
-def _asked(row: Row, target: Target, lock: GpuLock) -> Subject:
+def _asked(row: Row, target: Target, lock: GpuLock) -> DistinctMatmul:
     """With what Inductor decides for it."""
     (m, k, n), dtype, layouts, batch = row.signature
     sizes = [(*([] if batch is None else [batch]), *size) for size in ((m, k), (k, n))]
@@ -148,10 +152,10 @@ def _asked(row: Row, target: Target, lock: GpuLock) -> Subject:
     )
     fn = torch.mm if batch is None else torch.bmm
     with contextlib.closing(Run(Recipe(fn, target, lock), Call(fn, operands, {}, False))) as run:
-        products = [replace(each, source=row.source, exposed=False) for each in run.products]
-    if not products:
-        raise plan_search.Untimed("Inductor does not lower it as a product")
-    return run_matmuls.distinct([(products[0], row.count)])[0]
+        matmuls = [replace(each, source=row.source, exposed=False) for each in run.matmuls]
+    if not matmuls:
+        raise plan_search.Untimed("Inductor does not lower it as a matmul")
+    return run_matmuls.grouped([(matmuls[0], row.count)])[0]
 
 
 def _choice(row: Audited) -> Choice:
@@ -166,8 +170,8 @@ def _findings(
     choices: dict[Signature, Choice] | None = None,
     step: Timed | None = None,
 ) -> Findings:
-    card = timer.card_name if timer else None
+    gpu = timer.gpu_name if timer else None
     version = str(torch.__version__)
-    plan = plans.of(choices or {}, card, version) if card else None
+    plan = plans.of(choices or {}, gpu, version) if gpu else None
     ranked = tuple(sorted(rows, key=lambda row: -row.gain_us))
-    return Findings(FORMAT, card, version, ranked, others, step, plan)
+    return Findings(FORMAT, gpu, version, ranked, others, step, plan)

@@ -1,4 +1,4 @@
-"""Time each way to pad one product against the one that it has."""
+"""Time each way to pad one matmul against the one that it has."""
 
 import contextlib
 import functools
@@ -20,9 +20,9 @@ from ..tensors import fills
 from ..tensors.layouts import Geometry, plan
 from ..timing.lock import Use
 from ..timing.timer import Timer
-from .run_matmuls import Subject
+from .run_matmuls import DistinctMatmul
 
-# A smaller gain may not survive the product's neighbours.
+# A smaller gain may not survive the matmul's neighbours.
 _LEAST_SPEEDUP, _LEAST_GAIN_US = 1.015, 1.0
 
 
@@ -53,27 +53,29 @@ def timed(
     return Timed(ratio.reference.median_us, 1 / ratio.ratio, (1 / high, 1 / low))
 
 
-def hold(subject: Subject, timer: Timer, config: Mapping[str, Any], started: float) -> Audited:
-    row = subject.untimed()
+def search(
+    distinct: DistinctMatmul, timer: Timer, config: Mapping[str, Any], started: float
+) -> Audited:
+    row = distinct.untimed()
     try:
         with within_memory(), torch.no_grad(), torch.autocast(timer.device.type, enabled=False):
-            row = _Contest(subject, timer, config).completed(row)
+            row = _PlanSearch(distinct, timer, config).completed(row)
     except Untimed as why:
         row = replace(row, skipped=str(why))
     return replace(row, seconds=round(time.perf_counter() - started, 2))
 
 
-class _Contest:
-    def __init__(self, subject: Subject, timer: Timer, config: Mapping[str, Any]) -> None:
-        self._subject, self._product = subject, subject.product
+class _PlanSearch:
+    def __init__(self, distinct: DistinctMatmul, timer: Timer, config: Mapping[str, Any]) -> None:
+        self._distinct, self._matmul = distinct, distinct.first
         self._timer, self._config = timer, config
-        self._operands = self._allocated(subject.operands)
-        self._default = self._compiled(subject.choice, keep_strides=not subject.leaks_strides)
+        self._operands = self._allocated(distinct.operands)
+        self._default = self._compiled(distinct.choice, keep_strides=not distinct.leaks_strides)
 
     def completed(self, row: Audited) -> Audited:
-        subject = self._subject
-        others = plans.choices(subject.signature, self._product.misalignment)
-        tried = [self._tried(choice) for choice in others if choice != subject.choice]
+        distinct = self._distinct
+        others = plans.choices(distinct.signature, self._matmul.misalignment)
+        tried = [self._tried(choice) for choice in others if choice != distinct.choice]
         clear = [(each.timed.speedup, each) for each in tried if each.timed and _wins(each.timed)]
         best = max(clear, key=lambda pair: pair[0])[1] if clear else None
         return replace(row, tried=tuple(tried), best=best, aligned=self._aligned(row))
@@ -89,10 +91,10 @@ class _Contest:
             return Tried(*choice, skipped=str(why))
 
     def _compiled(self, choice: Choice, keep_strides: bool) -> Callable[[], torch.Tensor]:
-        keep_strides &= self._product.exposed
+        keep_strides &= self._matmul.exposed
         with self._timer.lock.holding(Use.NONE), self._timer.warming():
             return single_matmul.compiled(
-                self._product.op, self._operands, choice, keep_strides, self._config
+                self._matmul.op, self._operands, choice, keep_strides, self._config
             )
 
     def _is_right(self, call: Callable[[], torch.Tensor]) -> bool:
@@ -101,15 +103,15 @@ class _Contest:
         try:
             with full_precision_sums(), self._timer.warming():
                 result, (*bias, left, right) = call(), self._operands
-                if torch.equal(result, getattr(torch, self._product.op)(*self._operands)):
+                if torch.equal(result, getattr(torch, self._matmul.op)(*self._operands)):
                     return True
                 # Inductor may add the bias afterwards, which rounds twice.
                 return bool(bias) and torch.equal(result, left @ right + bias[0])
         finally:
-            _fill(self._operands, "normal")  # values move the card's power, and so its clock
+            _fill(self._operands, "normal")  # values move the GPU's power, and so its clock
 
     def _aligned(self, row: Audited) -> Timed | None:
-        """The product as it would be if the model had the aligned sizes."""
+        """The matmul as it would be if the model had the aligned sizes."""
         m, k, n = row.aligned_shape
         batch = () if row.batch is None else (row.batch,)
         layouts = [((n,), (1,))] * (row.op == "addmm") + [
@@ -122,7 +124,7 @@ class _Contest:
         return None
 
     def _allocated(self, layouts: Sequence[Layout]) -> list[torch.Tensor]:
-        dtype, device = self._product.dtype, self._timer.device
+        dtype, device = self._matmul.dtype, self._timer.device
         tensors = [torch.empty_strided(*each, dtype=dtype, device=device) for each in layouts]
         _fill(tensors, "normal")
         return tensors

@@ -30,7 +30,7 @@ class Row(NamedTuple):
 
 
 def read(path: Path, note: Callable[[str], None]) -> list[Row]:
-    """Equal products become one row, with their counts added up."""
+    """Equal matmuls become one row, with their counts added up."""
     try:
         if (size := path.stat().st_size) > MAX_BYTES:
             raise ValueError(f"it has {size:,} bytes, and the limit is {MAX_BYTES:,}")
@@ -63,7 +63,7 @@ def _rows(text: str, file: str, note: Callable[[str], None]) -> list[Row]:
         first = rows.get(row.signature, row._replace(count=0))
         rows[row.signature] = first._replace(count=first.count + row.count)
         if len(rows) > MAX_ROWS:
-            raise ValueError(f"it has over {MAX_ROWS:,} distinct products, which is the limit")
+            raise ValueError(f"it has over {MAX_ROWS:,} distinct matmuls, which is the limit")
     if not rows:
         raise ValueError("it has no row below its header")
     return list(rows.values())

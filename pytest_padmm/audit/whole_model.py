@@ -25,7 +25,7 @@ def settle(
 ) -> tuple[Choices, Timed | None]:
     """The changes to make to the `present` choices, and the step's time with them.
 
-    All are tried together, since products share padded copies. Each is then left out in turn.
+    All are tried together, since matmuls share padded copies. Each is then left out in turn.
     """
     if not changes:
         return {}, None

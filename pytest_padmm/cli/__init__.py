@@ -17,7 +17,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def parser() -> argparse.ArgumentParser:
-    top = _Parser(prog="padmm", description="Padding and latency of compiled matrix products.")
+    top = _Parser(prog="padmm", description="Padding and latency of compiled matmuls.")
     commands = top.add_subparsers(required=True, metavar="COMMAND")
     for module in (accept, audit, compare, doctor, merge, nightly):
         name = module.__name__.rpartition(".")[2]

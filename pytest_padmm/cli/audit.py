@@ -1,4 +1,4 @@
-"""Find the products that Inductor pads badly, and save a plan that mends them."""
+"""Find the matmuls that Inductor pads badly, and save a plan that mends them."""
 
 import argparse
 import contextlib
@@ -17,7 +17,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
         help="a function that returns a model and its inputs, or a table of shapes",
     )
     parser.add_argument("--backward", action="store_true", help="audit the backward pass too")
-    parser.add_argument("--tf32", action="store_true", help="allow TF32 in float32 products")
+    parser.add_argument("--tf32", action="store_true", help="allow TF32 in float32 matmuls")
     parser.add_argument("--save", type=Path, metavar="PLAN", help="write the plan for `pinned`")
     arguments.add_reports(parser)
 
@@ -66,8 +66,8 @@ def run(args: argparse.Namespace) -> int:
         plans.write(args.save, findings.plan)
     for path in args.report:
         audits.write(path, findings)
-    untimed = findings.card and findings.products and not any(p.interval for p in findings.products)
-    return 1 if untimed or findings.unsettled or not (findings.products or findings.others) else 0
+    untimed = findings.gpu and findings.matmuls and not any(p.interval for p in findings.matmuls)
+    return 1 if untimed or findings.unsettled or not (findings.matmuls or findings.others) else 0
 
 
 def _progress(text: str) -> None:

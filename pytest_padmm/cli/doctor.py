@@ -19,7 +19,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _problem(name: str) -> str | None:
-    """A target works if a padded product compiles on it and is right."""
+    """A target works if a padded matmul compiles on it and is right."""
     import torch
 
     from ..harness import gpu_timer
@@ -36,7 +36,7 @@ def _problem(name: str) -> str | None:
         a = strided_tensor((5, 5), device=opened.device)
         recipe = Recipe(torch.mm, opened, GpuLock(), {"force_shape_pad": True})
         run = runs.enter_context(contextlib.closing(Run(recipe, Call(torch.mm, (a, a), {}, False))))
-        assert run.products[0].padded, "a forced product is not padded"
+        assert run.matmuls[0].padded, "a forced matmul is not padded"
         run.assert_matches_eager()
         if opened.is_real_gpu:
             measured = gpu_timer.timer(opened.device).measure(run)

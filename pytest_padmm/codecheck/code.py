@@ -55,11 +55,11 @@ class Code:
 
     @property
     def ptx(self) -> "Ptx":
-        """The Triton kernels in this code, compiled for the target's card."""
+        """The Triton kernels in this code, compiled for the target's GPU."""
         __tracebackhide__ = True
         assemble = self._listing.source.assemble
         if assemble is None:
-            raise ValueError("PTX needs a card: use the code of a run on cuda or an sm_* target")
+            raise ValueError("PTX needs a GPU: use the code of a run on cuda or an sm_* target")
         kernels = [each for each in self.kernels if "async_compile.triton(" in each.text]
         if not kernels:
             raise AssertionError(

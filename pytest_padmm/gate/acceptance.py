@@ -54,7 +54,7 @@ def _differing(result: TestResult) -> Entry:
 
 
 def storable(padding: Padding) -> Padding:
-    return replace(padding, products=tuple(replace(p, source=None) for p in padding.products))
+    return replace(padding, matmuls=tuple(replace(p, source=None) for p in padding.matmuls))
 
 
 def _checked(place: Place) -> Place:

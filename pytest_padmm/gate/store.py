@@ -1,4 +1,4 @@
-"""A folder of baselines: `<target or card>/torch-<major.minor>/<test module>.json`."""
+"""A folder of baselines: `<target or GPU>/torch-<major.minor>/<test module>.json`."""
 
 import contextlib
 import functools
@@ -48,11 +48,11 @@ class Store:
         return None
 
     def folders(self) -> set[str]:
-        """The targets and cards that it has baselines for."""
+        """The targets and GPUs that it has baselines for."""
         return {path.parent.name for path in self.root.glob("*/torch-*")}
 
     def contents(self, folder: str, series: Series) -> Iterator[BaselineFile]:
-        """Every file that one torch has for a target or card."""
+        """Every file that one torch has for a target or GPU."""
         for path in sorted(self._folder(folder, series).rglob("*.json")):
             if content := self._content(path):
                 yield content
@@ -117,6 +117,6 @@ def _locked(path: Path) -> Iterator[None]:
         raise BaselineError(f"cannot lock the baseline {path}: {error}") from None
 
 
-def card_folder(card_name: str) -> str:
+def gpu_folder(gpu_name: str) -> str:
     """For example `nvidia-h100-80gb-hbm3`."""
-    return re.sub(r"[^a-z0-9]+", "-", card_name.lower()).strip("-")
+    return re.sub(r"[^a-z0-9]+", "-", gpu_name.lower()).strip("-")

@@ -8,7 +8,7 @@ import torch
 
 from .._torch import eager
 from ..inductor import triton_autotuner
-from ..inductor.capture.records import Product
+from ..inductor.capture.records import Matmul
 from ..numerics import edge_arguments
 from ..numerics.calls import Call
 from ..numerics.matching import Expected, fail_on
@@ -65,7 +65,7 @@ def assert_every_config(
     trials = _Trials()
     for operands in edge_arguments.variants(reference_fn, args, odd_sizes):
         _try_configs(trials, fn, reference_fn, operands, exact)
-    return trials.conclude("the function calls no triton.autotune kernel that fits the card")
+    return trials.conclude("the function calls no triton.autotune kernel that fits the GPU")
 
 
 def _try_configs(
@@ -122,59 +122,59 @@ def _try_configs(
 def check_run(
     run: "Run", reference: Callable[..., Any] | None, variants: Iterator[tuple[Any, ...]]
 ) -> int:
-    """Each round forces every product's next candidate, in a compile of its own."""
+    """Each round forces every matmul's next candidate, in a compile of its own."""
     __tracebackhide__ = True
     trials = _Trials()
     for args in variants:
         with run.variant(args=args, candidate=0) as first:
-            products = first.products
-        tuned = [index for index, product in enumerate(products) if _is_tuned(product)]
+            matmuls = first.matmuls
+        tuned = [index for index, matmul in enumerate(matmuls) if _is_tuned(matmul)]
         check = functools.partial(_check_variant, run, reference, args)
-        for turn in range(max((len(products[index].candidates) for index in tuned), default=0)):
-            forced = [index for index in tuned if turn < len(products[index].candidates)]
-            name = _names(products, forced, turn) + edge_arguments.sizes(args)
-            if fault := trials.attempt(name, functools.partial(check, products, forced, turn)):
+        for turn in range(max((len(matmuls[index].candidates) for index in tuned), default=0)):
+            forced = [index for index in tuned if turn < len(matmuls[index].candidates)]
+            name = _names(matmuls, forced, turn) + edge_arguments.sizes(args)
+            if fault := trials.attempt(name, functools.partial(check, matmuls, forced, turn)):
                 alone = (
                     index
                     for index in (forced if len(forced) > 1 else ())
-                    if _Trials().attempt(name, functools.partial(check, products, [index], turn))
+                    if _Trials().attempt(name, functools.partial(check, matmuls, [index], turn))
                 )
-                culprits = _names(products, list(alone) or forced, turn)
+                culprits = _names(matmuls, list(alone) or forced, turn)
                 trials.faults.append(f"{culprits}{edge_arguments.sizes(args)}: {fault}")
-    return trials.conclude("no product has a template; compile with max_autotune")
+    return trials.conclude("no matmul has a template; compile with max_autotune")
 
 
 def _check_variant(
     run: "Run",
     reference: Callable[..., Any] | None,
     args: tuple[Any, ...],
-    products: Sequence[Product],
+    matmuls: Sequence[Matmul],
     forced: Sequence[int],
     turn: int,
 ) -> None:
-    with run.variant(args=args, candidate=_turns(products, forced, turn)) as other:
+    with run.variant(args=args, candidate=_turns(matmuls, forced, turn)) as other:
         other.assert_matches_eager(reference=reference)
     fail_on(guards.take_damage(eager.tensors(args)))
 
 
-def _turns(products: Sequence[Product], forced: Sequence[int], turn: int) -> dict[Any, int]:
+def _turns(matmuls: Sequence[Matmul], forced: Sequence[int], turn: int) -> dict[Any, int]:
     """The others take their first candidate, which is ATen where that is allowed."""
-    phases = [product.phase for product in products]
+    phases = [matmul.phase for matmul in matmuls]
     return {
         (phase, phases[:index].count(phase)): turn if index in forced else 0
         for index, phase in enumerate(phases)
     }
 
 
-def _is_tuned(product: Product) -> bool:
-    return any(candidate.backend != "aten" for candidate in product.candidates)
+def _is_tuned(matmul: Matmul) -> bool:
+    return any(candidate.backend != "aten" for candidate in matmul.candidates)
 
 
-def _names(products: Sequence[Product], forced: Sequence[int], turn: int) -> str:
+def _names(matmuls: Sequence[Matmul], forced: Sequence[int], turn: int) -> str:
     return " and ".join(
         f"candidate {turn} of {p.op} {'x'.join(map(str, p.shape))} ({p.source}, {p.phase}), "
         f"{p.candidates[turn]}"
-        for p in (products[index] for index in forced)
+        for p in (matmuls[index] for index in forced)
     )
 
 

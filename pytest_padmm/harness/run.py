@@ -15,13 +15,14 @@ from ..codecheck.code import Code
 from ..errors import CompileError
 from ..inductor import ptx
 from ..inductor.capture.decisions import StandIn
-from ..inductor.capture.records import Dims, Graph, PaddedBuffer, Product, Timings
+from ..inductor.capture.records import Dims, Graph, Matmul, PaddedBuffer, Timings
 from ..inductor.compiler import Compiler, Forced
 from ..inductor.pin.backend import Pinned
 from ..inductor.targets import Target
 from ..numerics import edge_arguments
 from ..numerics.calls import Call, Outcome
 from ..numerics.matching import Expected, fail_on
+from ..rules.signature import FIRST_OPS
 from ..timing.lock import GpuLock
 from . import candidates
 
@@ -78,8 +79,8 @@ class Run:
         self.compile_s = time.process_time() - started
 
     def _compile(self) -> None:
-        # Without a GPU its products may be too large to compute, so values wait until asked for.
-        lazy = self.target.card is not None or not self.target.lowers
+        # Without a GPU its matmuls may be too large to compute, so values wait until asked for.
+        lazy = self.target.simulated_gpu is not None or not self.target.lowers
         outcome = self._make(self._call, values_unused=lazy)
         self._calls = list(self._compiler.calls)
         if not self._compiler.graphs:
@@ -144,15 +145,24 @@ class Run:
         return sorted(self._compiler.graphs, key=lambda graph: graph.phase == "backward")
 
     @property
-    def products(self) -> list[Product]:
-        """The matrix products of every graph compiled so far: forward first, in graph order."""
-        return [product for graph in self.graphs for product in graph.products]
+    def matmuls(self) -> list[Matmul]:
+        """The matmuls of every graph compiled so far: forward first, in graph order."""
+        return [matmul for graph in self.graphs for matmul in graph.matmuls]
 
     @property
-    def products_per_call(self) -> list[tuple[Product, int]]:
+    def matmuls_per_call(self) -> list[tuple[Matmul, int]]:
         """Those of the first call, each with how often that ran it."""
         first = (graph for graph in self.graphs if graph.trace < len(self._calls))
-        return [(each, self._calls[graph.trace]) for graph in first for each in graph.products]
+        return [(each, self._calls[graph.trace]) for graph in first for each in graph.matmuls]
+
+    @property
+    def products(self) -> list[Matmul]:
+        """Those of `matmuls` that are an mm, addmm, bmm, int_mm or scaled_mm."""
+        return [each for each in self.matmuls if each.op in FIRST_OPS]
+
+    @property
+    def products_per_call(self) -> list[tuple[Matmul, int]]:
+        return [(each, count) for each, count in self.matmuls_per_call if each.op in FIRST_OPS]
 
     @property
     def padded_buffers(self) -> list[PaddedBuffer]:
@@ -170,7 +180,7 @@ class Run:
         if any(graph.guessed_backend for graph in self.graphs):
             self.cannot_tell("whether ATen or a template wins autotuning")
         text = "\n".join(graph.code for graph in self.graphs)
-        return Code(text, assemble=functools.partial(ptx.assemble, card=self.target.card))
+        return Code(text, assemble=functools.partial(ptx.assemble, gpu=self.target.simulated_gpu))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Call again, with the first arguments if none are given. `.grad` is left alone."""
@@ -216,13 +226,13 @@ class Run:
         self.error = max(self.error or 0.0, expected.error)
         first_was_checked = args is None and not full_precision
         fail_on(faults, "the first call was right, but in a second one " * first_was_checked)
-        if self.target.card and any(graph.padded_buffers for graph in self.graphs):
+        if self.target.simulated_gpu and any(graph.padded_buffers for graph in self.graphs):
             self.cannot_tell("values that pass through padded strides")
 
     def assert_every_candidate(
         self, reference: Callable[..., Any] | None = None, *, odd_sizes: bool = True
     ) -> int:
-        """`assert_matches_eager` with each candidate of each product forced in turn.
+        """`assert_matches_eager` with each candidate of each matmul forced in turn.
 
         The arguments are copied to poisoned memory. With `odd_sizes`, all is repeated on
         arguments cut to odd sizes. Returns the number of trials.
@@ -238,7 +248,7 @@ class Run:
 
     def other_outcomes(self) -> Iterator["Run"]:
         """This function compiled with its unstable decisions turned around, in each combination."""
-        unstable = list(dict.fromkeys((p.shape, p.dtype) for p in self.products if p.unstable))
+        unstable = list(dict.fromkeys((p.shape, p.dtype) for p in self.matmuls if p.unstable))
         kinds = unstable[:_MOST_UNSTABLE_KINDS]
         for count in range(1, len(kinds) + 1):
             for turned in itertools.combinations(kinds, count):
@@ -257,7 +267,7 @@ class Run:
         """Another compile, which leaves no trace. Timed decisions stay unless `turned`."""
         answers = {
             (p.shape, p.dtype): _deciding(p.padded != ((p.shape, p.dtype) in turned), p.multiplier)
-            for p in self.products
+            for p in self.matmuls
             if p.timings
         }
         recipe = replace(

@@ -55,8 +55,8 @@ def steadied(lock: GpuLock) -> private.Patch:
     def kernel(real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         # Inductor may park an argument that the kernel overwrites on the host. It then times the
         # way back as well, whose noise hides what the launch configs differ by.
-        on_the_card = private.replace(f"{_TUNER}.copy_args_to_cpu_if_needed", lambda *_, **__: {})
-        with lock.holding(Use.ALONE), private.replace(_BENCHMARK, _queued), on_the_card:
+        on_the_gpu = private.replace(f"{_TUNER}.copy_args_to_cpu_if_needed", lambda *_, **__: {})
+        with lock.holding(Use.ALONE), private.replace(_BENCHMARK, _queued), on_the_gpu:
             return real(*args, **kwargs)
 
     selector = "torch._inductor.select_algorithm:AlgorithmSelectorCache.benchmark_choice"

@@ -17,18 +17,18 @@ from . import benchmarking, caches, dynamo
 from .capture.autotuning import Autotuning, Choose
 from .capture.decisions import Decisions, StandIn
 from .capture.lowering import Lowering
-from .capture.nodes import products_within
+from .capture.nodes import matmuls_within
 from .capture.records import Graph, Phase
 from .capture.sites import Sites, user_line
 from .pin.backend import Pinned
 from .poison import Poison
 from .settings import Settings
-from .simulate.graph import Shadow
+from .simulate.graph import SimulatedGraph
 from .simulate.unlowered import unlowered
 from .targets import Target
 
 _COMPILE_FX = "torch._inductor.compile_fx"
-# The candidate that every product must take, or that of the nth product of a phase.
+# The candidate that every matmul must take, or that of the nth matmul of a phase.
 Forced = int | Mapping[tuple[Phase, int], int] | None
 
 
@@ -133,7 +133,7 @@ class Compiler:
 
     def _forcing(self, phase: Phase) -> Choose:
         forced = self._candidate
-        earlier = sum(len(graph.products) for graph in self.graphs if graph.phase == phase)
+        earlier = sum(len(graph.matmuls) for graph in self.graphs if graph.phase == phase)
         if isinstance(forced, Mapping):
             return lambda index: forced.get((phase, earlier + index))
         return lambda index: forced
@@ -146,17 +146,21 @@ class Compiler:
         computes = any(node.op.startswith("call") for node in gm.graph.nodes)
         guessed = False
         with self._compiling(), lowering.watching():
-            nodes = list(products_within(gm))
-            products = self._sites.read(nodes, phase)
-            tuning = Autotuning(nodes, products, self._forcing(phase), not self._target.card)
+            nodes = list(matmuls_within(gm))
+            matmuls = self._sites.read(nodes, phase)
+            tuning = Autotuning(
+                nodes, matmuls, self._forcing(phase), not self._target.simulated_gpu
+            )
             if not self._target.lowers:
-                self.graphs.append(Graph(phase, products, trace=trace))
+                self.graphs.append(Graph(phase, matmuls, trace=trace))
                 return unlowered(gm, lambda: not self._values_unused)
-            if self._target.card and computes:
-                shadow = Shadow(self._target.card, gm, lambda: not self._values_unused)
+            if self._target.simulated_gpu and computes:
+                simulated = SimulatedGraph(
+                    self._target.simulated_gpu, gm, lambda: not self._values_unused
+                )
                 with tuning.watching():
-                    compiled = shadow.lower(inner, inputs, **options)
-                guessed = shadow.guessed_backend
+                    compiled = simulated.lower(inner, inputs, **options)
+                guessed = simulated.guessed_backend
             else:
                 with self._poison.collecting(), tuning.watching():
                     compiled = inner(gm, inputs, **options)
@@ -167,6 +171,6 @@ class Compiler:
             )
         buffers, considered = lowering.padded_buffers, lowering.considered_padding
         self.graphs.append(
-            Graph(phase, tuning.products, buffers, lowering.code or "", considered, guessed, trace)
+            Graph(phase, tuning.matmuls, buffers, lowering.code or "", considered, guessed, trace)
         )
         return compiled

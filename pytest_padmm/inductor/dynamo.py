@@ -33,7 +33,7 @@ def is_whole_function(gm: Any) -> bool:
     return frame.f_code.co_filename == __file__ and not gm.compile_subgraph_reason.graph_break
 
 
-class _Backend:
+class _OwnBackend:
     """Dynamo keys its cache entries by backend, so each run has its own."""
 
     def __init__(self, compile_graph: _Compile) -> None:
@@ -64,7 +64,7 @@ class Traced:
             raise ValueError("the function is compiled already: pass the original")
         for key in _SETTINGS:
             private.find(f"torch._dynamo.config:{key}")
-        self._backend = _Backend(compile_graph)
+        self._backend = _OwnBackend(compile_graph)
         self._settings = private.find("torch._dynamo.config:patch")
         # Which sizes were seen to vary, and so become dynamic.
         self._pgo = private.find("torch._dynamo:pgo")
@@ -117,7 +117,7 @@ def _trace_log_uncaptured() -> Iterator[None]:
 
 def _is_closed(entry: Any) -> bool:
     backend = getattr(entry.backend, "compiler_fn", None)
-    return isinstance(backend, _Backend) and backend.compile_graph is None
+    return isinstance(backend, _OwnBackend) and backend.compile_graph is None
 
 
 def _own_frame(fn: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,4 +1,4 @@
-"""Compile a generated Triton kernel to PTX for a card, with no GPU."""
+"""Compile a generated Triton kernel to PTX for a GPU, with no GPU."""
 
 import ast
 import runpy
@@ -8,14 +8,14 @@ from pathlib import Path
 
 from .._torch import private
 from ..codecheck.ptx import Assembly
-from ..rules.gpus import Card
+from ..rules.gpus import Gpu
 from .simulate import properties
 
 
-def assemble(definition: str, card: Card | None) -> Assembly:
+def assemble(definition: str, gpu: Gpu | None) -> Assembly:
     """Compile the first launch config of `name = async_compile.triton(name, source, ...)`.
 
-    With no card, it is compiled for the current GPU.
+    With no GPU, it is compiled for the current GPU.
     """
     call = next(node for node in ast.walk(ast.parse(definition)) if isinstance(node, ast.Call))
     name, source = map(ast.literal_eval, call.args[:2])
@@ -23,7 +23,7 @@ def assemble(definition: str, card: Card | None) -> Assembly:
     helpers = "torch._inductor.runtime.triton_helpers"
     patches = [private.replace(f"{helpers}:set_driver_to_gpu", lambda: None)]
     with (
-        private.together(*patches, *([properties.pretending(card)] if card else [])),
+        private.together(*patches, *([properties.pretending(gpu)] if gpu else [])),
         private.force_setting("torch._inductor.config", "autotune_local_cache", False),
         tempfile.TemporaryDirectory(prefix="padmm-") as folder,
     ):

@@ -14,7 +14,7 @@ import psutil
 import torch
 
 from .._torch import private
-from ..rules.gpus import CARDS, Card
+from ..rules.gpus import GPUS, Gpu
 from .capture.sites import PAD_MM
 from .simulate import properties
 
@@ -25,17 +25,21 @@ _POINTWISE = "torch._inductor.kernel.mm_common:_use_small_mm_pointwise"  # from 
 
 @dataclass(frozen=True)
 class Target:
-    """`cuda`, `cpu`, or a simulated card, whose tensors are on the CPU."""
+    """`cuda`, `cpu`, or a simulated GPU, whose tensors are on the CPU."""
 
     name: str
     device: torch.device
-    card: Card | None = None
+    card: Gpu | None = None  # `simulated_gpu`, under the name that it was released with
     # What the padding passes are told about graphs that are on the CPU.
     on_gpu: bool = True
     has_triton: bool = True
     # Without lowering there is no code and no stride padding, and ATen runs the padded graph.
     # That is several times as fast, for tests of the shape padding pass alone.
     lowers: bool = True
+
+    @property
+    def simulated_gpu(self) -> Gpu | None:
+        return self.card
 
     @property
     def is_real_gpu(self) -> bool:
@@ -45,14 +49,14 @@ class Target:
     def capability(self) -> tuple[int, int] | None:
         if self.is_real_gpu:
             return torch.cuda.get_device_capability(self.device)
-        return self.card.capability if self.card else None
+        return self.simulated_gpu.capability if self.simulated_gpu else None
 
     @property
     def sms(self) -> int | None:
-        """How many multiprocessors the card has."""
+        """How many multiprocessors the GPU has."""
         if self.is_real_gpu:
             return int(torch.cuda.get_device_properties(self.device).multi_processor_count)
-        return self.card.sms if self.card else None
+        return self.simulated_gpu.sms if self.simulated_gpu else None
 
     @property
     def memory_bytes(self) -> int:
@@ -66,7 +70,9 @@ class Target:
         version = f"torch {torch.__version__}"
         if self.is_real_gpu:
             return f"{torch.cuda.get_device_name(self.device)}, {version}"
-        return f"a simulated {self.card.name}, {version}" if self.card else version
+        return (
+            f"a simulated {self.simulated_gpu.name}, {version}" if self.simulated_gpu else version
+        )
 
     @property
     def config(self) -> dict[str, Any]:
@@ -80,16 +86,16 @@ class Target:
         return private.together(
             private.wrap(f"{PAD_MM}:check_device", self._check_device),
             private.replace(f"{PAD_MM}:has_triton", lambda: self.has_triton),
-            private.wrap(f"{PAD_MM}:should_pad", self._on_card),
+            private.wrap(f"{PAD_MM}:should_pad", self._on_gpu),
             *([private.wrap(_PRECISION, _as_on_gpu)] if private.exists(_PRECISION) else ()),
-            *(_gpu_only_rewrites() if self.card else ()),
+            *(_gpu_only_rewrites() if self.simulated_gpu else ()),
         )
 
     def _check_device(self, real: Callable[..., bool], *operands: torch.Tensor) -> bool:
         return real(*(types.SimpleNamespace(is_cuda=self.on_gpu, is_xpu=False) for _ in operands))
 
-    def _on_card(self, real: Callable[..., bool], *args: Any, **kwargs: Any) -> bool:
-        with properties.pretending(self.card) if self.card else _no_card():
+    def _on_gpu(self, real: Callable[..., bool], *args: Any, **kwargs: Any) -> bool:
+        with properties.pretending(self.simulated_gpu) if self.simulated_gpu else _no_gpu():
             return real(*args, **kwargs)
 
 
@@ -99,7 +105,7 @@ def _as_on_gpu(real: Callable[..., str], operand: torch.Tensor) -> str:
 
 
 def _gpu_only_rewrites() -> Iterator[private.Patch]:
-    """The other steps that keep a product from being padded, and that ask for its device."""
+    """The other steps that keep a matmul from being padded, and that ask for its device."""
     # A bmm with a batch of one becomes an mm.
     yield private.replace(
         "torch._inductor.fx_passes.joint_graph:check_device", lambda *_, **__: True
@@ -108,11 +114,11 @@ def _gpu_only_rewrites() -> Iterator[private.Patch]:
         yield private.wrap(_POINTWISE, lambda real, m, k, n, _, **kw: real(m, k, n, "cuda", **kw))
 
 
-def _no_card() -> private.Patch:
-    """Decide as for a recent card whose rates cannot be read, and that no heuristic knows."""
+def _no_gpu() -> private.Patch:
+    """Decide as for a recent GPU whose rates cannot be read, and that no heuristic knows."""
 
     def unreadable(*args: Any, **kwargs: Any) -> NoReturn:
-        raise RuntimeError("the cpu target has no card")
+        raise RuntimeError("the cpu target has no GPU")
 
     return private.together(
         private.replace("torch.cuda:get_device_capability", lambda device=None: (9, 0)),
@@ -126,7 +132,7 @@ def unmet_need(name: str) -> str | None:
     """Why this machine cannot run a target, if it cannot."""
     if name == "cuda":
         return _why_no_gpu()
-    if name in CARDS:
+    if name in GPUS:
         if not torch.version.cuda:  # some graphs abort for want of a CUDA device guard
             return f"torch {torch.__version__} is not a CUDA build"
         return None if importlib.util.find_spec("triton") else "triton is not installed"
@@ -153,4 +159,4 @@ def target(name: str, worker: int = 0) -> Target:
     """The named target. Workers take turns at the GPUs."""
     if name == "cuda":
         return Target(name, torch.device("cuda", worker % torch.cuda.device_count()))
-    return Target(name, torch.device("cpu"), CARDS.get(name))
+    return Target(name, torch.device("cpu"), GPUS.get(name))

@@ -28,5 +28,5 @@ def name_of(kernel: Any) -> str:
 
 
 def does_not_fit(error: BaseException) -> bool:
-    """Whether a config needs more than the card has, so that autotuning would pass it over."""
+    """Whether a config needs more than the GPU has, so that autotuning would pass it over."""
     return "out of resource" in str(error).lower()

@@ -15,7 +15,9 @@ from .suite import Track, Tracks, Value
 # Raise it with any change to what a measure means.
 _REVISION = 1
 _LONGEST_NAME = 70
-_Row = tuple[str, str, Value, str]  # the measure, the check, its value, and what it was taken of
+_Reading = tuple[
+    str, str, Value, str
+]  # the measure, the check, its value, and what it was taken of
 
 
 def tracks(report: Report) -> Tracks:
@@ -29,7 +31,7 @@ def tracks(report: Report) -> Tracks:
     return found
 
 
-def _rows(test: Checked) -> Iterator[_Row]:
+def _rows(test: Checked) -> Iterator[_Reading]:
     if test.outcome == "skipped" and not (test.result or test.compile_s):
         return
     yield "failures", "", int(test.outcome == "failed" and not test.acceptable), ""
@@ -43,7 +45,7 @@ def _rows(test: Checked) -> Iterator[_Row]:
         yield from _latency(test.result)
 
 
-def _padding(result: TestResult) -> Iterator[_Row]:
+def _padding(result: TestResult) -> Iterator[_Reading]:
     for check, now in result.observed.padding.items():
         changes = math.nan
         if before := result.stored.padding.get(check):
@@ -56,16 +58,16 @@ def _padding(result: TestResult) -> Iterator[_Row]:
 
 
 def _counts(padding: Padding) -> dict[str, int]:
-    products, buffers = padding.products, padding.buffers
+    matmuls, buffers = padding.matmuls, padding.buffers
     return {
-        "padded_products": sum(any(each.padding) for each in products),
-        "unpadded_products": sum(each.padding != each.misalignment for each in products),
+        "padded_products": sum(any(each.padding) for each in matmuls),
+        "unpadded_products": sum(each.padding != each.misalignment for each in matmuls),
         "padded_buffers": len(buffers),
-        "padding_bytes": sum(map(_product_bytes, products)) + sum(map(_buffer_bytes, buffers)),
+        "padding_bytes": sum(map(_matmul_bytes, matmuls)) + sum(map(_buffer_bytes, buffers)),
     }
 
 
-def _latency(result: TestResult) -> Iterator[_Row]:
+def _latency(result: TestResult) -> Iterator[_Reading]:
     timed = [each for each in result.findings if each.kind in ("latency", "ratio", "memory")]
     if timed:
         slower = sum(each.is_regression for each in timed)
@@ -79,8 +81,8 @@ def _latency(result: TestResult) -> Iterator[_Row]:
         now, before = (entry.latency.get(check) for entry in (result.observed, result.stored))
         time: Value = math.nan
         if now and not (turned or now[0].disturbance):
-            card = latency.judge(before[0], now[0], 0).machine.known if before else 1.0
-            time = [each / card / 1e6 for each in samples.samples_us]
+            gpu = latency.judge(before[0], now[0], 0).machine.known if before else 1.0
+            time = [each / gpu / 1e6 for each in samples.samples_us]
         yield "latency", check, time, f"{samples.method} {inputs}"
         yield "peak_memory", check, math.nan if turned else samples.peak_bytes, inputs
 
@@ -99,13 +101,13 @@ def _between(low: float, reading: float, high: float) -> Value:
     return [low] * 5 + [reading] + [high] * 5
 
 
-def _product_bytes(product: Decision) -> int:
+def _matmul_bytes(matmul: Decision) -> int:
     def elements(m: int, k: int, n: int) -> int:
         return m * k + k * n + m * n
 
-    padded = (size + extra for size, extra in zip(product.shape, product.padding, strict=True))
-    added = elements(*padded) - elements(*product.shape)
-    return added * (product.batch or 1) * _itemsize(product.dtype)
+    padded = (size + extra for size, extra in zip(matmul.shape, matmul.padding, strict=True))
+    added = elements(*padded) - elements(*matmul.shape)
+    return added * (matmul.batch or 1) * _itemsize(matmul.dtype)
 
 
 def _buffer_bytes(buffer: Buffer) -> int:

@@ -1,4 +1,4 @@
-"""The asv plugin: it registers the card as the machine, and adds the `padmm` environment type.
+"""The asv plugin: it registers the GPU as the machine, and adds the `padmm` environment type.
 
 To install a commit is to check it out and run its gate once, with this interpreter's packages.
 """
@@ -19,7 +19,7 @@ from asv import environment, machine, util
 from ..errors import BaselineError, UsageError
 from ..gate import launch
 from ..gate.schema.reports import Report
-from ..gate.store import card_folder
+from ..gate.store import gpu_folder
 from . import measures, suite
 
 _NO_GPU = "no GPU"
@@ -42,12 +42,12 @@ def history(conf: Any) -> History:
 
 
 def setup() -> None:
-    """A host's name and kernel would each start a new history, so only the card is recorded."""
-    card = torch.cuda.get_device_name() if torch.cuda.is_available() else _NO_GPU
+    """A host's name and kernel would each start a new history, so only the GPU is recorded."""
+    gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else _NO_GPU
     file = str(_scratch() / "machine.json")
     machine.MachineCollection.get_machine_file_path = staticmethod(lambda: file)
-    name = machine.Machine.hardcoded_machine_name = card_folder(card)
-    machine.MachineCollection.save(name, {"machine": name, "gpu": card})
+    name = machine.Machine.hardcoded_machine_name = gpu_folder(gpu)
+    machine.MachineCollection.save(name, {"machine": name, "gpu": gpu})
 
 
 @functools.cache

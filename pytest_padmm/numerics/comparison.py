@@ -17,14 +17,14 @@ _SETTLED_ELEMENTS = 64
 
 
 @dataclass(frozen=True)
-class Size:
+class ErrorSize:
     """How large an error is."""
 
     norm: float = 0.0
     worst: float = 0.0
 
     @classmethod
-    def of(cls, error: torch.Tensor) -> "Size":
+    def of(cls, error: torch.Tensor) -> "ErrorSize":
         worst = float(error.max()) if error.numel() else 0.0
         if not 0 < worst < math.inf:
             return cls(worst, worst)
@@ -40,11 +40,11 @@ class Floor:
     """
 
     def __init__(self) -> None:
-        self._sizes: list[Size] = []
+        self._sizes: list[ErrorSize] = []
 
     def add(self, jittered: torch.Tensor, eager: torch.Tensor) -> None:
         moved = _distance(_real(jittered), _real(eager))
-        self._sizes.append(Size.of(moved.nan_to_num_(0.0, 0.0, 0.0)))
+        self._sizes.append(ErrorSize.of(moved.nan_to_num_(0.0, 0.0, 0.0)))
 
     @property
     def elements(self) -> float:
@@ -57,13 +57,13 @@ class Floor:
         return bool(self._sizes) and len(self._sizes) * self.elements >= _SETTLED_ELEMENTS
 
     @property
-    def size(self) -> Size:
+    def size(self) -> ErrorSize:
         if not self._sizes:
-            return Size()
+            return ErrorSize()
         share = 0.5 + 4 / math.sqrt(self.elements)
         norm = math.hypot(*(s.norm for s in self._sizes)) / math.sqrt(len(self._sizes))
         worst = math.hypot(*(s.worst for s in self._sizes)) / math.sqrt(len(self._sizes))
-        return Size(share * norm, share * worst)
+        return ErrorSize(share * norm, share * worst)
 
 
 class Comparison:
@@ -75,10 +75,10 @@ class Comparison:
         self.name = name
         self.floor = Floor()
         self._actual, self._eager, self._reference = map(_real, (actual, eager, reference))
-        self._error = Size.of(self._errors())
+        self._error = ErrorSize.of(self._errors())
         eager_errors = _distance(self._eager, self._reference).nan_to_num_(0.0, 0.0, 0.0)
-        self._eager_error = Size.of(eager_errors)
-        self._scale = Size.of(self._reference.abs().nan_to_num_(0.0, 0.0, 0.0))
+        self._eager_error = ErrorSize.of(eager_errors)
+        self._scale = ErrorSize.of(self._reference.abs().nan_to_num_(0.0, 0.0, 0.0))
 
     @property
     def relative_error(self) -> float:
@@ -87,9 +87,9 @@ class Comparison:
         return error / scale if scale and math.isfinite(error / scale) else 0.0
 
     @property
-    def _allowed(self) -> Size:
+    def _allowed(self) -> ErrorSize:
         eager, floor = self._eager_error, self.floor.size
-        return Size(FACTOR * eager.norm + floor.norm, FACTOR * eager.worst + floor.worst)
+        return ErrorSize(FACTOR * eager.norm + floor.norm, FACTOR * eager.worst + floor.worst)
 
     @property
     def _within(self) -> bool:

@@ -13,7 +13,7 @@ SUM_LIMIT = 2**22
 
 @contextlib.contextmanager
 def full_precision_sums(wanted: bool = True) -> Iterator[None]:
-    """Stop cuBLAS from adding up the parts of a split product in a half type."""
+    """Stop cuBLAS from adding up the parts of a split matmul in a half type."""
     matmul = torch.backends.cuda.matmul
     allowed = [name for name in _SWITCHES if wanted and getattr(matmul, name)]
     try:

@@ -42,7 +42,7 @@ class Float64(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         ours = func is scaled_mm_reference
-        if scaled := kwargs if ours else eager.scaled_product(func, args, kwargs or {}):
+        if scaled := kwargs if ours else eager.scaled_matmul(func, args, kwargs or {}):
             dtype = scaled["out_dtype"] or scaled["a"].dtype
             twins = eager.map_tensors(self.twin, scaled)
             return unrounded_scaled_mm(**twins | {"out_dtype": dtype})

@@ -12,9 +12,9 @@ import torch
 from .._torch import eager
 
 _TF32_EPSILON = 2.0**-10
-_PRODUCTS = {"mm", "bmm", "addmm", "baddbmm", "addbmm", "mv", "addmv", "dot"}
+_MATMULS = {"mm", "bmm", "addmm", "baddbmm", "addbmm", "mv", "addmv", "dot"}
 # Sums of their arguments' elements or of products of them.
-_SUMS = _PRODUCTS | {
+_SUMS = _MATMULS | {
     "sum", "mean", "cumsum", "convolution", "convolution_backward", "avg_pool2d", "avg_pool3d",
     "_adaptive_avg_pool2d", "embedding_dense_backward", "index_add", "scatter_add",
 }  # fmt: skip
@@ -60,7 +60,7 @@ class Jitter:
             if tensor.is_floating_point() and tensor.numel():
                 terms = _terms(name, operands, tensor)
                 summed = sums[index] if sums else None
-                self._shake(tensor, terms, summed, name in _PRODUCTS and _may_use_tf32(tensor))
+                self._shake(tensor, terms, summed, name in _MATMULS and _may_use_tf32(tensor))
         return result
 
     def _shake(
@@ -93,7 +93,7 @@ def _rounds(op: Any, name: str, operands: list[torch.Tensor], result: Any) -> bo
 
 def _terms(name: str, operands: list[torch.Tensor], result: torch.Tensor) -> float:
     """About how many terms each element of a result sums."""
-    if name in _PRODUCTS:
+    if name in _MATMULS:
         return operands[-2].shape[-1]
     if name == "convolution":
         return operands[1][0].numel()

@@ -11,7 +11,7 @@ import pytest
 from .checks import deferred
 from .config import marker, options, shipped, targets
 from .fixtures.declarations import (
-    _padmm_ledger,
+    _padmm_checks,
     _padmm_lock,
     _padmm_needs_gpu,
     gpu,
@@ -23,7 +23,7 @@ from .fixtures.declarations import (
 )
 
 __all__ = [
-    "_padmm_ledger",
+    "_padmm_checks",
     "_padmm_lock",
     "_padmm_needs_gpu",
     "gpu",

@@ -17,7 +17,7 @@ _MOST_IN_MARKDOWN = 60_000  # characters
 
 
 def lines(findings: Findings) -> Iterator[str]:
-    if findings.products:
+    if findings.matmuls:
         header, rows = _table(findings)
         yield tabulate(rows, header, disable_numparse=True)
         yield ""
@@ -39,9 +39,9 @@ def write(path: Path, findings: Findings) -> None:
 
 
 def _table(findings: Findings) -> tuple[list[str], list[list[str]]]:
-    header = ["product", "source", "per step", "Inductor"]
-    header += ["time", "best plan", "regret", "gain per step"] * bool(findings.card)
-    return header, [_row(each)[: len(header)] for each in findings.products]
+    header = ["matmul", "source", "per step", "Inductor"]
+    header += ["time", "best plan", "regret", "gain per step"] * bool(findings.gpu)
+    return header, [_row(each)[: len(header)] for each in findings.matmuls]
 
 
 def _row(row: Audited) -> list[str]:
@@ -61,13 +61,13 @@ def _row(row: Audited) -> list[str]:
 
 
 def _remarks(findings: Findings) -> Iterator[str]:
-    where = f"{findings.card or 'no GPU, so nothing was timed'}, torch {findings.torch}"
-    yield f"{len(findings.products)} misaligned products and {findings.others} others; {where}"
-    for row in findings.products:
+    where = f"{findings.gpu or 'no GPU, so nothing was timed'}, torch {findings.torch}"
+    yield f"{len(findings.matmuls)} misaligned matmuls and {findings.others} others; {where}"
+    for row in findings.matmuls:
         for each in row.tried:
             if each.skipped:
                 yield f"skipped {_plan(row, each.padding)} for {_name(row)}: {each.skipped}"
-    if any(row.dropped for row in findings.products):
+    if any(row.dropped for row in findings.matmuls):
         yield "dropped: it did not measurably help the whole model, so the plan leaves it out"
     if findings.unsettled:
         yield f"there is no plan, since the whole model could not be timed: {findings.unsettled}"
@@ -80,9 +80,9 @@ def _remarks(findings: Findings) -> Iterator[str]:
 
 
 def _advice(findings: Findings) -> Iterator[str]:
-    """A size such as a vocabulary runs through several products."""
+    """A size such as a vocabulary runs through several matmuls."""
     groups = collections.defaultdict(list)
-    for row in findings.products:
+    for row in findings.matmuls:
         pairs = zip(row.shape, row.aligned_shape, strict=True)
         groups[tuple(sorted({(was, size) for was, size in pairs if was != size}))].append(row)
     savings = {
@@ -91,7 +91,7 @@ def _advice(findings: Findings) -> Iterator[str]:
     }
     for sizes, saving in sorted(savings.items(), key=lambda pair: -pair[1]):
         change = " and ".join(f"{size} in place of {was}" for was, size in sizes)
-        if not findings.card:
+        if not findings.gpu:
             yield f"advice: a size of {change} would align {len(groups[sizes])} of them"
         elif saving > 0:
             yield f"advice: a size of {change} saves {microseconds(saving)} a step, with no plan"

@@ -17,7 +17,7 @@ class Change:
     """One latency beside its baseline."""
 
     name: str
-    judged: latency.Judgement
+    judged: latency.LatencyJudgement
     verdict: str
 
 

@@ -1,10 +1,10 @@
-"""A script that shows one product with torch alone, for a bug report."""
+"""A script that shows one matmul with torch alone, for a bug report."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ..inductor.capture.records import Product
+    from ..inductor.capture.records import Matmul
 
 _SCRIPT = """\
 # Run with TORCH_LOGS=output_code to see the generated code, and any padding in it.
@@ -21,15 +21,15 @@ def operand(size, stride):
     return torch.randn(length, dtype={dtype}, device=device).as_strided(size, stride)
 
 
-def product(*operands):
+def matmul(*operands):
     return torch.{op}(*operands)
 
 
 operands = [{operands}]
-compiled = torch.compile(product, options={options!r})
-exact = product(*(each.double() for each in operands))
+compiled = torch.compile(matmul, options={options!r})
+exact = matmul(*(each.double() for each in operands))
 print("torch", torch.__version__, "on", device)
-for name, fn in [("eager", product), ("compiled", compiled)]:
+for name, fn in [("eager", matmul), ("compiled", compiled)]:
     result = fn(*operands)
     error = (result - exact).norm() / exact.norm()
     time = Timer("fn(*operands)", globals=globals()).timeit(5).mean
@@ -38,15 +38,15 @@ for name, fn in [("eager", product), ("compiled", compiled)]:
 _LITERALS = (bool, int, float, str, dict, type(None))
 
 
-def of_product(product: "Product", config: Mapping[str, Any], precision: str) -> str | None:
-    """None for a product that a plan padded, or that has no plain floating-point operands."""
-    plain = product.op in ("mm", "addmm", "bmm") and product.dtype.is_floating_point
-    if product.pinned or not plain:
+def of_matmul(matmul: "Matmul", config: Mapping[str, Any], precision: str) -> str | None:
+    """None for a matmul that a plan padded, or that has no plain floating-point operands."""
+    plain = matmul.op in ("mm", "addmm", "bmm") and matmul.dtype.is_floating_point
+    if matmul.pinned or not plain:
         return None
     return _SCRIPT.format(
         precision=precision,
-        dtype=product.traced_dtype,
-        op=product.op,
-        operands=", ".join(f"operand({size}, {stride})" for size, stride in product.operands),
+        dtype=matmul.traced_dtype,
+        op=matmul.op,
+        operands=", ".join(f"operand({size}, {stride})" for size, stride in matmul.operands),
         options={key: value for key, value in config.items() if isinstance(value, _LITERALS)},
     )

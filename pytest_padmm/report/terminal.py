@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 
 from ..gate.schema.reports import Report
 from ..gate.schema.results import Finding
-from ..rules.gpus import CARDS
+from ..rules.gpus import GPUS
 
 _BLIND_SPOTS = {
     "cpu": "timed decisions, Triton code or latency",
     **dict.fromkeys(
-        CARDS, "timed decisions, autotune winners, what Triton code computes, attention or latency"
+        GPUS, "timed decisions, autotune winners, what Triton code computes, attention or latency"
     ),
 }
 _QUIET = ("same", "missing", "recorded", "measured")

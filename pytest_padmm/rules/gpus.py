@@ -1,10 +1,10 @@
-"""The cards behind the `sm_*` targets, as their drivers describe them."""
+"""The GPUs behind the `sm_*` targets, as their drivers describe them."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Card:
+class Gpu:
     name: str
     capability: tuple[int, int]
     sms: int
@@ -17,9 +17,9 @@ class Card:
 
 
 _A100, _H100, _B200 = "NVIDIA A100-SXM4-80GB", "NVIDIA H100 80GB HBM3", "NVIDIA B200"
-CARDS = {
-    "sm_80": Card(_A100, (8, 0), 108, 1410, 1593, 5120, 80 << 30, 40 << 20, 166912),
-    "sm_90": Card(_H100, (9, 0), 132, 1980, 2619, 5120, 80 << 30, 50 << 20, 232448),
-    "sm_100": Card(_B200, (10, 0), 148, 1965, 3996, 7680, 178 << 30, 253 << 19, 232448),
+GPUS = {
+    "sm_80": Gpu(_A100, (8, 0), 108, 1410, 1593, 5120, 80 << 30, 40 << 20, 166912),
+    "sm_90": Gpu(_H100, (9, 0), 132, 1980, 2619, 5120, 80 << 30, 50 << 20, 232448),
+    "sm_100": Gpu(_B200, (10, 0), 148, 1965, 3996, 7680, 178 << 30, 253 << 19, 232448),
 }
-TARGETS = ("cuda", "cpu", *CARDS)
+TARGETS = ("cuda", "cpu", *GPUS)

@@ -1,35 +1,19 @@
-"""The ways in which a product can be padded."""
+"""The ways in which a matmul can be padded."""
 
 import itertools
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from .shapes import NO_PADDING, Dims, alignment
+from .signature import Order as Order
+from .signature import Signature as Signature
+from .signature import order as order
 
-Order = Literal["contiguous", "transposed"]
 _WIDE = 8  # 128 bytes, in units of 16
-
-
-class Signature(NamedTuple):
-    """What makes two products the same to a plan. A bias does not count."""
-
-    shape: Dims
-    dtype: str
-    layouts: tuple[Order, Order]
-    batch: int | None = None
-
-    def __str__(self) -> str:
-        batch = "" if self.batch is None else f"{self.batch} of "
-        layouts = "".join("T" if each == "transposed" else "N" for each in self.layouts)
-        return f"{batch}{'x'.join(map(str, self.shape))} {self.dtype} {layouts}"
 
 
 class Choice(NamedTuple):
     padding: Dims = NO_PADDING
     own_layout: bool = True  # or a transposed operand is padded as Inductor does, row by row
-
-
-def order(stride: tuple[int, ...]) -> Order:
-    return "transposed" if stride[-2] < stride[-1] else "contiguous"
 
 
 def as_inductor(signature: Signature, padding: Dims) -> Choice:

@@ -1,11 +1,11 @@
-"""Whether a product is padded, and for which reason."""
+"""Whether a matmul is padded, and for which reason."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from . import roofline, shapes
-from .gpus import Card
+from .gpus import Gpu
 from .releases import Series
 from .shapes import NO_PADDING, Dims, Problem
 
@@ -20,11 +20,11 @@ _FIXED_LAYOUT = {"input", "mm", "bmm", "addmm", "convolution", "convolution_back
 
 
 @dataclass(frozen=True)
-class Conditions:
-    """All that a decision depends on besides the product, with a cold cache and no heuristic."""
+class ShapeConditions:
+    """All that a decision depends on besides the matmul, with a cold cache and no heuristic."""
 
     torch: Series
-    card: Card | None = None
+    card: Gpu | None = None
     on_gpu: bool = True
     has_triton: bool = True
     shape_padding: bool = True
@@ -37,7 +37,10 @@ class Conditions:
     timings: tuple[float, float] | None = None
 
 
-def decide(problem: Problem, given: Conditions) -> tuple[str, Dims]:
+Conditions = ShapeConditions  # the name that it was released with
+
+
+def decide(problem: Problem, given: ShapeConditions) -> tuple[str, Dims]:
     """The reason, and the padding that is applied."""
     padding = shapes.full_padding(problem)
     if reason := _never(problem, given):
@@ -60,7 +63,7 @@ def decide(problem: Problem, given: Conditions) -> tuple[str, Dims]:
     return "timed", padding if plain > given.multiplier * padded else NO_PADDING
 
 
-def _never(problem: Problem, given: Conditions) -> str | None:
+def _never(problem: Problem, given: ShapeConditions) -> str | None:
     if not shapes.is_eligible(problem):
         return "ineligible"
     if not any(shapes.full_padding(problem)):
@@ -70,13 +73,13 @@ def _never(problem: Problem, given: Conditions) -> str | None:
     return None if given.on_gpu and given.has_triton else "ineligible"
 
 
-def _is_lowered_as_pointwise(problem: Problem, given: Conditions) -> bool:
+def _is_lowered_as_pointwise(problem: Problem, given: ShapeConditions) -> bool:
     m, k, n = problem.shape
     small = problem.op == "mm" and not problem.dynamic and m >= 64 and max(k, n) < 5
     return small and given.torch >= (2, 15) and given.card is not None and not given.max_autotune
 
 
-def _has_large_k(problem: Problem, given: Conditions) -> bool:
+def _has_large_k(problem: Problem, given: ShapeConditions) -> bool:
     _, k, n = problem.shape
     enabled = given.large_k is not None and k >= given.large_k
     return enabled and n % 2 == 1 and roofline.is_long_bfloat16_before_hopper(problem, given.card)
@@ -92,19 +95,19 @@ def is_padding_free(producer: str, contiguous: bool, cat_inputs: int = 0, most: 
 
 
 def multiplier(fusion_options: Mapping[str, Mapping[str, Any]]) -> float:
-    """How many times faster the padded product must be, given `post_grad_fusion_options`."""
+    """How many times faster the padded matmul must be, given `post_grad_fusion_options`."""
     entry = fusion_options.get("shape_padding_multiplier", {})
     return float(entry.get("value", DEFAULT_MULTIPLIER))
 
 
 def margin(timings: tuple[float, float], multiplier: float) -> float:
-    """Above 1 the product should be padded."""
+    """Above 1 the matmul should be padded."""
     plain, padded = timings
     return plain / (padded * multiplier)
 
 
 def is_unstable(timings: tuple[float, float], multiplier: float) -> bool:
-    """Whether the same product, timed again, could be decided the other way."""
+    """Whether the same matmul, timed again, could be decided the other way."""
     plain, padded = timings
     lead = margin(timings, multiplier)
     host_bound = padded < HOST_BOUND_MS and plain < HOST_BOUND_MS * multiplier * TIMING_NOISE

@@ -1,10 +1,10 @@
-"""Whether Inductor takes a product for compute bound on a card."""
+"""Whether Inductor takes a matmul for compute bound on a GPU."""
 
-from .gpus import Card
+from .gpus import Gpu
 from .releases import Series
 from .shapes import Problem
 
-# From 2.15 torch knows this card by name: TFLOP/s for half types, TF32 and float32, and GB/s.
+# From 2.15 torch knows this GPU by name: TFLOP/s for half types, TF32 and float32, and GB/s.
 _DATASHEETS = {"NVIDIA B200": ((2250.0, 1125.0, 75.0), 7700.0)}
 _OPS_PER_SM_AND_CYCLE = (2048, 1024, 128)
 
@@ -14,8 +14,8 @@ def intensity(problem: Problem) -> float:
     return m * k * n / (m * k + n * k + m * n)
 
 
-def least_intensity(card: Card, dtype: str, tf32: bool, torch: Series) -> float:
-    """Half of 1000 times the card's TFLOP/s over its GB/s."""
+def least_intensity(card: Gpu, dtype: str, tf32: bool, torch: Series) -> float:
+    """Half of 1000 times the GPU's TFLOP/s over its GB/s."""
     unit = 0 if dtype != "float32" else 1 if tf32 else 2
     tflops = card.sms * _OPS_PER_SM_AND_CYCLE[unit] * card.sm_mhz / 1e6
     bandwidth = 2 * card.memory_mhz * card.bus_bits / 8 / 1000
@@ -27,14 +27,14 @@ def least_intensity(card: Card, dtype: str, tf32: bool, torch: Series) -> float:
     return 0.5 * 1000 * tflops / bandwidth
 
 
-def is_long_bfloat16_before_hopper(problem: Problem, card: Card | None) -> bool:
+def is_long_bfloat16_before_hopper(problem: Problem, card: Gpu | None) -> bool:
     m, k, n = problem.shape
     old = card is not None and card.capability < (9, 0)
     return old and problem.dtype == "bfloat16" and k > max(m, n)
 
 
-def is_compute_bound(problem: Problem, card: Card | None, tf32: bool, torch: Series) -> bool:
-    """With no card, whose rates cannot be read, every product is."""
+def is_compute_bound(problem: Problem, card: Gpu | None, tf32: bool, torch: Series) -> bool:
+    """With no GPU, whose rates cannot be read, every matmul is."""
     if card is None or is_long_bfloat16_before_hopper(problem, card):
         return True
     return intensity(problem) > least_intensity(card, problem.dtype, tf32, torch)

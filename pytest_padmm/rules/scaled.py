@@ -1,4 +1,4 @@
-"""The contract of a scaled fp8 product, checked from sizes, strides and dtypes alone."""
+"""The contract of a scaled fp8 matmul, checked from sizes, strides and dtypes alone."""
 
 import math
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from .operands import Tensor, dtype_name
 
 MULTIPLE = 16
 _OCP = ("float8_e4m3fn", "float8_e5m2")
-# `gfx942` stands for AMD's gfx940 to gfx942, and `rocm` for its later cards.
+# `gfx942` stands for AMD's gfx940 to gfx942, and `rocm` for its later GPUs.
 FP8_TYPES = {"cuda": _OCP, "rocm": _OCP, "gfx942": ("float8_e4m3fnuz", "float8_e5m2fnuz")}
 _HALVES = ("float16", "bfloat16")
 
@@ -23,7 +23,7 @@ def scaled_mm_violations(
     *,
     platform: str = "cuda",
 ) -> list[str]:
-    """Why a GPU would refuse this call of a scaled product. It is empty for a valid call."""
+    """Why a GPU would refuse this call of a scaled matmul. It is empty for a valid call."""
     if platform not in FP8_TYPES:
         raise ValueError(f"platform is one of {', '.join(FP8_TYPES)}; got {platform!r}")
     flat = [
@@ -43,16 +43,16 @@ def scaled_mm_violations(
 
 
 def fp8_linear_violations(tokens: int, in_features: int, out_features: int) -> list[str]:
-    """The sizes that a linear layer's forward product, or one of its gradients, refuses."""
+    """The sizes that a linear layer's forward matmul, or one of its gradients, refuses."""
     sizes = {"the token count": tokens, "in_features": in_features, "out_features": out_features}
-    products = {  # which sizes are K and N
-        "the forward product": ("in_features", "out_features"),
+    matmuls = {  # which sizes are K and N
+        "the forward matmul": ("in_features", "out_features"),
         "the input's gradient": ("out_features", "in_features"),
         "the weight's gradient": ("the token count", "in_features"),
     }
     return [
-        f"{product}: {fault} ({name})"
-        for product, names in products.items()
+        f"{matmul}: {fault} ({name})"
+        for matmul, names in matmuls.items()
         for dim, name in zip("KN", names, strict=True)
         for fault in _divisible(dim, sizes[name])
     ]

@@ -1,4 +1,4 @@
-"""What shape padding does to a product, once it is decided on."""
+"""What shape padding does to a matmul, once it is decided on."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ _ALIGNMENT = {"float16": 8, "bfloat16": 8, "float32": 4}
 
 @dataclass(frozen=True)
 class Problem:
-    """A matrix product. Dims are named "batch", "m", "k" and "n"."""
+    """A matmul. Dims are named "batch", "m", "k" and "n"."""
 
     op: str
     shape: Dims

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Conditions:
+class StrideConditions:
     """Inductor's settings, with their defaults."""
 
     comprehensive_padding: bool = True
@@ -14,6 +14,9 @@ class Conditions:
     pad_outputs: bool = False
     pad_channels_last: bool = False
     pad_dynamic_shapes: bool = False
+
+
+Conditions = StrideConditions  # the name that it was released with
 
 
 def dense(size: Sequence[int], order: Sequence[int]) -> tuple[int, ...]:
@@ -25,7 +28,7 @@ def padded(
     size: Sequence[int],
     order: Sequence[int],
     itemsize: int,
-    given: Conditions,
+    given: StrideConditions,
     *,
     dynamic: Collection[int] = (),
     is_output: bool = False,

@@ -66,7 +66,7 @@ def scaled_operands(
     seed: int | None = None,
     device: torch.device | str = "cpu",
 ) -> ScaledOperands:
-    """Valid operands of an (m, k, n) scaled product, in poisoned memory.
+    """Valid operands of an (m, k, n) scaled matmul, in poisoned memory.
 
     Scales are uneven on purpose, so that a swapped, dropped or misread one shows: those of A
     lie below `magnitude` and those of B above it, and neighbours differ. With exact values
@@ -93,10 +93,10 @@ def scaled_operands(
         scale((m, 1), -4, seed + 2),
         scale((1, n), 1, seed + 3),
     )
-    # The dtypes name the platform, so that any card's operands can be made anywhere.
+    # The dtypes name the platform, so that any GPU's operands can be made anywhere.
     platform = "gfx942" if dtype_name(left).endswith("fnuz") else fp8.platform(device)
     if faults := scaled.scaled_mm_violations(
         *operands, out_dtype=torch.bfloat16, platform=platform
     ):
-        raise ValueError(f"no scaled product takes these operands: {'; '.join(faults)}")
+        raise ValueError(f"no scaled matmul takes these operands: {'; '.join(faults)}")
     return operands

@@ -1,4 +1,4 @@
-"""What a scaled fp8 product means, and which fp8 types a card has."""
+"""What a scaled fp8 matmul means, and which fp8 types a GPU has."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from torch.overrides import handle_torch_function, has_torch_function
 from ..rules.scaled import FP8_TYPES
 from .fills import FLOAT_DTYPES
 
-_FNUZ_CARDS = ("gfx940", "gfx941", "gfx942")
+_FNUZ_GPUS = ("gfx940", "gfx941", "gfx942")
 _LARGEST = {dtype: torch.finfo(dtype).max for dtype in FLOAT_DTYPES}
 
 
@@ -17,7 +17,7 @@ def platform(device: torch.device) -> str:
     if device.type != "cuda" or not torch.version.hip:
         return "cuda"
     architecture = torch.cuda.get_device_properties(device).gcnArchName
-    return "gfx942" if architecture.startswith(_FNUZ_CARDS) else "rocm"
+    return "gfx942" if architecture.startswith(_FNUZ_GPUS) else "rocm"
 
 
 def native_types(device: torch.device) -> tuple[torch.dtype, torch.dtype]:
@@ -35,7 +35,7 @@ def scaled_mm_reference(
     scale_result: torch.Tensor | None = None,
     out_dtype: torch.dtype | None = None,
 ) -> torch.Tensor:
-    """The scaled product in float64, rounded once to `out_dtype`, which is A's by default.
+    """The scaled matmul in float64, rounded once to `out_dtype`, which is A's by default.
 
     An fp8 result is first multiplied by `scale_result`, and saturates.
     """

@@ -10,9 +10,9 @@ from typing import TypeVar
 import torch
 
 from . import meters
-from .blocking_kernel import Queue
-from .l2_flush import Call, Rig
-from .meters import Kernel, LostRecords, NoProfiler
+from .blocking_kernel import BlockingKernel
+from .l2_flush import L2Flush, Workload
+from .meters import KernelRecord, LostRecords, NoProfiler
 from .methods import Method
 
 T = TypeVar("T")
@@ -31,7 +31,7 @@ class Pace:
 
 
 @dataclass(frozen=True)
-class Series:
+class Arm:
     """One function's part of a batch."""
 
     samples_us: tuple[float, ...]
@@ -41,7 +41,7 @@ class Series:
 class Batch:
     def __init__(
         self,
-        calls: Sequence[Call],
+        calls: Sequence[Workload],
         method: Method,
         pace: Pace,
         device: torch.device,
@@ -55,49 +55,53 @@ class Batch:
             arm for _ in rounds for arm in shuffler.sample(range(self._arms), self._arms)
         ]
         self._calls = [calls[arm] for arm in self._order]
-        self._rig = Rig(device, method.l2 == "cold", pace.rest_s)
-        self._line: Queue | None = None
+        self._flush = L2Flush(device, method.l2 == "cold", pace.rest_s)
+        self._blocker: BlockingKernel | None = None
 
     @property
     def stalled(self) -> bool:
-        return self._rig.stalled
+        return self._flush.stalled
 
     @property
     def clock_mhz(self) -> float | None:
-        return self._line.clock_mhz(self._skipped) if self._line else None
+        return self._blocker.clock_mhz(self._skipped) if self._blocker else None
 
-    def profiled(self) -> list[Series]:
+    def profiled(self) -> list[Arm]:
         """Raises `NoProfiler` where that cannot be done."""
         if self._method.measure == "end_to_end":  # tracing slows the host, so it is done apart
             traced = self._trace(self._calls[: self._skipped + _ROUNDS_FOR_NAMES * self._arms])
-            return self._series(meters.host_times_us(self._rig, self._calls), traced)
+            return self._series(meters.host_times_us(self._flush, self._calls), traced)
         traced = self._trace(self._calls)
         meter = meters.kernel_sum_us if self._method.measure == "kernel" else meters.span_us
         return self._series([meter(kernels) for kernels in traced], traced)
 
-    def unprofiled(self) -> list[Series]:
-        empty = min(meters.event_times_us(self._rig, [lambda: None] * 5, self._queue(5, True)))
-        line = self._queue(len(self._calls), self._method.measure != "span")
-        series = self._series(meters.event_times_us(self._rig, self._calls, line), [])
+    def unprofiled(self) -> list[Arm]:
+        empty = min(
+            meters.event_times_us(self._flush, [lambda: None] * 5, self._new_blocker(5, True))
+        )
+        blocker = self._new_blocker(len(self._calls), self._method.measure != "span")
+        series = self._series(meters.event_times_us(self._flush, self._calls, blocker), [])
         if any(statistics.median(each.samples_us) < empty + _EMPTY_US for each in series):
             raise meters.nothing_ran()
         if self._method.measure == "end_to_end":
-            self._line = None
-            return self._series(meters.host_times_us(self._rig, self._calls), [])
+            self._blocker = None
+            return self._series(meters.host_times_us(self._flush, self._calls), [])
         return series
 
-    def _queue(self, capacity: int, wanted: bool) -> Queue | None:
-        self._line = Queue(self._device, capacity, self._pace.wait_s) if wanted else None
-        return self._line
+    def _new_blocker(self, capacity: int, wanted: bool) -> BlockingKernel | None:
+        self._blocker = (
+            BlockingKernel(self._device, capacity, self._pace.wait_s) if wanted else None
+        )
+        return self._blocker
 
-    def _trace(self, calls: Sequence[Call]) -> list[list[Kernel]]:
+    def _trace(self, calls: Sequence[Workload]) -> list[list[KernelRecord]]:
         # Interleaving already cancels what queuing and counting the clock are for.
         held_back = self._method.measure == "kernel" and self._arms == 1
         lost = NoProfiler("the profiler saw no kernel in some calls")
         for _ in range(_ATTEMPTS):
-            line = self._queue(len(calls), held_back)
+            blocker = self._new_blocker(len(calls), held_back)
             try:
-                traced = meters.trace(self._rig, meters.queued(calls, line))
+                traced = meters.trace(self._flush, meters.queued(calls, blocker))
             except LostRecords as error:
                 lost = error
                 continue
@@ -111,14 +115,14 @@ class Batch:
         made = zip(self._order, results, strict=False)
         return [result for which, result in made if which == arm][_WARM_UP_ROUNDS:]
 
-    def _series(self, times: Sequence[float], traced: Sequence[list[Kernel]]) -> list[Series]:
+    def _series(self, times: Sequence[float], traced: Sequence[list[KernelRecord]]) -> list[Arm]:
         return [
-            Series(tuple(self._of(arm, times)), _shares(self._of(arm, traced)))
+            Arm(tuple(self._of(arm, times)), _shares(self._of(arm, traced)))
             for arm in range(self._arms)
         ]
 
 
-def _shares(calls: Sequence[list[Kernel]]) -> dict[str, float]:
+def _shares(calls: Sequence[list[KernelRecord]]) -> dict[str, float]:
     shares: dict[str, float] = collections.defaultdict(float)
     for kernels in calls:
         for kernel in kernels:

@@ -1,8 +1,8 @@
-"""Queue a call's kernels behind one that waits, and count the SM clock while they run.
+"""BlockingKernel a call's kernels behind one that waits, and count the SM clock while they run.
 
-Queued kernels run back to back however slow the host is. Under matrix instructions a card
+Queued kernels run back to back however slow the host is. Under matrix instructions a GPU
 lowers its clock within microseconds, by an amount that differs from chip to chip and that
-NVML does not show: an H100 that reports 1980 MHz runs a large product at about 1600.
+NVML does not show: an H100 that reports 1980 MHz runs a large matmul at about 1600.
 """
 
 import importlib.util
@@ -11,40 +11,40 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
-KERNEL = "padmm_stamp"
+KERNEL = "padmm_read_clock"
 _LATE = 1.2  # a call that took this much longer than the median waited for the host
 
 
-class Queue:
+class BlockingKernel:
     """For up to `capacity` calls. It only makes the calls where the kernel cannot run."""
 
     def __init__(self, device: torch.device, capacity: int, wait_s: float) -> None:
         self._wait_ns, self._calls = int(wait_s * 1e9), 0
-        self._stamps = None
+        self._readings = None
         if torch.version.cuda and importlib.util.find_spec("triton"):
-            from .clock_reading import SLOTS, padmm_stamp
+            from .clock_reading import SLOTS, padmm_read_clock
 
             size = (2 * capacity, SLOTS.value, 2)
-            self._stamps = torch.zeros(size, dtype=torch.int64, device=device)
+            self._readings = torch.zeros(size, dtype=torch.int64, device=device)
             sms = torch.cuda.get_device_properties(device).multi_processor_count
-            self._launch = padmm_stamp[(sms,)]
+            self._launch = padmm_read_clock[(sms,)]
 
     def submit(self, call: Callable[[], object]) -> None:
-        self._stamp(2 * self._calls, self._wait_ns)
+        self._read_clock(2 * self._calls, self._wait_ns)
         call()
-        self._stamp(2 * self._calls + 1, 0)
+        self._read_clock(2 * self._calls + 1, 0)
         self._calls += 1
 
-    def _stamp(self, row: int, wait_ns: int) -> None:
-        if self._stamps is not None:
-            self._launch(self._stamps, row, wait_ns, num_warps=1)
+    def _read_clock(self, row: int, wait_ns: int) -> None:
+        if self._readings is not None:
+            self._launch(self._readings, row, wait_ns, num_warps=1)
 
     def clock_mhz(self, skip: int) -> float | None:
         """The mean clock over the SMs, and over the calls after the first `skip`."""
-        if self._stamps is None:
+        if self._readings is None:
             return None
-        stamps = self._stamps[2 * skip : 2 * self._calls].cpu().numpy()
-        before, after = stamps[0::2], stamps[1::2]
+        readings = self._readings[2 * skip : 2 * self._calls].cpu().numpy()
+        before, after = readings[0::2], readings[1::2]
         seen = (before[..., 1] > 0) & (after[..., 1] > 0)
         if not seen.any():
             return None

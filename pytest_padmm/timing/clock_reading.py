@@ -12,13 +12,13 @@ def _read(INSTRUCTION: tl.constexpr):
 
 
 @triton.jit(do_not_specialize=["row", "wait_ns"])
-def padmm_stamp(stamps, row, wait_ns):
+def padmm_read_clock(readings, row, wait_ns):
     now = _read("mov.u64 $0, %globaltimer;")
     until = now + wait_ns
     while now < until:
         now = _read("mov.u64 $0, %globaltimer;")
     cycles = _read("mov.u64 $0, %clock64;")
     sm = tl.inline_asm_elementwise("mov.u32 $0, %smid;", "=r", [], tl.int32, is_pure=False, pack=1)
-    place = stamps + (row * SLOTS + sm % SLOTS) * 2
+    place = readings + (row * SLOTS + sm % SLOTS) * 2
     tl.store(place, cycles)
     tl.store(place + 1, now)

@@ -6,10 +6,10 @@ import timeit
 import torch
 
 from . import meters
-from .blocking_kernel import Queue
-from .l2_flush import Call, Rig
-from .nvml import Card
-from .samples import Control
+from .blocking_kernel import BlockingKernel
+from .l2_flush import L2Flush, Workload
+from .nvml import Nvml
+from .samples import ControlTimes
 
 _SIZE = 4096
 _CALLS, _WARM_UP_CALLS = 10, 2
@@ -17,14 +17,14 @@ _WAIT_S, _REST_S = 200e-6, 200e-6
 
 
 class Controls:
-    """A product that draws as much power as any, a copy, and a loop on the host."""
+    """A matmul that draws as much power as any, a copy, and a loop on the host."""
 
-    def __init__(self, device: torch.device, card: Card) -> None:
-        self._device, self._card = device, card
+    def __init__(self, device: torch.device, nvml: Nvml) -> None:
+        self._device, self._nvml = device, nvml
         seeded = torch.Generator(device).manual_seed(0)  # the values decide the power
         size = (3, _SIZE, _SIZE)
         self._matrices = torch.randn(size, dtype=torch.float16, device=device, generator=seeded)
-        Queue(device, 1, 0).submit(self._multiply)  # loading both kernels takes a while
+        BlockingKernel(device, 1, 0).submit(self._multiply)  # loading both kernels takes a while
 
     def _multiply(self) -> None:
         left, right, result = self._matrices
@@ -33,14 +33,16 @@ class Controls:
     def _copy(self) -> None:
         self._matrices[2].copy_(self._matrices[0])
 
-    def measure(self) -> Control:
+    def measure(self) -> ControlTimes:
         matmul_us, matmul_mhz = self._time(self._multiply)
         copy_us, _ = self._time(self._copy)
         loops = timeit.repeat(lambda: sorted(map(str, range(1000))), repeat=_CALLS, number=1)
         host_us = statistics.median(loops) * 1e6
-        return Control(matmul_us, copy_us, host_us, matmul_mhz, *self._card.clocks_mhz)
+        return ControlTimes(matmul_us, copy_us, host_us, matmul_mhz, *self._nvml.clocks_mhz)
 
-    def _time(self, call: Call) -> tuple[float, float | None]:
-        line = Queue(self._device, _CALLS, _WAIT_S)
-        times = meters.event_times_us(Rig(self._device, True, _REST_S), [call] * _CALLS, line)
-        return statistics.median(times[_WARM_UP_CALLS:]), line.clock_mhz(_WARM_UP_CALLS)
+    def _time(self, call: Workload) -> tuple[float, float | None]:
+        blocker = BlockingKernel(self._device, _CALLS, _WAIT_S)
+        times = meters.event_times_us(
+            L2Flush(self._device, True, _REST_S), [call] * _CALLS, blocker
+        )
+        return statistics.median(times[_WARM_UP_CALLS:]), blocker.clock_mhz(_WARM_UP_CALLS)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 
 from . import garbage_collector
-from .l2_flush import Call
+from .l2_flush import Workload
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class FirstLook:
     peak_bytes: int
 
 
-def first_look(call: Call, device: torch.device) -> FirstLook:
+def first_look(call: Workload, device: torch.device) -> FirstLook:
     def requested(which: str) -> int:  # allocated bytes also depend on which blocks were cached
         return int(torch.cuda.memory_stats_as_nested_dict(device)["requested_bytes"]["all"][which])
 

@@ -7,19 +7,19 @@ import torch
 
 from . import garbage_collector
 
-Call = Callable[[], object]
+Workload = Callable[[], object]
 
 # Summing this dtype is a kernel that hardly anything else runs, so it also parts the calls
 # in a trace. Reading leaves no dirty lines, whose write-back the next kernel would pay for.
 _FLUSH_DTYPE = torch.complex128
 _FLUSH_ROW = 1024
-# A card that serves another process switches to it for a millisecond or two at a time.
+# A GPU that serves another process switches to it for a millisecond or two at a time.
 _STALL_S = 400e-6
 _SLOWEST_BYTES_PER_S = 250e9
 _STALLED_SHARE = 0.25
 
 
-class Rig:
+class L2Flush:
     def __init__(self, device: torch.device, cold_l2: bool, rest_s: float) -> None:
         self._device, self._rest_s = device, rest_s
         cache_bytes = torch.cuda.get_device_properties(device).L2_cache_size
@@ -33,7 +33,7 @@ class Rig:
         """Until every stream is idle."""
         torch.cuda.synchronize(self._device)
 
-    def play(self, calls: Sequence[Call]) -> None:
+    def play(self, calls: Sequence[Workload]) -> None:
         """Each call follows one flush kernel, and is followed by a rest."""
         with garbage_collector.paused():
             for call in calls:
@@ -49,7 +49,7 @@ class Rig:
 
     @property
     def stalled(self) -> bool:
-        """Whether the flushes often had to wait for the card."""
+        """Whether the flushes often had to wait for the GPU."""
         limit = self._flushed.nbytes / _SLOWEST_BYTES_PER_S + _STALL_S
         late = sum(trip > limit for trip in self._round_trips[1:])
         return late >= _STALLED_SHARE * len(self._round_trips)

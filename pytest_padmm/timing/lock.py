@@ -18,7 +18,7 @@ class Use(enum.Enum):
 
 
 def lock_file(device: torch.device, folder: Path | None = None) -> Path | None:
-    """Processes that share a `folder`, or the one in `PADMM_LOCK_DIR`, take turns at a card."""
+    """Processes that share a `folder`, or the one in `PADMM_LOCK_DIR`, take turns at a GPU."""
     if named := os.environ.get(_FOLDER):
         (folder := Path(named)).mkdir(parents=True, exist_ok=True)
     return folder and folder / f"gpu-{torch.cuda.get_device_properties(device).uuid}.lock"

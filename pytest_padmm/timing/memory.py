@@ -1,4 +1,4 @@
-"""Keep workers from starting more large tests at once than the card has memory for."""
+"""Keep workers from starting more large tests at once than the GPU has memory for."""
 
 import contextlib
 import math

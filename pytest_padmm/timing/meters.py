@@ -11,11 +11,11 @@ from torch.profiler import ProfilerActivity, profile
 
 from ..errors import TimingError
 from . import blocking_kernel
-from .blocking_kernel import Queue
-from .l2_flush import Call, Rig
+from .blocking_kernel import BlockingKernel
+from .l2_flush import L2Flush, Workload
 
 
-class Kernel(NamedTuple):
+class KernelRecord(NamedTuple):
     start_ns: int
     duration_ns: int
     name: str
@@ -29,28 +29,28 @@ class LostRecords(NoProfiler):
     """It happens now and then, so another try may work."""
 
 
-def trace(rig: Rig, calls: Sequence[Call]) -> list[list[Kernel]]:
+def trace(flush: L2Flush, calls: Sequence[Workload]) -> list[list[KernelRecord]]:
     """The kernels, copies and fills of each call, on any stream."""
-    rig.wait()
+    flush.wait()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*Profiler clears events")
         with profile(activities=[ProfilerActivity.CUDA]) as profiler:
-            rig.play(calls)
+            flush.play(calls)
 
     assert profiler.profiler is not None
     kernels = [
-        Kernel(event.start_ns(), event.duration_ns(), event.name())
+        KernelRecord(event.start_ns(), event.duration_ns(), event.name())
         for event in profiler.profiler.kineto_results.events()
         if event.device_type().name == "CUDA" and not event.is_user_annotation()
     ]
     return by_call(sorted(kernels), len(calls))
 
 
-def by_call(kernels: Sequence[Kernel], count: int) -> list[list[Kernel]]:
+def by_call(kernels: Sequence[KernelRecord], count: int) -> list[list[KernelRecord]]:
     """Part a trace at the flush kernels, of which its first is one."""
     if not kernels:
         raise NoProfiler("the profiler sees no kernels (CUPTI is missing or in use)")
-    calls: list[list[Kernel]] = []
+    calls: list[list[KernelRecord]] = []
     for kernel in kernels:
         if kernel.name == kernels[0].name:
             calls.append([])
@@ -61,47 +61,49 @@ def by_call(kernels: Sequence[Kernel], count: int) -> list[list[Kernel]]:
     return calls
 
 
-def kernel_sum_us(kernels: Sequence[Kernel]) -> float:
+def kernel_sum_us(kernels: Sequence[KernelRecord]) -> float:
     return sum(kernel.duration_ns for kernel in kernels) / 1000
 
 
-def span_us(kernels: Sequence[Kernel]) -> float:
+def span_us(kernels: Sequence[KernelRecord]) -> float:
     end = max(kernel.start_ns + kernel.duration_ns for kernel in kernels)
     return (end - kernels[0].start_ns) / 1000
 
 
-def event_times_us(rig: Rig, calls: Sequence[Call], line: Queue | None) -> list[float]:
+def event_times_us(
+    flush: L2Flush, calls: Sequence[Workload], blocker: BlockingKernel | None
+) -> list[float]:
     """The time between two events on the current stream, which adds about 3 us."""
     events = [[torch.cuda.Event(enable_timing=True) for _ in "ab"] for _ in calls]
 
-    def between(call: Call, start: torch.cuda.Event, end: torch.cuda.Event) -> None:
+    def between(call: Workload, start: torch.cuda.Event, end: torch.cuda.Event) -> None:
         start.record()
         call()
         end.record()
 
-    timed: list[Call] = [
+    timed: list[Workload] = [
         functools.partial(between, call, *pair) for call, pair in zip(calls, events, strict=True)
     ]
-    rig.play(queued(timed, line))
+    flush.play(queued(timed, blocker))
     return [1000 * start.elapsed_time(end) for start, end in events]
 
 
-def host_times_us(rig: Rig, calls: Sequence[Call]) -> list[float]:
+def host_times_us(flush: L2Flush, calls: Sequence[Workload]) -> list[float]:
     """From each call's start until the device is idle."""
     times = []
 
-    def timed(call: Call) -> None:
+    def timed(call: Workload) -> None:
         start = time.perf_counter()
         call()
-        rig.wait()
+        flush.wait()
         times.append((time.perf_counter() - start) * 1e6)
 
-    rig.play([functools.partial(timed, call) for call in calls])
+    flush.play([functools.partial(timed, call) for call in calls])
     return times
 
 
-def queued(calls: Sequence[Call], line: Queue | None) -> Sequence[Call]:
-    return [functools.partial(line.submit, call) for call in calls] if line else calls
+def queued(calls: Sequence[Workload], blocker: BlockingKernel | None) -> Sequence[Workload]:
+    return [functools.partial(blocker.submit, call) for call in calls] if blocker else calls
 
 
 def nothing_ran() -> TimingError:

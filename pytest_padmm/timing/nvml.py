@@ -1,4 +1,4 @@
-"""What NVML says about a card. It is only read, and everything is unknown without it."""
+"""What NVML says about a GPU. It is only read, and everything is unknown without it."""
 
 import contextlib
 import functools
@@ -22,7 +22,7 @@ _USE_PERIOD_S = 0.25
 _IDLE_PERCENT = 2
 
 
-class Card:
+class Nvml:
     def __init__(self, device: torch.device) -> None:
         self._handle = _handle(str(torch.cuda.get_device_properties(device).uuid))
 
@@ -45,14 +45,14 @@ class Card:
         """A power cap does not count: the function's own work can bring it on."""
         reasons = self._reasons
         causes = sorted({cause for bit, cause in _THROTTLES.items() if reasons & bit})
-        return f"the card is throttled by {' and '.join(causes)}" if causes else None
+        return f"the GPU is throttled by {' and '.join(causes)}" if causes else None
 
     def cool_down(self) -> None:
         """Wait for the power cap that earlier work brought on to lift."""
         _wait_until(lambda: not self._reasons & pynvml.nvmlClocksThrottleReasonSwPowerCap)
 
     def other_load(self) -> str | None:
-        """Whether the card stays in use while this process leaves it alone.
+        """Whether the GPU stays in use while this process leaves it alone.
 
         Process ids would not tell: a container sees other ones, and a process may be idle.
         """
@@ -62,7 +62,7 @@ class Card:
         time.sleep(_USE_PERIOD_S)  # until then the reading may date from before the load
         if _wait_until(lambda: self._use <= _IDLE_PERCENT):
             return None
-        return f"another process is using the card ({self._use}% busy)"
+        return f"another process is using the GPU ({self._use}% busy)"
 
     @property
     def _use(self) -> int:

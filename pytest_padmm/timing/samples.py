@@ -10,13 +10,13 @@ CONFIDENCE = 0.99
 
 
 @dataclass(frozen=True)
-class Control:
+class ControlTimes:
     """How fast the machine was at work that no change under test can alter."""
 
     matmul_us: float
     copy_us: float
     host_us: float
-    matmul_mhz: float | None = None  # the SM clock as counted during the product
+    matmul_mhz: float | None = None  # the SM clock as counted during the matmul
     sm_mhz: int | None = None  # the clocks that NVML reports
     memory_mhz: int | None = None
 
@@ -30,7 +30,7 @@ class Measurement:
     method: str
     peak_bytes: int = 0  # the most that a call holds, beyond what was allocated before it
     clock_mhz: float | None = None  # the SM clock as counted during the calls
-    control: Control | None = None
+    control: ControlTimes | None = None
     disturbance: str | None = None  # why the times say nothing about the function
     remark: str | None = None  # why the profiler was not used
 

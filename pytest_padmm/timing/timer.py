@@ -12,17 +12,17 @@ from . import paired
 from .batch import Batch, Pace
 from .control import Controls
 from .first_look import FirstLook, first_look
-from .l2_flush import Call
+from .l2_flush import Workload
 from .lock import GpuLock, Use
 from .meters import NoProfiler
 from .methods import Method
-from .nvml import Card
+from .nvml import Nvml
 from .samples import Measurement
 
 # Compiling, autotuning and recording a CUDA graph are over after that many calls.
 _WARM_UP_CALLS = 2
 _OVERHEAD_S = 100e-6  # of the flush and two waits
-# The card rests this many times as long as it worked, which keeps it off its power limit.
+# The GPU rests this many times as long as it worked, which keeps it off its power limit.
 _REST = 2.0
 _WAIT_S = (150e-6, 0.05)
 
@@ -49,55 +49,59 @@ class Timer:
     warming: Callable[[], contextlib.AbstractContextManager[object]]
 
     @property
-    def card_name(self) -> str:
+    def gpu_name(self) -> str:
         return torch.cuda.get_device_name(self.device)
 
-    def measure(self, call: Call, method: Method = Method(), effort: int = 1) -> Measurement:
+    def measure(self, call: Workload, method: Method = Method(), effort: int = 1) -> Measurement:
         """`effort` multiplies the time that is spent on sampling."""
-        with self._ready([call]) as card:
-            controls = Controls(self.device, card)
+        with self._ready([call]) as nvml:
+            controls = Controls(self.device, nvml)
             with self.lock.holding(Use.ALONE):
                 look = first_look(call, self.device)
-                card.cool_down()
+                nvml.cool_down()
                 wait = _wait([look])
                 rest = max(0.0, _REST * look.total_s - wait)
                 rounds = _ALONE.rounds(look.total_s + wait + rest, effort)
                 (measured,) = self._batch([call], [look], method, Pace(rounds, rest, wait))
                 control = controls.measure()
-                disturbance = self._disturbance(measured, card, thorough=effort > 1)
+                disturbance = self._disturbance(measured, nvml, thorough=effort > 1)
         return replace(measured, control=control, disturbance=disturbance)
 
     def compare(
-        self, reference: Call, candidate: Call, method: Method = Method(), threshold: float = 3.0
+        self,
+        reference: Workload,
+        candidate: Workload,
+        method: Method = Method(),
+        threshold: float = 3.0,
     ) -> paired.Ratio:
         calls = [reference, candidate]
-        with self._ready(calls) as card, self.lock.holding(Use.ALONE):
+        with self._ready(calls) as nvml, self.lock.holding(Use.ALONE):
             looks = [first_look(call, self.device) for call in calls]
             rounds = _PAIRED.rounds(sum(look.total_s + _OVERHEAD_S for look in looks))
             drawn = itertools.count()
 
             def draw(size: int) -> list[Measurement]:
                 sides = self._batch(calls, looks, method, Pace(size * rounds, 0, _wait(looks)))
-                disturbance = self._disturbance(sides[0], card, thorough=next(drawn) > 0)
+                disturbance = self._disturbance(sides[0], nvml, thorough=next(drawn) > 0)
                 return [replace(side, disturbance=disturbance) for side in sides]
 
             return paired.compare(draw, threshold)
 
     @contextlib.contextmanager
-    def _ready(self, calls: Sequence[Call]) -> Iterator[Card]:
+    def _ready(self, calls: Sequence[Workload]) -> Iterator[Nvml]:
         with torch.random.fork_rng([self.device]), torch.cuda.device(self.device):
             with self.warming():
                 for call in list(calls) * _WARM_UP_CALLS:
                     call()
-            yield Card(self.device)
+            yield Nvml(self.device)
 
-    def _disturbance(self, measured: Measurement, card: Card, thorough: bool) -> str | None:
+    def _disturbance(self, measured: Measurement, nvml: Nvml, thorough: bool) -> str | None:
         """Looking for other load takes a while, which workers spare each other at a first look."""
-        found = measured.disturbance or card.throttling()
-        return found or (card.other_load() if thorough or not self.lock.is_shared else None)
+        found = measured.disturbance or nvml.throttling()
+        return found or (nvml.other_load() if thorough or not self.lock.is_shared else None)
 
     def _batch(
-        self, calls: Sequence[Call], looks: Sequence[FirstLook], method: Method, pace: Pace
+        self, calls: Sequence[Workload], looks: Sequence[FirstLook], method: Method, pace: Pace
     ) -> list[Measurement]:
         batch, remark = Batch(calls, method, pace, self.device, random.Random()), None
         try:
@@ -109,7 +113,7 @@ class Timer:
             instead = "kernels are not named" if method.measure == "end_to_end" else None
             remark = f"{instead or 'timed with CUDA events'}, since {why}"
         name = method.name(profiled=remark is None, paired=len(calls) > 1)
-        stalls = "another process is taking turns on the card" if batch.stalled else None
+        stalls = "another process is taking turns on the GPU" if batch.stalled else None
         return [
             Measurement(
                 samples_us=each.samples_us,

@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Pair(Generic[T]):
-    """A product or buffer in the baseline and now. One side is None if it came or went."""
+    """A matmul or buffer in the baseline and now. One side is None if it came or went."""
 
     before: T | None
     now: T | None
@@ -28,23 +28,23 @@ class Pair(Generic[T]):
 
 @dataclass(frozen=True)
 class Differences:
-    products: list[Pair[Decision]]
+    matmuls: list[Pair[Decision]]
     buffers: list[Pair[Buffer]]
     # Timed decisions near the threshold, whichever way they went.
     unstable: list[Pair[Decision]]
-    # Products that are padded as before, with other candidates or with another winner.
+    # Matmuls that are padded as before, with other candidates or with another winner.
     candidates: list[Pair[Decision]]
     winners: list[Pair[Decision]]
 
     @property
     def changes(self) -> int:
         """How many of these fail a test."""
-        return len(self.products) + len(self.buffers) + len(self.candidates)
+        return len(self.matmuls) + len(self.buffers) + len(self.candidates)
 
 
 def compare(before: Padding, now: Padding) -> Differences:
     changed, unstable, candidates, winners = [], [], [], []
-    for pair in _pairs(before.products, now.products, _product_identity):
+    for pair in _pairs(before.matmuls, now.matmuls, _matmul_identity):
         if _turned_by_noise(pair):
             unstable.append(pair)
         elif _outcome(pair.before) != _outcome(pair.now):
@@ -72,7 +72,7 @@ def _candidates_differ(before: Decision, now: Decision) -> bool:
 def _pairs(
     before: Iterable[T], now: Iterable[T], key: Callable[[T], Hashable]
 ) -> Iterator[Pair[T]]:
-    """Pair like with like, so that one new product does not shift all the later ones."""
+    """Pair like with like, so that one new matmul does not shift all the later ones."""
     groups: dict[Hashable, tuple[list[T], list[T]]] = collections.defaultdict(lambda: ([], []))
     for side, items in ((1, now), (0, before)):
         for item in items:
@@ -81,7 +81,7 @@ def _pairs(
         yield from itertools.starmap(Pair, itertools.zip_longest(*group))
 
 
-def _product_identity(decision: Decision) -> Hashable:
+def _matmul_identity(decision: Decision) -> Hashable:
     d = decision
     return d.op, d.shape, d.batch, d.dtype, d.phase, d.dynamic
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 
 from ...timing.samples import Measurement
 from ...timing.verdicts import Verdict, verdict
-from ..schema.baselines import Control, Dims, Latency, Ratio
+from ..schema.baselines import Control, Dims, Latency, StoredRatio
 from .machine import Allowance, allowance
 
-# A smaller difference is within what two cards of one kind show for the same kernel.
+# A smaller difference is within what two GPUs of one model show for the same kernel.
 FLOOR_US = 0.5
 # Relative to a first measurement.
 _EFFORT_TO_RECORD = 3
@@ -24,7 +24,7 @@ UNCONFIRMED = "only one measurement was slower"
 
 
 @dataclass(frozen=True)
-class Judgement:
+class LatencyJudgement:
     before: Latency
     now: Latency
     verdict: Verdict
@@ -75,19 +75,19 @@ def steadiest(measure: Callable[[int], Latency]) -> Latency:
     return min(tried, key=width)
 
 
-def obstacle_between(before: Latency | Ratio, now: Latency | Ratio) -> str | None:
+def obstacle_between(before: Latency | StoredRatio, now: Latency | StoredRatio) -> str | None:
     """Why the two cannot be compared, if they cannot."""
     if before.method != now.method:
         return f"the baseline's method is {before.method}, and this one's {now.method}"
     return now.disturbance
 
 
-def judge(before: Latency, now: Latency, threshold: float) -> Judgement:
+def judge(before: Latency, now: Latency, threshold: float) -> LatencyJudgement:
     """`threshold` is in percent."""
     if obstacle := obstacle_between(before, now):
-        return Judgement(before, now, "inconclusive", Allowance(), obstacle)
+        return LatencyJudgement(before, now, "inconclusive", Allowance(), obstacle)
     machine, limit = allowance(before, now), max(threshold / 100, FLOOR_US / before.median_us)
-    return Judgement(before, now, verdict(_interval(before, now, machine), limit), machine)
+    return LatencyJudgement(before, now, verdict(_interval(before, now, machine), limit), machine)
 
 
 def _interval(before: Latency, now: Latency, machine: Allowance) -> tuple[float, float]:
@@ -95,7 +95,9 @@ def _interval(before: Latency, now: Latency, machine: Allowance) -> tuple[float,
     return machine.applied((low / was_high, high / was_low))
 
 
-def confirmed(before: Latency, measure: Callable[[int], Latency], threshold: float) -> Judgement:
+def confirmed(
+    before: Latency, measure: Callable[[int], Latency], threshold: float
+) -> LatencyJudgement:
     """Measure with growing effort: slower needs two that say so, and none that clears it."""
     slower = 0
     for effort in _EFFORTS:

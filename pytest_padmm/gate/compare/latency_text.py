@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from ..schema.baselines import Latency
 from . import ratios
-from .latency import FLOOR_US, Judgement
+from .latency import FLOOR_US, LatencyJudgement
 from .padding_text import microseconds
 
 _MOST_KERNELS = 6
@@ -13,7 +13,7 @@ _NAME_LENGTH = 80
 _NOTABLE = 0.005  # a share of the time
 
 
-def verdict(judgement: Judgement, confirmed: bool = True) -> str:
+def verdict(judgement: LatencyJudgement, confirmed: bool = True) -> str:
     before, now = judgement.before, judgement.now
     times = f"latency: {microseconds(before.median_us)} -> {microseconds(now.median_us)}"
     ratio, (low, high) = judgement.ratio, judgement.interval
@@ -34,7 +34,7 @@ def verdict(judgement: Judgement, confirmed: bool = True) -> str:
     return "\n  ".join([head, *_kernels(judgement), *_machine(judgement)])
 
 
-def ratio(name: str, judgement: ratios.Judgement, confirmed: bool = True) -> str:
+def ratio(name: str, judgement: ratios.RatioJudgement, confirmed: bool = True) -> str:
     before, now = judgement.before, judgement.now
     low, high = now.interval
     outcome = {
@@ -52,11 +52,11 @@ def memory(before: Latency, now: Latency) -> str:
     return f"peak memory: {was / 1e6:,.2f} MB -> {peak / 1e6:,.2f} MB"
 
 
-def _kernels(judgement: Judgement) -> Iterator[str]:
+def _kernels(judgement: LatencyJudgement) -> Iterator[str]:
     """The kernels that came, went or changed, by how much time that moved."""
     before, now = judgement.before.kernels_us, judgement.now.kernels_us
     known = judgement.machine.known
-    # What it moved both as timed and with the card's clock taken out, or else nothing.
+    # What it moved both as timed and with the GPU's clock taken out, or else nothing.
     moved = {
         name: statistics.median(
             [0, *(now.get(name, 0) / by - before.get(name, 0) for by in (1, known))]
@@ -84,9 +84,9 @@ def _kernels(judgement: Judgement) -> Iterator[str]:
         yield "no kernel changed: the time went to the host, or between the kernels"
 
 
-def _machine(judgement: Judgement) -> Iterator[str]:
+def _machine(judgement: LatencyJudgement) -> Iterator[str]:
     if abs((known := judgement.machine.known) - 1) > _NOTABLE:
-        yield f"the card's clock accounts for {known - 1:+.1%}, which the ratio leaves out"
+        yield f"the GPU's clock accounts for {known - 1:+.1%}, which the ratio leaves out"
     for why, factor in judgement.machine.doubts:
         if abs(factor - 1) > _NOTABLE:
             yield f"by {why}, the machine may account for {factor - 1:+.1%}"

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from ...timing.methods import includes_host
 from ..schema.baselines import Latency
 
-# Healthy cards of one kind differ by less than this under load. It caps any correction.
-CARD_SPREAD = 1.06
-# The clock under one kernel wanders by this much on one card, whatever the control shows.
+# Healthy GPUs of one model differ by less than this under load. It caps any correction.
+GPU_SPREAD = 1.06
+# The clock under one kernel wanders by this much on one GPU, whatever the control shows.
 _WANDER = 1.02
 # Smaller changes of the controls are their own noise.
 _COPY_NOISE, _HOST_NOISE = 1.05, 1.03
@@ -27,15 +27,15 @@ class Allowance:
 
 
 def allowance(before: Latency, now: Latency) -> Allowance:
-    """A kernel takes the same number of cycles on every card, but the cards' clocks differ.
+    """A kernel takes the same number of cycles on every GPU, but the GPUs' clocks differ.
 
-    The control product draws as much power as any, so its clock bounds the difference. The
+    The control matmul draws as much power as any, so its clock bounds the difference. The
     function's own clock says how much of that applies: a copy, for one, is not affected.
     """
     if before.control is None or now.control is None:
         return Allowance()
     then, control = before.control, now.control
-    card = _slowing(then.matmul_mhz, control.matmul_mhz) or control.matmul_us / then.matmul_us
+    gpu = _slowing(then.matmul_mhz, control.matmul_mhz) or control.matmul_us / then.matmul_us
     own = _slowing(before.clock_mhz, now.clock_mhz)
     doubts = {"the control copy": _past(control.copy_us / then.copy_us, _COPY_NOISE)}
     if includes_host(now.method):
@@ -43,16 +43,16 @@ def allowance(before: Latency, now: Latency) -> Allowance:
         host = _past(control.host_us / then.host_us, _HOST_NOISE)
         doubts["the host"] = 1 + (host - 1) * host_share
 
-    # Other kernels draw other power, so their clock says little about the card.
+    # Other kernels draw other power, so their clock says little about the GPU.
     alike = own is not None and before.kernels_us.keys() == now.kernels_us.keys()
     slack = _WANDER if alike else 1.0
-    low = max(min(1.0, card) / slack, 1 / CARD_SPREAD)
-    high = min(max(1.0, card) * slack, CARD_SPREAD)
+    low = max(min(1.0, gpu) / slack, 1 / GPU_SPREAD)
+    high = min(max(1.0, gpu) * slack, GPU_SPREAD)
     known = min(max(own or 1.0, low), high)
     if own is not None and alike:
-        doubts["the card's clock"] = own / known
-    elif own is None or not low <= card <= high:
-        doubts["the control product"] = card / known
+        doubts["the GPU's clock"] = own / known
+    elif own is None or not low <= gpu <= high:
+        doubts["the control matmul"] = gpu / known
     return Allowance(known, tuple((why, factor) for why, factor in doubts.items() if factor != 1))
 
 

@@ -12,8 +12,8 @@ _MOST_CANDIDATES = 4
 def padding_changes(differences: Differences, then: str, now: str) -> str:
     """`then` and `now` are the two torch versions."""
     blocks = [
-        _block(f"padding changed: {_product(pair.either)}", _decisions(pair), then, now)
-        for pair in differences.products
+        _block(f"padding changed: {_matmul(pair.either)}", _decisions(pair), then, now)
+        for pair in differences.matmuls
     ]
     for pair in differences.buffers:
         buffer = pair.either
@@ -26,7 +26,7 @@ def padding_changes(differences: Differences, then: str, now: str) -> str:
 def _candidates(pair: Pair[Decision]) -> str:
     assert pair.before is not None
     was, now = (collections.Counter(side.candidates) for side in (pair.before, pair.either))
-    lines = [f"candidates changed: {_product(pair.either)}"]
+    lines = [f"candidates changed: {_matmul(pair.either)}"]
     for way, names in (("gone", list(was - now)), ("new", list(now - was))):
         lines += (f"  {way}: {name}" for name in names[:_MOST_CANDIDATES])
         if len(names) > _MOST_CANDIDATES:
@@ -36,7 +36,7 @@ def _candidates(pair: Pair[Decision]) -> str:
 
 def new_winners(differences: Differences) -> str:
     return "\n".join(
-        f"new winner: {_product(pair.either)}\n"
+        f"new winner: {_matmul(pair.either)}\n"
         f"  baseline: {pair.before and pair.before.winner}\n  now:      {pair.either.winner}"
         for pair in differences.winners
     )
@@ -51,18 +51,18 @@ def unstable_decisions(differences: Differences) -> str:
         plain, padded = pair.now.timings_ms
         way = "as in" if pair.before.padding == pair.now.padding else "unlike in"
         lines.append(
-            f"unstable: {_product(pair.now)}: padding is {plain / padded:.2f}x as fast and needs "
+            f"unstable: {_matmul(pair.now)}: padding is {plain / padded:.2f}x as fast and needs "
             f"{pair.now.multiplier:g}x; {_applied(pair.now)}, {way} the baseline"
         )
     return "\n".join(lines)
 
 
 def outcome_changes(before: Sequence[Dims], now: Sequence[Decision]) -> str:
-    """Lines to add to a latency, which stores only the padding of each product."""
+    """Lines to add to a latency, which stores only the padding of each matmul."""
     if before and len(before) != len(now):
-        return f"\n  matrix products: {len(before)} -> {len(now)}"
+        return f"\n  matmuls: {len(before)} -> {len(now)}"
     return "".join(
-        f"\n  padding of {_product(decision)}: was {growth(decision.shape, was) or 'not padded'}, "
+        f"\n  padding of {_matmul(decision)}: was {growth(decision.shape, was) or 'not padded'}, "
         f"now {_applied(decision)}, {decision.reason}"
         for was, decision in zip(before, now, strict=False)
         if was != decision.padding
@@ -78,7 +78,7 @@ def _block(title: str, sides: tuple[str, str], then: str, now: str) -> str:
     return f"{title}\n  baseline, {labels[0]} {sides[0]}\n  now,      {labels[1]} {sides[1]}"
 
 
-def _product(decision: Decision) -> str:
+def _matmul(decision: Decision) -> str:
     size = "x".join(map(str, decision.shape))
     batch = "" if decision.batch is None else f"{decision.batch} of "
     dynamic = f", dynamic {' '.join(decision.dynamic).upper()}" if decision.dynamic else ""
@@ -89,7 +89,7 @@ def _product(decision: Decision) -> str:
 def _decisions(pair: Pair[Decision]) -> tuple[str, str]:
     def words(decision: Decision | None) -> str:
         if decision is None:
-            return "no such product"
+            return "no such matmul"
         text = f"{_applied(decision)}, {decision.reason}"
         if decision.timings_ms:
             plain, padded = (microseconds(time * 1000) for time in decision.timings_ms)

@@ -5,36 +5,36 @@ from dataclasses import dataclass, replace
 
 from ...timing import paired
 from ...timing.verdicts import Verdict, verdict
-from ..schema.baselines import Dims, Ratio
+from ..schema.baselines import Dims, StoredRatio
 from .latency import UNCONFIRMED, obstacle_between
-from .machine import CARD_SPREAD
+from .machine import GPU_SPREAD
 
 
 @dataclass(frozen=True)
-class Judgement:
-    before: Ratio
-    now: Ratio
+class RatioJudgement:
+    before: StoredRatio
+    now: StoredRatio
     verdict: Verdict
     obstacle: str | None = None
 
 
-def record(measured: paired.Ratio, outcome: tuple[Dims, ...]) -> Ratio:
+def record(measured: paired.Ratio, outcome: tuple[Dims, ...]) -> StoredRatio:
     low, high = (round(bound, 6) for bound in measured.interval)
     method = measured.candidate.method
-    return Ratio(method, round(measured.ratio, 6), (low, high), outcome, measured.disturbance)
+    return StoredRatio(method, round(measured.ratio, 6), (low, high), outcome, measured.disturbance)
 
 
-def judge(before: Ratio, now: Ratio, threshold: float) -> Judgement:
-    """Another card may move one side and not the other, so the threshold grows by that much."""
+def judge(before: StoredRatio, now: StoredRatio, threshold: float) -> RatioJudgement:
+    """Another GPU may move one side and not the other, so the threshold grows by that much."""
     if obstacle := obstacle_between(before, now):
-        return Judgement(before, now, "inconclusive", obstacle)
+        return RatioJudgement(before, now, "inconclusive", obstacle)
     change = (now.interval[0] / before.interval[1], now.interval[1] / before.interval[0])
-    return Judgement(before, now, verdict(change, (1 + threshold / 100) * CARD_SPREAD - 1))
+    return RatioJudgement(before, now, verdict(change, (1 + threshold / 100) * GPU_SPREAD - 1))
 
 
 def confirmed(
-    before: Ratio, first: Ratio, again: Callable[[], Ratio], threshold: float
-) -> Judgement:
+    before: StoredRatio, first: StoredRatio, again: Callable[[], StoredRatio], threshold: float
+) -> RatioJudgement:
     if (judged := judge(before, first, threshold)).verdict in ("same", "faster"):
         return judged
     second = judge(before, again(), threshold)

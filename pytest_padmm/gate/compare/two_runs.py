@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from ..schema.baselines import KINDS, Entry
-from ..schema.reports import FORMAT, Checked, Outcome, Report
+from ..schema.reports import FORMAT, Checked, Report, TestOutcome
 from ..schema.results import Finding, TestResult
 from . import findings, latency, ratios
 from . import latency_text as words
@@ -19,7 +19,7 @@ def contrast(before: Report, now: Report, threshold: float) -> Report:
     tests = {name: _test(before.tests[name], now.tests[name], threshold) for name in shared}
     for name, test in before.tests.items():
         if name not in now.tests:
-            outcome: Outcome = "skipped" if test.outcome == "skipped" else "failed"
+            outcome: TestOutcome = "skipped" if test.outcome == "skipped" else "failed"
             tests[name] = Checked(outcome, "it is not in the second run")
     compared = any(test.outcome != "skipped" for name, test in tests.items() if name in shared)
     errors = [] if compared else ["the two runs have no test in common that ran"]
@@ -35,9 +35,9 @@ def _test(before: Checked, now: Checked, threshold: float) -> Checked:
     if before.result and result:
         if before.result.place.folder == result.place.folder:
             found += _checks(before.result, result, threshold)
-        else:  # latency is never compared across kinds of card
-            cards = f"{before.result.place.folder} and {result.place.folder}"
-            return Checked("skipped", f"the runs were on {cards}")
+        else:  # latency is never compared across GPU models
+            gpus = f"{before.result.place.folder} and {result.place.folder}"
+            return Checked("skipped", f"the runs were on {gpus}")
         result = replace(result, findings=found, stored=before.result.observed, recorded=Entry())
     else:
         result = None

@@ -1,5 +1,7 @@
 """What an audit found. docs/reference.md describes its JSON form."""
 
+from msgspec import field
+
 from ...rules.plans import Order
 from .baselines import Dims, Record, Time
 from .plans import Plan
@@ -20,7 +22,7 @@ class Timed(Record, frozen=True):
 
 
 class Tried(Record, frozen=True):
-    """One way to pad a product."""
+    """One way to pad a matmul."""
 
     padding: Dims
     own_layout: bool = True
@@ -29,7 +31,7 @@ class Tried(Record, frozen=True):
 
 
 class Audited(Record, frozen=True):
-    """A distinct misaligned product."""
+    """A distinct misaligned matmul."""
 
     op: str
     shape: Dims
@@ -72,10 +74,20 @@ class Audited(Record, frozen=True):
 
 class Findings(Record, frozen=True):
     format: int
-    card: str | None  # with none, nothing was timed
+    gpu: str | None = field(name="card")  # with none, nothing was timed
     torch: str
-    products: tuple[Audited, ...]  # by time to gain
-    others: int  # distinct products that are aligned, or of a kind that is never padded
+    matmuls: tuple[Audited, ...] = field(name="products")  # by time to gain
+    others: int  # distinct matmuls that are aligned, or of a kind that is never padded
     step: Timed | None = None  # the whole model under the plan
     plan: Plan | None = None
     unsettled: str | None = None  # why the whole model could not be timed, which leaves no plan
+
+    @property
+    def card(self) -> str | None:
+        """`gpu`, under the name that it was released with."""
+        return self.gpu
+
+    @property
+    def products(self) -> tuple[Audited, ...]:
+        """`matmuls`, under the name that it was released with."""
+        return self.matmuls

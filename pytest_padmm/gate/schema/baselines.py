@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, get_args
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from ...rules import policy, releases
 from ...rules.shapes import Dims as Dims
@@ -20,7 +20,7 @@ class Record(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
 
 
 class Decision(Record, frozen=True):
-    """What became of one matrix product."""
+    """What became of one matmul."""
 
     op: str
     shape: Dims
@@ -49,7 +49,7 @@ class Buffer(Record, frozen=True):
 
 
 class Padding(Record, frozen=True):
-    products: tuple[Decision, ...]
+    matmuls: tuple[Decision, ...] = field(name="products")
     buffers: tuple[Buffer, ...]
     outline: tuple[str, ...] = ()  # of short generated code, to show beside a change
 
@@ -80,7 +80,7 @@ class Latency(Record, frozen=True):
     disturbance: str | None = None  # never stored: such a latency is not recorded
 
 
-class Ratio(Record, frozen=True):
+class StoredRatio(Record, frozen=True):
     """A candidate's time over a reference's, under one outcome of their padding decisions."""
 
     method: str
@@ -95,7 +95,7 @@ class Entry(Record, frozen=True):
 
     padding: dict[str, Padding] = {}
     latency: dict[str, Annotated[tuple[Latency, ...], Meta(min_length=1)]] = {}
-    ratio: dict[str, Ratio] = {}
+    ratio: dict[str, StoredRatio] = {}
 
     def merged(self, newer: "Entry") -> "Entry":
         return Entry(**{kind: getattr(self, kind) | getattr(newer, kind) for kind in KINDS})
@@ -120,7 +120,7 @@ class BaselineFile(Record, frozen=True):
 
 
 class Place(Record, frozen=True):
-    """Which entry a test has: the target or card, the test's file, and its id in that file."""
+    """Which entry a test has: the target or GPU, the test's file, and its id in that file."""
 
     folder: str
     module: str

@@ -14,13 +14,13 @@ from .results import Finding, TestResult
 
 FORMAT = 1
 MAX_BYTES = 512 << 20
-Outcome = Literal["passed", "failed", "skipped"]
+TestOutcome = Literal["passed", "failed", "skipped"]
 
 
 class Checked(Record, frozen=True):
     """One test that uses the gate."""
 
-    outcome: Outcome
+    outcome: TestOutcome
     detail: str = ""  # its failure, or why it was skipped
     result: TestResult | None = None
     acceptable: bool = False  # nothing but its baselines stood against it

@@ -7,7 +7,7 @@ from msgspec import Struct, field
 from ...timing.verdicts import Verdict
 from .baselines import Amount, Entry, Kind, Place, Versions
 
-Subject = Kind | Literal["memory", "comparison", "timing", "error"]
+Topic = Kind | Literal["memory", "comparison", "timing", "error"]
 Status = (
     Verdict
     | Literal[
@@ -25,7 +25,7 @@ Status = (
 
 
 class Finding(Struct, frozen=True, gc=False):
-    kind: Subject
+    kind: Topic
     name: str
     status: Status
     message: str = ""

@@ -1,4 +1,4 @@
-"""Record the candidates that Inductor chooses among for each product, or force one."""
+"""Record the candidates that Inductor chooses among for each matmul, or force one."""
 
 import ast
 import dataclasses
@@ -10,13 +10,13 @@ from torch.fx import Node
 
 from ..._torch import private
 from . import sites
-from .nodes import is_product, signature
-from .records import Backend, Candidate, Product
+from .nodes import is_matmul, signature
+from .records import Backend, Candidate, Matmul
 
-# Which candidate the nth product of a graph must take, if any.
+# Which candidate the nth matmul of a graph must take, if any.
 Choose = Callable[[int], int | None]
 _SELECTOR = "torch._inductor.select_algorithm"
-# Where each product's A stands among the operands of a selection.
+# Where each matmul's A stands among the operands of a selection.
 _MATRICES = {
     "mm": [0], "bmm": [0], "int_mm": [0], "scaled_mm": [0], "addmm": [1], "mm_plus_mm": [0, 2],
 }  # fmt: skip
@@ -24,12 +24,12 @@ _OPTION = re.compile(r"(\w+)=('[^']*'|[^,]+)")
 
 
 class Autotuning:
-    """One graph's products, while it is lowered. `timed` says whether winners are real."""
+    """One graph's matmuls, while it is lowered. `timed` says whether winners are real."""
 
     def __init__(
-        self, nodes: Sequence[Node], products: Sequence[Product], choose: Choose, timed: bool
+        self, nodes: Sequence[Node], matmuls: Sequence[Matmul], choose: Choose, timed: bool
     ) -> None:
-        self._products, self._choose, self._timed = products, choose, timed
+        self._matmuls, self._choose, self._timed = matmuls, choose, timed
         self._waiting = {
             index: (sites.site_of(node), signature(node)) for index, node in enumerate(nodes)
         }
@@ -42,15 +42,15 @@ class Autotuning:
         return private.wrap(f"{_SELECTOR}:AlgorithmSelectorCache.__call__", self._select)
 
     @property
-    def products(self) -> tuple[Product, ...]:
+    def matmuls(self) -> tuple[Matmul, ...]:
         return tuple(
             dataclasses.replace(
-                product,
+                matmul,
                 candidates=self._candidates.get(index, ()),
                 winner=self._winners.get(index),
                 lowered_strides=self._strides(index),
             )
-            for index, product in enumerate(self._products)
+            for index, matmul in enumerate(self._matmuls)
         )
 
     def _strides(self, index: int) -> tuple[tuple[int, ...], ...]:
@@ -82,11 +82,11 @@ class Autotuning:
         return real(selector, name, choices, operands, *args, **kwargs)
 
     def _claim(self, name: str, operands: Sequence[Any]) -> list[int]:
-        """Which products are being lowered. A late rewrite loses their tags, not their sizes."""
+        """Which matmuls are being lowered. A late rewrite loses their tags, not their sizes."""
         graph = private.find("torch._inductor.virtualized:V").graph
         self._graph = self._graph or graph
         node = graph.current_node
-        site = sites.site_of(node) if is_product(node) else None
+        site = sites.site_of(node) if is_matmul(node) else None
         claimed = []
         for first in _MATRICES.get(name, ()):
             left, right = operands[first : first + 2]

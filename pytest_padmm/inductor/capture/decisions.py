@@ -75,7 +75,7 @@ class Decisions:
             site.timings = self._timings_by_key[key] = (float(plain), float(padded))
             site.reason, site.trials = "timed", tuple(trail.trials)
         elif results.get("get_cached_should_pad") is not None:
-            # A product is asked about once for each pattern that fits it.
+            # A matmul is asked about once for each pattern that fits it.
             if site.reason not in ("timed", "heuristic"):
                 site.reason = "cached"
                 site.timings = self._timings_by_key.get(arguments["get_cached_should_pad"][0])

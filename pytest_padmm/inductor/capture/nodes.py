@@ -1,4 +1,4 @@
-"""Find the matrix products of an ATen graph, and read their sizes."""
+"""Find the matmuls of an ATen graph, and read their sizes."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -19,22 +19,22 @@ OPS = PADDED_OPS | {
 }
 
 
-def is_product(node: Node | None) -> bool:
+def is_matmul(node: Node | None) -> bool:
     return node is not None and node.op == "call_function" and node.target in OPS
 
 
-def products(graph: torch.fx.Graph) -> list[Node]:
+def matmuls(graph: torch.fx.Graph) -> list[Node]:
     found = (graph.find_nodes(op="call_function", target=op, sort=False) for op in OPS)
     return sorted(node for nodes in found for node in nodes)
 
 
-def products_within(gm: GraphModule) -> Iterator[Node]:
+def matmuls_within(gm: GraphModule) -> Iterator[Node]:
     """Of a graph and of its subgraphs."""
     for node in gm.graph.nodes:
-        if is_product(node):
+        if is_matmul(node):
             yield node
         elif node.op == "get_attr" and isinstance(sub := getattr(gm, node.target, 0), GraphModule):
-            yield from products_within(sub)
+            yield from matmuls_within(sub)
 
 
 def operands(node: Node) -> tuple[torch.Tensor, torch.Tensor]:

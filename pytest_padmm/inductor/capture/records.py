@@ -18,16 +18,16 @@ Timings = tuple[float, float]
 
 @dataclass(frozen=True)
 class Trial:
-    """A variant that Inductor timed to decide on a product."""
+    """A variant that Inductor timed to decide on a matmul."""
 
     side: str  # "plain" or "padded"
-    products: tuple[Dims, ...]
+    matmuls: tuple[Dims, ...]
     pads: int  # how many operands it copies in order to pad them
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """One way to compute a product. Only a Triton template has more than a name."""
+    """One way to compute a matmul. Only a Triton template has more than a name."""
 
     backend: Backend
     name: str
@@ -56,8 +56,8 @@ class Candidate:
 
 
 @dataclass(frozen=True)
-class Product:
-    """One matrix product. Triples are (m, k, n)."""
+class Matmul:
+    """One matmul. Triples are (m, k, n)."""
 
     op: str
     shape: Dims
@@ -75,8 +75,8 @@ class Product:
     trials: tuple[Trial, ...]
     free_padding: tuple[bool, bool] | None
     operands: tuple[Layout, ...] = ()  # as traced, with the bias first
-    candidates: tuple[Candidate, ...] = ()  # none if it was not lowered as a product of its own
-    winner: Candidate | None = None  # unknown where a simulated card has several
+    candidates: tuple[Candidate, ...] = ()  # none if it was not lowered as a matmul of its own
+    winner: Candidate | None = None  # unknown where a simulated GPU has several
     lowered_strides: tuple[tuple[int, ...], ...] = ()  # of its two matrices, where they are known
     exposed: bool = False  # the strides of its result reach the caller, or an op that reads them
     pinned: Choice | None = None
@@ -97,6 +97,9 @@ class Product:
         return self.timings is not None and policy.is_unstable(self.timings, self.multiplier)
 
 
+Product = Matmul  # the name that it was released with
+
+
 @dataclass(frozen=True)
 class PaddedBuffer:
     """A buffer whose strides were padded. A symbolic size or stride has its example value."""
@@ -114,7 +117,7 @@ class Graph:
     """One graph that Inductor lowered."""
 
     phase: Phase
-    products: tuple[Product, ...]
+    matmuls: tuple[Matmul, ...]
     padded_buffers: tuple[PaddedBuffer, ...] = ()
     code: str = ""
     considered_stride_padding: bool = False

@@ -1,6 +1,6 @@
-"""Follow each matrix product from the traced graph to the one that is lowered.
+"""Follow each matmul from the traced graph to the one that is lowered.
 
-A product's node is tagged before Inductor's joint passes, and the tag moves to whatever
+A matmul's node is tagged before Inductor's joint passes, and the tag moves to whatever
 replaces the node. The padding is then the difference between the two nodes' sizes.
 """
 
@@ -20,7 +20,7 @@ from ...rules.plans import Choice
 from . import nodes
 from .exposure import is_exposed
 from .nodes import OPS, example, examples
-from .records import Dims, Layout, Phase, Product, Timings, Trial
+from .records import Dims, Layout, Matmul, Phase, Timings, Trial
 
 PAD_MM = "torch._inductor.fx_passes.pad_mm"
 JOINT_PASSES = "torch._inductor.compile_fx:joint_graph_passes"
@@ -33,7 +33,7 @@ _LIBRARIES = tuple(
 
 @dataclass
 class Site:
-    """A product as it was traced, and what the padding pass made of it."""
+    """A matmul as it was traced, and what the padding pass made of it."""
 
     shape: Dims
     dtype: torch.dtype
@@ -54,7 +54,7 @@ class Site:
 
 
 class Sites:
-    """The products of one compiled function."""
+    """The matmuls of one compiled function."""
 
     def __init__(self, fallback_source: str) -> None:
         self._fallback_source = fallback_source
@@ -74,24 +74,24 @@ class Sites:
         self, real: Callable[..., Any], gm: GraphModule, *args: Any, **kw: Any
     ) -> Any:
         self._passes_ran = True
-        for node in nodes.products(gm.graph):
+        for node in nodes.matmuls(gm.graph):
             site_of(node)
         return real(gm, *args, **kw)
 
-    def read(self, products: list[Node], phase: Phase) -> tuple[Product, ...]:
-        """The products of a graph that is about to be lowered."""
+    def read(self, matmuls: list[Node], phase: Phase) -> tuple[Matmul, ...]:
+        """The matmuls of a graph that is about to be lowered."""
         if not self._passes_ran and private.find("torch._inductor.config:use_joint_graph_passes"):
             raise private.changed("torch._inductor.compile_fx.joint_graph_passes is not called")
-        return tuple(self._product(node, phase) for node in products)
+        return tuple(self._matmul(node, phase) for node in matmuls)
 
-    def _product(self, node: Node, phase: Phase) -> Product:
+    def _matmul(self, node: Node, phase: Phase) -> Matmul:
         site, left = site_of(node), nodes.operands(node)[0]
         m, k, n = (
             example(now) - was for now, was in zip(nodes.dims(node), site.shape, strict=True)
         )
         if any((m, k, n)) and not (site.approved or site.pinned):
-            raise private.changed(f"a product was padded without {PAD_MM}.should_pad")
-        return Product(
+            raise private.changed(f"a matmul was padded without {PAD_MM}.should_pad")
+        return Matmul(
             op=OPS[node.target],
             shape=site.shape,
             batch=example(left.shape[0]) if left.ndim == 3 else None,
@@ -179,28 +179,28 @@ def _replace_keeping_tags(
     if not any(node is not None and node.target in OPS for node in old):
         return real(match, graph, replacement, *args, **kwargs)
 
-    # A training pattern replaces a product and its two gradients on the first one's decision.
+    # A training pattern replaces a matmul and its two gradients on the first one's decision.
     heirs: dict[Node | None, Site] = {}
     results = torch.fx.node.map_aggregate(replacement.graph.output_node().args[0], lambda x: x)
     results = list(results) if isinstance(results, (list, tuple)) else [results]
     for node, result in zip(old, results, strict=False):
         if node is not None and node.target in OPS:
-            heirs[_product_behind(result)] = site = site_of(node)
+            heirs[_matmul_behind(result)] = site = site_of(node)
             if (lead := site_of(old[0]) if old[0].target in OPS else site).approved:
                 site.approved, site.reason = True, lead.reason
                 site.timings, site.multiplier = lead.timings, lead.multiplier
 
-    before = set(nodes.products(graph))
+    before = set(nodes.matmuls(graph))
     outcome = real(match, graph, replacement, *args, **kwargs)
-    added = [node for node in nodes.products(graph) if node not in before]
-    for template, node in zip(nodes.products(replacement.graph), added, strict=False):
+    added = [node for node in nodes.matmuls(graph) if node not in before]
+    for template, node in zip(nodes.matmuls(replacement.graph), added, strict=False):
         if template in heirs:
             node.meta[_TAG] = heirs[template]
     return outcome
 
 
-def _product_behind(result: object) -> Node | None:
-    """The nearest product that a node is computed from."""
+def _matmul_behind(result: object) -> Node | None:
+    """The nearest matmul that a node is computed from."""
     queue = [result] if isinstance(result, Node) else []
     for node in queue:
         if node.target in OPS:

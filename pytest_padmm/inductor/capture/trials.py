@@ -8,28 +8,28 @@ from torch.overrides import TorchFunctionMode
 
 from .records import Trial
 
-_PRODUCTS = (torch.ops.aten.mm, torch.ops.aten.addmm, torch.ops.aten.bmm)
+_MATMULS = (torch.ops.aten.mm, torch.ops.aten.addmm, torch.ops.aten.bmm)
 
 
 def inspect(side: str, variant: Callable[[], None]) -> Trial:
     """What a variant would run, found without running it."""
     with _Recorder() as recorder:
         variant()
-    return Trial(side, tuple(recorder.products), recorder.pads)
+    return Trial(side, tuple(recorder.matmuls), recorder.pads)
 
 
 class _Recorder(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
-        self.products: list[tuple[int, int, int]] = []
+        self.matmuls: list[tuple[int, int, int]] = []
         self.pads = 0
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if func in _PRODUCTS:
+        if func in _MATMULS:
             left, right = args[-2:]
-            self.products.append((left.shape[-2], left.shape[-1], right.shape[-1]))
+            self.matmuls.append((left.shape[-2], left.shape[-1], right.shape[-1]))
             return left.new_empty(*left.shape[:-1], right.shape[-1])
         if func is torch.ops.aten.constant_pad_nd:
             self.pads += 1

@@ -1,4 +1,4 @@
-"""A backend for `torch.compile` that pads chosen products itself, and leaves Inductor the rest."""
+"""A backend for `torch.compile` that pads chosen matmuls itself, and leaves Inductor the rest."""
 
 import warnings
 import weakref
@@ -26,7 +26,7 @@ class Pinned:
 
     @property
     def unmatched(self) -> list[str]:
-        """The entries that no graph has had a product for so far."""
+        """The entries that no graph has had a matmul for so far."""
         return list(map(str, self._unmatched))
 
     def __call__(
@@ -53,16 +53,16 @@ class Pinned:
         )
 
     def _should_pad(self, real: Callable[..., bool], match: Any, *args: Any, **kw: Any) -> bool:
-        """A training pattern pads a product together with its two gradients."""
-        products = (node for node in match.nodes if node.target in nodes.PADDED_OPS)
-        if any(sites.site_of(node).pinned or self._entry(node) for node in products):
+        """A training pattern pads a matmul together with its two gradients."""
+        matmuls = (node for node in match.nodes if node.target in nodes.PADDED_OPS)
+        if any(sites.site_of(node).pinned or self._entry(node) for node in matmuls):
             return False
         return real(match, *args, **kw)
 
     def _joint_passes(self, real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        """After them, so that a product of an attention pattern is fused as it would be."""
+        """After them, so that a matmul of an attention pattern is fused as it would be."""
         gm = real(*args, **kwargs)
-        for node in nodes.products(gm.graph):
+        for node in nodes.matmuls(gm.graph):
             site = sites.site_of(node)
             if not (site.pinned or site.approved) and (signature := self._entry(node)):
                 self._unmatched.pop(signature, None)
@@ -97,7 +97,7 @@ class Pinned:
 def _warn_of(unmatched: Mapping[Signature, None], name: str) -> None:
     if unmatched:
         entries = "; ".join(map(str, unmatched))
-        warnings.warn(f"{name} has entries that matched no product: {entries}", PlanWarning, 2)
+        warnings.warn(f"{name} has entries that matched no matmul: {entries}", PlanWarning, 2)
 
 
 def _before_second_call(compiled: Callable[..., Any], action: Callable[[], object]) -> Any:

@@ -1,4 +1,4 @@
-"""Pad one product of an ATen graph."""
+"""Pad one matmul of an ATen graph."""
 
 from typing import Any
 
@@ -13,22 +13,22 @@ aten = torch.ops.aten
 _OWN_NOTES = ("val", "tensor_meta", "eager_input_vals", "unbacked_bindings", "original_aten")
 
 
-def pad(product: Node, choice: Choice, keep_strides: bool) -> None:
+def pad(matmul: Node, choice: Choice, keep_strides: bool) -> None:
     """Replace an mm, addmm or bmm in its graph."""
-    (m, k, n), make = choice.padding, _Maker(product)
-    *bias, left, right = product.args
-    size = product.meta["val"].shape
-    with product.graph.inserting_before(product):
+    (m, k, n), make = choice.padding, _Maker(matmul)
+    *bias, left, right = matmul.args
+    size = matmul.meta["val"].shape
+    with matmul.graph.inserting_before(matmul):
         operands = [make.padded(left, m, k, choice), make.padded(right, k, n, choice)]
         biases = [make.padded_bias(each, size, (m, n)) for each in bias]
-        result = make(product.target, *biases, *operands, **product.kwargs)
+        result = make(matmul.target, *biases, *operands, **matmul.kwargs)
         for dim, extra in ((len(size) - 2, m), (len(size) - 1, n)):
             if extra:
                 result = make(aten.slice.Tensor, result, dim, 0, size[dim])
         if keep_strides and moves_strides(choice, len(size) == 3):
             result = make(aten.clone.default, result, memory_format=torch.contiguous_format)
-    product.replace_all_uses_with(result)
-    product.graph.erase_node(product)
+    matmul.replace_all_uses_with(result)
+    matmul.graph.erase_node(matmul)
 
 
 def moves_strides(choice: Choice, batched: bool) -> bool:
@@ -37,9 +37,9 @@ def moves_strides(choice: Choice, batched: bool) -> bool:
 
 
 class _Maker:
-    def __init__(self, product: Node) -> None:
-        self._graph, self._fake_mode = product.graph, product.meta["val"].fake_mode
-        self._notes = {key: note for key, note in product.meta.items() if key not in _OWN_NOTES}
+    def __init__(self, matmul: Node) -> None:
+        self._graph, self._fake_mode = matmul.graph, matmul.meta["val"].fake_mode
+        self._notes = {key: note for key, note in matmul.meta.items() if key not in _OWN_NOTES}
 
     def __call__(self, op: Any, *args: Any, **kwargs: Any) -> Node:
         node = self._graph.call_function(op, args, kwargs)
@@ -72,7 +72,7 @@ class _Maker:
 
 
 def _before_transposing(matrix: Any) -> Any:
-    """Products that pad one tensor alike then have equal nodes, and share the copy."""
+    """Matmuls that pad one tensor alike then have equal nodes, and share the copy."""
     if matrix and matrix.target is aten.permute.default and list(matrix.args[1]) == _swap(matrix):
         return matrix.args[0]
     return None

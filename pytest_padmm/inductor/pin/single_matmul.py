@@ -1,4 +1,4 @@
-"""Compile one product by itself, with a given padding."""
+"""Compile one matmul by itself, with a given padding."""
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
@@ -24,7 +24,7 @@ def compiled(
     aten_op = getattr(torch.ops.aten, op).default
     gm = make_fx(lambda *args: (aten_op(*args),), tracing_mode="fake")(*operands)
     if any(choice.padding):
-        rewrite.pad(nodes.products(gm.graph)[0], choice, keep_strides)
+        rewrite.pad(nodes.matmuls(gm.graph)[0], choice, keep_strides)
         gm.recompile()
     settings = {**config, "shape_padding": False, "triton.cudagraphs": False}
     try:

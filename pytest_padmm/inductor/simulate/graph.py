@@ -1,4 +1,4 @@
-"""Lower a CPU graph as if it were on a card, and run it on the CPU.
+"""Lower a CPU graph as if it were on a GPU, and run it on the CPU.
 
 Autograd never sees a CUDA tensor: each graph is relabelled just before it is lowered.
 """
@@ -14,14 +14,14 @@ from torch.overrides import TorchFunctionMode
 
 from ..._torch import eager, private
 from ...errors import CannotTell
-from ...rules.gpus import Card
+from ...rules.gpus import Gpu
 from ...tensors.guards import copy_into
 from . import properties
 
 _CUDA = torch.device("cuda", 0)
 _GRAPH = "torch._inductor.graph:GraphLowering"
 _TUNER = "torch._inductor.select_algorithm:AlgorithmSelectorCache"
-# Each of these would run something on the card.
+# Each of these would run something on the GPU.
 _WITHOUT_A_GPU = {
     "triton.cudagraphs": False,
     "triton.autotune_at_compile_time": False,
@@ -30,22 +30,24 @@ _WITHOUT_A_GPU = {
     "benchmark_fusion": False,
     "max_autotune_report_choices_stats": False,
 }
-_Layout = tuple[Sequence[Any], Sequence[Any], torch.dtype]  # size and stride may be symbolic
+_SymbolicLayout = tuple[
+    Sequence[Any], Sequence[Any], torch.dtype
+]  # size and stride may be symbolic
 
 
-class Shadow:
+class SimulatedGraph:
     """One graph. It computes only while `computing()` is true, and otherwise allocates."""
 
-    def __init__(self, card: Card, gm: GraphModule, computing: Callable[[], bool]) -> None:
-        self._card, self._gm, self._computing = card, gm, computing
-        self._outputs: list[_Layout | None] = []
+    def __init__(self, gpu: Gpu, gm: GraphModule, computing: Callable[[], bool]) -> None:
+        self._gpu, self._gm, self._computing = gpu, gm, computing
+        self._outputs: list[_SymbolicLayout | None] = []
         self._inputs = [node.meta.get("val") for node in gm.graph.find_nodes(op="placeholder")]
         self.guessed_backend = False
 
     def lower(self, compile_inner: Callable[..., Any], inputs: list[Any], **options: Any) -> Any:
         mode = private.find("torch._guards:detect_fake_mode")(inputs)
 
-        def on_card(tensor: torch.Tensor) -> torch.Tensor:
+        def on_gpu(tensor: torch.Tensor) -> torch.Tensor:
             with mode:
                 storage = torch.empty_strided(
                     tensor.shape, tensor.stride(), dtype=tensor.dtype, device=_CUDA
@@ -55,7 +57,7 @@ class Shadow:
 
         folder = "torch._inductor.fx_passes.joint_graph:UniformValueConstantFolder._deduce_value"
         with (
-            properties.pretending(self._card),
+            properties.pretending(self._gpu),
             private.wrap(f"{_GRAPH}.compile_to_module", self._generate),
             private.replace(f"{_GRAPH}.constant_name", lambda graph, name, device: name),
             private.replace(f"{_TUNER}.make_precompile_fn", lambda *args, **kwargs: dict),
@@ -65,8 +67,8 @@ class Shadow:
             private.find("torch._inductor.config:patch")(_WITHOUT_A_GPU),
         ):
             options["cudagraphs"] = private.find("torch._inductor.utils:BoxedBool")(False)
-            relabelled = _relabelled(self._gm, on_card)
-            compiled = compile_inner(relabelled, eager.map_tensors(on_card, inputs), **options)
+            relabelled = _relabelled(self._gm, on_gpu)
+            compiled = compile_inner(relabelled, eager.map_tensors(on_gpu, inputs), **options)
         if not hasattr(compiled, "current_callable"):  # a graph that computes nothing
             return compiled
         compiled.current_callable = self._call
@@ -99,7 +101,7 @@ class Shadow:
             return [_laid_out(*each) for each in zip(results, layouts, strict=True)]
         return [layout and _allocated(layout) for layout in layouts]
 
-    def _evaluated(self, layout: _Layout | None, args: list[Any]) -> _Layout | None:
+    def _evaluated(self, layout: _SymbolicLayout | None, args: list[Any]) -> _SymbolicLayout | None:
         """A layout in this call's sizes, if they decide it."""
         if layout is None:
             return None
@@ -118,11 +120,11 @@ class Shadow:
         return size, stride, layout[2]
 
 
-def _allocated(layout: _Layout) -> torch.Tensor:
+def _allocated(layout: _SymbolicLayout) -> torch.Tensor:
     return torch.empty_strided(layout[0], layout[1], dtype=layout[2], device="cpu")
 
 
-def _laid_out(result: Any, layout: _Layout | None) -> Any:
+def _laid_out(result: Any, layout: _SymbolicLayout | None) -> Any:
     """A result with the strides that the lowered graph gives it."""
     if layout is None or not isinstance(result, torch.Tensor) or list(result.stride()) == layout[1]:
         return result
@@ -131,28 +133,28 @@ def _laid_out(result: Any, layout: _Layout | None) -> Any:
     return laid_out
 
 
-def _relabelled(gm: GraphModule, on_card: Callable[[torch.Tensor], torch.Tensor]) -> GraphModule:
+def _relabelled(gm: GraphModule, on_gpu: Callable[[torch.Tensor], torch.Tensor]) -> GraphModule:
     relabelled = GraphModule(gm, copy.deepcopy(gm.graph))
     relabelled.meta = dict(gm.meta)
     for node in list(relabelled.graph.nodes):
         if "_for_cpu" in str(node.target) or "mkldnn" in str(node.target):
-            raise CannotTell(f"how a card lowers what the CPU traces as {node.target}")
+            raise CannotTell(f"how a GPU lowers what the CPU traces as {node.target}")
         attribute = getattr(gm, node.target, None) if node.op == "get_attr" else None
         if isinstance(attribute, GraphModule):
-            setattr(relabelled, node.target, _relabelled(attribute, on_card))
+            setattr(relabelled, node.target, _relabelled(attribute, on_gpu))
         elif isinstance(attribute, torch.Tensor):
             continue
         elif node.target is torch.ops.aten.lift_fresh_copy.default:  # real values: copy them over
             with relabelled.graph.inserting_after(node):
                 moved = relabelled.graph.call_function(torch.ops.prims.device_put.default)
             node.replace_all_uses_with(moved)
-            moved.args, moved.meta["val"] = (node, _CUDA), on_card(node.meta["val"])
+            moved.args, moved.meta["val"] = (node, _CUDA), on_gpu(node.meta["val"])
         else:
             node.args, node.kwargs = torch.fx.node.map_aggregate(
                 (node.args, node.kwargs), lambda x: _CUDA if isinstance(x, torch.device) else x
             )
             if "val" in node.meta:
-                node.meta["val"] = eager.map_tensors(on_card, node.meta["val"])
+                node.meta["val"] = eager.map_tensors(on_gpu, node.meta["val"])
     relabelled.recompile()
     return relabelled
 

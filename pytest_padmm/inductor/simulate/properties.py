@@ -1,4 +1,4 @@
-"""Show Inductor and Triton a card that is not there."""
+"""Show Inductor and Triton a GPU that is not there."""
 
 import contextlib
 import functools
@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from ..._torch import private
-from ...rules.gpus import Card
+from ...rules.gpus import Gpu
 
 _CACHED = type(functools.cache(print))
 _INTERFACE = "torch._dynamo.device_interface:CudaInterface"
@@ -18,7 +18,7 @@ _ACCELERATOR = "torch._inductor.utils:_current_accelerator_device"  # from 2.15
 # Only these are told that CUDA is available. Autograd, fake tensors and the random
 # generators would go on to use it.
 _BELIEVERS = ("torch._inductor.", "torch.utils._triton")
-# Modules whose cached functions remember facts about the card. tests/test_simulated.py
+# Modules whose cached functions remember facts about the GPU. tests/test_simulated.py
 # fails if another cached function reads one.
 _REMEMBERING = (
     "torch._inductor.codegen.cuda.cuda_env",
@@ -34,8 +34,8 @@ _ALSO_REMEMBERING = (
 
 
 @contextlib.contextmanager
-def pretending(card: Card) -> Iterator[None]:
-    properties = _properties(card)
+def pretending(gpu: Gpu) -> Iterator[None]:
+    properties = _properties(gpu)
     really_available = torch.cuda.is_available
 
     def available() -> bool:
@@ -48,16 +48,16 @@ def pretending(card: Card) -> Iterator[None]:
         "torch.cuda:device.__exit__": lambda self, *error: False,
         "torch.cuda:current_device": lambda: 0,
         "torch.cuda:get_device_properties": lambda device=None: properties,
-        "torch.cuda:get_device_capability": lambda device=None: card.capability,
-        "torch.cuda:get_device_name": lambda device=None: card.name,
+        "torch.cuda:get_device_capability": lambda device=None: gpu.capability,
+        "torch.cuda:get_device_name": lambda device=None: gpu.name,
         "torch.cuda:is_tf32_supported": lambda: True,
-        "torch._utils_internal:max_clock_rate": lambda device=None: card.sm_mhz,
+        "torch._utils_internal:max_clock_rate": lambda device=None: gpu.sm_mhz,
         f"{_INTERFACE}.is_available": staticmethod(lambda: True),
         f"{_INTERFACE}.current_device": staticmethod(lambda: 0),
         f"{_INTERFACE}.is_bf16_supported": staticmethod(lambda including_emulation=False: True),
         f"{_INTERFACE}.get_device_properties": staticmethod(lambda device=None: properties),
         f"{_INTERFACE}.Worker.get_device_properties": staticmethod(lambda device=None: properties),
-        "triton.runtime:driver._active": _driver(card),
+        "triton.runtime:driver._active": _driver(gpu),
     }
     if private.exists(_ACCELERATOR):
         facts[_ACCELERATOR] = lambda: torch.device("cuda", 0)
@@ -69,21 +69,21 @@ def pretending(card: Card) -> Iterator[None]:
         _forget()
 
 
-def _properties(card: Card) -> types.SimpleNamespace:
+def _properties(gpu: Gpu) -> types.SimpleNamespace:
     return types.SimpleNamespace(
-        name=card.name,
-        gcnArchName=card.name,
-        major=card.capability[0],
-        minor=card.capability[1],
-        multi_processor_count=card.sms,
-        total_memory=card.memory_bytes,
-        L2_cache_size=card.l2_bytes,
-        clock_rate=card.sm_mhz * 1000,
-        memory_clock_rate=card.memory_mhz * 1000,
-        memory_bus_width=card.bus_bits,
+        name=gpu.name,
+        gcnArchName=gpu.name,
+        major=gpu.capability[0],
+        minor=gpu.capability[1],
+        multi_processor_count=gpu.sms,
+        total_memory=gpu.memory_bytes,
+        L2_cache_size=gpu.l2_bytes,
+        clock_rate=gpu.sm_mhz * 1000,
+        memory_clock_rate=gpu.memory_mhz * 1000,
+        memory_bus_width=gpu.bus_bits,
         shared_memory_per_block=48 << 10,
-        shared_memory_per_block_optin=card.shared_bytes,
-        shared_memory_per_multiprocessor=card.shared_bytes + 1024,
+        shared_memory_per_block_optin=gpu.shared_bytes,
+        shared_memory_per_multiprocessor=gpu.shared_bytes + 1024,
         regs_per_multiprocessor=65536,
         max_threads_per_multi_processor=2048,
         max_threads_per_block=1024,
@@ -91,25 +91,25 @@ def _properties(card: Card) -> types.SimpleNamespace:
     )
 
 
-def triton_target(card: Card) -> Any:
-    major, minor = card.capability
+def triton_target(gpu: Gpu) -> Any:
+    major, minor = gpu.capability
     return private.find("triton.backends.compiler:GPUTarget")("cuda", 10 * major + minor, 32)
 
 
-def _driver(card: Card) -> types.SimpleNamespace:
+def _driver(gpu: Gpu) -> types.SimpleNamespace:
     facts = {
-        "multiprocessor_count": card.sms,
-        "sm_clock_rate": card.sm_mhz * 1000,
-        "mem_clock_rate": card.memory_mhz * 1000,
-        "mem_bus_width": card.bus_bits,
-        "max_shared_mem": card.shared_bytes,
+        "multiprocessor_count": gpu.sms,
+        "sm_clock_rate": gpu.sm_mhz * 1000,
+        "mem_clock_rate": gpu.memory_mhz * 1000,
+        "mem_bus_width": gpu.bus_bits,
+        "max_shared_mem": gpu.shared_bytes,
         "max_num_regs": 65536,
         "warpSize": 32,
     }
     return types.SimpleNamespace(
         utils=types.SimpleNamespace(get_device_properties=lambda device: facts),
         get_current_device=lambda: 0,
-        get_current_target=lambda: triton_target(card),
+        get_current_target=lambda: triton_target(gpu),
         get_device_interface=lambda: torch.cuda,
     )
 
@@ -121,7 +121,7 @@ def _forget() -> None:
 
 @functools.cache
 def remembering() -> list[Any]:
-    """The cached functions that may hold facts about a card."""
+    """The cached functions that may hold facts about a GPU."""
     found = [private.find(name) for name in _ALSO_REMEMBERING]
     for name in _REMEMBERING:
         members = list(vars(private.find(f"{name}:")).values())

@@ -11,7 +11,7 @@ import torch
 from ..._torch import eager
 from ...errors import BaselineError
 from ...gate.schema.baselines import Entry, Kind, Place
-from ...gate.schema.results import Finding, Samples, Status, Subject, TestResult
+from ...gate.schema.results import Finding, Samples, Status, TestResult, Topic
 from ...gate.store import Store, Stored
 from ...harness.run import Run
 from ...inductor.targets import Target
@@ -22,7 +22,7 @@ from . import deferred, environment
 from .stash import RESULT, STORES
 
 
-class Ledger:
+class BaselineChecks:
     def __init__(self, request: pytest.FixtureRequest, target: Target) -> None:
         self._item, config = request.node, request.config
         self._options = config.stash[options.KEY]
@@ -30,14 +30,14 @@ class Ledger:
         place = Place(environment.folder(target), module, node_ids.test_name(self._item))
         self.versions = environment.versions(target.name == "cuda")
         self._result = self._item.stash[RESULT] = TestResult(place, self.versions, [], Entry())
-        self._names: dict[Subject, list[str]] = collections.defaultdict(list)
+        self._names: dict[Topic, list[str]] = collections.defaultdict(list)
 
         own, packaged = config.stash[STORES]
         added = self._item.path.resolve() in shipped.suite_files(self._options.suites)
         self._stores: list[Store] = [own, packaged] if added else [own]
         deferred.add(request, lambda: list(map(deferred.Departure, self._faults())))
 
-    def open_check(self, kind: Subject, name: str | None) -> str:
+    def open_check(self, kind: Topic, name: str | None) -> str:
         """The name of a new check, which by default is its number in the test."""
         names = self._names[kind]
         name = str(len(names) + 1) if name is None else str(name)
@@ -102,7 +102,7 @@ class Ledger:
         self._result.samples.append(samples)
 
     def note(
-        self, kind: Subject, name: str, status: Status, message: str = "", remark: str | None = None
+        self, kind: Topic, name: str, status: Status, message: str = "", remark: str | None = None
     ) -> None:
         self.add(Finding(kind, name, status, message, remark))
 

@@ -6,16 +6,16 @@ import importlib.metadata
 import torch
 
 from ...gate.schema.baselines import Versions
-from ...gate.store import card_folder
+from ...gate.store import gpu_folder
 from ...inductor.targets import Target
 from ...timing.nvml import driver_version
 
 
 def folder(target: Target) -> str:
-    """Latency is never compared across kinds of card, so each kind has its own baselines."""
+    """Latency is never compared across GPU models, so each kind has its own baselines."""
     if target.name != "cuda":
         return target.name
-    return card_folder(torch.cuda.get_device_name(target.device))
+    return gpu_folder(torch.cuda.get_device_name(target.device))
 
 
 @functools.cache

@@ -8,46 +8,51 @@ import pytest
 
 from ...gate.compare import findings, latency, padding_text, ratios
 from ...gate.compare import latency_text as words
-from ...gate.schema.baselines import Dims, Latency, Ratio
+from ...gate.schema.baselines import Dims, Latency, StoredRatio
 from ...harness.run import Run
 from ...timing import paired
 from ...timing.methods import Method
 from ...timing.samples import Measurement
 from ...timing.timer import Timer
-from .baselines import Ledger
+from .baselines import BaselineChecks
 from .padding import decision_of
 
-Timed = TypeVar("Timed", Latency, Ratio)
+_T = TypeVar("_T", Latency, StoredRatio)
 _NO_OUTCOME = "inconclusive: none is stored for this outcome of an unstable decision"
 
 
 class LatencyCheck:
     def __init__(
-        self, ledger: Ledger, name: str | None, timer: Timer, method: Method, threshold: float
+        self,
+        checks: BaselineChecks,
+        name: str | None,
+        timer: Timer,
+        method: Method,
+        threshold: float,
     ) -> None:
-        self._ledger, self._timer, self._method, self._threshold = ledger, timer, method, threshold
-        self._name = ledger.open_check("latency", name)
+        self._checks, self._timer, self._method, self._threshold = checks, timer, method, threshold
+        self._name = checks.open_check("latency", name)
         self._last: Measurement
 
     def make(self, fn: Callable[..., Any], args: Sequence[Any], others: bool) -> Measurement:
         """With `others`, an update also stores the other outcomes of a run's decisions."""
         __tracebackhide__ = True
-        ledger, name = self._ledger, self._name
-        ledger.note_inputs("latency", name, fn, args)
-        stored = ledger.stored("latency", name)
+        checks, name = self._checks, self._name
+        checks.note_inputs("latency", name, fn, args)
+        stored = checks.stored("latency", name)
         every = stored.record if stored else ()
         if known := [each for each in every if each.method in self._method.names()]:
             self._compare(known, fn, args)
-        elif ledger.recording:
+        elif checks.recording:
             runs = fn.other_outcomes() if others and isinstance(fn, Run) else ()
             unseen = [self._to_record(run, args) for run in runs]
             records = (self._to_record(fn, args), *unseen)
-            ledger.record("latency", name, records, self._last.remark)
+            checks.record("latency", name, records, self._last.remark)
         else:
-            ledger.observe("latency", name, (self._measure(fn, args, 1),))
+            checks.observe("latency", name, (self._measure(fn, args, 1),))
             method = f"; the stored one has the method {every[0].method}" if every else ""
-            ledger.note_missing("latency", name, method)
-        ledger.keep_samples(name, self._last)
+            checks.note_missing("latency", name, method)
+        checks.keep_samples(name, self._last)
         return self._last
 
     def _measure(self, fn: Callable[..., Any], args: Sequence[Any], effort: int) -> Latency:
@@ -59,28 +64,28 @@ class LatencyCheck:
         return _undisturbed(latency.steadiest(functools.partial(self._measure, fn, args)))
 
     def _compare(self, known: list[Latency], fn: Callable[..., Any], args: Sequence[Any]) -> None:
-        ledger, name, parts = self._ledger, self._name, [fn, *args]
+        checks, name, parts = self._checks, self._name, [fn, *args]
         before = latency.comparable(known, _outcome(parts), _is_unstable(parts))
         if before is None:
             self._measure(fn, args, 1)
-            ledger.note("latency", name, "inconclusive", f"latency: {_NO_OUTCOME}")
+            checks.note("latency", name, "inconclusive", f"latency: {_NO_OUTCOME}")
             return
 
         measure = functools.partial(self._measure, fn, args)
         judged = latency.confirmed(before, measure, self._threshold)
         text = words.verdict(judged)
-        if not ledger.has_padding_change:
-            decisions = [decision_of(each) for run in _runs(parts) for each in run.products]
+        if not checks.has_padding_change:
+            decisions = [decision_of(each) for run in _runs(parts) for each in run.matmuls]
             text += padding_text.outcome_changes(before.outcome, decisions)
-        ledger.note("latency", name, judged.verdict, text, self._last.remark)
+        checks.note("latency", name, judged.verdict, text, self._last.remark)
 
-        ledger.observe("latency", name, (judged.now,), (before,))
+        checks.observe("latency", name, (judged.now,), (before,))
         for finding in findings.of_memory(name, before, judged.now):
-            ledger.add(finding)
+            checks.add(finding)
 
 
 def check_ratio(
-    ledger: Ledger,
+    checks: BaselineChecks,
     name: str,
     method: Method,
     measured: paired.Ratio,
@@ -91,26 +96,26 @@ def check_ratio(
     outcome, remark = _outcome(sides), measured.candidate.remark
     now = ratios.record(measured, outcome)
 
-    def once_more() -> Ratio:
+    def once_more() -> StoredRatio:
         return ratios.record(again(), outcome)
 
-    stored = ledger.stored("ratio", name)
+    stored = checks.stored("ratio", name)
     if stored and stored.record.method not in method.names(paired=True):
         stored = None
-    ledger.observe("ratio", name, now)
-    if stored is None and ledger.recording:
-        ledger.record("ratio", name, _undisturbed(once_more() if now.disturbance else now), remark)
+    checks.observe("ratio", name, now)
+    if stored is None and checks.recording:
+        checks.record("ratio", name, _undisturbed(once_more() if now.disturbance else now), remark)
     elif stored is None:
-        ledger.note_missing("ratio", name)
+        checks.note_missing("ratio", name)
     elif stored.record.outcome != outcome and _is_unstable(sides):
-        ledger.note("ratio", name, "inconclusive", f"ratio {name}: {_NO_OUTCOME}")
+        checks.note("ratio", name, "inconclusive", f"ratio {name}: {_NO_OUTCOME}")
     else:
         judged = ratios.confirmed(stored.record, now, once_more, measured.threshold)
-        ledger.observe("ratio", name, judged.now)
-        ledger.note("ratio", name, judged.verdict, words.ratio(name, judged), remark)
+        checks.observe("ratio", name, judged.now)
+        checks.note("ratio", name, judged.verdict, words.ratio(name, judged), remark)
 
 
-def _undisturbed(now: Timed) -> Timed:
+def _undisturbed(now: _T) -> _T:
     """Failing keeps what is stored, since a failed test records nothing."""
     __tracebackhide__ = True
     if now.disturbance:
@@ -123,8 +128,8 @@ def _runs(parts: Iterable[object]) -> list[Run]:
 
 
 def _outcome(parts: Iterable[object]) -> tuple[Dims, ...]:
-    return tuple(product.padding for run in _runs(parts) for product in run.products)
+    return tuple(matmul.padding for run in _runs(parts) for matmul in run.matmuls)
 
 
 def _is_unstable(parts: Iterable[object]) -> bool:
-    return any(product.unstable for run in _runs(parts) for product in run.products)
+    return any(matmul.unstable for run in _runs(parts) for matmul in run.matmuls)

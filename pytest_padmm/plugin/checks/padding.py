@@ -3,7 +3,7 @@
 from ...codecheck.listing import outline
 from ...gate.schema.baselines import Buffer, Decision, Padding
 from ...harness.run import Run
-from ...inductor.capture.records import Graph, PaddedBuffer, Product
+from ...inductor.capture.records import Graph, Matmul, PaddedBuffer
 from ...rules.operands import dtype_name
 
 _LONGEST_OUTLINE = 30
@@ -18,28 +18,28 @@ def padding_of(run: Run) -> Padding:
 def padding_of_graphs(graphs: list[Graph]) -> Padding:
     steps = [step for graph in graphs for step in outline(graph.code)]
     return Padding(
-        tuple(decision_of(product) for graph in graphs for product in graph.products),
+        tuple(decision_of(matmul) for graph in graphs for matmul in graph.matmuls),
         tuple(_buffer(buffer) for graph in graphs for buffer in graph.padded_buffers),
         tuple(steps) if len(steps) <= _LONGEST_OUTLINE else (),
     )
 
 
-def decision_of(product: Product) -> Decision:
+def decision_of(matmul: Matmul) -> Decision:
     return Decision(
-        op=product.op,
-        shape=product.shape,
-        dtype=dtype_name(product.dtype),
-        phase=product.phase,
-        padding=product.padding,
-        misalignment=product.misalignment,
-        reason=product.reason,
-        batch=product.batch,
-        dynamic=product.dynamic,
-        timings_ms=product.timings,
-        multiplier=product.multiplier,
-        source=product.source,
-        candidates=tuple(map(str, product.candidates)),
-        winner=str(product.winner) if product.winner and len(product.candidates) > 1 else None,
+        op=matmul.op,
+        shape=matmul.shape,
+        dtype=dtype_name(matmul.dtype),
+        phase=matmul.phase,
+        padding=matmul.padding,
+        misalignment=matmul.misalignment,
+        reason=matmul.reason,
+        batch=matmul.batch,
+        dynamic=matmul.dynamic,
+        timings_ms=matmul.timings,
+        multiplier=matmul.multiplier,
+        source=matmul.source,
+        candidates=tuple(map(str, matmul.candidates)),
+        winner=str(matmul.winner) if matmul.winner and len(matmul.candidates) > 1 else None,
     )
 
 

@@ -31,7 +31,7 @@ KEY = pytest.StashKey[Options]()
 
 
 def declare(parser: pytest.Parser) -> None:
-    group = parser.getgroup("padmm", "padding and latency of compiled matrix products")
+    group = parser.getgroup("padmm", "padding and latency of compiled matmuls")
 
     def twins(flag: str, help: str, ini_type: Any, **kwargs: Any) -> None:
         group.addoption(flag, help=help, default=None, **kwargs)

@@ -66,7 +66,7 @@ class Runner:
                 }
             evidence = item.stash.get(_EVIDENCE, {})
             if report.when == "call" and (script := evidence.get("script")):
-                report.sections.append(("The product, with torch alone", script))
+                report.sections.append(("The matmul, with torch alone", script))
             payload = TestReport(
                 acceptable=item.stash.get(deferred.ACCEPTABLE, False),
                 **evidence,

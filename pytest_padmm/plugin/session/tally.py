@@ -8,11 +8,11 @@ import pytest
 
 from ...errors import BaselineError
 from ...gate.schema import reports
-from ...gate.schema.reports import Checked, Outcome, Report
+from ...gate.schema.reports import Checked, Report, TestOutcome
 from ...gate.schema.results import Finding, Inventory, Samples, TestReport
 from ...gate.store import Store
 from ...report.terminal import Summary
-from .updates import Upkeep
+from .updates import Updates
 
 
 @dataclass
@@ -29,7 +29,9 @@ class _Test:
     @property
     def checked(self) -> Checked:
         sent = self.report
-        outcome: Outcome = "failed" if self.failed else "skipped" if self.skip_reason else "passed"
+        outcome: TestOutcome = (
+            "failed" if self.failed else "skipped" if self.skip_reason else "passed"
+        )
         detail = self.failure or self.skip_reason or ""
         acceptable = sent.acceptable and not self.broken
         evidence = sent.error, sent.script, sent.compile_s
@@ -97,10 +99,10 @@ class Tally:
             if t.report.result and t.report.completed and not t.failed
         ]
         try:
-            upkeep = Upkeep(self._config, self._store, results, clean, inventory)
-            summary.gone = upkeep.gone()
-            summary.dropped = finished and upkeep.is_full_update
-            for path in upkeep.write(drop=summary.dropped):
+            updates = Updates(self._config, self._store, results, clean, inventory)
+            summary.gone = updates.gone()
+            summary.dropped = finished and updates.is_full_update
+            for path in updates.write(drop=summary.dropped):
                 summary.written.append(os.path.relpath(path, self._config.invocation_params.dir))
         except BaselineError as error:
             errors.append(str(error))

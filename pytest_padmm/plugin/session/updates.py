@@ -12,7 +12,7 @@ from ...gate.store import Store
 from ..config import node_ids, options
 
 
-class Upkeep:
+class Updates:
     """`results` are those of all tests with baseline checks, `clean` of the ones that passed."""
 
     def __init__(

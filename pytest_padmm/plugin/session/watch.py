@@ -7,7 +7,7 @@ import pytest
 from ...inductor.targets import target
 from ...inductor.watch import watching
 from ..checks import deferred
-from ..checks.baselines import Ledger
+from ..checks.baselines import BaselineChecks
 from ..checks.stash import RESULT
 from ..config import targets, warning_filters
 from ..fixtures import padmm_target
@@ -32,10 +32,10 @@ class Watcher:
         warning_filters.tolerate_torch()
 
         def check() -> list[str]:
-            ledger = Ledger(request, self._target)
-            if graphs() or ledger.has("padding", _CHECK):
+            checks = BaselineChecks(request, self._target)
+            if graphs() or checks.has("padding", _CHECK):
                 request.node.stash[targets.OPENED] = (self._target.name, self._target.description)
-                PaddingBaseline(ledger).check_graphs(graphs(), _CHECK)
+                PaddingBaseline(checks).check_graphs(graphs(), _CHECK)
             else:
                 del request.node.stash[RESULT]
             return []
