@@ -14,7 +14,8 @@ from torch._inductor.utils import fresh_cache
 import pytest_padmm
 from pytest_padmm import PlanWarning
 from pytest_padmm.gate.schema import plans
-from pytest_padmm.rules.plans import Choice, Signature
+from pytest_padmm.rules.plans import Choice
+from pytest_padmm.rules.signature import Signature
 
 pytestmark = pytest.mark.padmm(targets=["cuda", "cpu"])
 N, T = "contiguous", "transposed"

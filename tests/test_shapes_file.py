@@ -4,7 +4,7 @@ import pytest
 
 from pytest_padmm.audit import shapes_table
 from pytest_padmm.errors import UsageError
-from pytest_padmm.rules.plans import Signature
+from pytest_padmm.rules.signature import Signature
 
 CLEAN = "m,k,n,dtype,b_layout\n512,4096,32001,bfloat16,transposed\n5,6,7,float32,contiguous\n"
 SIGNATURES = [

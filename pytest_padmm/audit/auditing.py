@@ -17,8 +17,9 @@ from ..harness.run import Recipe, Run
 from ..inductor.targets import Target
 from ..numerics.calls import Call
 from ..report import audits as words
-from ..rules.plans import Choice, Signature, aligned_shape
+from ..rules.plans import Choice, aligned_shape
 from ..rules.shapes import Problem, full_padding
+from ..rules.signature import Signature
 from ..timing.lock import GpuLock
 from ..timing.timer import Timer
 from . import plan_search, run_matmuls, whole_model
@@ -135,7 +136,8 @@ def _misalignment(row: Row) -> tuple[int, int, int]:
 
 
 def _unasked(row: Row) -> Audited:
-    shape, dtype, layouts, batch = row.signature
+    shape, dtype, (left, right), batch = row.signature
+    layouts = (left, right)
     op, aligned = "mm" if batch is None else "bmm", aligned_shape(row.signature, _misalignment(row))
     return Audited(op, shape, dtype, layouts, row.source, "forward", row.count, aligned, batch)
 

@@ -7,8 +7,8 @@ from ..gate.schema.audits import Audited
 from ..inductor.capture.records import Layout, Matmul
 from ..inductor.pin import rewrite
 from ..rules import plans
-from ..rules.operands import dtype_name
-from ..rules.plans import Choice, Signature
+from ..rules.plans import Choice
+from ..rules.signature import Signature
 
 
 @dataclass(frozen=True)
@@ -42,16 +42,15 @@ class DistinctMatmul:
     def untimed(self) -> Audited:
         p, s = self.first, self.signature
         aligned = plans.aligned_shape(s, p.misalignment)
+        left, right = s.layouts
         facts = p.source, p.phase, self.count, aligned, s.batch, p.padding, p.reason
-        return Audited(p.op, s.shape, s.dtype, s.layouts, *facts)
+        return Audited(p.op, s.shape, s.dtype, (left, right), *facts)
 
 
 def grouped(counted: Iterable[tuple[Matmul, int]]) -> list[DistinctMatmul]:
     found: dict[Signature, DistinctMatmul] = {}
     for matmul, count in counted:
-        matrices = distinct.operands[1:] if matmul.op == "addmm" else distinct.operands[:2]
-        left, right = (plans.order(stride) for _, stride in matrices)
-        key = Signature(matmul.shape, dtype_name(matmul.dtype), (left, right), matmul.batch)
+        key = matmul.signature
         known = found.get(key) or DistinctMatmul(key, matmul, 0)
         shown = replace(known.first, exposed=known.first.exposed or matmul.exposed)
         found[key] = DistinctMatmul(key, shown, known.count + count)

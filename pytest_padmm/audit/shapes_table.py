@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..errors import UsageError
-from ..rules.plans import Signature
+from ..rules.signature import Signature
 
 MAX_BYTES, MAX_ROWS, MAX_ELEMENTS = 1 << 20, 1000, 1 << 40
 _REQUIRED = ("m", "k", "n", "dtype")

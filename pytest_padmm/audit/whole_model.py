@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping
 from ..gate.schema.audits import Timed
 from ..harness.run import Run
 from ..inductor.pin.backend import Pinned
-from ..rules.plans import Choice, Signature
+from ..rules.plans import Choice
+from ..rules.signature import Signature
 from ..timing.timer import Timer
 from .plan_search import timed
 

@@ -266,15 +266,13 @@ class Run:
     ) -> Iterator["Run"]:
         """Another compile, which leaves no trace. Timed decisions stay unless `turned`."""
         answers = {
-            (p.shape, p.dtype): _deciding(p.padded != ((p.shape, p.dtype) in turned), p.multiplier)
+            p.signature: _deciding(p.padded != ((p.shape, p.dtype) in turned), p.multiplier)
             for p in self.matmuls
             if p.timings
         }
         recipe = replace(
             self._recipe,
-            stand_in=lambda site: (
-                answers.get((site.shape, site.dtype)) or self._recipe.stand_in(site)
-            ),
+            stand_in=lambda site: answers.get(site.signature) or self._recipe.stand_in(site),
             candidate=self._recipe.candidate if candidate is None else candidate,
         )
         if backend:

@@ -10,7 +10,6 @@ from ..gate.compare.padding_text import growth, microseconds
 from ..gate.schema import files
 from ..gate.schema.audits import Audited, Findings
 from ..gate.schema.baselines import Dims
-from ..rules.plans import Signature
 from . import pages
 
 _MOST_IN_MARKDOWN = 60_000  # characters
@@ -98,7 +97,7 @@ def _advice(findings: Findings) -> Iterator[str]:
 
 
 def _name(row: Audited) -> str:
-    return str(Signature(row.shape, row.dtype, row.layouts, row.batch))
+    return str(row.signature)
 
 
 def _plan(row: Audited, padding: Dims) -> str:

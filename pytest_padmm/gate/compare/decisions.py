@@ -44,7 +44,7 @@ class Differences:
 
 def compare(before: Padding, now: Padding) -> Differences:
     changed, unstable, candidates, winners = [], [], [], []
-    for pair in _pairs(before.matmuls, now.matmuls, _matmul_identity):
+    for pair in _pairs(before.matmuls, now.matmuls, _use):
         if _turned_by_noise(pair):
             unstable.append(pair)
         elif _outcome(pair.before) != _outcome(pair.now):
@@ -81,9 +81,9 @@ def _pairs(
         yield from itertools.starmap(Pair, itertools.zip_longest(*group))
 
 
-def _matmul_identity(decision: Decision) -> Hashable:
-    d = decision
-    return d.op, d.shape, d.batch, d.dtype, d.phase, d.dynamic
+def _use(decision: Decision) -> Hashable:
+    """A matmul, and how its graph uses it."""
+    return decision.signature, decision.op, decision.phase, decision.dynamic
 
 
 def _outcome(decision: Decision | None) -> Hashable:

@@ -79,11 +79,9 @@ def _block(title: str, sides: tuple[str, str], then: str, now: str) -> str:
 
 
 def _matmul(decision: Decision) -> str:
-    size = "x".join(map(str, decision.shape))
-    batch = "" if decision.batch is None else f"{decision.batch} of "
     dynamic = f", dynamic {' '.join(decision.dynamic).upper()}" if decision.dynamic else ""
     where = ", ".join(filter(None, (decision.source, decision.phase)))
-    return f"{decision.op} {batch}{size} {decision.dtype}{dynamic} ({where})"
+    return f"{decision.op} {decision.signature}{dynamic} ({where})"
 
 
 def _decisions(pair: Pair[Decision]) -> tuple[str, str]:

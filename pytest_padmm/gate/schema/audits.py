@@ -2,7 +2,7 @@
 
 from msgspec import field
 
-from ...rules.plans import Order
+from ...rules.signature import Order, Signature
 from .baselines import Dims, Record, Time
 from .plans import Plan
 
@@ -50,6 +50,10 @@ class Audited(Record, frozen=True):
     skipped: str | None = None  # why nothing was timed
     dropped: bool = False  # the best plan did not help the whole model
     seconds: float | None = None  # that auditing it took
+
+    @property
+    def signature(self) -> Signature:
+        return Signature(self.shape, self.dtype, self.layouts, self.batch)
 
     @property
     def regret(self) -> float | None:

@@ -6,6 +6,7 @@ from msgspec import Meta, Struct, field
 
 from ...rules import policy, releases
 from ...rules.shapes import Dims as Dims
+from ...rules.signature import Signature
 
 FORMAT = 1
 
@@ -36,6 +37,10 @@ class Decision(Record, frozen=True):
     source: str | None = None  # shown in failures, and never stored: lines move
     candidates: tuple[str, ...] | None = None  # None where they were not recorded
     winner: str | None = None  # a result of timing, so a change is shown and does not fail
+
+    @property
+    def signature(self) -> Signature:
+        return Signature(self.shape, self.dtype, (), self.batch)
 
 
 class Buffer(Record, frozen=True):

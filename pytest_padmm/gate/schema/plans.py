@@ -7,7 +7,8 @@ from typing import Annotated, Literal
 from msgspec import Meta, field
 
 from ...errors import BaselineError
-from ...rules.plans import Choice, Order, Signature
+from ...rules.plans import Choice
+from ...rules.signature import Order, Signature
 from . import files
 from .baselines import Record
 

@@ -10,7 +10,7 @@ from torch.fx import Node
 
 from ..._torch import private
 from . import sites
-from .nodes import is_matmul, signature
+from .nodes import is_matmul, signature, sizes
 from .records import Backend, Candidate, Matmul
 
 # Which candidate the nth matmul of a graph must take, if any.
@@ -31,7 +31,7 @@ class Autotuning:
     ) -> None:
         self._matmuls, self._choose, self._timed = matmuls, choose, timed
         self._waiting = {
-            index: (sites.site_of(node), signature(node)) for index, node in enumerate(nodes)
+            index: (sites.site_of(node), signature(node).sizes) for index, node in enumerate(nodes)
         }
         self._candidates: dict[int, tuple[Candidate, ...]] = {}
         self._winners: dict[int, Candidate] = {}
@@ -90,11 +90,11 @@ class Autotuning:
         claimed = []
         for first in _MATRICES.get(name, ()):
             left, right = operands[first : first + 2]
-            sizes = map(graph.sizevars.optimization_hint, [*left.get_size(), *right.get_size()])
-            signature = (left.get_dtype(), *sizes)
+            hint = graph.sizevars.optimization_hint
+            lowered = sizes(left.get_dtype(), *([*map(hint, x.get_size())] for x in (left, right)))
             found = [index for index, known in self._waiting.items() if known[0] is site]
             if graph is self._graph:  # and not a candidate's own subgraph
-                found += (index for index, known in self._waiting.items() if known[1] == signature)
+                found += (index for index, known in self._waiting.items() if known[1] == lowered)
             for index in found[:1]:
                 claimed.append(index)
                 self._matrices[index] = (left, right)

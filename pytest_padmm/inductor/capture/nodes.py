@@ -1,10 +1,13 @@
 """Find the matmuls of an ATen graph, and read their sizes."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node
+
+from ...rules.operands import dtype_name
+from ...rules.signature import Signature, order
 
 UNKNOWN_SIZE = -1
 PADDED_OPS: dict[Any, str] = {
@@ -49,9 +52,17 @@ def dims(node: Node) -> tuple[int, int, int]:
     return left.shape[-2], left.shape[-1], right.shape[-1]
 
 
-def signature(node: Node) -> tuple[object, ...]:
+def signature(node: Node) -> Signature:
+    """With the sizes of this call, where they are symbolic."""
     left, right = operands(node)
-    return left.dtype, *examples((*left.shape, *right.shape))
+    layouts = tuple(order(examples(each.stride())) for each in (left, right))
+    return sizes(left.dtype, examples(left.shape), examples(right.shape))._replace(layouts=layouts)
+
+
+def sizes(dtype: torch.dtype, left: Sequence[int], right: Sequence[int]) -> Signature:
+    """The signature, without layouts, of a matmul of operands with these sizes."""
+    batch = left[0] if len(left) == 3 else None
+    return Signature((left[-2], left[-1], right[-1]), dtype_name(dtype), (), batch)
 
 
 def example(dim: int | torch.SymInt) -> int:

@@ -7,8 +7,10 @@ from typing import Any, Literal
 import torch
 
 from ...rules import policy
+from ...rules.operands import dtype_name
 from ...rules.plans import Choice
 from ...rules.shapes import Dims as Dims
+from ...rules.signature import Order, Signature
 
 Phase = Literal["forward", "backward"]
 Backend = Literal["aten", "template", "persistent", "other"]
@@ -80,6 +82,12 @@ class Matmul:
     lowered_strides: tuple[tuple[int, ...], ...] = ()  # of its two matrices, where they are known
     exposed: bool = False  # the strides of its result reach the caller, or an op that reads them
     pinned: Choice | None = None
+    layouts: tuple[Order, ...] = ()  # of its two matrices, as traced
+
+    @property
+    def signature(self) -> Signature:
+        """As it was traced."""
+        return Signature(self.shape, dtype_name(self.traced_dtype), self.layouts, self.batch)
 
     @property
     def backend(self) -> Backend | None:

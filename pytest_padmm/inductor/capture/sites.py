@@ -17,6 +17,7 @@ from torch.fx import GraphModule, Node
 from ..._torch import private
 from ...rules import policy
 from ...rules.plans import Choice
+from ...rules.signature import Signature
 from . import nodes
 from .exposure import is_exposed
 from .nodes import OPS, example, examples
@@ -35,7 +36,8 @@ _LIBRARIES = tuple(
 class Site:
     """A matmul as it was traced, and what the padding pass made of it."""
 
-    shape: Dims
+    op: str
+    signature: Signature
     dtype: torch.dtype
     dynamic: tuple[str, ...]
     misalignment: Dims
@@ -87,13 +89,14 @@ class Sites:
     def _matmul(self, node: Node, phase: Phase) -> Matmul:
         site, left = site_of(node), nodes.operands(node)[0]
         m, k, n = (
-            example(now) - was for now, was in zip(nodes.dims(node), site.shape, strict=True)
+            example(now) - was
+            for now, was in zip(nodes.dims(node), site.signature.shape, strict=True)
         )
         if any((m, k, n)) and not (site.approved or site.pinned):
             raise private.changed(f"a matmul was padded without {PAD_MM}.should_pad")
         return Matmul(
             op=OPS[node.target],
-            shape=site.shape,
+            shape=site.signature.shape,
             batch=example(left.shape[0]) if left.ndim == 3 else None,
             dtype=left.dtype,
             traced_dtype=site.dtype,
@@ -110,6 +113,7 @@ class Sites:
             operands=site.operands,
             exposed=site.exposed,
             pinned=site.pinned,
+            layouts=site.signature.layouts,
         )
 
 
@@ -155,7 +159,8 @@ def _describe(node: Node) -> Site:
     else:
         reason = "ineligible"
     return Site(
-        shape=shape,
+        op=OPS[node.target],
+        signature=nodes.signature(node),
         dtype=left.dtype,
         dynamic=tuple(name for name, dim in named if not isinstance(dim, int)),
         misalignment=(m, k, n),

@@ -9,8 +9,8 @@ from torch.fx import GraphModule, Node
 
 from ..._torch import private
 from ...errors import PlanWarning
-from ...rules.operands import dtype_name
-from ...rules.plans import Choice, Signature, order
+from ...rules.plans import Choice
+from ...rules.signature import Signature
 from .. import caches
 from ..capture import nodes, sites
 from ..capture.exposure import is_exposed
@@ -79,10 +79,9 @@ class Pinned:
         """A dynamic size fits any, and the nearest entry wins. One size must be as planned."""
         if node.target not in nodes.PADDED_OPS:
             return None
-        left, right = nodes.operands(node)
-        layouts = tuple(order(nodes.examples(each.stride())) for each in (left, right))
-        kind = (dtype_name(left.dtype), layouts, left.ndim == 3)
-        sizes = (*nodes.dims(node), *left.shape[:-2])
+        traced = nodes.signature(node)
+        kind = (traced.dtype, traced.layouts, traced.batch is not None)
+        sizes = (*nodes.dims(node), *nodes.operands(node)[0].shape[:-2])
         distances = {}
         for entry in self._choices:
             if (entry.dtype, entry.layouts, entry.batch is not None) == kind:

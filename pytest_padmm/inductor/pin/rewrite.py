@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from ...rules.plans import Choice, order
+from ...rules.plans import Choice
+from ...rules.signature import order
 from ..capture.nodes import examples
 
 aten = torch.ops.aten
