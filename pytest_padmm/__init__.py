@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from .errors import CompileError as CompileError
     from .errors import PlanWarning as PlanWarning
     from .errors import TorchChangedError as TorchChangedError
-    from .harness.candidates import assert_every_config as assert_every_config
+    from .harness.configs import assert_every_config as assert_every_config
     from .harness.run import Run as Run
     from .inductor.capture.records import Candidate as Candidate
     from .inductor.capture.records import Matmul as Matmul
@@ -39,7 +39,7 @@ _HOMES = {
     "Product": ".inductor.capture.records",
     "Run": ".harness.run",
     "TorchChangedError": ".errors",
-    "assert_every_config": ".harness.candidates",
+    "assert_every_config": ".harness.configs",
     "assert_guards_intact": ".tensors.guards",
     "assert_matches": ".numerics.matching",
     "audit_run": ".audit.auditing",

@@ -13,7 +13,8 @@ import torch
 from ..gate.schema import plans
 from ..gate.schema.audits import FORMAT, Audited, Findings, Timed
 from ..harness import gpu_timer
-from ..harness.run import Recipe, Run
+from ..harness.compiled import Recipe
+from ..harness.run import Run
 from ..inductor.targets import Target
 from ..numerics.calls import Call
 from ..report import audits as words

@@ -10,7 +10,8 @@ import torch
 
 from .._torch import eager
 from ..errors import UsageError
-from ..harness.run import Recipe, Run
+from ..harness.compiled import Recipe
+from ..harness.run import Run
 from ..inductor.targets import Target
 from ..numerics.calls import Call
 from ..timing.lock import GpuLock

@@ -23,7 +23,8 @@ def _problem(name: str) -> str | None:
     import torch
 
     from ..harness import gpu_timer
-    from ..harness.run import Recipe, Run
+    from ..harness.compiled import Recipe
+    from ..harness.run import Run
     from ..inductor.targets import target, unmet_need
     from ..numerics.calls import Call
     from ..tensors.factories import strided_tensor

@@ -1,0 +1,191 @@
+"""`Compiled`: a compiled function, its first result and what Inductor decided for it."""
+
+import contextlib
+import functools
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..codecheck.code import Code
+from ..errors import CompileError
+from ..inductor import ptx
+from ..inductor.capture.decisions import StandIn
+from ..inductor.capture.records import Graph, Matmul, PaddedBuffer
+from ..inductor.compiler import Compiler, Forced
+from ..inductor.targets import Target
+from ..numerics.calls import Call, Outcome
+from ..rules.signature import FIRST_OPS
+from ..timing.lock import GpuLock
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to compile a function."""
+
+    fn: Callable[..., Any]
+    target: Target
+    lock: GpuLock
+    config: Mapping[str, Any] = field(default_factory=dict)
+    stand_in: StandIn = lambda site: None
+    compile_options: Mapping[str, Any] = field(default_factory=dict)
+    # Told what a check left open, so that its test is skipped and not passed.
+    cannot_tell: Callable[[str], None] = lambda what: None
+    candidate: Forced = None
+    # Told what the user should know of a result, which skips nothing.
+    note: Callable[[str], None] = lambda text: None
+
+
+def given_timings(timings: Sequence[float] | None) -> StandIn:
+    """Answer every timing with one pair, or leave the timing to Inductor."""
+    if timings is None:
+        return lambda site: None
+    numbers = isinstance(timings, Sequence) and all(isinstance(t, (int, float)) for t in timings)
+    if not numbers or len(timings) != 2 or not all(0 < time < math.inf for time in timings):
+        raise ValueError(f"timings must be (plain_ms, padded_ms), both positive; got {timings!r}")
+    return lambda site: (timings[0], timings[1])
+
+
+class Compiled:
+    """Compiled at once, and callable again. It shares no code or config with another run."""
+
+    def __init__(self, recipe: Recipe, call: Call) -> None:
+        self.recipe, self.call = recipe, call
+        self.compiler = Compiler(
+            recipe.fn,
+            recipe.target,
+            recipe.config,
+            recipe.stand_in,
+            recipe.lock,
+            recipe.compile_options,
+            recipe.candidate,
+        )
+        self._outcome: Outcome | None = None
+        started = time.process_time()  # leaves out waiting, for the GPU or for a compiler
+        try:
+            self._compile()
+        except BaseException:
+            self.close()
+            raise
+        self.compile_s = time.process_time() - started
+
+    def _compile(self) -> None:
+        # Without a GPU its matmuls may be too large to compute, so values wait until asked for.
+        lazy = self.target.simulated_gpu is not None or not self.target.lowers
+        outcome = self.make(self.call, values_unused=lazy)
+        self._calls = list(self.compiler.calls)
+        if not self.compiler.graphs:
+            raise CompileError(
+                "nothing reached Inductor: the function has no tensor operation that Dynamo "
+                "traces, or compiling is switched off (TORCHDYNAMO_DISABLE, torch.compiler.disable)"
+            )
+        if lazy and not self.compiler.has_graph_breaks:
+            self.call.start.restore()
+        else:
+            self._keep(outcome)
+
+    def first(self) -> Outcome:
+        """The first call that computed."""
+        return self._outcome or self._keep(self.make(self.call))
+
+    def _keep(self, outcome: Outcome) -> Outcome:
+        """The first call changes the inputs and `.grad`, as a plain call does."""
+        outcome.mutated = self.call.start.changed()
+        for leaf, gradient in outcome.gradients.values():
+            leaf.grad = gradient.clone() if leaf.grad is None else leaf.grad + gradient
+        # A later call overwrites a mutated input that is returned, and a CUDA graph's outputs.
+        overwritten = outcome.mutated or self.compiler.settings["triton.cudagraphs"]
+        self._outcome = outcome.copy() if overwritten else outcome
+        return self._outcome
+
+    def make(
+        self, call: Call, full_precision: bool = False, values_unused: bool = False
+    ) -> Outcome:
+        with self.compiler.checking(full_precision, values_unused):
+            return call.make(self.compiler.call, full_precision)
+
+    @property
+    def target(self) -> Target:
+        return self.recipe.target
+
+    @property
+    def lock(self) -> GpuLock:
+        return self.recipe.lock
+
+    def cannot_tell(self, what: str) -> None:
+        """Have the test skipped, unless it fails."""
+        self.recipe.cannot_tell(what)
+
+    @property
+    def config(self) -> Mapping[str, Any]:
+        """The Inductor settings that were asked for."""
+        return self.compiler.settings.asked
+
+    @property
+    def arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """Those of the first call, by position and by name."""
+        return self.call.args, self.call.kwargs
+
+    @property
+    def output(self) -> Any:
+        """What the first call returned."""
+        return self.first().output
+
+    @property
+    def graphs(self) -> list[Graph]:
+        return sorted(self.compiler.graphs, key=lambda graph: graph.phase == "backward")
+
+    @property
+    def matmuls(self) -> list[Matmul]:
+        """The matmuls of every graph compiled so far: forward first, in graph order."""
+        return [matmul for graph in self.graphs for matmul in graph.matmuls]
+
+    @property
+    def matmuls_per_call(self) -> list[tuple[Matmul, int]]:
+        """Those of the first call, each with how often that ran it."""
+        first = (graph for graph in self.graphs if graph.trace < len(self._calls))
+        return [(each, self._calls[graph.trace]) for graph in first for each in graph.matmuls]
+
+    @property
+    def products(self) -> list[Matmul]:
+        """Those of `matmuls` that are an mm, addmm, bmm, int_mm or scaled_mm."""
+        return [each for each in self.matmuls if each.op in FIRST_OPS]
+
+    @property
+    def products_per_call(self) -> list[tuple[Matmul, int]]:
+        return [(each, count) for each, count in self.matmuls_per_call if each.op in FIRST_OPS]
+
+    @property
+    def padded_buffers(self) -> list[PaddedBuffer]:
+        if not self.target.lowers:
+            raise ValueError("strides are padded while lowering, which this target leaves out")
+        return [buffer for graph in self.graphs for buffer in graph.padded_buffers]
+
+    @property
+    def considered_stride_padding(self) -> bool:
+        """Whether Inductor padded any strides, even ones that it later laid out afresh."""
+        return any(graph.considered_stride_padding for graph in self.graphs)
+
+    @property
+    def code(self) -> Code:
+        if any(graph.guessed_backend for graph in self.graphs):
+            self.cannot_tell("whether ATen or a template wins autotuning")
+        text = "\n".join(graph.code for graph in self.graphs)
+        return Code(text, assemble=functools.partial(ptx.assemble, gpu=self.target.simulated_gpu))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Call again, with the first arguments if none are given. `.grad` is left alone."""
+        call = self.call
+        modes = contextlib.nullcontext() if args or kwargs else call.modes()
+        if not (args or kwargs):
+            args, kwargs = call.args, call.kwargs
+        with self.compiler.active(), modes:
+            output = self.compiler.call(*args, **kwargs)
+            if call.backward:
+                call.backward_pass(output)
+        return output
+
+    def close(self) -> None:
+        """Release the compiled code. The `inductor` fixture does this when its test ends."""
+        self.compiler.close()
