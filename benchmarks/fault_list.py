@@ -15,7 +15,7 @@ from torch._inductor.fx_passes import pad_mm
 from torch._inductor.heuristics.template import triton as heuristics
 from torch._inductor.kernel import mm_common
 
-from pytest_padmm._torch.eager import int_mm
+from pytest_padmm._torch.ops import INT_MM_FUNCTION
 from pytest_padmm.rules.gpus import GPUS
 from pytest_padmm.tensors import swizzled
 
@@ -397,7 +397,7 @@ FAULTS = [
         (
             "template: int8 tiles of 16 along K",
             edit(CUT, "= 32 if", "= 16 if"),
-            P.tuned(int_mm, (17, 8), (8, 8), dtype=torch.int8),
+            P.tuned(INT_MM_FUNCTION.get(), (17, 8), (8, 8), dtype=torch.int8),
         ),
         ("template: too many warps", edit(FINALIZE, "// 256", "// 64"), P.TEMPLATE),
         (

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import bfloat16, float16, float32
 
 from pytest_padmm import strided_tensor, swizzle, unswizzle
-from pytest_padmm._torch.eager import scaled_mm
+from pytest_padmm._torch.ops import SCALED_MM_FUNCTION
 from pytest_padmm.inductor.targets import target
 from pytest_padmm.plugin.fixtures.inductor import Inductor
 from pytest_padmm.rules.gpus import GPUS
@@ -78,7 +78,7 @@ def with_tf32(observe):
 def scaled(a, b, scale_a, scale_b, *bias):
     fp8 = torch.float8_e4m3fn
     scales = scale_a.float(), scale_b.float()
-    return scaled_mm(a.to(fp8), b.to(fp8).t(), *scales, *bias, out_dtype=float16)
+    return SCALED_MM_FUNCTION.get()(a.to(fp8), b.to(fp8).t(), *scales, *bias, out_dtype=float16)
 
 
 def swizzled():

@@ -13,7 +13,7 @@ from pytest_padmm._torch import private
 from pytest_padmm.harness import gpu_timer
 
 MATMULS = [(128, 256, 128), (1024, 1024, 1024), (4096, 4096, 4096), (8192, 768, 30522)]
-BENCHMARKER = private.find("torch._inductor.runtime.benchmarking:benchmarker")
+BENCHMARKER = private.Private("torch._inductor.runtime.benchmarking:benchmarker").get()
 
 
 def matmul(m, k, n, dtype=torch.float16, transposed=False):

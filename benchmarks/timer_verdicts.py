@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from timer_peers import MATMULS, matmul
 
-from pytest_padmm._torch import private
+from pytest_padmm._torch import autotuning
 from pytest_padmm.gate.compare import latency
 from pytest_padmm.gate.schema.baselines import Latency
 from pytest_padmm.harness import gpu_timer
@@ -20,7 +20,7 @@ THRESHOLD = 3
 SLOWDOWNS = (0.04, 0.05)
 UNCHANGED_CHECKS = 3  # of each workload in each process
 SHORTEST_US = 20
-SPIN = private.find("torch.cuda:_sleep")
+SPIN = autotuning.SLEEP.get()
 LOAD = """
 import sys, time, torch
 a = torch.randn(4096, 4096, dtype=torch.float16, device="cuda")

@@ -1,4 +1,8 @@
-"""Every use of a private name of torch. Importing any of it checks torch's version."""
+"""Every private name of torch and Triton that the package uses, with what differs by version.
+
+Each is a `Private` constant in one of these modules, and `manifest` walks them all. Importing any
+of them checks torch's version.
+"""
 
 import warnings
 

@@ -5,19 +5,25 @@ from typing import Any
 
 import torch
 
-from . import private
+from . import ops
+from .private import Patch, Private, members
 
 Handler = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
-_pytree = private.find("torch.utils._pytree:")
-# For the suites, which test them and need not name them.
-scaled_mm = private.find("torch:_scaled_mm")
-int_mm = private.find("torch:_int_mm")
+_DISPATCH_MODE = Private("torch.utils._python_dispatch:TorchDispatchMode")
+_DECOMPOSITIONS = Private("torch._decomp:decomposition_table")
+_PROFILING = Private("torch.autograd.profiler:_is_profiler_enabled")
+members(
+    "torch.utils._pytree:",
+    *("keystr", "tree_leaves", "tree_leaves_with_path", "tree_map", "tree_map_only"),
+)
+members("torch:ops.aten.add.Tensor.", "_schema.is_mutable", "overloadpacket")
+_pytree = Private("torch.utils._pytree:").get()
 
 
-def intercept(handler: Handler) -> private.Patch:
+def intercept(handler: Handler) -> Patch:
     """Send each op, backward ones too, to `handler(op, args, kwargs)`, which must run it."""
 
-    class Mode(private.find("torch.utils._python_dispatch:TorchDispatchMode")):  # type: ignore[misc]
+    class Mode(_DISPATCH_MODE.get()):  # type: ignore[misc]
         supports_higher_order_operators = True
 
         def __torch_dispatch__(
@@ -41,7 +47,7 @@ def writes_arguments(op: Any) -> bool:
 
 def decomposition(op: Any) -> Callable[..., Any] | None:
     """Torch's own statement of an op in simpler ones."""
-    found: Callable[..., Any] | None = private.find("torch._decomp:decomposition_table").get(op)
+    found: Callable[..., Any] | None = _DECOMPOSITIONS.get().get(op)
     return found
 
 
@@ -64,7 +70,7 @@ def map_tensors(change: Callable[[torch.Tensor], Any], tree: Any) -> Any:
 
 def scaled_matmul(func: Any, args: Any, kwargs: Mapping[str, Any]) -> dict[str, Any] | None:
     """The arguments of a scaled matmul with scalar or row-wise scales, by their usual names."""
-    for op in (torch.ops.aten._scaled_mm, torch.ops.aten._scaled_mm_v2):
+    for op in (ops.SCALED_MM.get(), ops.SCALED_MM_V2.get()):
         if func in (op, op.default, getattr(torch, op.__name__)):
             names = [argument.name for argument in op.default._schema.arguments]
             given = dict(zip(names, args, strict=False)) | dict(kwargs)
@@ -80,4 +86,4 @@ def scaled_matmul(func: Any, args: Any, kwargs: Mapping[str, Any]) -> dict[str, 
 
 def profiler_is_busy() -> bool:
     """A second profiler would end the first one's trace."""
-    return bool(private.find("torch.autograd.profiler:_is_profiler_enabled"))
+    return bool(_PROFILING.get())

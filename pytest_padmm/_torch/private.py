@@ -1,8 +1,11 @@
-"""Find and patch private names of torch, and say which one has moved."""
+"""`Private`: find or patch one private name of torch, and say so when it has moved."""
 
 import contextlib
+import functools
+import importlib.util
 import pkgutil
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 from unittest import mock
 
@@ -12,6 +15,8 @@ from ..errors import TorchChangedError
 from ..rules import releases
 
 Patch = contextlib.AbstractContextManager[Any]
+# Every name so far, in the order of its definition.
+LISTED: list["Private"] = []
 
 
 def changed(what: str) -> TorchChangedError:
@@ -21,47 +26,80 @@ def changed(what: str) -> TorchChangedError:
     )
 
 
-def find(name: str) -> Any:
-    """The object called `module:attribute.attribute`."""
-    try:
-        return pkgutil.resolve_name(name)
-    except (ImportError, AttributeError) as error:
-        raise changed(f"{name.replace(':', '.')} does not exist") from error
+@dataclass(frozen=True)
+class Private:
+    """The object at `module:attribute.attribute`, which is looked up anew at each use."""
+
+    path: str
+    since: releases.Series = releases.OLDEST
+    before: releases.Series | None = None  # the first release without it
+
+    def __post_init__(self) -> None:
+        LISTED.append(self)
+
+    def __str__(self) -> str:
+        return self.path.replace(":", ".").rstrip(".")
+
+    @functools.cached_property
+    def is_expected(self) -> bool:
+        """Whether the installed torch should have it. Triton's are expected where that is."""
+        series = releases.series(torch.__version__)
+        in_range = series >= self.since and not (self.before and series >= self.before)
+        package = self.path.partition(":")[0].partition(".")[0]
+        return in_range and importlib.util.find_spec(package) is not None
+
+    @property
+    def exists(self) -> bool:
+        try:
+            self.get()
+        except TorchChangedError:
+            return False
+        return True
+
+    def get(self) -> Any:
+        try:
+            return pkgutil.resolve_name(self.path)
+        except (ImportError, AttributeError) as error:
+            raise changed(f"{self} does not exist") from error
+
+    def replace(self, value: object) -> Patch:
+        """It does nothing on a torch that is known to lack the name."""
+        if not self.is_expected:
+            return contextlib.nullcontext()
+        self.get()
+        return mock.patch.object(self._owner, self._attribute, value)
+
+    def wrap(self, wrapper: Callable[..., Any], static: bool = False) -> Patch:
+        """Send calls of a function or method to `wrapper`, with the real one as first argument."""
+        if not self.is_expected:
+            return contextlib.nullcontext()
+        real = self.get()
+
+        def wrapped(*args: Any, **kwargs: Any) -> Any:
+            return wrapper(real, *args, **kwargs)
+
+        return self.replace(staticmethod(wrapped) if static else wrapped)
+
+    def force(self, value: object) -> Patch:
+        """Override a config entry, even where an environment variable forces it."""
+        self.get()
+        entry = getattr(self._owner, "_config", {}).get(self._attribute)
+        if not hasattr(entry, "env_value_force"):
+            raise changed(f"env_value_force does not exist for {self}")
+        return mock.patch.object(entry, "env_value_force", value)
+
+    @property
+    def _attribute(self) -> str:
+        return self.path.partition(":")[2].rpartition(".")[2]
+
+    @property
+    def _owner(self) -> Any:
+        return pkgutil.resolve_name(self.path.removesuffix(self._attribute).removesuffix("."))
 
 
-def exists(name: str) -> bool:
-    """For a name that only some of the supported versions have."""
-    try:
-        find(name)
-    except TorchChangedError:
-        return False
-    return True
-
-
-def replace(name: str, value: object) -> Patch:
-    find(name)
-    module, _, path = name.partition(":")
-    owner, _, attribute = path.rpartition(".")
-    return mock.patch.object(find(f"{module}:{owner}"), attribute, value)
-
-
-def wrap(name: str, wrapper: Callable[..., Any], static: bool = False) -> Patch:
-    """Send calls of a function or method to `wrapper`, with the real one as first argument."""
-    real = find(name)
-
-    def wrapped(*args: Any, **kwargs: Any) -> Any:
-        return wrapper(real, *args, **kwargs)
-
-    return replace(name, staticmethod(wrapped) if static else wrapped)
-
-
-def force_setting(module: str, key: str, value: object) -> Patch:
-    """Override a config entry, even where an environment variable forces it."""
-    find(f"{module}:{key}")
-    entry = find(f"{module}:_config")[key]
-    if not hasattr(entry, "env_value_force"):
-        raise changed(f"{module}._config[{key!r}].env_value_force does not exist")
-    return mock.patch.object(entry, "env_value_force", value)
+def members(owner: str, *names: str) -> dict[str, Private]:
+    """Several attributes of one `module:` or `module:Class.`, by their names."""
+    return {name: Private(owner + name) for name in names}
 
 
 @contextlib.contextmanager

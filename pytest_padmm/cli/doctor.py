@@ -1,4 +1,4 @@
-"""Say which targets work on this machine, and why the others do not."""
+"""Say which private names of torch have moved, and which targets work on this machine."""
 
 import argparse
 import contextlib
@@ -11,11 +11,17 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from .._torch import manifest
+
+    moved = manifest.moved()
+    print(f"private names of torch: {len(moved)} of {len(manifest.names())} have moved")
+    for name in moved:
+        print(f"  {name}")
     problems = []
     for name in TARGETS:
         problems.append(problem := _problem(name))
         print(f"{name}: {problem or 'works'}", flush=True)
-    return 1 if all(problems) else 0
+    return 1 if moved or all(problems) else 0
 
 
 def _problem(name: str) -> str | None:

@@ -1,4 +1,4 @@
-"""Inductor's own timings: what they run, and how to get a steady reading of them."""
+"""Inductor's own timings: give them the GPU to themselves, and get a steady reading."""
 
 import statistics
 from collections.abc import Callable
@@ -6,16 +6,12 @@ from typing import Any
 
 import torch
 
-from .._torch import private
+from .._torch import autotuning, compiling, dynamo, pad_mm, private
 from ..rules import policy
 from ..timing.lock import GpuLock, Use
-from .capture.sites import PAD_MM
 
 _LAUNCHES = 9
 _WAIT_CYCLES = 8_000_000  # about 4 ms
-_BENCHMARK = "torch._inductor.runtime.benchmarking:benchmarker.benchmark_gpu"
-_TUNER = "torch._inductor.runtime.triton_heuristics:CachingAutotuner"
-_TRITON_BENCHMARK = "triton.testing:do_bench"
 
 
 def sharing(lock: GpuLock) -> private.Patch:
@@ -25,7 +21,11 @@ def sharing(lock: GpuLock) -> private.Patch:
 
 
 def taking_turns(lock: GpuLock) -> private.Patch:
-    """Let go of the GPU while anything compiles, and take it alone for anyone's timings."""
+    """Let go of the GPU while anything compiles, and take it alone for anyone's timings.
+
+    It patches the entry points of compiling and of timing, since a test may compile or autotune
+    with no fixture of ours. If torch times by another route, another worker may disturb it.
+    """
 
     def holding(use: Use) -> Callable[..., Any]:
         def held(real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -35,18 +35,22 @@ def taking_turns(lock: GpuLock) -> private.Patch:
         return held
 
     uses = {
-        "torch._dynamo.convert_frame:_compile": Use.NONE,
-        "torch._inductor.compile_fx:_compile_fx_inner": Use.NONE,  # for a backward graph
-        f"{PAD_MM}:should_pad": Use.SHARED,
-        _BENCHMARK: Use.ALONE,
+        dynamo.COMPILE_FRAME: Use.NONE,
+        compiling.LOWER_GRAPH: Use.NONE,
+        pad_mm.SHOULD_PAD: Use.SHARED,
+        autotuning.TIME_ON_GPU: Use.ALONE,
+        autotuning.TRITON_DO_BENCH: Use.ALONE,
     }
-    if private.exists(_TRITON_BENCHMARK):
-        uses[_TRITON_BENCHMARK] = Use.ALONE
-    return private.together(*(private.wrap(name, holding(use)) for name, use in uses.items()))
+    return private.together(*(name.wrap(holding(use)) for name, use in uses.items()))
 
 
 def steadied(lock: GpuLock) -> private.Patch:
-    """Give each of Inductor's timings the GPU to itself, and make it repeatable."""
+    """Give each of Inductor's timings the GPU to itself, and make it repeatable.
+
+    Inductor's timer includes the host's launch time. So a padding decision gets the median of
+    several readings, and a kernel's configs and a matmul's candidates are timed with their
+    launches queued. If torch times by another route, latencies vary from compile to compile.
+    """
 
     def alone(real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         with lock.holding(Use.ALONE):
@@ -55,15 +59,14 @@ def steadied(lock: GpuLock) -> private.Patch:
     def kernel(real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         # Inductor may park an argument that the kernel overwrites on the host. It then times the
         # way back as well, whose noise hides what the launch configs differ by.
-        on_the_gpu = private.replace(f"{_TUNER}.copy_args_to_cpu_if_needed", lambda *_, **__: {})
-        with lock.holding(Use.ALONE), private.replace(_BENCHMARK, _queued), on_the_gpu:
+        on_the_gpu = autotuning.PARK_ON_HOST.replace(lambda *_, **__: {})
+        with lock.holding(Use.ALONE), autotuning.TIME_ON_GPU.replace(_queued), on_the_gpu:
             return real(*args, **kwargs)
 
-    selector = "torch._inductor.select_algorithm:AlgorithmSelectorCache.benchmark_choice"
     return private.together(
-        private.wrap(_BENCHMARK, alone),
-        private.wrap(f"{_TUNER}.bench", kernel),
-        private.wrap(selector, kernel, static=True),
+        autotuning.TIME_ON_GPU.wrap(alone),
+        autotuning.TIME_LAUNCH_CONFIG.wrap(kernel),
+        autotuning.TIME_CHOICE.wrap(kernel, static=True),
     )
 
 
@@ -92,7 +95,7 @@ def _queued(launch: Callable[[], Any], *args: Any, **kwargs: Any) -> float:
     flush = torch.empty(cache_bytes, dtype=torch.uint8, device="cuda")
     spans = [[torch.cuda.Event(enable_timing=True) for _ in "ab"] for _ in range(_LAUNCHES)]
     launch()
-    private.find("torch.cuda:_sleep")(_WAIT_CYCLES)
+    autotuning.SLEEP.get()(_WAIT_CYCLES)
     for start, end in spans:
         flush.zero_()
         start.record()

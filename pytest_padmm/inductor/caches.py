@@ -6,38 +6,32 @@ Kernel binaries stay in the shared cache: they are keyed by their source.
 import inspect
 from pathlib import Path
 
-from .._torch import private
-from .capture.sites import PAD_MM
-
-SWITCHES = (
-    "fx_graph_cache",
-    "fx_graph_remote_cache",
-    "autotune_local_cache",
-    "autotune_remote_cache",
-)
-_AUTOGRAD_CACHES = ("enable_autograd_cache", "enable_remote_autograd_cache")
+from .._torch import compiling, pad_mm, private
 
 
 def without_autograd_cache() -> private.Patch:
-    """Its key is the graph before the padding pass, and a hit skips that pass."""
-    module = "torch._functorch.config"
-    return private.together(
-        *(private.force_setting(module, key, False) for key in _AUTOGRAD_CACHES)
-    )
+    """Force AOTAutograd's cache off: its key is the graph before the padding pass, and a hit
+    skips that pass. If torch caches there in another way, a compile records no graph and fails.
+    """
+    return private.together(*(cache.force(False) for cache in compiling.AUTOGRAD_CACHES.values()))
 
 
 def isolated(folder: Path) -> private.Patch:
-    """Switch the graph caches off, and keep padding and autotuning answers in `folder`."""
-    memoizers = inspect.getfile(private.find("torch._inductor.runtime.caching.interfaces:"))
+    """Switch the graph caches off, and keep padding and autotuning answers in `folder`.
+
+    No cache key knows of our patches, so a hit would hide a decision, and an entry of ours would
+    reach other compiles. The memoizer around the padding decision is unwrapped for the same
+    reason. If torch adds a cache, decisions show as `cached` or `unexplained` in a fresh run.
+    """
+    memoizers = inspect.getfile(compiling.MEMOIZERS.get())
     unmemoized = inspect.unwrap(
-        private.find(f"{PAD_MM}:_should_pad"), stop=lambda fn: fn.__code__.co_filename != memoizers
+        pad_mm.WORTHWHILE.get(), stop=lambda fn: fn.__code__.co_filename != memoizers
     )
     return private.together(
-        *(private.force_setting("torch._inductor.config", key, False) for key in SWITCHES),
+        *(cache.force(False) for cache in compiling.GRAPH_CACHES.values()),
         without_autograd_cache(),
-        private.replace(f"{PAD_MM}:_should_pad", unmemoized),
-        private.replace(
-            "torch._inductor.codecache:CacheBase.get_local_cache_path",
+        pad_mm.WORTHWHILE.replace(unmemoized),
+        compiling.LOCAL_CACHE_PATH.replace(
             staticmethod(lambda: folder / "decisions.json"),
         ),
     )

@@ -10,7 +10,7 @@ from typing import Any
 
 from torch.fx import GraphModule
 
-from .._torch import private
+from .._torch import compiling, private
 from ..numerics.exactness import full_precision_sums
 from ..timing.lock import GpuLock, Use
 from . import benchmarking, caches, dynamo
@@ -27,7 +27,6 @@ from .simulate.graph import SimulatedGraph
 from .simulate.unlowered import unlowered
 from .targets import Target
 
-_COMPILE_FX = "torch._inductor.compile_fx"
 # The candidate that every matmul must take, or that of the nth matmul of a phase.
 Forced = int | Mapping[tuple[Phase, int], int] | None
 
@@ -118,7 +117,7 @@ class Compiler:
             self._sites.tagging(),
             self._decisions.watching(),
         ):
-            compiled = private.find(f"{_COMPILE_FX}:compile_fx")(
+            compiled = compiling.COMPILE_FX.get()(
                 gm, inputs, inner_compile=lower, config_patches=self.settings.patches()
             )
 
@@ -142,7 +141,7 @@ class Compiler:
         """A backward graph gets here on its first use, after `compile_graph` has returned."""
         phase: Phase = "backward" if options.get("is_backward") else "forward"
         lowering = Lowering(phase)
-        inner = private.find(f"{_COMPILE_FX}:compile_fx_inner")
+        inner = compiling.COMPILE_FX_INNER.get()
         computes = any(node.op.startswith("call") for node in gm.graph.nodes)
         guessed = False
         with self._compiling(), lowering.watching():
@@ -166,7 +165,7 @@ class Compiler:
                     compiled = inner(gm, inputs, **options)
         if computes and lowering.code is None:
             raise private.changed(
-                "torch._inductor.graph.GraphLowering.codegen is not called in this process "
+                f"{compiling.CODEGEN} is not called in this process "
                 "(is TORCHINDUCTOR_FX_COMPILE_MODE set?)"
             )
         buffers, considered = lowering.padded_buffers, lowering.considered_padding

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from .._torch import private
+from .._torch import dynamo
 from ..errors import CannotTell, CompileError, TorchChangedError
 
 # Dynamo counts the compiles of all runs that share a frame, and then falls back to eager
@@ -23,13 +23,9 @@ _SETTINGS = {
 _Compile = Callable[[torch.fx.GraphModule, list[Any]], Callable[..., Any]]
 
 
-def mark_dynamic(tensor: torch.Tensor, dim: int) -> None:
-    private.find("torch._dynamo:mark_dynamic")(tensor, dim)
-
-
 def is_whole_function(gm: Any) -> bool:
     """Whether the graph that is being compiled is all of its `Traced` function."""
-    frame = private.find("torch._dynamo.symbolic_convert:InstructionTranslator.current_tx")()
+    frame = dynamo.CURRENT_FRAME.get()()
     return frame.f_code.co_filename == __file__ and not gm.compile_subgraph_reason.graph_break
 
 
@@ -38,12 +34,12 @@ class _OwnBackend:
 
     def __init__(self, compile_graph: _Compile) -> None:
         self.compile_graph: _Compile | None = compile_graph
-        self._limit = private.find("torch._dynamo.config:recompile_limit")
+        self._limit = dynamo.RECOMPILE_LIMIT.get()
         self._compiles: dict[int, set[int]] = collections.defaultdict(set)
 
     def __call__(self, gm: torch.fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
         assert self.compile_graph is not None
-        current = private.find("torch._guards:CompileContext.current_compile_id")()
+        current = dynamo.CURRENT_COMPILE_ID.get()()
         compiles = self._compiles[current.frame_id]
         compiles.add(current.frame_compile_id)
         if len(compiles) > self._limit:
@@ -58,43 +54,43 @@ class Traced:
     """`torch.compile` of a function, unaffected by other compiles and invisible to them."""
 
     def __init__(self, fn: Callable[..., Any], compile_graph: _Compile, **options: Any) -> None:
-        if isinstance(fn, private.find("torch._dynamo.eval_frame:OptimizedModule")) or (
-            hasattr(fn, "get_compiler_config") and hasattr(fn, "_torchdynamo_orig_callable")
-        ):
+        if dynamo.is_compiled(fn):
             raise ValueError("the function is compiled already: pass the original")
         for key in _SETTINGS:
-            private.find(f"torch._dynamo.config:{key}")
+            dynamo.DYNAMO_SETTINGS[key].get()
         self._backend = _OwnBackend(compile_graph)
-        self._settings = private.find("torch._dynamo.config:patch")
-        # Which sizes were seen to vary, and so become dynamic.
-        self._pgo = private.find("torch._dynamo:pgo")
-        private.find("torch._dynamo.pgo:_CODE_STATE")
-        self._sizes_seen = collections.defaultdict[Any, Any](self._pgo.CodeState)
+        self._settings = dynamo.PATCH_DYNAMO_CONFIG.get()
+        self._sizes_seen = collections.defaultdict[Any, Any](dynamo.SIZES_OF_ONE_FRAME.get())
         self.call = torch.compile(_own_frame(fn), backend=self._backend, **options)
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
-        """The block in which `call`, and the backward pass of its result, may compile."""
+        """The block in which `call`, and the backward pass of its result, may compile.
+
+        Dynamo's record of which sizes vary is patched to this run's own, or an earlier test's
+        sizes would make this one's dynamic. If torch keeps it elsewhere, the isolation tests fail.
+        """
         if self._backend.compile_graph is None:
             raise RuntimeError("this run ended with its test")
-        others, self._pgo._CODE_STATE = self._pgo._CODE_STATE, self._sizes_seen
         try:
-            with self._settings(_SETTINGS), _trace_log_uncaptured():
+            with (
+                self._settings(_SETTINGS),
+                dynamo.SIZES_SEEN.replace(self._sizes_seen),
+                _trace_log_uncaptured(),
+            ):
                 yield
-        except private.find("torch._dynamo.exc:TorchDynamoException") as error:
+        except dynamo.DYNAMO_ERROR.get() as error:
             cause = getattr(error, "inner_exception", error)
             if isinstance(cause, (CannotTell, CompileError, TorchChangedError)):
                 raise cause from None
             raise CompileError(f"compiling failed: {type(cause).__name__}: {cause}") from error
-        finally:
-            self._pgo._CODE_STATE = others
 
     def close(self) -> None:
         """Drop the compiled code from each frame that holds nobody else's."""
         self._backend.compile_graph = None
-        entries_of = private.find("torch._dynamo.eval_frame:_debug_get_cache_entry_list")
-        reset = private.find("torch._dynamo.eval_frame:reset_code")
-        for seen in list(private.find("torch._dynamo.convert_frame:input_codes.seen")):
+        entries_of = dynamo.CACHE_ENTRIES.get()
+        reset = dynamo.RESET_CODE.get()
+        for seen in list(dynamo.CODES_SEEN.get()):
             code = seen()
             if code and (entries := entries_of(code)) and all(map(_is_closed, entries)):
                 del entries
@@ -104,7 +100,7 @@ class Traced:
 @contextlib.contextmanager
 def _trace_log_uncaptured() -> Iterator[None]:
     """Any handler switches torch's slow trace log on, and pytest adds one to every logger."""
-    log = logging.getLogger("torch.__trace")
+    log = logging.getLogger(dynamo.TRACE_LOG)
     captors = [each for each in log.handlers if type(each).__module__ == "_pytest.logging"]
     for handler in captors:
         log.removeHandler(handler)

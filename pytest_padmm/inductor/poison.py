@@ -8,7 +8,7 @@ from unittest import mock
 
 import torch
 
-from .._torch import private
+from .._torch import compiling, private
 from ..tensors.guards import poison_byte
 
 _ALLOCATORS = ("empty_strided", "empty_strided_cpu", "empty_strided_cuda")
@@ -22,7 +22,12 @@ class Poison:
         self._patches: contextlib.ExitStack | None = None
 
     def collecting(self) -> private.Patch:
-        return private.wrap("torch._inductor.graph:GraphLowering.compile_to_module", self._collect)
+        """Patch the loading of generated code, to find the modules whose allocators to wrap.
+
+        If torch renames those allocators, no buffer is poisoned, and the test that plants an
+        unwritten pad fails.
+        """
+        return compiling.COMPILE_TO_MODULE.wrap(self._collect)
 
     @contextlib.contextmanager
     def applied(self) -> Iterator[None]:

@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from .._torch import private
+from .._torch import compiling, gpu_facts, private
 from ..codecheck.ptx import Assembly
 from ..rules.gpus import Gpu
 from .simulate import properties
@@ -15,16 +15,16 @@ from .simulate import properties
 def assemble(definition: str, gpu: Gpu | None) -> Assembly:
     """Compile the first launch config of `name = async_compile.triton(name, source, ...)`.
 
-    With no GPU, it is compiled for the current GPU.
+    With no GPU, it is compiled for the current GPU. The source begins by asking for a
+    driver, which is patched out; if torch asks by another name, it fails for want of one.
     """
     call = next(node for node in ast.walk(ast.parse(definition)) if isinstance(node, ast.Call))
     name, source = map(ast.literal_eval, call.args[:2])
-    triton = private.find("triton:")
-    helpers = "torch._inductor.runtime.triton_helpers"
-    patches = [private.replace(f"{helpers}:set_driver_to_gpu", lambda: None)]
+    triton = gpu_facts.TRITON.get()
+    patches = [compiling.SET_TRITON_DRIVER.replace(lambda: None)]
     with (
         private.together(*patches, *([properties.pretending(gpu)] if gpu else [])),
-        private.force_setting("torch._inductor.config", "autotune_local_cache", False),
+        compiling.GRAPH_CACHES["autotune_local_cache"].force(False),
         tempfile.TemporaryDirectory(prefix="padmm-") as folder,
     ):
         # A module of its own: Inductor's loader would share the kernel with real compiles.
@@ -50,7 +50,7 @@ def assemble(definition: str, gpu: Gpu | None) -> Assembly:
 
 def _ptxas_log(ptx: str, architecture: str) -> str:
     capability = int(architecture.removeprefix("sm_").rstrip("af"))
-    ptxas = private.find("triton.backends.nvidia.compiler:get_ptxas")(capability).path
+    ptxas = gpu_facts.PTXAS.get()(capability).path
     with tempfile.TemporaryDirectory(prefix="padmm-") as folder:
         Path(folder, "kernel.ptx").write_text(ptx, encoding="utf-8")
         command = [ptxas, "-v", f"--gpu-name={architecture}", "kernel.ptx"]

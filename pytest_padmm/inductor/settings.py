@@ -4,15 +4,14 @@ import difflib
 from collections.abc import Mapping
 from typing import Any
 
-from .._torch import private
-from . import caches
+from .._torch import compiling
 
 
 class Settings:
     """What a test asked for, over the config that was in force when it asked."""
 
     def __init__(self, asked: Mapping[str, Any], mode: str | None, dynamic: bool | None) -> None:
-        self._config = private.find("torch._inductor:config")
+        self._config = compiling.CONFIG.get()
         self._at_start = self._config.get_config_copy()
         for key, value in asked.items():
             if key not in self._at_start:
@@ -21,7 +20,7 @@ class Settings:
                 raise ValueError(f"Inductor has no setting {key!r}{hint}")
             if self._config.get_type(key) is bool and value not in (True, False):
                 raise TypeError(f"Inductor's setting {key!r} takes True or False, got {value!r}")
-        from_mode = private.find("torch._inductor:list_mode_options")(mode or "default", dynamic)
+        from_mode = compiling.MODE_OPTIONS.get()(mode or "default", dynamic)
         self.asked = {**from_mode, **asked}
 
     def __getitem__(self, key: str) -> Any:
@@ -37,4 +36,4 @@ class Settings:
             if isinstance(value, (bool, int, float, str, dict, type(None))) and now[key] != value
         }
         # These are forced off meanwhile, and undoing a patch would make that their own value.
-        return {k: v for k, v in (drifted | self.asked).items() if k not in caches.SWITCHES}
+        return {k: v for k, v in (drifted | self.asked).items() if k not in compiling.GRAPH_CACHES}

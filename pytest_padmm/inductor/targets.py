@@ -13,14 +13,9 @@ from typing import Any, NoReturn
 import psutil
 import torch
 
-from .._torch import private
+from .._torch import compiling, gpu_facts, pad_mm, private
 from ..rules.gpus import GPUS, Gpu
-from .capture.sites import PAD_MM
 from .simulate import properties
-
-_HEURISTIC = "torch._inductor.autoheuristic.autoheuristic"
-_PRECISION = "torch._inductor.runtime.caching.encoders:get_matmul_precision_for_cache"  # from 2.15
-_POINTWISE = "torch._inductor.kernel.mm_common:_use_small_mm_pointwise"  # from 2.15
 
 
 @dataclass(frozen=True)
@@ -80,14 +75,18 @@ class Target:
         return {"disable_padding_cpu": False} if self.name == "cpu" and self.on_gpu else {}
 
     def deciding(self) -> private.Patch:
-        """Open the shape padding pass to CPU graphs, alike with and without a GPU nearby."""
+        """Open the shape padding pass to CPU graphs, alike with and without a GPU nearby.
+
+        The pass declines operands that are not on a GPU, so its questions about the device are
+        patched. If torch adds one, forced matmuls stay unpadded, which the suites fail on.
+        """
         if self.is_real_gpu:
             return contextlib.nullcontext()
         return private.together(
-            private.wrap(f"{PAD_MM}:check_device", self._check_device),
-            private.replace(f"{PAD_MM}:has_triton", lambda: self.has_triton),
-            private.wrap(f"{PAD_MM}:should_pad", self._on_gpu),
-            *([private.wrap(_PRECISION, _as_on_gpu)] if private.exists(_PRECISION) else ()),
+            pad_mm.CHECK_DEVICE.wrap(self._check_device),
+            pad_mm.HAS_TRITON.replace(lambda: self.has_triton),
+            pad_mm.SHOULD_PAD.wrap(self._on_gpu),
+            pad_mm.CACHED_PRECISION.wrap(_as_on_gpu),
             *(_gpu_only_rewrites() if self.simulated_gpu else ()),
         )
 
@@ -107,11 +106,8 @@ def _as_on_gpu(real: Callable[..., str], operand: torch.Tensor) -> str:
 def _gpu_only_rewrites() -> Iterator[private.Patch]:
     """The other steps that keep a matmul from being padded, and that ask for its device."""
     # A bmm with a batch of one becomes an mm.
-    yield private.replace(
-        "torch._inductor.fx_passes.joint_graph:check_device", lambda *_, **__: True
-    )
-    if private.exists(_POINTWISE):
-        yield private.wrap(_POINTWISE, lambda real, m, k, n, _, **kw: real(m, k, n, "cuda", **kw))
+    yield pad_mm.CHECK_BMM_DEVICE.replace(lambda *_, **__: True)
+    yield pad_mm.IS_SMALL_MM.wrap(lambda real, m, k, n, _, **kw: real(m, k, n, "cuda", **kw))
 
 
 def _no_gpu() -> private.Patch:
@@ -121,9 +117,9 @@ def _no_gpu() -> private.Patch:
         raise RuntimeError("the cpu target has no GPU")
 
     return private.together(
-        private.replace("torch.cuda:get_device_capability", lambda device=None: (9, 0)),
-        private.replace("torch._inductor.utils:get_device_tflops", unreadable),
-        private.replace(f"{_HEURISTIC}:get_gpu_shared_memory", lambda: 0),
+        gpu_facts.CUDA["get_device_capability"].replace(lambda device=None: (9, 0)),
+        pad_mm.DEVICE_TFLOPS.replace(unreadable),
+        pad_mm.SHARED_MEMORY.replace(lambda: 0),
     )
 
 
@@ -137,8 +133,8 @@ def unmet_need(name: str) -> str | None:
             return f"torch {torch.__version__} is not a CUDA build"
         return None if importlib.util.find_spec("triton") else "triton is not installed"
     try:
-        private.find("torch._inductor.cpp_builder:get_cpp_compiler")()
-    except private.find("torch._inductor.exc:InvalidCxxCompiler"):
+        compiling.CPP_COMPILER.get()()
+    except compiling.NO_CPP_COMPILER.get():
         return "no C++ compiler was found; install one or set CXX"
     return None
 

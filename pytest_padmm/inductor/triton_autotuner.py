@@ -3,14 +3,18 @@
 from collections.abc import Callable
 from typing import Any
 
-from .._torch import private
+from .._torch import autotuning, private
 
 # Given a kernel and the configs that it would try for a call, the one to run.
 Pick = Callable[[Any, list[Any]], Any]
 
 
 def picking(pick: Pick) -> private.Patch:
-    """Nothing is timed, and the kernels' own choices stay as they were."""
+    """Nothing is timed, and the kernels' own choices stay as they were.
+
+    Triton's autotuner is patched to see one config, with which it runs the kernel at once. If
+    Triton goes around `run`, no kernel is found, and a check of no config fails.
+    """
 
     def run(real: Callable[..., Any], kernel: Any, *args: Any, **kwargs: Any) -> Any:
         kernel.nargs = dict(zip(kernel.arg_names, args, strict=False))
@@ -20,7 +24,7 @@ def picking(pick: Pick) -> private.Patch:
         finally:
             kernel.configs = every
 
-    return private.wrap("triton.runtime.autotuner:Autotuner.run", run)
+    return autotuning.RUN_TRITON_AUTOTUNER.wrap(run)
 
 
 def name_of(kernel: Any) -> str:

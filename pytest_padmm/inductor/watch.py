@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from .._torch import eager, private
+from .._torch import compiling, eager
 from ..timing.lock import GpuLock
 from . import benchmarking
 from .capture.records import Graph
@@ -19,6 +19,8 @@ def watching(target: Target, lock: GpuLock) -> Iterator[Callable[[], list[Graph]
     """Yields a function that lists the graphs so far. Those for another device are left alone.
 
     Dynamo forgets its code before and after, since a function that it knows makes no decisions.
+    The patch is on the backend that `torch.compile` makes for Inductor. If torch goes around it,
+    nothing is watched, and a run that watched nothing fails.
     """
     compilers: list[Compiler] = []
 
@@ -27,7 +29,7 @@ def watching(target: Target, lock: GpuLock) -> Iterator[Callable[[], list[Graph]
     ) -> Any:
         if target.device.type not in {tensor.device.type for tensor in eager.tensors(inputs)}:
             return real(backend, gm, inputs, **kw)
-        theirs = private.find("torch._inductor.config:fallback_random")
+        theirs = compiling.FALLBACK_RANDOM.get()
         config = {"fallback_random": theirs, **backend.config, **(kw.get("config_patches") or {})}
         compilers.append(Compiler(None, target, config, lambda site: None, lock, {}))
         return compilers[-1].compile_graph(gm, inputs)
@@ -35,7 +37,7 @@ def watching(target: Target, lock: GpuLock) -> Iterator[Callable[[], list[Graph]
     torch.compiler.reset()
     try:
         with (
-            private.wrap("torch:_TorchCompileInductorWrapper.__call__", compile_graph),
+            compiling.CALL_BACKEND.wrap(compile_graph),
             benchmarking.steadied(lock),
         ):
             yield lambda: [graph for compiler in compilers for graph in compiler.graphs]

@@ -9,28 +9,9 @@ from typing import Any
 
 import torch
 
-from .._torch import eager
+from .._torch import eager, ops
 
 _TF32_EPSILON = 2.0**-10
-_MATMULS = {"mm", "bmm", "addmm", "baddbmm", "addbmm", "mv", "addmv", "dot"}
-# Sums of their arguments' elements or of products of them.
-_SUMS = _MATMULS | {
-    "sum", "mean", "cumsum", "convolution", "convolution_backward", "avg_pool2d", "avg_pool3d",
-    "_adaptive_avg_pool2d", "embedding_dense_backward", "index_add", "scatter_add",
-}  # fmt: skip
-# Ops with sums inside, which are taken apart to reach them.
-_COMPOUND = {
-    "_softmax", "_log_softmax", "_softmax_backward_data", "_log_softmax_backward_data",
-    "native_layer_norm", "native_layer_norm_backward", "native_group_norm", "nll_loss_forward",
-}  # fmt: skip
-# Ops that only move or choose elements.
-_MOVES = {
-    "cat", "stack", "clone", "constant_pad_nd", "index", "index_select", "gather", "embedding",
-    "where", "masked_fill", "_unsafe_view", "neg", "abs", "relu", "threshold_backward", "max",
-    "min", "amax", "amin", "maximum", "minimum", "sort", "topk", "clamp", "flip", "roll",
-    "repeat", "tril", "triu", "slice_backward", "select_backward", "lift_fresh", "fill", "zero",
-    "max_pool2d_with_indices",
-}  # fmt: skip
 
 
 class Jitter:
@@ -43,12 +24,12 @@ class Jitter:
     def __call__(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         name = eager.op_name(op)
         operands = [t for t in eager.tensors(args) if t.is_floating_point()]
-        if name in _COMPOUND and (parts := eager.decomposition(op)):
+        if name in ops.COMPOUND and (parts := eager.decomposition(op)):
             with eager.intercept(self):
                 return parts(*args, **kwargs)
 
         magnitudes = None
-        if name in _SUMS and "out" not in kwargs:
+        if name in ops.SUMS and "out" not in kwargs:
             sizes = eager.map_tensors(_magnitude, args)
             magnitudes = op(*sizes, **{k: v for k, v in kwargs.items() if k != "dtype"})
         result = op(*args, **kwargs)
@@ -60,7 +41,7 @@ class Jitter:
             if tensor.is_floating_point() and tensor.numel():
                 terms = _terms(name, operands, tensor)
                 summed = sums[index] if sums else None
-                self._shake(tensor, terms, summed, name in _MATMULS and _may_use_tf32(tensor))
+                self._shake(tensor, terms, summed, name in ops.MATMULS and _may_use_tf32(tensor))
         return result
 
     def _shake(
@@ -82,9 +63,9 @@ class Jitter:
 
 
 def _rounds(op: Any, name: str, operands: list[torch.Tensor], result: Any) -> bool:
-    if op.is_view or torch.Tag.inplace_view in op.tags or name in _MOVES:
+    if op.is_view or torch.Tag.inplace_view in op.tags or name in ops.MOVES:
         return False
-    if name in ("_to_copy", "copy"):
+    if name in ops.COPIES:
         return bool(result.dtype.itemsize < operands[-1].dtype.itemsize)
     made = name.startswith("new_") or name.endswith("_like")
     drawn = name in ("bernoulli", "uniform", "normal")
@@ -93,7 +74,7 @@ def _rounds(op: Any, name: str, operands: list[torch.Tensor], result: Any) -> bo
 
 def _terms(name: str, operands: list[torch.Tensor], result: torch.Tensor) -> float:
     """About how many terms each element of a result sums."""
-    if name in _MATMULS:
+    if name in ops.MATMULS:
         return operands[-2].shape[-1]
     if name == "convolution":
         return operands[1][0].numel()

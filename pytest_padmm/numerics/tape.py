@@ -5,16 +5,9 @@ from typing import Any
 
 import torch
 
-from .._torch import eager
+from .._torch import eager, ops
 from . import exactness
 from .float64 import widest
-
-# Ops that turn whole numbers into whole numbers, with at most one rounding at the end.
-_RING = {
-    "mm", "bmm", "addmm", "baddbmm", "mv", "addmv", "dot", "add", "sub", "mul", "neg", "sum",
-    "relu", "threshold_backward", "cat", "stack", "constant_pad_nd", "clone", "copy", "_to_copy",
-    "_unsafe_view", "slice_backward", "select_backward",
-}  # fmt: skip
 
 
 class Tape:
@@ -32,9 +25,9 @@ class Tape:
             self.exact = all(map(exactness.is_unrounded, operands))
         result = op(*args, **kwargs)
         if self.exact and not op.is_view and (results := _floats(result)):
-            self.exact = (name in _RING or name.startswith(("zeros", "ones", "new_zeros"))) and all(
-                exactness.is_whole(tensor, exactness.SUM_LIMIT) for tensor in results
-            )
+            self.exact = (
+                name in ops.RING or name.startswith(("zeros", "ones", "new_zeros"))
+            ) and all(exactness.is_whole(tensor, exactness.SUM_LIMIT) for tensor in results)
             self.exact &= all(x == int(x) for x in (*args, *kwargs.values()) if type(x) is float)
         if _draws(op, args):
             self.random = True

@@ -46,7 +46,7 @@ def fp8_linear_violations(tokens: int, in_features: int, out_features: int) -> l
     """The sizes that a linear layer's forward matmul, or one of its gradients, refuses."""
     sizes = {"the token count": tokens, "in_features": in_features, "out_features": out_features}
     matmuls = {  # which sizes are K and N
-        "the forward matmul": ("in_features", "out_features"),
+        "the forward product": ("in_features", "out_features"),
         "the input's gradient": ("out_features", "in_features"),
         "the weight's gradient": ("the token count", "in_features"),
     }

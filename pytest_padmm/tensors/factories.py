@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import torch
 
-from ..inductor.dynamo import mark_dynamic
+from .._torch.dynamo import MARK_DYNAMIC
 from ..rules import scaled
 from ..rules.operands import dtype_name
 from . import fp8, layouts, strided
@@ -45,7 +45,7 @@ def strided_tensor(
         geometry, dtype, torch.device(device), values, seed, may_overlap=layout == "broadcast"
     )
     for dim in dynamic:
-        mark_dynamic(tensor, dim % ndim)
+        MARK_DYNAMIC.get()(tensor, dim % ndim)
     return tensor.requires_grad_(requires_grad)
 
 

@@ -8,14 +8,13 @@ from typing import Any
 
 from torch.fx import Node
 
-from ..._torch import private
+from ..._torch import autotuning, compiling, private
 from . import sites
 from .nodes import is_matmul, signature, sizes
 from .records import Backend, Candidate, Matmul
 
 # Which candidate the nth matmul of a graph must take, if any.
 Choose = Callable[[int], int | None]
-_SELECTOR = "torch._inductor.select_algorithm"
 # Where each matmul's A stands among the operands of a selection.
 _MATRICES = {
     "mm": [0], "bmm": [0], "int_mm": [0], "scaled_mm": [0], "addmm": [1], "mm_plus_mm": [0, 2],
@@ -39,7 +38,11 @@ class Autotuning:
         self._graph: Any = None
 
     def watching(self) -> private.Patch:
-        return private.wrap(f"{_SELECTOR}:AlgorithmSelectorCache.__call__", self._select)
+        """Patch the autotuner's selection, the one place that sees all of a matmul's candidates.
+
+        If torch selects elsewhere, matmuls have no candidates, which their baselines fail on.
+        """
+        return autotuning.SELECT.wrap(self._select)
 
     @property
     def matmuls(self) -> tuple[Matmul, ...]:
@@ -83,7 +86,7 @@ class Autotuning:
 
     def _claim(self, name: str, operands: Sequence[Any]) -> list[int]:
         """Which matmuls are being lowered. A late rewrite loses their tags, not their sizes."""
-        graph = private.find("torch._inductor.virtualized:V").graph
+        graph = compiling.VIRTUALIZED.get().graph
         self._graph = self._graph or graph
         node = graph.current_node
         site = sites.site_of(node) if is_matmul(node) else None
@@ -117,11 +120,11 @@ class Autotuning:
 
 
 def _describe(choice: Any) -> Candidate:
-    if isinstance(choice, private.find(f"{_SELECTOR}:ExternKernelCaller")):
+    if isinstance(choice, autotuning.ATEN_CHOICE.get()):
         return Candidate("aten", choice.name)
     name = re.sub(r"^triton_|_\d+$", "", choice.name)
     options = {key: _value(text) for key, text in _OPTION.findall(choice.description)}
-    if not isinstance(choice, private.find(f"{_SELECTOR}:TritonTemplateCaller")):
+    if not isinstance(choice, autotuning.TEMPLATE_CHOICE.get()):
         return Candidate("other", name)
     backend: Backend = "persistent" if "NUM_SMS" in options else "template"
     x, y, z = map(int, choice.bmreq.extra_args[-3:])

@@ -7,25 +7,15 @@ from unittest import mock
 
 import torch
 
-from ..._torch import private
+from ..._torch import compiling, pad_mm, private
+from ..._torch.private import Private
 from ...rules import policy
 from ...timing.lock import GpuLock, Use
 from . import trials
 from .records import Timings, Trial
-from .sites import PAD_MM, Site, site_of
+from .sites import Site, site_of
 
 StandIn = Callable[[Site], Timings | None]
-# The steps of the decision, each of which the pass looks up by name when it gets there.
-_STEPS = (
-    "can_pad",
-    "_should_pad",
-    "should_pad_mm_bf16",
-    "is_mm_compute_bound",
-    "get_cached_should_pad",
-    "run_autoheuristic",
-    "is_padded_faster",
-)
-_SIDES = {"orig_bench_fn": "plain", "pad_bench_fn": "padded"}
 
 
 class _NeedsTiming(Exception):
@@ -40,9 +30,15 @@ class Decisions:
         self._timings_by_key: dict[str, Timings] = {}
 
     def watching(self) -> private.Patch:
-        for name in (*_STEPS, "get_do_bench", "should_exclude_padding_time"):
-            private.find(f"{PAD_MM}:{name}")
-        return private.wrap(f"{PAD_MM}:should_pad", self._should_pad)
+        """Patch `should_pad`, through which the pass asks about each misaligned matmul.
+
+        Its answer is a bare bool, so each of its steps is patched too, for that one call, and the
+        step that answered gives the reason. If torch adds a step, the reason is `unexplained`.
+        If it pads without asking here, `Sites.read` raises.
+        """
+        for name in (*pad_mm.STEPS, pad_mm.GET_TIMER, pad_mm.IS_PADDING_FREE):
+            name.get()
+        return pad_mm.SHOULD_PAD.wrap(self._should_pad)
 
     def _should_pad(self, real: Callable[..., bool], match: Any, *args: Any, **kw: Any) -> bool:
         site = site_of(match.output_node())
@@ -67,31 +63,31 @@ class Decisions:
         return approved
 
     def _explain(self, site: Site, trail: "_Trail", approved: bool) -> None:
-        config = private.find("torch._inductor:config")
+        config = compiling.CONFIG.get()
         results, arguments = trail.results, trail.arguments
         site.multiplier = policy.multiplier(config.post_grad_fusion_options)
-        if "is_padded_faster" in results:
-            key, plain, padded = arguments["is_padded_faster"]
+        if pad_mm.FASTER in results:
+            key, plain, padded = arguments[pad_mm.FASTER]
             site.timings = self._timings_by_key[key] = (float(plain), float(padded))
             site.reason, site.trials = "timed", tuple(trail.trials)
-        elif results.get("get_cached_should_pad") is not None:
+        elif results.get(pad_mm.CACHED) is not None:
             # A matmul is asked about once for each pattern that fits it.
             if site.reason not in ("timed", "heuristic"):
                 site.reason = "cached"
-                site.timings = self._timings_by_key.get(arguments["get_cached_should_pad"][0])
-        elif results.get("run_autoheuristic") is not None:
+                site.timings = self._timings_by_key.get(arguments[pad_mm.CACHED][0])
+        elif results.get(pad_mm.HEURISTIC) is not None:
             site.reason = "heuristic"
-        elif results.get("should_pad_mm_bf16"):
+        elif results.get(pad_mm.LARGE_K):
             site.reason = "large_k"
-        elif results.get("is_mm_compute_bound") is False:
+        elif results.get(pad_mm.COMPUTE_BOUND) is False:
             site.reason = "memory_bound"
         elif approved:
             site.reason = "forced" if config.force_shape_pad else "unexplained"
-        elif results.get("can_pad") and "_should_pad" not in results:
+        elif results.get(pad_mm.ELIGIBLE) and pad_mm.WORTHWHILE not in results:
             site.reason = "pointwise"
         elif site.reason == "ineligible" and site.eligible and config.deterministic:
             site.reason = "deterministic"
-        elif results.get("can_pad"):
+        elif results.get(pad_mm.ELIGIBLE):
             site.reason = "unexplained"
 
 
@@ -100,19 +96,19 @@ class _Trail:
 
     def __init__(self, given: Timings | None, can_time: bool, lock: GpuLock) -> None:
         self._given, self._can_time, self._lock = given, can_time, lock
-        self.results: dict[str, Any] = {}
-        self.arguments: dict[str, tuple[Any, ...]] = {}
+        self.results: dict[Private, Any] = {}
+        self.arguments: dict[Private, tuple[Any, ...]] = {}
         self.free: dict[str, bool] = {}
         self.trials: list[Trial] = []
 
     def recording(self) -> private.Patch:
         return private.together(
-            *(private.wrap(f"{PAD_MM}:{name}", self._step(name)) for name in _STEPS),
-            private.wrap(f"{PAD_MM}:should_exclude_padding_time", self._is_free),
-            private.wrap(f"{PAD_MM}:get_do_bench", self._timer),
+            *(name.wrap(self._step(name)) for name in pad_mm.STEPS),
+            pad_mm.IS_PADDING_FREE.wrap(self._is_free),
+            pad_mm.GET_TIMER.wrap(self._timer),
         )
 
-    def _step(self, name: str) -> Callable[..., Any]:
+    def _step(self, name: Private) -> Callable[..., Any]:
         def step(real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
             self.arguments[name] = args
             self.results[name] = real(*args, **kwargs)
@@ -126,9 +122,9 @@ class _Trail:
 
     def _timer(self, real: Callable[[], Callable[..., float]]) -> Callable[..., float]:
         def time(variant: Callable[[], None]) -> float:
-            side = _SIDES.get(variant.__name__)
+            side = pad_mm.TIMED_SIDES.get(variant.__name__)
             if side is None:
-                raise private.changed(f"{PAD_MM} times an unknown {variant.__name__}")
+                raise private.changed(f"{pad_mm.SHOULD_PAD} times an unknown {variant.__name__}")
             if self._given is None and not self._can_time:
                 raise _NeedsTiming
             self.trials.append(trials.inspect(side, variant))

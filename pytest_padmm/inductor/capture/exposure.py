@@ -5,10 +5,12 @@ import operator
 import torch
 from torch.fx import Node
 
+from ..._torch import ops
+
 aten = torch.ops.aten
 # These hand on their argument's strides, and mean the same whatever those are.
 _HANDING_ON = {
-    *(aten.view.default, aten._unsafe_view.default, aten.reshape.default, aten.alias.default),
+    *(aten.view.default, ops.UNSAFE_VIEW.get().default, aten.reshape.default, aten.alias.default),
     *(aten.permute.default, aten.t.default, aten.transpose.int, aten.expand.default),
     *(aten.slice.Tensor, aten.select.int, aten.unsqueeze.default, aten.detach.default),
     *(aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims, aten.unbind.int),

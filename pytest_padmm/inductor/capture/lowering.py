@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from ..._torch import private
+from ..._torch import compiling, private
 from .records import PaddedBuffer, Phase
 
 
@@ -21,9 +21,14 @@ class Lowering:
         return bool(self._unpadded)
 
     def watching(self) -> private.Patch:
+        """Patch stride padding to note the strides before it, and code generation to keep the code.
+
+        A buffer does not remember that it was padded. If torch pads strides elsewhere, none are
+        listed, which the stride suites fail on; with no code generated here, the compile raises.
+        """
         return private.together(
-            private.wrap("torch._inductor.ir:Layout._pad_strides", self._pad_strides, static=True),
-            private.wrap("torch._inductor.graph:GraphLowering.codegen", self._codegen),
+            compiling.PAD_STRIDES.wrap(self._pad_strides, static=True),
+            compiling.CODEGEN.wrap(self._codegen),
         )
 
     def _pad_strides(
@@ -47,7 +52,7 @@ class Lowering:
         def examples(values: Sequence[Any]) -> tuple[int, ...]:
             return tuple(int(graph.sizevars.optimization_hint(value)) for value in values)
 
-        layout_type = private.find("torch._inductor.ir:Layout")
+        layout_type = compiling.LAYOUT.get()
         found = []
         for buffer in graph.buffers:
             layout = buffer.get_output_spec()

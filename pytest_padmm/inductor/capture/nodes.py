@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
+from ..._torch import ops
 from ...rules.operands import dtype_name
 from ...rules.signature import Signature, order
 
@@ -16,9 +17,9 @@ PADDED_OPS: dict[Any, str] = {
     torch.ops.aten.bmm.default: "bmm",
 }
 OPS = PADDED_OPS | {
-    torch.ops.aten._int_mm.default: "int_mm",
-    torch.ops.aten._scaled_mm.default: "scaled_mm",
-    torch.ops.aten._scaled_mm_v2.default: "scaled_mm",
+    ops.INT_MM.get().default: "int_mm",
+    ops.SCALED_MM.get().default: "scaled_mm",
+    ops.SCALED_MM_V2.get().default: "scaled_mm",
 }
 
 

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
-from ..._torch import private
+from ..._torch import compiling, pad_mm, private
 from ...rules import policy
 from ...rules.plans import Choice
 from ...rules.signature import Signature
@@ -23,8 +23,6 @@ from .exposure import is_exposed
 from .nodes import OPS, example, examples
 from .records import Dims, Layout, Matmul, Phase, Timings, Trial
 
-PAD_MM = "torch._inductor.fx_passes.pad_mm"
-JOINT_PASSES = "torch._inductor.compile_fx:joint_graph_passes"
 _TAG = "padmm_site"
 _FRAME = re.compile(r'File "(.+)", line (\d+)')
 _LIBRARIES = tuple(
@@ -63,10 +61,14 @@ class Sites:
         self._passes_ran = False
 
     def tagging(self) -> private.Patch:
+        """Patch the joint passes to tag each matmul first, and the pattern matcher to keep tags.
+
+        If torch pads outside those passes, or replaces nodes by another route, `read` raises or
+        the matmul shows its padded sizes as its own, which the suites fail on.
+        """
         return private.together(
-            private.wrap(JOINT_PASSES, self._joint_passes),
-            private.wrap(
-                "torch._inductor.pattern_matcher:ReplacementPatternEntry.replace_with_graph",
+            pad_mm.JOINT_PASSES.wrap(self._joint_passes),
+            pad_mm.REPLACE_MATCH.wrap(
                 _replace_keeping_tags,
                 static=True,
             ),
@@ -82,8 +84,8 @@ class Sites:
 
     def read(self, matmuls: list[Node], phase: Phase) -> tuple[Matmul, ...]:
         """The matmuls of a graph that is about to be lowered."""
-        if not self._passes_ran and private.find("torch._inductor.config:use_joint_graph_passes"):
-            raise private.changed("torch._inductor.compile_fx.joint_graph_passes is not called")
+        if not self._passes_ran and compiling.USES_JOINT_PASSES.get():
+            raise private.changed(f"{pad_mm.JOINT_PASSES} is not called")
         return tuple(self._matmul(node, phase) for node in matmuls)
 
     def _matmul(self, node: Node, phase: Phase) -> Matmul:
@@ -93,7 +95,7 @@ class Sites:
             for now, was in zip(nodes.dims(node), site.signature.shape, strict=True)
         )
         if any((m, k, n)) and not (site.approved or site.pinned):
-            raise private.changed(f"a matmul was padded without {PAD_MM}.should_pad")
+            raise private.changed(f"a matmul was padded without {pad_mm.SHOULD_PAD}")
         return Matmul(
             op=OPS[node.target],
             shape=site.signature.shape,
@@ -138,15 +140,15 @@ def user_line(frames: list[tuple[str, int]]) -> str | None:
 def _describe(node: Node) -> Site:
     left = nodes.operands(node)[0]
     dims = nodes.dims(node)
-    alignment = private.find(f"{PAD_MM}:get_alignment_size")(left)
-    m, k, n = (private.find(f"{PAD_MM}:get_padded_length")(dim, alignment) for dim in dims)
+    alignment = pad_mm.ALIGNMENT.get()(left)
+    m, k, n = (pad_mm.PADDED_LENGTH.get()(dim, alignment) for dim in dims)
     named = zip(
         ("batch", "m", "k", "n"), (left.shape[0] if left.ndim == 3 else 1, *dims), strict=True
     )
     shape = (example(dims[0]), example(dims[1]), example(dims[2]))
     frames = _FRAME.findall(node.meta.get("stack_trace") or "")
 
-    config = private.find("torch._inductor:config")
+    config = compiling.CONFIG.get()
     operands = [each.meta["val"] for each in node.args if isinstance(each, Node)]
     all_symbolic = any(not any(isinstance(d, int) for d in t.shape) for t in operands)
     eligible = bool(alignment) and 0 not in shape and not all_symbolic

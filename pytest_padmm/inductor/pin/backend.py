@@ -7,14 +7,13 @@ from typing import Any
 
 from torch.fx import GraphModule, Node
 
-from ..._torch import private
+from ..._torch import compiling, pad_mm, private
 from ...errors import PlanWarning
 from ...rules.plans import Choice
 from ...rules.signature import Signature
 from .. import caches
 from ..capture import nodes, sites
 from ..capture.exposure import is_exposed
-from ..capture.sites import JOINT_PASSES, PAD_MM
 from . import rewrite
 
 
@@ -32,7 +31,7 @@ class Pinned:
     def __call__(
         self, gm: GraphModule, inputs: list[Any], mode: str | None = None, options: Any = None
     ) -> Any:
-        inductor = private.find("torch:_TorchCompileInductorWrapper")(mode, options, None)
+        inductor = compiling.BACKEND.get()(mode, options, None)
         with self.applied():
             compiled = inductor(gm, inputs)
         if self._warn is not None:
@@ -45,11 +44,15 @@ class Pinned:
         return compiled
 
     def applied(self) -> private.Patch:
-        """The FX graph cache stays on, since its key is the graph as it is rewritten here."""
+        """Patch `should_pad` to decline the plan's matmuls, and pad them after the joint passes.
+
+        The FX graph cache stays on, since its key is the graph as it is rewritten here. If torch
+        skips those passes, the entries match nothing, and that warns.
+        """
         return private.together(
             caches.without_autograd_cache(),
-            private.wrap(JOINT_PASSES, self._joint_passes),
-            private.wrap(f"{PAD_MM}:should_pad", self._should_pad),
+            pad_mm.JOINT_PASSES.wrap(self._joint_passes),
+            pad_mm.SHOULD_PAD.wrap(self._should_pad),
         )
 
     def _should_pad(self, real: Callable[..., bool], match: Any, *args: Any, **kw: Any) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from ..._torch import private
+from ..._torch import compiling, dynamo
 from ...rules.plans import Choice
 from ..capture import nodes
 from . import rewrite
@@ -28,8 +28,8 @@ def compiled(
         gm.recompile()
     settings = {**config, "shape_padding": False, "triton.cudagraphs": False}
     try:
-        call = private.find("torch._inductor:compile")(gm, list(operands), settings)
-    except private.find("torch._dynamo.exc:BackendCompilerFailed") as error:
+        call = compiling.COMPILE.get()(gm, list(operands), settings)
+    except dynamo.BACKEND_ERROR.get() as error:
         raise error.inner_exception from None
     return functools.partial(_first, call, operands)
 

@@ -12,15 +12,13 @@ import torch
 from torch.fx import GraphModule
 from torch.overrides import TorchFunctionMode
 
-from ..._torch import eager, private
+from ..._torch import autotuning, compiling, eager
 from ...errors import CannotTell
 from ...rules.gpus import Gpu
 from ...tensors.guards import copy_into
 from . import properties
 
 _CUDA = torch.device("cuda", 0)
-_GRAPH = "torch._inductor.graph:GraphLowering"
-_TUNER = "torch._inductor.select_algorithm:AlgorithmSelectorCache"
 # Each of these would run something on the GPU.
 _WITHOUT_A_GPU = {
     "triton.cudagraphs": False,
@@ -45,7 +43,13 @@ class SimulatedGraph:
         self.guessed_backend = False
 
     def lower(self, compile_inner: Callable[..., Any], inputs: list[Any], **options: Any) -> Any:
-        mode = private.find("torch._guards:detect_fake_mode")(inputs)
+        """Run Inductor's lowering and code generation on the relabelled graph.
+
+        The patches take out each step that would touch the GPU: loading kernels, timing
+        candidates, and making constants there. If torch adds such a step, the compile fails for
+        want of a driver.
+        """
+        mode = compiling.DETECT_FAKE_MODE.get()(inputs)
 
         def on_gpu(tensor: torch.Tensor) -> torch.Tensor:
             with mode:
@@ -55,18 +59,17 @@ class SimulatedGraph:
                 offset = tensor.storage_offset()
                 return storage.as_strided(tensor.shape, tensor.stride(), offset)
 
-        folder = "torch._inductor.fx_passes.joint_graph:UniformValueConstantFolder._deduce_value"
         with (
             properties.pretending(self._gpu),
-            private.wrap(f"{_GRAPH}.compile_to_module", self._generate),
-            private.replace(f"{_GRAPH}.constant_name", lambda graph, name, device: name),
-            private.replace(f"{_TUNER}.make_precompile_fn", lambda *args, **kwargs: dict),
-            private.replace(f"{_TUNER}.benchmark", staticmethod(self._rank)),
-            private.wrap(folder, _on_cpu),
-            private.replace(f"{_TUNER}.log_results", staticmethod(lambda *args, **kwargs: None)),
-            private.find("torch._inductor.config:patch")(_WITHOUT_A_GPU),
+            compiling.COMPILE_TO_MODULE.wrap(self._generate),
+            compiling.CONSTANT_NAME.replace(lambda graph, name, device: name),
+            autotuning.PRECOMPILE_CHOICES.replace(lambda *args, **kwargs: dict),
+            autotuning.TIME_CHOICES.replace(staticmethod(self._rank)),
+            compiling.FOLD_CONSTANT.wrap(_on_cpu),
+            autotuning.LOG_CHOICES.replace(staticmethod(lambda *args, **kwargs: None)),
+            compiling.PATCH_CONFIG.get()(_WITHOUT_A_GPU),
         ):
-            options["cudagraphs"] = private.find("torch._inductor.utils:BoxedBool")(False)
+            options["cudagraphs"] = compiling.BOXED_BOOL.get()(False)
             relabelled = _relabelled(self._gm, on_gpu)
             compiled = compile_inner(relabelled, eager.map_tensors(on_gpu, inputs), **options)
         if not hasattr(compiled, "current_callable"):  # a graph that computes nothing
@@ -86,7 +89,7 @@ class SimulatedGraph:
 
     def _rank(self, choices: Sequence[Any], *args: Any, **kwargs: Any) -> dict[Any, float]:
         """Stand in for autotuning: the first Triton template wins."""
-        template = private.find("torch._inductor.select_algorithm:TritonTemplateCaller")
+        template = autotuning.TEMPLATE_CHOICE.get()
         ranked = sorted(choices, key=lambda choice: not isinstance(choice, template))
         self.guessed_backend |= len({isinstance(choice, template) for choice in choices}) > 1
         return {choice: 1.0 + place for place, choice in enumerate(ranked)}

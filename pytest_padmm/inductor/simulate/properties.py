@@ -9,61 +9,52 @@ from typing import Any
 
 import torch
 
-from ..._torch import private
+from ..._torch import gpu_facts, private
 from ...rules.gpus import Gpu
 
 _CACHED = type(functools.cache(print))
-_INTERFACE = "torch._dynamo.device_interface:CudaInterface"
-_ACCELERATOR = "torch._inductor.utils:_current_accelerator_device"  # from 2.15
-# Only these are told that CUDA is available. Autograd, fake tensors and the random
-# generators would go on to use it.
-_BELIEVERS = ("torch._inductor.", "torch.utils._triton")
-# Modules whose cached functions remember facts about the GPU. tests/test_simulated.py
-# fails if another cached function reads one.
-_REMEMBERING = (
-    "torch._inductor.codegen.cuda.cuda_env",
-    "torch._inductor.runtime.hints",
-    "torch._inductor.utils",
-    "torch._utils_internal",
-    "torch.utils._triton",
-)
-_ALSO_REMEMBERING = (
-    "torch._inductor.codecache:CacheBase.get_system",
-    "torch._inductor.fx_passes.pad_mm:get_pad_cache",
-)
 
 
 @contextlib.contextmanager
 def pretending(gpu: Gpu) -> Iterator[None]:
+    """Patch each function through which Inductor and Triton ask about the GPU.
+
+    Torch caches many of the answers, so those caches are cleared before and after. If torch asks
+    by a new route, it finds no driver and the compile fails; beside a real GPU it would get that
+    GPU's answer, which the test of agreement with an H100 is there to see.
+    """
     properties = _properties(gpu)
     really_available = torch.cuda.is_available
 
     def available() -> bool:
         caller = sys._getframe(1).f_globals.get("__name__", "")
-        return caller.startswith(_BELIEVERS) or really_available()
+        return caller.startswith(gpu_facts.BELIEVERS) or really_available()
 
     facts = {
-        "torch.cuda:is_available": available,
-        "torch.cuda:device.__enter__": lambda self: None,
-        "torch.cuda:device.__exit__": lambda self, *error: False,
-        "torch.cuda:current_device": lambda: 0,
-        "torch.cuda:get_device_properties": lambda device=None: properties,
-        "torch.cuda:get_device_capability": lambda device=None: gpu.capability,
-        "torch.cuda:get_device_name": lambda device=None: gpu.name,
-        "torch.cuda:is_tf32_supported": lambda: True,
-        "torch._utils_internal:max_clock_rate": lambda device=None: gpu.sm_mhz,
-        f"{_INTERFACE}.is_available": staticmethod(lambda: True),
-        f"{_INTERFACE}.current_device": staticmethod(lambda: 0),
-        f"{_INTERFACE}.is_bf16_supported": staticmethod(lambda including_emulation=False: True),
-        f"{_INTERFACE}.get_device_properties": staticmethod(lambda device=None: properties),
-        f"{_INTERFACE}.Worker.get_device_properties": staticmethod(lambda device=None: properties),
-        "triton.runtime:driver._active": _driver(gpu),
+        gpu_facts.CUDA["is_available"]: available,
+        gpu_facts.CUDA["device.__enter__"]: lambda self: None,
+        gpu_facts.CUDA["device.__exit__"]: lambda self, *error: False,
+        gpu_facts.CUDA["current_device"]: lambda: 0,
+        gpu_facts.CUDA["get_device_properties"]: lambda device=None: properties,
+        gpu_facts.CUDA["get_device_capability"]: lambda device=None: gpu.capability,
+        gpu_facts.CUDA["get_device_name"]: lambda device=None: gpu.name,
+        gpu_facts.CUDA["is_tf32_supported"]: lambda: True,
+        gpu_facts.MAX_CLOCK_RATE: lambda device=None: gpu.sm_mhz,
+        gpu_facts.INTERFACE["is_available"]: staticmethod(lambda: True),
+        gpu_facts.INTERFACE["current_device"]: staticmethod(lambda: 0),
+        gpu_facts.INTERFACE["is_bf16_supported"]: staticmethod(
+            lambda including_emulation=False: True
+        ),
+        gpu_facts.INTERFACE["get_device_properties"]: staticmethod(lambda device=None: properties),
+        gpu_facts.INTERFACE["Worker.get_device_properties"]: staticmethod(
+            lambda device=None: properties
+        ),
+        gpu_facts.TRITON_DRIVER: _driver(gpu),
+        gpu_facts.ACCELERATOR: lambda: torch.device("cuda", 0),
     }
-    if private.exists(_ACCELERATOR):
-        facts[_ACCELERATOR] = lambda: torch.device("cuda", 0)
     _forget()
     try:
-        with private.together(*(private.replace(name, fact) for name, fact in facts.items())):
+        with private.together(*(name.replace(fact) for name, fact in facts.items())):
             yield
     finally:
         _forget()
@@ -93,7 +84,7 @@ def _properties(gpu: Gpu) -> types.SimpleNamespace:
 
 def triton_target(gpu: Gpu) -> Any:
     major, minor = gpu.capability
-    return private.find("triton.backends.compiler:GPUTarget")("cuda", 10 * major + minor, 32)
+    return gpu_facts.TRITON_TARGET.get()("cuda", 10 * major + minor, 32)
 
 
 def _driver(gpu: Gpu) -> types.SimpleNamespace:
@@ -122,9 +113,9 @@ def _forget() -> None:
 @functools.cache
 def remembering() -> list[Any]:
     """The cached functions that may hold facts about a GPU."""
-    found = [private.find(name) for name in _ALSO_REMEMBERING]
-    for name in _REMEMBERING:
-        members = list(vars(private.find(f"{name}:")).values())
+    found = [name.get() for name in gpu_facts.REMEMBERING_FUNCTIONS]
+    for module in gpu_facts.REMEMBERING_MODULES:
+        name, members = str(module), list(vars(module.get()).values())
         classes = [m for m in members if isinstance(m, type) and m.__module__ == name]
         members += (getattr(m, "__func__", m) for cls in classes for m in vars(cls).values())
         found += [m for m in members if isinstance(m, _CACHED) and m.__module__ == name]

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
+from ..._torch import compiling
+
 
 def unlowered(gm: GraphModule, computing: Callable[[], bool]) -> Any:
     """What Inductor's inner compile returns. It only allocates while `computing()` is false."""
@@ -25,5 +27,4 @@ def unlowered(gm: GraphModule, computing: Callable[[], bool]) -> Any:
             torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device="cpu") for x in examples
         ]
 
-    call._boxed_call = True  # type: ignore[attr-defined]
-    return call
+    return compiling.boxed(call)

@@ -1,0 +1,33 @@
+"""Dynamo's frames, code caches and settings."""
+
+from .private import Private, members
+
+COMPILE_FRAME = Private("torch._dynamo.convert_frame:_compile")
+MARK_DYNAMIC = Private("torch._dynamo:mark_dynamic")
+CURRENT_FRAME = Private("torch._dynamo.symbolic_convert:InstructionTranslator.current_tx")
+CURRENT_COMPILE_ID = Private("torch._guards:CompileContext.current_compile_id")
+COMPILED_MODULE = Private("torch._dynamo.eval_frame:OptimizedModule")
+DYNAMO_ERROR = Private("torch._dynamo.exc:TorchDynamoException")
+BACKEND_ERROR = Private("torch._dynamo.exc:BackendCompilerFailed")
+
+PATCH_DYNAMO_CONFIG = Private("torch._dynamo.config:patch")
+RECOMPILE_LIMIT = Private("torch._dynamo.config:recompile_limit")
+DYNAMO_SETTINGS = members(
+    "torch._dynamo.config:",
+    *("recompile_limit", "accumulated_recompile_limit", "suppress_errors", "caching_precompile"),
+)
+
+# Which sizes were seen to vary, and so become dynamic.
+SIZES_SEEN = Private("torch._dynamo.pgo:_CODE_STATE")
+SIZES_OF_ONE_FRAME = Private("torch._dynamo.pgo:CodeState")
+CODES_SEEN = Private("torch._dynamo.convert_frame:input_codes.seen")
+CACHE_ENTRIES = Private("torch._dynamo.eval_frame:_debug_get_cache_entry_list")
+RESET_CODE = Private("torch._dynamo.eval_frame:reset_code")
+TRACE_LOG = "torch.__trace"
+
+
+def is_compiled(fn: object) -> bool:
+    """Whether it is what `torch.compile` returns."""
+    return isinstance(fn, COMPILED_MODULE.get()) or (
+        hasattr(fn, "get_compiler_config") and hasattr(fn, "_torchdynamo_orig_callable")
+    )

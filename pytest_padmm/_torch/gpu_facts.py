@@ -1,0 +1,39 @@
+"""Where Inductor and Triton ask about the GPU, and where they remember the answers."""
+
+from .private import Private, members
+
+CUDA = members(
+    "torch.cuda:",
+    *("is_available", "device.__enter__", "device.__exit__", "current_device"),
+    *("get_device_properties", "get_device_capability", "get_device_name", "is_tf32_supported"),
+)
+INTERFACE = members(
+    "torch._dynamo.device_interface:CudaInterface.",
+    *("is_available", "current_device", "is_bf16_supported"),
+    *("get_device_properties", "Worker.get_device_properties"),
+)
+MAX_CLOCK_RATE = Private("torch._utils_internal:max_clock_rate")
+ACCELERATOR = Private("torch._inductor.utils:_current_accelerator_device", since=(2, 15))
+
+TRITON = Private("triton:")
+TRITON_DRIVER = Private("triton.runtime:driver._active")
+TRITON_TARGET = Private("triton.backends.compiler:GPUTarget")
+PTXAS = Private("triton.backends.nvidia.compiler:get_ptxas")
+members("triton:", "compile", "compiler.ASTSource")
+
+# Only these are told that CUDA is available. Autograd, fake tensors and the random
+# generators would go on to use it.
+BELIEVERS = ("torch._inductor.", "torch.utils._triton")
+# Modules whose cached functions remember facts about the GPU. A test fails if another cached
+# function reads one.
+REMEMBERING_MODULES = (
+    Private("torch._inductor.codegen.cuda.cuda_env:"),
+    Private("torch._inductor.runtime.hints:"),
+    Private("torch._inductor.utils:"),
+    Private("torch._utils_internal:"),
+    Private("torch.utils._triton:"),
+)
+REMEMBERING_FUNCTIONS = (
+    Private("torch._inductor.codecache:CacheBase.get_system"),
+    Private("torch._inductor.fx_passes.pad_mm:get_pad_cache"),
+)

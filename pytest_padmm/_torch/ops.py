@@ -1,0 +1,43 @@
+"""ATen's private ops, and sets of ops by what they do to their values."""
+
+from .private import Private, members
+
+INT_MM = Private("torch:ops.aten._int_mm")
+SCALED_MM = Private("torch:ops.aten._scaled_mm")
+SCALED_MM_V2 = Private("torch:ops.aten._scaled_mm_v2")
+UNSAFE_VIEW = Private("torch:ops.aten._unsafe_view")
+# For the suites, which test the functions and need not name them.
+SCALED_MM_FUNCTION = Private("torch:_scaled_mm")
+INT_MM_FUNCTION = Private("torch:_int_mm")
+
+
+def _listed(*names: str) -> set[str]:
+    return set(members("torch:ops.aten.", *names))
+
+
+COPIES = _listed("_to_copy", "copy")
+MATMULS = _listed("mm", "bmm", "addmm", "baddbmm", "addbmm", "mv", "addmv", "dot")
+# Sums of their arguments' elements or of products of them.
+SUMS = MATMULS | _listed(
+    "sum", "mean", "cumsum", "convolution", "convolution_backward", "avg_pool2d", "avg_pool3d",
+    "_adaptive_avg_pool2d", "embedding_dense_backward", "index_add", "scatter_add",
+)  # fmt: skip
+# Ops with sums inside, which are taken apart to reach them.
+COMPOUND = _listed(
+    "_softmax", "_log_softmax", "_softmax_backward_data", "_log_softmax_backward_data",
+    "native_layer_norm", "native_layer_norm_backward", "native_group_norm", "nll_loss_forward",
+)  # fmt: skip
+# Ops that only move or choose elements.
+MOVES = _listed(
+    "cat", "stack", "clone", "constant_pad_nd", "index", "index_select", "gather", "embedding",
+    "where", "masked_fill", "_unsafe_view", "neg", "abs", "relu", "threshold_backward", "max",
+    "min", "amax", "amin", "maximum", "minimum", "sort", "topk", "clamp", "flip", "roll",
+    "repeat", "tril", "triu", "slice_backward", "select_backward", "lift_fresh", "fill", "zero",
+    "max_pool2d_with_indices",
+)  # fmt: skip
+# Ops that turn whole numbers into whole numbers, with at most one rounding at the end.
+RING = _listed(
+    "mm", "bmm", "addmm", "baddbmm", "mv", "addmv", "dot", "add", "sub", "mul", "neg", "sum",
+    "relu", "threshold_backward", "cat", "stack", "constant_pad_nd", "clone", "copy", "_to_copy",
+    "_unsafe_view", "slice_backward", "select_backward",
+)  # fmt: skip
