@@ -9,7 +9,7 @@ import torch
 from torch import bfloat16, float8_e4m3fn, float8_e4m3fnuz, float8_e5m2, float16, float32
 
 from pytest_padmm import assert_matches, scaled_mm_reference, scaled_mm_violations
-from pytest_padmm._torch.eager import scaled_mm
+from pytest_padmm._torch.ops import SCALED_MM_FUNCTION
 from pytest_padmm.rules.operands import blas_copies, dtype_name
 from pytest_padmm.tensors.fp8 import platform
 
@@ -108,7 +108,7 @@ VARIATIONS = [
 
 
 def matmul(a, b, scale_a, scale_b, bias=None, scale_result=None, out_dtype=None):
-    return scaled_mm(a, b, scale_a, scale_b, bias, scale_result, out_dtype)
+    return SCALED_MM_FUNCTION.get()(a, b, scale_a, scale_b, bias, scale_result, out_dtype)
 
 
 @pytest.mark.padmm(targets=["cpu", "cuda"])

@@ -10,7 +10,7 @@ import torch
 from torch import bfloat16, float16, float32, int8
 
 from pytest_padmm import CompileError
-from pytest_padmm._torch.eager import int_mm
+from pytest_padmm._torch.ops import INT_MM_FUNCTION
 from pytest_padmm.rules import templates
 from pytest_padmm.rules.operands import dtype_name
 from pytest_padmm.rules.templates import Config
@@ -83,7 +83,7 @@ def check_constants(matmul, target, backend="template"):
     [
         pytest.param(torch.mm, float16, [(2, 7, 9), (33, 48, 17), (64, 65, 130)], id="mm"),
         pytest.param(torch.bmm, bfloat16, [(17, 32, 100)], id="bmm"),
-        pytest.param(int_mm, int8, [(17, 8, 8), (40, 72, 136)], id="int8"),
+        pytest.param(INT_MM_FUNCTION.get(), int8, [(17, 8, 8), (40, 72, 136)], id="int8"),
     ],
 )
 def test_tiles_are_cut_down_to_the_problem(op, dtype, shapes, padmm_target, matmuls):
@@ -273,7 +273,7 @@ def test_every_candidate_of_the_other_families_is_right(family, gpu, strided, in
     sizes = [Operand((139, 176)), Operand((176, 144), layout="transposed")]
     op, operands = {
         "persistent": (torch.mm, tensors(strided, sizes, float16)),
-        "int8": (int_mm, tensors(strided, sizes, int8)),
+        "int8": (INT_MM_FUNCTION.get(), tensors(strided, sizes, int8)),
         "scaled": (scaled_matmul, strided.scaled((139, 176, 144), scaling="rowwise")),
     }[family]
     run = inductor(op, *operands, config=capped(PERSISTENT, 4), candidate=0)

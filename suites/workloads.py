@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import bfloat16, float16, float32
 
-from pytest_padmm._torch.eager import scaled_mm
+from pytest_padmm._torch.ops import SCALED_MM_FUNCTION
 from pytest_padmm.rules import releases
 from pytest_padmm.rules.shapes import Problem
 
@@ -142,7 +142,7 @@ MODEL_MATMULS = [
 
 
 def scaled_matmul(a, b, scale_a, scale_b, bias=None):
-    return scaled_mm(a, b, scale_a, scale_b, bias, out_dtype=bfloat16)
+    return SCALED_MM_FUNCTION.get()(a, b, scale_a, scale_b, bias, out_dtype=bfloat16)
 
 
 def padded_fp8_matmul(a, b, scale_a, scale_b):

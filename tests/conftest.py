@@ -9,6 +9,8 @@ from _pytest.pytester import SysModulesSnapshot
 from pytest_padmm.inductor.targets import unmet_need
 
 ROOT = Path(__file__).parents[1]
+TESTS = ROOT / "tests"
+DATA = TESTS / "data"
 TARGET = next(name for name in ("cuda", "sm_90", "cpu") if not unmet_need(name))
 NO_GPU = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
 SERIES = "torch-" + ".".join(torch.__version__.split(".")[:2])

@@ -7,7 +7,7 @@ import shlex
 import manual
 import pytest
 import torch
-from conftest import TARGET
+from conftest import DATA, TARGET
 
 from pytest_padmm import cli
 from pytest_padmm.audit import shapes_table
@@ -47,7 +47,7 @@ def test_the_conformance_example(project):
 @pytest.mark.filterwarnings("ignore::pytest_padmm.PlanWarning")
 def test_the_pinned_example(project):
     (text,) = examples("pinned(")
-    plans.write(project.path / "plan.json", plans.read(manual.ROOT / "tests" / "first_plan.json"))
+    plans.write(project.path / "plan.json", plans.read(DATA / "first_plan.json"))
     exec(text, names := {})
     a = torch.ones(5, 5)
     assert names["compile_for_production"](torch.mm)(a, a).equal(5 * a)

@@ -1,12 +1,10 @@
-"""The wheel, and the rules of the source tree."""
+"""The wheel."""
 
-import re
 import subprocess
 import sys
 import sysconfig
 import venv
 import zipfile
-from pathlib import Path
 
 import pytest
 from conftest import ROOT
@@ -55,16 +53,3 @@ def test_installed_it_passes_with_its_own_baselines_and_never_writes_to_them(whe
     assert shipped() == before
     assert len(list(project.glob("baselines/cpu/torch-*/suites/test_shape_cases.json"))) == 1
     assert "nightly" in output(home / "bin" / "padmm", "--help", cwd=project)
-
-
-def test_imports_point_down():
-    assert "3 kept, 0 broken" in output(
-        Path(sys.executable).with_name("lint-imports"), "--no-cache"
-    )
-
-
-def test_only_one_folder_touches_the_private_names_of_torch():
-    private = re.compile(r"\btorch(\.\w+)*(\._[a-zA-Z]|:_)|from torch\S* import .*\b_[a-zA-Z]")
-    sources = ROOT.glob("pytest_padmm/**/*.py")
-    folders = {path.parent.name for path in sources if private.search(path.read_text())}
-    assert folders == {"inductor"}

@@ -8,6 +8,7 @@ import warnings
 import pytest
 import torch
 import torch.nn.functional as F
+from conftest import DATA
 from torch._dynamo.utils import counters
 from torch._inductor.utils import fresh_cache
 
@@ -172,7 +173,7 @@ def test_it_needs_no_pytest(request):
     script = f"""
 import sys, pytest_padmm
 sys.modules["pytest"] = sys.modules["_pytest"] = None
-print(pytest_padmm.pinned({str(request.path.with_name("first_plan.json"))!r}).unmatched)
+print(pytest_padmm.pinned({str(DATA / "first_plan.json")!r}).unmatched)
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert "512x4096x32001 bfloat16 NT" in done.stdout, done.stderr

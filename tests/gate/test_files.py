@@ -3,9 +3,9 @@
 import json
 import os
 import re
-from pathlib import Path
 
 import pytest
+from conftest import DATA
 
 from pytest_padmm.errors import BaselineError
 from pytest_padmm.gate.schema import files, plans, reports
@@ -22,7 +22,7 @@ def kind(request):
 @pytest.fixture
 def sample(kind):
     """Format 1 as it was released. Never change these files."""
-    return Path(__file__).with_name(f"first_{kind}.json")
+    return DATA / f"first_{kind}.json"
 
 
 @pytest.fixture
@@ -91,7 +91,7 @@ def test_a_file_past_the_limit_is_refused_unread(kind, tmp_path):
 
 
 def test_a_plan_with_two_entries_for_a_matmul_is_refused(tmp_path):
-    content = json.loads(Path(__file__).with_name("first_plan.json").read_text())
+    content = json.loads((DATA / "first_plan.json").read_text())
     (tmp_path / "a.json").write_text(json.dumps(content | {"products": content["products"] * 2}))
     with pytest.raises(BaselineError, match="512x4096x32001 bfloat16 NT stands twice"):
         plans.read(tmp_path / "a.json")

@@ -1,15 +1,15 @@
 """Verdicts on readings from one H100 against baselines from another, by benchmarks/timers.py."""
 
 import json
-from pathlib import Path
 
 import msgspec
 import pytest
+from conftest import DATA
 
 from pytest_padmm.gate.compare import latency
 from pytest_padmm.gate.schema.baselines import Latency
 
-RECORDED = json.loads(Path(__file__).with_name("two_h100s.json").read_text())
+RECORDED = json.loads((DATA / "two_h100s.json").read_text())
 # It is 4% faster on the second GPU, which neither its clock nor a control shows.
 UNEXPLAINED = "64x4096x32000"
 

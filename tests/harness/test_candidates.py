@@ -6,6 +6,7 @@ import sys
 
 import pytest
 import torch
+from conftest import TESTS
 
 from pytest_padmm import assert_every_config, strided_tensor
 from pytest_padmm._torch import private
@@ -118,7 +119,7 @@ second = triton.autotune([negate.configs[1], negate.configs[0]], key=[])(negate.
 assert_every_config(lambda x: negated(negated(x, 0), 1, second), torch.clone, torch.randn(99))
 """
     environment = os.environ | {"TRITON_INTERPRET": "1", "CUDA_VISIBLE_DEVICES": ""}
-    options = {"cwd": request.path.parent, "env": environment, "capture_output": True, "text": True}
+    options = {"cwd": TESTS, "env": environment, "capture_output": True, "text": True}
     failure = subprocess.run([sys.executable, "-c", script], **options).stderr
     assert "1 of 5 trials are wrong\nnegate with BLOCK: 64" in failure
 
@@ -134,7 +135,7 @@ def test_a_wrong_candidate_that_does_not_win_is_named(gpu, strided, inductor):
         return real(*args, **options | {"EVEN_K": options["EVEN_K"] or options["BLOCK_K"] == 64})
 
     a, b = strided((40, 64), dtype=torch.float16), strided((64, 24), dtype=torch.float16)
-    with private.wrap("torch._inductor.select_algorithm:TritonTemplate.generate", too_even):
+    with private.Private("torch._inductor.select_algorithm:TritonTemplate.generate").wrap(too_even):
         run = inductor(torch.mm, a, b, config=TRITON, candidate=0)
         run.assert_matches_eager()
         with pytest.raises(AssertionError, match=r"1 of 4 trials.*\ncandidate 1 of mm 37x61x21"):

@@ -6,6 +6,7 @@ import math
 import pytest
 import torch
 from asv_runner.statistics import compute_stats
+from conftest import ROOT, TESTS
 from scratch_repository import Repository
 
 from pytest_padmm.cli import main
@@ -101,7 +102,7 @@ def test_other_inputs_start_a_new_history_but_are_still_held_to_the_baseline(tra
 
 @pytest.fixture
 def repository(tmp_path, monkeypatch, request):
-    monkeypatch.setenv("PYTHONPATH", f"{request.path.parent}:{request.path.parents[1]}")
+    monkeypatch.setenv("PYTHONPATH", f"{TESTS}:{ROOT}")
     made = Repository(tmp_path / "project", "cpu")
     (made.path / "tests" / "test_model.py").write_text(WITHOUT_TORCH)
     made.record()

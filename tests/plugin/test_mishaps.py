@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 import pytest
-from conftest import SERIES
+from conftest import DATA, SERIES, TESTS
 
 from pytest_padmm.cli import main
 from pytest_padmm.errors import BaselineError
@@ -20,7 +20,7 @@ from pytest_padmm.gate.store import Store
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 FORK = multiprocessing.get_context("fork")
-FIRST = files.read(Path(__file__).with_name("first_baseline.json"))
+FIRST = files.read(DATA / "first_baseline.json")
 ENTRY = next(iter(FIRST.tests.values()))
 MODULE = """
 import os, pytest
@@ -52,8 +52,8 @@ def medians(project):
 
 
 @pytest.fixture
-def recorded(project, request):
-    project.write(simulated_timer=request.path.with_name("simulated_timer.py").read_text())
+def recorded(project):
+    project.write(simulated_timer=(TESTS / "simulated_timer.py").read_text())
     project.write(test_a=MODULE)
     project.run("--padmm", "--padmm-update").assert_outcomes(passed=2)
     return project

@@ -7,6 +7,7 @@ import sys
 
 import browser
 import pytest
+from conftest import TESTS
 from msgspec.structs import replace
 
 from pytest_padmm.cli import main
@@ -183,7 +184,7 @@ def test_compare_two_revisions_needs_no_baseline(project, capsys, monkeypatch, r
         for words in ("init -q", "add test_a.py", "-c user.name=t -c user.email=t commit -qm t"):
             subprocess.run(["git", *words.split()], check=True)
 
-    monkeypatch.setenv("PYTHONPATH", str(request.path.parent))
+    monkeypatch.setenv("PYTHONPATH", str(TESTS))
     commit(MODULE)
     commit(MODULE.replace('"US", 100', '"US", 110'))
     assert main(["compare", "HEAD~1", "HEAD", "--", "--padmm-target=cpu", "-k", "speed"]) == 1
@@ -216,6 +217,9 @@ def test_a_report_that_cannot_be_written_fails_the_run(recorded):
 def test_doctor_tries_each_target(capsys, monkeypatch):
     monkeypatch.setattr("pytest_padmm.cli.doctor.TARGETS", ("cuda", "cpu"))
     assert main(["doctor"]) == 0
-    cuda, cpu = (line for line in capsys.readouterr().out.splitlines() if "note:" not in line)
+    names, cuda, cpu = (
+        line for line in capsys.readouterr().out.splitlines() if "note:" not in line
+    )
     assert cuda == "cuda: works" or "GPU" in cuda
     assert cpu == "cpu: works"
+    assert names.startswith("private names of torch: 0 of ")
