@@ -12,7 +12,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from pytest_padmm.gate.compare import findings, latency
+from pytest_padmm.gate.compare import latency_verdicts
+from pytest_padmm.gate.compare import padding as padding_check
+from pytest_padmm.gate.compare.kind import Context
 from pytest_padmm.gate.schema import files, reports
 from pytest_padmm.gate.schema.baselines import Entry, Place
 from pytest_padmm.gate.schema.results import Finding, TestResult
@@ -38,8 +40,8 @@ def compare(places, stored):
     for number, (place, (padding, times)) in enumerate(zip(places, stored, strict=True)):
         now = PADDING if number % 100 else LOST
         found = [
-            findings.of_padding("1", padding, now, "2.11", "2.11"),
-            Finding("latency", "1", latency.judge(times[0], LATENCY, 3).verdict),
+            *padding_check.PADDING.compare(padding, now, Context("1", 3, ("2.11", "2.11"))),
+            Finding("latency", "1", latency_verdicts.judge(times[0], LATENCY, 3).verdict),
         ]
         entries = Entry({"1": now}, {"1": (LATENCY,)}), Entry({"1": padding}, {"1": times})
         result = TestResult(place, FILE.versions, found, Entry(), [], *entries)

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from timer_peers import MATMULS, matmul
 
 from pytest_padmm._torch import autotuning
-from pytest_padmm.gate.compare import latency
+from pytest_padmm.gate.compare import latency_verdicts
 from pytest_padmm.gate.schema.baselines import Latency
 from pytest_padmm.harness import gpu_timer
 
@@ -63,16 +63,18 @@ def gpu():
 
 
 def measurer(call):
-    return lambda effort: latency.record(gpu_timer.timer().measure(call, effort=effort))
+    return lambda effort: latency_verdicts.record(gpu_timer.timer().measure(call, effort=effort))
 
 
 def record(file):
-    latencies = {name: latency.steadiest(measurer(call)) for name, call in workloads().items()}
+    latencies = {
+        name: latency_verdicts.steadiest(measurer(call)) for name, call in workloads().items()
+    }
     file.write_bytes(msgspec.json.encode(Baselines(gpu(), latencies)))
 
 
 def judge(before, call):
-    return latency.confirmed(before, measurer(call), THRESHOLD)
+    return latency_verdicts.confirmed(before, measurer(call), THRESHOLD)
 
 
 def spinner():

@@ -1,4 +1,4 @@
-"""The wheel."""
+"""The wheel, and what the package loads."""
 
 import subprocess
 import sys
@@ -53,3 +53,24 @@ def test_installed_it_passes_with_its_own_baselines_and_never_writes_to_them(whe
     assert shipped() == before
     assert len(list(project.glob("baselines/cpu/torch-*/suites/test_shape_cases.json"))) == 1
     assert "nightly" in output(home / "bin" / "padmm", "--help", cwd=project)
+
+
+def test_scipy_and_matplotlib_load_only_when_used(project):
+    project.write(
+        test_a="""
+        import torch
+
+        def test_it(strided, inductor, padding_baseline):
+            padding_baseline.check(inductor(torch.mm, strided((4, 4)), strided((4, 4))))
+        """,
+        conftest="""
+        import sys
+
+        def pytest_unconfigure():
+            print("loaded:", sorted({"scipy.stats", "matplotlib"} & set(sys.modules)))
+        """,
+    )
+    options = ["--padmm", "--padmm-update", "--padmm-target=cpu", "--padmm-report=a.md"]
+    result = project.pytester.runpytest_subprocess(*options)
+    assert result.ret == 0
+    assert "loaded: []" in result.outlines

@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from ..gate.compare import shards
 from ..gate.schema import reports
 from ..report import items, pages
 from . import arguments
@@ -14,7 +15,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    report = reports.merged({str(path): reports.read(path) for path in args.shards})
+    report = shards.merged({str(path): reports.read(path) for path in args.shards})
     print(*items.listing(report), sep="\n")
     pages.publish(report, args.report)
     return int(report.is_red)

@@ -5,10 +5,9 @@ import re
 from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 
-from msgspec.structs import replace
-
 from ..errors import BaselineError
-from .schema.baselines import KINDS, Entry, Padding, Place, Versions
+from .compare.kinds import BY_TOPIC, KINDS
+from .schema.baselines import Entry, Place, Versions
 from .schema.reports import Report
 from .schema.results import TestResult
 from .store import Store
@@ -30,31 +29,19 @@ def accept(report: Report, store: Store, wanted: Callable[[str], bool]) -> Itera
 
 def _differing(result: TestResult) -> Entry:
     """A changed decision renews its test's times too, which are stored under its outcome."""
-    statuses = {
-        ("latency" if each.kind == "memory" else each.kind, each.name)
+    differing = {
+        (BY_TOPIC[each.kind].name, each.name)
         for each in result.findings
-        if each.status in _DIFFERING
+        if each.kind in BY_TOPIC and each.status in _DIFFERING
     }
     everything = any(each.status == "changed" for each in result.findings)
-    entry = Entry(
-        **{
-            kind: {
-                name: record
-                for name, record in getattr(result.observed, kind).items()
-                if everything or (kind, name) in statuses
-            }
-            for kind in KINDS
-        }
-    )
-    return Entry(
-        {name: storable(padding) for name, padding in entry.padding.items()},
-        {name: times for name, times in entry.latency.items() if not times[0].disturbance},
-        {name: ratio for name, ratio in entry.ratio.items() if not ratio.disturbance},
-    )
-
-
-def storable(padding: Padding) -> Padding:
-    return replace(padding, matmuls=tuple(replace(p, source=None) for p in padding.matmuls))
+    entry = Entry()
+    for kind in KINDS:
+        for name, record in result.observed.of(kind.name).items():
+            wanted = everything or (kind.name, name) in differing
+            if wanted and (storable := kind.storable(record)) is not None:
+                entry.of(kind.name)[name] = storable
+    return entry
 
 
 def _checked(place: Place) -> Place:

@@ -15,7 +15,7 @@ from filelock import FileLock
 from ..errors import BaselineError
 from ..rules.releases import Series
 from .schema import files
-from .schema.baselines import FORMAT, BaselineFile, Entry, Kind, Place, Versions
+from .schema.baselines import FORMAT, BaselineFile, Entry, Place, Versions
 
 _SERIES_FOLDER = re.compile(r"torch-(\d+)\.(\d+)")
 
@@ -34,7 +34,7 @@ class Store:
         self._read: dict[Path, BaselineFile | None] = {}
         self._nearest = functools.cache(self._nearest_first)
 
-    def find(self, place: Place, series: Series, kind: Kind, name: str) -> Stored | None:
+    def find(self, place: Place, series: Series, kind: str, name: str) -> Stored | None:
         """A check's baseline from this torch, or the nearest older one, or the nearest newer.
 
         The search is for each check, so updating one test on a new torch leaves the rest gated.
@@ -42,7 +42,7 @@ class Store:
         for path in self._nearest(place.folder, series, place.module):
             content = self._content(path)
             if content and (entry := content.tests.get(place.test)):
-                checks = getattr(entry, kind)
+                checks = entry.of(kind)
                 if name in checks:
                     return Stored(checks[name], content.versions.torch)
         return None

@@ -76,7 +76,7 @@ class Gate(environment.Environment):  # type: ignore[misc]
         self._requirements = {"torch": version}  # in the environment's name, and in each result
         super().__init__(conf, python, self._requirements, variables)
         conf.benchmark_dir = str(_scratch() / "padmm_suite")
-        suite.install(Path(conf.benchmark_dir))
+        suite.install(Path(conf.benchmark_dir), measures.UNITS)
         conf.launch_method = conf.launch_method or "forkserver"  # no benchmark touches the GPU
 
     def _setup(self) -> None:
@@ -96,12 +96,12 @@ class Gate(environment.Environment):  # type: ignore[misc]
             if key not in reports:
                 reports[key] = self._measure(repo, commit_hash)
             tracks = measures.tracks(reports[key])
-            if not tracks.keys() - {"failures"}:
+            if not any(tracks[measure] for measure in tracks.keys() - {"failures"}):
                 raise UsageError("; ".join(["nothing was measured", *reports[key].errors]))
         except (UsageError, BaselineError) as error:
             print(f"padmm: {commit_hash[:8]}: {error}", file=sys.stderr)
             raise util.ProcessError(["pytest", *self._options], 1, "", str(error)) from None
-        errors = suite.Track("the run as a whole", "1", len(reports[key].errors))
+        errors = suite.Track("the run as a whole", "1", len(reports[key].errors), "failures")
         tracks["failures"]["run"] = errors
         self._history.listed = self._history.listed or tracks
         suite.hand_over(Path(self._path), self._history.listed, tracks)

@@ -6,48 +6,37 @@ asv starts a process for each benchmark, so this module imports nothing heavy.
 import json
 import math
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 Value = float | list[float]  # a list holds samples
-UNITS = {
-    "changed_decisions": "decisions",
-    "compile_time": "seconds",
-    "error": "relative error",
-    "failures": "failures",
-    "latency": "seconds",
-    "padded_buffers": "buffers",
-    "padded_products": "products",
-    "padding_bytes": "bytes",
-    "peak_memory": "bytes",
-    "slowdowns": "checks",
-    "unpadded_products": "products",
-}
 
 
 class Track(NamedTuple):
     title: str
     version: str  # asv joins only results of one version into a history
     value: Value
+    unit: str
 
 
 Tracks = dict[str, dict[str, Track]]  # by measure, then by workload
 
 
-def install(folder: Path) -> None:
+def install(folder: Path, measures: Iterable[str]) -> None:
     """Write a `benchmark_dir` with one module for each measure, which is how asv groups them."""
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "__init__.py").touch()
-    for measure in UNITS:
+    for measure in measures:
         text = f"import {__name__} as _suite\n\nglobals().update(_suite.classes({measure!r}))\n"
         (folder / f"{measure}.py").write_text(text)
 
 
 def hand_over(folder: Path, listed: Tracks, now: Tracks) -> None:
     """Give the listed benchmarks their values. One whose workload differs now has none."""
-    for measure in UNITS:
+    for measure in listed:
         tracks = {}
-        for name, track in listed.get(measure, {}).items():
+        for name, track in listed[measure].items():
             found = now.get(measure, {}).get(name)
             same = found and found.version == track.version
             tracks[name] = found if same else track._replace(value=math.nan)
@@ -65,7 +54,7 @@ def _class(measure: str, name: str, track: Track) -> type:
         return {"samples": value, "number": 1} if isinstance(value, list) else value
 
     vars(read).update(
-        unit=UNITS[measure],
+        unit=track.unit,
         version=track.version,
         pretty_name=track.title,
         pretty_source=f"# {measure} of {track.title}",

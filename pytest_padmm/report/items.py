@@ -1,12 +1,12 @@
 """The tests of a report that are worth showing, worst first."""
 
 import collections
-import difflib
 import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ..gate.compare import latency
+from ..gate.compare import latency_verdicts
+from ..gate.compare.kinds import KINDS
 from ..gate.schema.reports import Checked, Report
 from ..gate.schema.results import TestResult
 from .terminal import is_shown, totals
@@ -17,7 +17,7 @@ class Change:
     """One latency beside its baseline."""
 
     name: str
-    judged: latency.LatencyJudgement
+    judged: latency_verdicts.LatencyJudgement
     verdict: str
 
 
@@ -71,13 +71,14 @@ def _changes(result: TestResult) -> Iterator[Change]:
     for each in result.findings:
         sides = [entry.latency.get(each.name) for entry in (result.stored, result.observed)]
         if each.kind == "latency" and sides[0] and sides[1]:
-            yield Change(each.name, latency.judge(sides[0][0], sides[1][0], 0), each.status)
+            yield Change(
+                each.name, latency_verdicts.judge(sides[0][0], sides[1][0], 0), each.status
+            )
 
 
 def _code(result: TestResult) -> Iterator[str]:
-    for name, now in result.observed.padding.items():
-        before = result.stored.padding.get(name)
-        if before and before.outline and now.outline:
-            yield from difflib.unified_diff(
-                before.outline, now.outline, "baseline", "now", lineterm=""
-            )
+    for kind in KINDS:
+        stored = result.stored.of(kind.name)
+        for name, now in result.observed.of(kind.name).items():
+            if name in stored:
+                yield from kind.diff(stored[name], now)

@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from ..gate.compare.kinds import BY_TOPIC
 from ..gate.schema.reports import Report
 from ..gate.schema.results import Finding
 from ..rules.gpus import GPUS
@@ -57,7 +58,7 @@ def _counts(report: Report) -> Iterator[str]:
 
     tests = report.tests.values()
     every = [finding for test in tests for finding in test.findings]
-    for kind in ("padding", "latency", "ratio", "memory", "comparison"):
+    for kind in (*BY_TOPIC, "comparison"):
         counts = collections.Counter(each.status for each in every if each.kind == kind)
         tally = ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))
         if tally or kind in ("padding", "latency"):

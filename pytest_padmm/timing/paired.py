@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from scipy import stats
 
 from .samples import CONFIDENCE, Measurement
 from .verdicts import Verdict, verdict
@@ -42,10 +41,14 @@ class Ratio:
 
     @property
     def ratio(self) -> float:
+        from scipy import stats  # which takes a second to load
+
         return float(np.exp(stats.trim_mean(self._logs, _TRIM)))
 
     @functools.cached_property
     def interval(self) -> tuple[float, float]:
+        from scipy import stats
+
         low, high = np.exp(stats.mstats.trimmed_mean_ci(self._logs, (_TRIM, _TRIM), alpha=_ALPHA))
         return float(low), float(high)
 

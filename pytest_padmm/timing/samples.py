@@ -4,8 +4,6 @@ import statistics
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from scipy import stats
-
 CONFIDENCE = 0.99
 
 
@@ -41,5 +39,7 @@ class Measurement:
     @property
     def interval_us(self) -> tuple[float, float]:
         """For the median, from order statistics: it assumes no distribution."""
+        from scipy import stats  # which takes a second to load
+
         low, high = stats.quantile_test(self.samples_us).confidence_interval(CONFIDENCE)
         return float(low), float(high)

@@ -89,11 +89,11 @@ ENTRY = Entry(
 
 @pytest.fixture
 def path(tmp_path):
-    return Store(tmp_path).update("card", "a/test_a.py", VERSIONS, {"t": ENTRY}, (), merge=False)
+    return Store(tmp_path).update("gpu", "a/test_a.py", VERSIONS, {"t": ENTRY}, (), merge=False)
 
 
 def test_a_file_is_sorted_and_has_one_value_on_a_line(path, tmp_path):
-    assert path == tmp_path / "GPU/torch-2.11/a/test_a.json"
+    assert path == tmp_path / "gpu/torch-2.11/a/test_a.json"
     assert '"shape": [8, 8, 9],\n' in path.read_text()
     assert list(json.loads(path.read_text())) == ["format", "module", "tests", "versions"]
     assert files.read(path).tests == {"t": ENTRY}
@@ -101,7 +101,7 @@ def test_a_file_is_sorted_and_has_one_value_on_a_line(path, tmp_path):
 
 def test_updates_at_once_lose_nothing(tmp_path):
     def update(test):
-        Store(tmp_path).update("card", "../test_a.py", VERSIONS, {test: ENTRY}, (), merge=False)
+        Store(tmp_path).update("gpu", "../test_a.py", VERSIONS, {test: ENTRY}, (), merge=False)
 
     threads = [threading.Thread(target=update, args=(str(test),)) for test in range(8)]
     for thread in threads:
@@ -110,7 +110,7 @@ def test_updates_at_once_lose_nothing(tmp_path):
         thread.join()
     for test in range(8):
         assert Store(tmp_path).find(
-            Place("card", "../test_a.py", str(test)), (2, 11), "latency", "1"
+            Place("gpu", "../test_a.py", str(test)), (2, 11), "latency", "1"
         )
     assert (
         Store(tmp_path).find(Place("other", "../test_a.py", "0"), (2, 11), "latency", "1") is None

@@ -6,7 +6,7 @@ import msgspec
 import pytest
 from conftest import DATA
 
-from pytest_padmm.gate.compare import latency
+from pytest_padmm.gate.compare import latency_verdicts
 from pytest_padmm.gate.schema.baselines import Latency
 
 RECORDED = json.loads((DATA / "two_h100s.json").read_text())
@@ -20,7 +20,7 @@ def judged(slowdown, backwards=False, control=True):
             sides = [RECORDED["baselines"][reading["workload"]], reading["latency"]]
             sides = [side if control else side | {"control": None} for side in sides]
             before, now = msgspec.convert(sides[:: -1 if backwards else 1], list[Latency])
-            yield reading["workload"], latency.judge(before, now, threshold=3).verdict
+            yield reading["workload"], latency_verdicts.judge(before, now, threshold=3).verdict
 
 
 def workloads(verdicts, wanted):

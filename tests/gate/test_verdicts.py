@@ -3,8 +3,8 @@
 import pytest
 from msgspec.structs import replace
 
-from pytest_padmm.gate.compare import latency, ratios
 from pytest_padmm.gate.compare import latency_text as words
+from pytest_padmm.gate.compare import latency_verdicts, ratio_verdicts
 from pytest_padmm.gate.schema.baselines import Control, Latency, StoredRatio
 
 CONTROL = Control(matmul_us=180, copy_us=21, host_us=115, matmul_mhz=1600)
@@ -37,7 +37,7 @@ def on_gpu(median, mhz, kernels=None, method="kernel/", **control):
     ],
 )
 def test_latency_verdicts(before, now, verdict):
-    assert latency.judge(before, now, threshold=3).verdict == verdict
+    assert latency_verdicts.judge(before, now, threshold=3).verdict == verdict
 
 
 @pytest.mark.parametrize(
@@ -53,16 +53,17 @@ def test_latency_verdicts(before, now, verdict):
 def test_a_slowdown_is_measured_again_before_it_fails(readings, verdict):
     remaining = iter(readings)
     assert (
-        latency.confirmed(took(100), lambda effort: next(remaining), threshold=3).verdict == verdict
+        latency_verdicts.confirmed(took(100), lambda effort: next(remaining), threshold=3).verdict
+        == verdict
     )
     assert not list(remaining)
 
 
 def test_only_an_unstable_run_is_held_to_its_own_outcome():
     padded, plain = took(100, outcome=((0, 0, 3),)), took(108, outcome=((0, 0, 0),))
-    assert latency.comparable([padded, plain], plain.outcome, unstable=True) == plain
-    assert latency.comparable([padded, plain], plain.outcome, unstable=False) == padded
-    assert latency.comparable([padded], plain.outcome, unstable=True) is None
+    assert latency_verdicts.comparable([padded, plain], plain.outcome, unstable=True) == plain
+    assert latency_verdicts.comparable([padded, plain], plain.outcome, unstable=False) == padded
+    assert latency_verdicts.comparable([padded], plain.outcome, unstable=True) is None
 
 
 @pytest.mark.parametrize(
@@ -83,14 +84,14 @@ def test_only_an_unstable_run_is_held_to_its_own_outcome():
     ],
 )
 def test_a_bad_machine_is_told_from_a_bad_change(now, verdict):
-    assert latency.judge(on_gpu(100, 1600), now, threshold=3).verdict == verdict
+    assert latency_verdicts.judge(on_gpu(100, 1600), now, threshold=3).verdict == verdict
 
 
 @pytest.mark.parametrize(("host_us", "verdict"), [(115, "slower"), (150, "inconclusive")])
 def test_a_slow_host_casts_doubt_on_its_share(host_us, verdict):
     before = on_gpu(100, None, {"gemm": 50}, "end_to_end/")
     now = on_gpu(112, None, {"gemm": 50}, "end_to_end/", host_us=host_us)
-    judged = latency.judge(before, now, threshold=3)
+    judged = latency_verdicts.judge(before, now, threshold=3)
     assert judged.verdict == verdict
     assert ("the time went to the host" in words.verdict(judged)) == (verdict == "slower")
 
@@ -98,7 +99,9 @@ def test_a_slow_host_casts_doubt_on_its_share(host_us, verdict):
 @pytest.mark.parametrize("change", [{"disturbance": "another process"}, {"method": "events"}])
 @pytest.mark.parametrize("median", [50, 100, 700])
 def test_an_obstacle_leaves_any_time_inconclusive(median, change):
-    judged = latency.confirmed(took(100), lambda effort: replace(took(median), **change), 3)
+    judged = latency_verdicts.confirmed(
+        took(100), lambda effort: replace(took(median), **change), 3
+    )
     assert judged.verdict == "inconclusive"
     assert next(iter(change.values())) in words.verdict(judged)
 
@@ -106,7 +109,7 @@ def test_an_obstacle_leaves_any_time_inconclusive(median, change):
 def test_a_slowdown_names_its_kernels():
     before = on_gpu(300, 1600, {"gemm": 200, "pad": 50, "steady": 30, "fill": 20})
     now = on_gpu(520, 1600, {"gemm": 260, "copy": 210, "steady": 30.2, "fill": 19.8})
-    assert words.verdict(latency.judge(before, now, 3)).splitlines() == [
+    assert words.verdict(latency_verdicts.judge(before, now, 3)).splitlines() == [
         "latency: 300 us -> 520 us, 1.73x slower [1.73, 1.73], confirmed",
         "  appeared, 210 us: copy",
         "  slowed, 200 us -> 260 us: gemm",
@@ -116,7 +119,7 @@ def test_a_slowdown_names_its_kernels():
 
 def test_a_kernel_that_took_less_time_is_not_called_slowed():
     now = on_gpu(1100, 1630, {"gemm": 995, "copy": 105}, matmul_mhz=1630)
-    assert "gemm" not in words.verdict(latency.judge(on_gpu(1000, 1600), now, 3))
+    assert "gemm" not in words.verdict(latency_verdicts.judge(on_gpu(1000, 1600), now, 3))
 
 
 @pytest.mark.parametrize(
@@ -129,7 +132,7 @@ def test_a_kernel_that_took_less_time_is_not_called_slowed():
     ],
 )
 def test_memory_growth(before, now, grew):
-    assert latency.grew(before, now) == grew
+    assert latency_verdicts.grew(before, now) == grew
 
 
 @pytest.mark.parametrize(
@@ -147,14 +150,14 @@ def test_a_ratio_against_its_baseline(readings, verdict):
         return StoredRatio("method", value or 2, (value or 2,) * 2, (), None if value else "busy")
 
     first, *rest = map(ratio, readings)
-    assert ratios.confirmed(ratio(2), first, rest.pop, threshold=3).verdict == verdict
+    assert ratio_verdicts.confirmed(ratio(2), first, rest.pop, threshold=3).verdict == verdict
     assert not rest
 
 
 def test_the_steadiest_of_a_few_measurements_is_stored():
     def stored(*readings):
         remaining = iter(readings)
-        return latency.steadiest(lambda effort: next(remaining))
+        return latency_verdicts.steadiest(lambda effort: next(remaining))
 
     busy = replace(took(100), disturbance="another process")
     assert stored(took(100, 0.5)) == took(100, 0.5)

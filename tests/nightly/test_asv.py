@@ -43,7 +43,7 @@ def test_compare_flags_exactly_the_bad_commits(history):
     flagged = {}
     for number, pair in enumerate(itertools.pairwise(commits), 1):
         table = repository.run("asv", "compare", "--factor=1.05", *pair)[1]
-        assert "padded_matmuls.model_head" in table
+        assert "padded_products.model_head" in table
         flagged[number] = worse(table)
     assert {number for number, measures in flagged.items() if measures} == BAD
     assert {"changed_decisions", "unpadded_products"} <= flagged[LOSES_PADDING]

@@ -70,7 +70,7 @@ def test_every_measure_is_tracked(tracked):
         "slowdowns": 0,
         "unpadded_products": 0,
     }
-    assert tracks.keys() == suite.UNITS.keys()
+    assert tracks.keys() == measures.UNITS.keys()
     ((name, track),) = tracks["latency"].items()
     assert name.isidentifier()
     assert "<" not in track.title

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from pytest_padmm import assert_matches, fp8_linear_violations, scaled_mm_reference
-from pytest_padmm.gate.compare import latency
+from pytest_padmm.gate.compare import latency_verdicts
 from pytest_padmm.gate.compare.decisions import compare
 from pytest_padmm.plugin.checks.padding import padding_of
 from suites.marks import ON_A_GPU, ON_HARDWARE
@@ -62,10 +62,10 @@ def test_an_idle_card_and_a_busy_one_give_one_verdict(strided, gpu_benchmark):
     def after(matmuls):
         for _ in range(matmuls):
             a @ a
-        return latency.record(gpu_benchmark.time(torch.mm, a, a))
+        return latency_verdicts.record(gpu_benchmark.time(torch.mm, a, a))
 
     # The second follows most of a second at the power limit.
-    judged = latency.judge(after(0), after(4000), threshold=3)
+    judged = latency_verdicts.judge(after(0), after(4000), threshold=3)
     if judged.obstacle:
         pytest.skip(judged.obstacle)
     assert judged.verdict == "same"

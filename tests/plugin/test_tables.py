@@ -5,8 +5,8 @@ import json
 import pygal  # noqa: F401  (it changes sys.meta_path, which a run in this process would undo)
 import pytest
 
+from pytest_padmm.gate.compare.judge import reached_a_verdict
 from pytest_padmm.gate.schema.results import Finding
-from pytest_padmm.plugin.session.tally import _reached_a_verdict
 
 MODULE = """
 from pytest_padmm.timing.samples import Measurement
@@ -64,4 +64,4 @@ def test_an_inconclusive_check_is_shown_and_its_test_does_not_pass(project):
 )
 def test_what_counts_as_a_verdict(findings, reached):
     pairs = (each.split(":") for each in findings.split())
-    assert _reached_a_verdict([Finding(kind, "1", status) for kind, status in pairs]) == reached
+    assert reached_a_verdict([Finding(kind, "1", status) for kind, status in pairs]) == reached

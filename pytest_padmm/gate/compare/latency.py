@@ -1,129 +1,66 @@
-"""Judge a latency and a peak of memory against stored ones."""
+"""The latency check: is it really slower on this GPU, or does it need more memory?"""
 
 import math
-import statistics
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
 
-from ...timing.samples import Measurement
-from ...timing.verdicts import Verdict, verdict
-from ..schema.baselines import Control, Dims, Latency, StoredRatio
-from .machine import Allowance, allowance
+from ..schema.baselines import Latency
+from ..schema.results import Finding, TestResult
+from . import decisions, latency_text, latency_verdicts
+from .kind import CheckKind, Context, Reading
 
-# A smaller difference is within what two GPUs of one model show for the same kernel.
-FLOOR_US = 0.5
-# Relative to a first measurement.
-_EFFORT_TO_RECORD = 3
-_ATTEMPTS_TO_RECORD = 3
-_NARROW = 0.015  # a wider baseline would leave most later verdicts inconclusive
-_EFFORTS = (1, 2, 4)
-# Peak memory repeats exactly. This much growth is not worth a failure.
-_MEMORY_GROWTH, _MEMORY_FLOOR_BYTES = 1.01, 64 << 10
-_QUANTILES = 16
-UNCONFIRMED = "only one measurement was slower"
+Latencies = tuple[Latency, ...]
 
 
-@dataclass(frozen=True)
-class LatencyJudgement:
-    before: Latency
-    now: Latency
-    verdict: Verdict
-    machine: Allowance
-    obstacle: str | None = None  # why the times themselves cannot be judged
-
-    @property
-    def ratio(self) -> float:
-        """With the machine's share taken out, like `interval`."""
-        return self.now.median_us / self.before.median_us / self.machine.known
-
-    @property
-    def interval(self) -> tuple[float, float]:
-        return _interval(self.before, self.now, self.machine)
+def _compare(before: Latencies, now: Latencies, context: Context) -> Iterator[Finding]:
+    judged = latency_verdicts.judge(before[0], now[0], context.threshold)
+    yield Finding("latency", context.name, judged.verdict, latency_text.verdict(judged, False))
+    yield from memory_findings(context.name, before[0], now[0])
 
 
-def record(measured: Measurement, outcome: tuple[Dims, ...] = ()) -> Latency:
-    low, high = measured.interval_us
-    quantiles = statistics.quantiles(measured.samples_us, n=_QUANTILES, method="inclusive")
-    readings = vars(measured.control).items() if measured.control else ()
-    control = {name: value and round(value, 1) for name, value in readings}
-    return Latency(
-        method=measured.method,
-        median_us=round(measured.median_us, 3),
-        interval_us=(round(low, 3), round(high, 3)),
-        kernels_us={name: round(time, 3) for name, time in measured.kernels_us.items()},
-        outcome=outcome,
-        quantiles_us=tuple(round(each, 2) for each in quantiles),
-        peak_bytes=measured.peak_bytes,
-        clock_mhz=measured.clock_mhz and round(measured.clock_mhz, 1),
-        control=Control(**control) if control else None,
-        disturbance=measured.disturbance,
+def memory_findings(name: str, before: Latency, now: Latency) -> Iterator[Finding]:
+    text = latency_text.memory(before, now)
+    if latency_verdicts.grew(before.peak_bytes, now.peak_bytes):
+        yield Finding("memory", name, "larger", text)
+    elif latency_verdicts.grew(now.peak_bytes, before.peak_bytes):
+        yield Finding("memory", name, "smaller", f"{text}; update the baseline to keep the gain")
+    elif before.peak_bytes is not None:
+        yield Finding("memory", name, "same")
+
+
+def _storable(times: Latencies) -> Latencies | None:
+    return None if times[0].disturbance else times
+
+
+def _readings(result: TestResult) -> Iterator[Reading]:
+    turned = _has_turned_decision(result)
+    for samples in result.samples:
+        check, inputs = samples.name, result.inputs.get(f"latency {samples.name}")
+        if inputs is None:  # no baseline gates it
+            continue
+        now, before = (entry.latency.get(check) for entry in (result.observed, result.stored))
+        time: float | list[float] = math.nan
+        if now and not (turned or now[0].disturbance):
+            gpu = latency_verdicts.judge(before[0], now[0], 0).machine.known if before else 1.0
+            time = [each / gpu / 1e6 for each in samples.samples_us]
+        yield Reading("latency", check, time, f"{samples.method} {inputs}")
+        yield Reading("peak_memory", check, math.nan if turned else samples.peak_bytes, inputs)
+
+
+def _has_turned_decision(result: TestResult) -> bool:
+    """Whether noise alone sent a decision the other way, so that another code was timed."""
+    return any(
+        pair.before and pair.before.padding != pair.either.padding
+        for check, before in result.stored.padding.items()
+        for pair in decisions.compare(before, result.observed.padding[check]).unstable
     )
 
 
-def steadiest(measure: Callable[[int], Latency]) -> Latency:
-    """The latency to store: of a few measurements, the undisturbed one that varies least."""
-
-    def width(latency: Latency) -> float:
-        low, high = latency.interval_us
-        return math.inf if latency.disturbance else (high - low) / latency.median_us
-
-    tried = []
-    for _ in range(_ATTEMPTS_TO_RECORD):
-        tried.append(last := measure(_EFFORT_TO_RECORD))
-        if width(last) <= max(_NARROW, FLOOR_US / 2 / last.median_us):
-            break
-    return min(tried, key=width)
-
-
-def obstacle_between(before: Latency | StoredRatio, now: Latency | StoredRatio) -> str | None:
-    """Why the two cannot be compared, if they cannot."""
-    if before.method != now.method:
-        return f"the baseline's method is {before.method}, and this one's {now.method}"
-    return now.disturbance
-
-
-def judge(before: Latency, now: Latency, threshold: float) -> LatencyJudgement:
-    """`threshold` is in percent."""
-    if obstacle := obstacle_between(before, now):
-        return LatencyJudgement(before, now, "inconclusive", Allowance(), obstacle)
-    machine, limit = allowance(before, now), max(threshold / 100, FLOOR_US / before.median_us)
-    return LatencyJudgement(before, now, verdict(_interval(before, now, machine), limit), machine)
-
-
-def _interval(before: Latency, now: Latency, machine: Allowance) -> tuple[float, float]:
-    (low, high), (was_low, was_high) = now.interval_us, before.interval_us
-    return machine.applied((low / was_high, high / was_low))
-
-
-def confirmed(
-    before: Latency, measure: Callable[[int], Latency], threshold: float
-) -> LatencyJudgement:
-    """Measure with growing effort: slower needs two that say so, and none that clears it."""
-    slower = 0
-    for effort in _EFFORTS:
-        last = judge(before, measure(effort), threshold)
-        slower += last.verdict == "slower"
-        if last.verdict in ("same", "faster") or slower == 2 or before.method != last.now.method:
-            return last
-    if last.verdict == "slower":
-        return replace(last, verdict="inconclusive", obstacle=UNCONFIRMED)
-    return last
-
-
-def grew(before_bytes: int | None, now_bytes: int | None) -> bool:
-    if before_bytes is None or now_bytes is None:
-        return False
-    return now_bytes > max(before_bytes * _MEMORY_GROWTH, before_bytes + _MEMORY_FLOOR_BYTES)
-
-
-def comparable(
-    stored: Sequence[Latency], outcome: tuple[Dims, ...], unstable: bool
-) -> Latency | None:
-    """The stored latency that a run should meet.
-
-    A run with an unstable decision is held to its own outcome. Any other is held to the
-    outcome that was recorded, so that a changed decision shows what it costs.
-    """
-    if not unstable:
-        return stored[0]
-    return next((latency for latency in stored if latency.outcome == outcome), None)
+LATENCY = CheckKind(
+    "latency",
+    _compare,
+    _storable,
+    also_finds=("memory",),
+    is_timed=True,
+    units={"latency": "seconds", "peak_memory": "bytes"},
+    readings=_readings,
+)

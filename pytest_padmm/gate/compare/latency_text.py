@@ -4,8 +4,8 @@ import statistics
 from collections.abc import Iterator
 
 from ..schema.baselines import Latency
-from . import ratios
-from .latency import FLOOR_US, LatencyJudgement
+from . import ratio_verdicts
+from .latency_verdicts import FLOOR_US, LatencyJudgement
 from .padding_text import microseconds
 
 _MOST_KERNELS = 6
@@ -34,7 +34,7 @@ def verdict(judgement: LatencyJudgement, confirmed: bool = True) -> str:
     return "\n  ".join([head, *_kernels(judgement), *_machine(judgement)])
 
 
-def ratio(name: str, judgement: ratios.RatioJudgement, confirmed: bool = True) -> str:
+def ratio(name: str, judgement: ratio_verdicts.RatioJudgement, confirmed: bool = True) -> str:
     before, now = judgement.before, judgement.now
     low, high = now.interval
     outcome = {

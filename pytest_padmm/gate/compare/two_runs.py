@@ -4,11 +4,12 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from ..schema.baselines import KINDS, Entry
+from ..schema.baselines import Entry
 from ..schema.reports import FORMAT, Checked, Report, TestOutcome
 from ..schema.results import Finding, TestResult
-from . import findings, latency, ratios
-from . import latency_text as words
+from .judge import judged
+from .kind import Context
+from .kinds import KINDS
 
 _NOTABLE_ERROR_CHANGE, _WORSE_ERROR = 1.5, 4.0  # factors
 
@@ -27,7 +28,7 @@ def contrast(before: Report, now: Report, threshold: float) -> Report:
         name: f"{before.targets.get(name, 'not used')} -> {now.targets.get(name, 'not used')}"
         for name in before.targets | now.targets
     }
-    return Report(FORMAT, targets, tests, errors)
+    return judged(Report(FORMAT, targets, tests, errors))
 
 
 def _test(before: Checked, now: Checked, threshold: float) -> Checked:
@@ -59,8 +60,9 @@ def _test(before: Checked, now: Checked, threshold: float) -> Checked:
 
 
 def _lost(before: Checked, now: Checked) -> list[str]:
+    names = [kind.name for kind in KINDS]
     was, made = (
-        {f"{each.kind} check {each.name}" for each in test.findings if each.kind in KINDS}
+        {f"{each.kind} check {each.name}" for each in test.findings if each.kind in names}
         for test in (before, now)
     )
     return sorted(was - made)
@@ -77,21 +79,9 @@ def _error(before: float | None, now: float | None) -> Iterator[Finding]:
 
 
 def _checks(before: TestResult, now: TestResult, threshold: float) -> Iterator[Finding]:
-    was, torches = before.observed, (before.versions.torch, now.versions.torch)
-    for name, padding in now.observed.padding.items():
-        if name in was.padding:
-            yield findings.of_padding(name, was.padding[name], padding, *torches)
-    for name, (time, *_) in now.observed.latency.items():
-        if name in was.latency:
-            earlier = was.latency[name][0]
-            doubted = replace(time, disturbance=time.disturbance or earlier.disturbance)
-            judged = latency.judge(earlier, doubted, threshold)
-            yield Finding("latency", name, judged.verdict, words.verdict(judged, confirmed=False))
-            yield from findings.of_memory(name, earlier, time)
-    for name, ratio in now.observed.ratio.items():
-        if name in was.ratio:
-            doubt = ratio.disturbance or was.ratio[name].disturbance
-            judgement = ratios.judge(was.ratio[name], replace(ratio, disturbance=doubt), threshold)
-            yield Finding(
-                "ratio", name, judgement.verdict, words.ratio(name, judgement, confirmed=False)
-            )
+    torches = (before.versions.torch, now.versions.torch)
+    for kind in KINDS:
+        was = before.observed.of(kind.name)
+        for name, record in now.observed.of(kind.name).items():
+            if name in was:
+                yield from kind.compare(was[name], record, Context(name, threshold, torches))

@@ -1,8 +1,9 @@
 """What a baseline file holds. docs/reference.md describes the format."""
 
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct, field
+from msgspec.structs import replace
 
 from ...rules import policy, releases
 from ...rules.shapes import Dims as Dims
@@ -12,8 +13,6 @@ FORMAT = 1
 
 Time = Annotated[float, Meta(gt=0, lt=1e15)]
 Amount = Annotated[float, Meta(ge=0, lt=1e15)]
-Kind = Literal["padding", "latency", "ratio"]
-KINDS: tuple[Kind, ...] = get_args(Kind)
 
 
 class Record(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, gc=False):
@@ -102,8 +101,21 @@ class Entry(Record, frozen=True):
     latency: dict[str, Annotated[tuple[Latency, ...], Meta(min_length=1)]] = {}
     ratio: dict[str, StoredRatio] = {}
 
+    def of(self, kind: str) -> dict[str, Any]:
+        records: dict[str, Any] = getattr(self, kind)
+        return records
+
+    @property
+    def checks(self) -> list[tuple[str, str]]:
+        """The kind and the name of each."""
+        return [(kind, name) for kind in self._kinds for name in self.of(kind)]
+
     def merged(self, newer: "Entry") -> "Entry":
-        return Entry(**{kind: getattr(self, kind) | getattr(newer, kind) for kind in KINDS})
+        return replace(self, **{kind: self.of(kind) | newer.of(kind) for kind in self._kinds})
+
+    @property
+    def _kinds(self) -> list[str]:
+        return [key for key in self.__struct_fields__ if isinstance(getattr(self, key), dict)]
 
 
 class Versions(Record, frozen=True):

@@ -1,13 +1,10 @@
 """The JSON report of a run. docs/reference.md describes the format."""
 
-import collections
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Literal
 
 import msgspec
 
-from ...errors import UsageError
 from . import files
 from .baselines import Amount, Record
 from .results import Finding, TestResult
@@ -28,6 +25,7 @@ class Checked(Record, frozen=True):
     error: Annotated[float, msgspec.Meta(ge=0)] | None = None
     script: str | None = None
     compile_s: Amount | None = None  # of processor time, for its runs' compiles and first calls
+    times: bool = False  # it is a test of latency, in a run that has `cuda` as a target
 
     @property
     def findings(self) -> list[Finding]:
@@ -51,25 +49,3 @@ def read(path: Path) -> Report:
 
 def write(path: Path, report: Report) -> None:
     files.save(path, msgspec.json.encode(report), "report", MAX_BYTES)
-
-
-def merged(shards: Mapping[str, Report]) -> Report:
-    """`shards` go by their files' names. A test that one ran outranks its skip in another."""
-    tests: dict[str, Checked] = {}
-    homes: dict[str, str] = {}
-    targets = collections.defaultdict[str, set[str]](set)
-    for shard, report in shards.items():
-        for name, description in report.targets.items():
-            targets[name].add(description)
-        for name, test in report.tests.items():
-            if test.outcome == "skipped" and not test.findings:
-                tests.setdefault(name, test)
-            elif homes.setdefault(name, shard) != shard:
-                raise UsageError(
-                    f"{homes[name]} and {shard} both ran {name}, so they are no shards"
-                )
-            else:
-                tests[name] = test
-    errors = [f"{shard}: {error}" for shard, report in shards.items() for error in report.errors]
-    described = {name: "; ".join(sorted(each)) for name, each in targets.items()}
-    return Report(FORMAT, described, tests, errors)

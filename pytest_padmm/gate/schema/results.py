@@ -5,9 +5,8 @@ from typing import Literal
 from msgspec import Struct, field
 
 from ...timing.verdicts import Verdict
-from .baselines import Amount, Entry, Kind, Place, Versions
+from .baselines import Amount, Entry, Place, Versions
 
-Topic = Kind | Literal["memory", "comparison", "timing", "error"]
 Status = (
     Verdict
     | Literal[
@@ -25,7 +24,7 @@ Status = (
 
 
 class Finding(Struct, frozen=True, gc=False):
-    kind: Topic
+    kind: str  # a topic of a kind of check, or "comparison", "timing" or "error"
     name: str
     status: Status
     message: str = ""

@@ -10,14 +10,15 @@ import torch
 
 from ..._torch import eager
 from ...errors import BaselineError
-from ...gate.schema.baselines import Entry, Kind, Place
-from ...gate.schema.results import Finding, Samples, Status, TestResult, Topic
+from ...gate.compare.kind import CheckKind, Context, R
+from ...gate.schema.baselines import Entry, Place
+from ...gate.schema.results import Finding, Samples, Status, TestResult
 from ...gate.store import Store, Stored
 from ...harness.run import Run
 from ...inductor.targets import Target
 from ...rules.operands import dtype_name
 from ...timing.samples import Measurement
-from ..config import node_ids, options, shipped
+from ..config import marker, node_ids, options, shipped
 from . import deferred, environment
 from .stash import RESULT, STORES
 
@@ -26,18 +27,34 @@ class BaselineChecks:
     def __init__(self, request: pytest.FixtureRequest, target: Target) -> None:
         self._item, config = request.node, request.config
         self._options = config.stash[options.KEY]
+        self.threshold = marker.threshold(self._item)
         module = node_ids.module_name(config, self._item.path)
         place = Place(environment.folder(target), module, node_ids.test_name(self._item))
         self.versions = environment.versions(target.name == "cuda")
         self._result = self._item.stash[RESULT] = TestResult(place, self.versions, [], Entry())
-        self._names: dict[Topic, list[str]] = collections.defaultdict(list)
+        self._names: dict[str, list[str]] = collections.defaultdict(list)
 
         own, packaged = config.stash[STORES]
         added = self._item.path.resolve() in shipped.suite_files(self._options.suites)
         self._stores: list[Store] = [own, packaged] if added else [own]
         deferred.add(request, lambda: list(map(deferred.Departure, self._faults())))
 
-    def open_check(self, kind: Topic, name: str | None) -> str:
+    def check(self, kind: CheckKind[R], name: str | None, now: R, fn: object = None) -> None:
+        """Record `now`, or compare it with its baseline. `fn` is the function that it is of."""
+        __tracebackhide__ = True
+        name = self.open_check(kind.name, name)
+        self.note_inputs(kind.name, name, fn)
+        self.observe(kind.name, name, now)
+        if stored := self.stored(kind.name, name):
+            context = Context(name, self.threshold, (stored.torch, self.versions.torch))
+            for finding in kind.compare(stored.record, now, context):
+                self.add(finding)
+        elif self.recording:
+            self.record(kind.name, name, kind.storable(now))
+        else:
+            self.note_missing(kind.name, name)
+
+    def open_check(self, kind: str, name: str | None) -> str:
         """The name of a new check, which by default is its number in the test."""
         names = self._names[kind]
         name = str(len(names) + 1) if name is None else str(name)
@@ -46,7 +63,7 @@ class BaselineChecks:
         names.append(name)
         return name
 
-    def note_inputs(self, kind: Kind, name: str, fn: object, args: Sequence[object] = ()) -> None:
+    def note_inputs(self, kind: str, name: str, fn: object, args: Sequence[object] = ()) -> None:
         """A check's history in asv goes on while these stay as they are."""
         given = fn.args if isinstance(fn, functools.partial) else ()
         given = fn.arguments if isinstance(fn, Run) and not args else (*given, *args)
@@ -57,19 +74,19 @@ class BaselineChecks:
         )
         self._result.inputs[f"{kind} {name}"] = "; ".join(layouts)
 
-    def stored(self, kind: Kind, name: str) -> Stored | None:
+    def stored(self, kind: str, name: str) -> Stored | None:
         """The baseline to compare with. There is none when all are being recorded."""
         __tracebackhide__ = True
         stored = self._find(kind, name)
         if stored is None or self._options.update:
             return None
-        getattr(self._result.stored, kind)[name] = stored.record
+        self._result.stored.of(kind)[name] = stored.record
         return stored
 
-    def has(self, kind: Kind, name: str) -> bool:
+    def has(self, kind: str, name: str) -> bool:
         return self._find(kind, name) is not None
 
-    def _find(self, kind: Kind, name: str) -> Stored | None:
+    def _find(self, kind: str, name: str) -> Stored | None:
         __tracebackhide__ = True
         place, series = self._result.place, self.versions.series
         try:
@@ -82,15 +99,15 @@ class BaselineChecks:
     def recording(self) -> bool:
         return self._options.update or self._options.update_new
 
-    def observe(self, kind: Kind, name: str, now: Any, against: Any = None) -> None:
+    def observe(self, kind: str, name: str, now: Any, against: Any = None) -> None:
         """For the report. `against` narrows what is stored to what `now` was held to."""
-        getattr(self._result.observed, kind)[name] = now
+        self._result.observed.of(kind)[name] = now
         if against is not None:
-            getattr(self._result.stored, kind)[name] = against
+            self._result.stored.of(kind)[name] = against
 
-    def record(self, kind: Kind, name: str, record: Any, remark: str | None = None) -> None:
-        getattr(self._result.recorded, kind)[name] = record
-        getattr(self._result.observed, kind).setdefault(name, record)
+    def record(self, kind: str, name: str, record: Any, remark: str | None = None) -> None:
+        self._result.recorded.of(kind)[name] = record
+        self._result.observed.of(kind).setdefault(name, record)
         self.note(kind, name, "recorded", remark=remark)
 
     @property
@@ -102,7 +119,7 @@ class BaselineChecks:
         self._result.samples.append(samples)
 
     def note(
-        self, kind: Topic, name: str, status: Status, message: str = "", remark: str | None = None
+        self, kind: str, name: str, status: Status, message: str = "", remark: str | None = None
     ) -> None:
         self.add(Finding(kind, name, status, message, remark))
 
@@ -111,7 +128,7 @@ class BaselineChecks:
         if finding.status == "inconclusive" and finding.kind != "comparison":
             deferred.skip(self._item, "its latency is inconclusive")
 
-    def note_missing(self, kind: Kind, name: str, detail: str = "") -> None:
+    def note_missing(self, kind: str, name: str, detail: str = "") -> None:
         where = f"{self._result.place.folder} in {self._options.baselines}{detail}"
         known = {folder for store in self._stores for folder in store.folders()}
         if known and self._result.place.folder not in known:

@@ -6,8 +6,9 @@ from typing import Any, TypeVar
 
 import pytest
 
-from ...gate.compare import findings, latency, padding_text, ratios
 from ...gate.compare import latency_text as words
+from ...gate.compare import latency_verdicts, padding_text, ratio_verdicts
+from ...gate.compare.latency import memory_findings
 from ...gate.schema.baselines import Dims, Latency, StoredRatio
 from ...harness.run import Run
 from ...timing import paired
@@ -57,22 +58,22 @@ class LatencyCheck:
 
     def _measure(self, fn: Callable[..., Any], args: Sequence[Any], effort: int) -> Latency:
         self._last = self._timer.measure(functools.partial(fn, *args), self._method, effort)
-        return latency.record(self._last, _outcome([fn, *args]))
+        return latency_verdicts.record(self._last, _outcome([fn, *args]))
 
     def _to_record(self, fn: Callable[..., Any], args: Sequence[Any]) -> Latency:
         __tracebackhide__ = True
-        return _undisturbed(latency.steadiest(functools.partial(self._measure, fn, args)))
+        return _undisturbed(latency_verdicts.steadiest(functools.partial(self._measure, fn, args)))
 
     def _compare(self, known: list[Latency], fn: Callable[..., Any], args: Sequence[Any]) -> None:
         checks, name, parts = self._checks, self._name, [fn, *args]
-        before = latency.comparable(known, _outcome(parts), _is_unstable(parts))
+        before = latency_verdicts.comparable(known, _outcome(parts), _is_unstable(parts))
         if before is None:
             self._measure(fn, args, 1)
             checks.note("latency", name, "inconclusive", f"latency: {_NO_OUTCOME}")
             return
 
         measure = functools.partial(self._measure, fn, args)
-        judged = latency.confirmed(before, measure, self._threshold)
+        judged = latency_verdicts.confirmed(before, measure, self._threshold)
         text = words.verdict(judged)
         if not checks.has_padding_change:
             decisions = [decision_of(each) for run in _runs(parts) for each in run.matmuls]
@@ -80,7 +81,7 @@ class LatencyCheck:
         checks.note("latency", name, judged.verdict, text, self._last.remark)
 
         checks.observe("latency", name, (judged.now,), (before,))
-        for finding in findings.of_memory(name, before, judged.now):
+        for finding in memory_findings(name, before, judged.now):
             checks.add(finding)
 
 
@@ -94,10 +95,10 @@ def check_ratio(
 ) -> None:
     __tracebackhide__ = True
     outcome, remark = _outcome(sides), measured.candidate.remark
-    now = ratios.record(measured, outcome)
+    now = ratio_verdicts.record(measured, outcome)
 
     def once_more() -> StoredRatio:
-        return ratios.record(again(), outcome)
+        return ratio_verdicts.record(again(), outcome)
 
     stored = checks.stored("ratio", name)
     if stored and stored.record.method not in method.names(paired=True):
@@ -110,7 +111,7 @@ def check_ratio(
     elif stored.record.outcome != outcome and _is_unstable(sides):
         checks.note("ratio", name, "inconclusive", f"ratio {name}: {_NO_OUTCOME}")
     else:
-        judged = ratios.confirmed(stored.record, now, once_more, measured.threshold)
+        judged = ratio_verdicts.confirmed(stored.record, now, once_more, measured.threshold)
         checks.observe("ratio", name, judged.now)
         checks.note("ratio", name, judged.verdict, words.ratio(name, judged), remark)
 

@@ -50,6 +50,12 @@ def read(item: pytest.Item) -> Marker:
     return Marker(**given)
 
 
+def threshold(item: pytest.Item) -> float:
+    """The slowdown, in percent, that fails this test."""
+    own = read(item).threshold
+    return item.config.stash[options.KEY].threshold if own is None else own
+
+
 def check_all(items: list[pytest.Item]) -> None:
     """Refuse a bad marker before any test runs."""
     for item in items:

@@ -7,9 +7,10 @@ import msgspec
 import pytest
 
 from ...errors import BaselineError
+from ...gate.compare.judge import judged
 from ...gate.schema import reports
 from ...gate.schema.reports import Checked, Report, TestOutcome
-from ...gate.schema.results import Finding, Inventory, Samples, TestReport
+from ...gate.schema.results import Inventory, Samples, TestReport
 from ...gate.store import Store
 from ...report.terminal import Summary
 from .updates import Updates
@@ -35,16 +36,9 @@ class _Test:
         detail = self.failure or self.skip_reason or ""
         acceptable = sent.acceptable and not self.broken
         evidence = sent.error, sent.script, sent.compile_s
-        return Checked(outcome, detail, sent.result, acceptable, *evidence)
-
-    @property
-    def findings(self) -> list[Finding]:
-        return self.report.result.findings if self.report.result else []
-
-    @property
-    def ran(self) -> bool:
-        """A test that was skipped only for want of a baseline has made its other checks."""
-        return self.skip_reason is None or bool(self.findings)
+        return Checked(
+            outcome, detail, sent.result, acceptable, *evidence, sent.times and sent.cuda_chosen
+        )
 
 
 class Tally:
@@ -83,7 +77,7 @@ class Tally:
     def settle(self, inventory: Inventory, finished: bool) -> Summary:
         """Write what was recorded, and sum up."""
         tests = self._tests.values()
-        errors = self._lost + (self._unchecked() if finished else [])
+        errors = list(self._lost)
         errors += (
             f"{name} caused a device fault, and later GPU tests of its process were skipped"
             for name, test in self._tests.items()
@@ -91,7 +85,8 @@ class Tally:
         )
         targets = dict(test.report.target for test in tests if test.report.target)
         checked = {name: test.checked for name, test in self._tests.items()}
-        summary = Summary(Report(reports.FORMAT, targets, checked, errors))
+        report = Report(reports.FORMAT, targets, checked, errors)
+        summary = Summary(judged(report) if finished else report)
         results = [test.report.result for test in tests if test.report.result]
         clean = [
             t.report.result
@@ -105,27 +100,5 @@ class Tally:
             for path in updates.write(drop=summary.dropped):
                 summary.written.append(os.path.relpath(path, self._config.invocation_params.dir))
         except BaselineError as error:
-            errors.append(str(error))
+            summary.report.errors.append(str(error))
         return summary
-
-    def _unchecked(self) -> list[str]:
-        """The ways in which a run with no failure has still shown nothing."""
-        tests = self._tests.values()
-        if not tests:
-            return ["--padmm checked nothing: no selected test uses its fixtures"]
-        if not any(test.ran for test in tests):
-            return ["--padmm checked nothing: all its tests were skipped"]
-        timing = [test for test in tests if test.report.times and test.report.cuda_chosen]
-        if timing and not any(test.ran for test in timing):
-            return ["cuda is a target, but all its latency checks were skipped"]
-        if timing and not _reached_a_verdict([f for test in timing for f in test.findings]):
-            return ["cuda is a target, but no latency check reached a verdict"]
-        return []
-
-
-def _reached_a_verdict(findings: list[Finding]) -> bool:
-    """Checks with no baseline count only where none has one. A missing one is no fault."""
-    gated = {each.status for each in findings if each.kind in ("latency", "ratio")}
-    paired = {each.status for each in findings if each.kind in ("comparison", "timing")}
-    statuses = (gated - {"missing"}) or paired or gated
-    return bool(statuses - {"inconclusive"})

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from ...gate.schema.baselines import KINDS, Entry, Place, Versions
+from ...gate.schema.baselines import Entry, Place, Versions
 from ...gate.schema.results import Inventory, TestResult
 from ...gate.store import Store
 from ..config import node_ids, options
@@ -51,9 +51,8 @@ class Updates:
         for place, result in self._clean.items():
             made = {(finding.kind, finding.name) for finding in result.findings}
             entry = self._stored.get(place, Entry())
-            for kind in KINDS:
-                unmade = (name for name in getattr(entry, kind) if (kind, name) not in made)
-                names += (f"{_name(place)}, {kind} check {name}" for name in unmade)
+            unmade = (check for check in entry.checks if check not in made)
+            names += (f"{_name(place)}, {kind} check {name}" for kind, name in unmade)
         return sorted(names)
 
     def write(self, drop: bool) -> Iterator[Path]:

@@ -4,14 +4,15 @@ from collections.abc import Iterator
 
 import pytest
 
+from ...gate.compare.padding import PADDING
 from ...inductor.targets import target
 from ...inductor.watch import watching
 from ..checks import deferred
 from ..checks.baselines import BaselineChecks
+from ..checks.padding import padding_of_graphs
 from ..checks.stash import RESULT
 from ..config import targets, warning_filters
 from ..fixtures import padmm_target
-from ..fixtures.padding_baseline import PaddingBaseline
 
 _CHECK = "watched"
 
@@ -35,7 +36,7 @@ class Watcher:
             checks = BaselineChecks(request, self._target)
             if graphs() or checks.has("padding", _CHECK):
                 request.node.stash[targets.OPENED] = (self._target.name, self._target.description)
-                PaddingBaseline(checks).check_graphs(graphs(), _CHECK)
+                checks.check(PADDING, _CHECK, padding_of_graphs(graphs()))
             else:
                 del request.node.stash[RESULT]
             return []

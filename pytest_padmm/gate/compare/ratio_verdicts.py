@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from ...timing import paired
 from ...timing.verdicts import Verdict, verdict
 from ..schema.baselines import Dims, StoredRatio
-from .latency import UNCONFIRMED, obstacle_between
+from .latency_verdicts import UNCONFIRMED, obstacle_between
 from .machine import GPU_SPREAD
 
 

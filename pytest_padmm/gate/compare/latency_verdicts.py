@@ -1,0 +1,129 @@
+"""Judge a latency and a peak of memory against stored ones."""
+
+import math
+import statistics
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from ...timing.samples import Measurement
+from ...timing.verdicts import Verdict, verdict
+from ..schema.baselines import Control, Dims, Latency, StoredRatio
+from .machine import Allowance, allowance
+
+# A smaller difference is within what two GPUs of one model show for the same kernel.
+FLOOR_US = 0.5
+# Relative to a first measurement.
+_EFFORT_TO_RECORD = 3
+_ATTEMPTS_TO_RECORD = 3
+_NARROW = 0.015  # a wider baseline would leave most later verdicts inconclusive
+_EFFORTS = (1, 2, 4)
+# Peak memory repeats exactly. This much growth is not worth a failure.
+_MEMORY_GROWTH, _MEMORY_FLOOR_BYTES = 1.01, 64 << 10
+_QUANTILES = 16
+UNCONFIRMED = "only one measurement was slower"
+
+
+@dataclass(frozen=True)
+class LatencyJudgement:
+    before: Latency
+    now: Latency
+    verdict: Verdict
+    machine: Allowance
+    obstacle: str | None = None  # why the times themselves cannot be judged
+
+    @property
+    def ratio(self) -> float:
+        """With the machine's share taken out, like `interval`."""
+        return self.now.median_us / self.before.median_us / self.machine.known
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        return _interval(self.before, self.now, self.machine)
+
+
+def record(measured: Measurement, outcome: tuple[Dims, ...] = ()) -> Latency:
+    low, high = measured.interval_us
+    quantiles = statistics.quantiles(measured.samples_us, n=_QUANTILES, method="inclusive")
+    readings = vars(measured.control).items() if measured.control else ()
+    control = {name: value and round(value, 1) for name, value in readings}
+    return Latency(
+        method=measured.method,
+        median_us=round(measured.median_us, 3),
+        interval_us=(round(low, 3), round(high, 3)),
+        kernels_us={name: round(time, 3) for name, time in measured.kernels_us.items()},
+        outcome=outcome,
+        quantiles_us=tuple(round(each, 2) for each in quantiles),
+        peak_bytes=measured.peak_bytes,
+        clock_mhz=measured.clock_mhz and round(measured.clock_mhz, 1),
+        control=Control(**control) if control else None,
+        disturbance=measured.disturbance,
+    )
+
+
+def steadiest(measure: Callable[[int], Latency]) -> Latency:
+    """The latency to store: of a few measurements, the undisturbed one that varies least."""
+
+    def width(latency: Latency) -> float:
+        low, high = latency.interval_us
+        return math.inf if latency.disturbance else (high - low) / latency.median_us
+
+    tried = []
+    for _ in range(_ATTEMPTS_TO_RECORD):
+        tried.append(last := measure(_EFFORT_TO_RECORD))
+        if width(last) <= max(_NARROW, FLOOR_US / 2 / last.median_us):
+            break
+    return min(tried, key=width)
+
+
+def obstacle_between(before: Latency | StoredRatio, now: Latency | StoredRatio) -> str | None:
+    """Why the two cannot be compared, if they cannot."""
+    if before.method != now.method:
+        return f"the baseline's method is {before.method}, and this one's {now.method}"
+    return now.disturbance or before.disturbance
+
+
+def judge(before: Latency, now: Latency, threshold: float) -> LatencyJudgement:
+    """`threshold` is in percent."""
+    if obstacle := obstacle_between(before, now):
+        return LatencyJudgement(before, now, "inconclusive", Allowance(), obstacle)
+    machine, limit = allowance(before, now), max(threshold / 100, FLOOR_US / before.median_us)
+    return LatencyJudgement(before, now, verdict(_interval(before, now, machine), limit), machine)
+
+
+def _interval(before: Latency, now: Latency, machine: Allowance) -> tuple[float, float]:
+    (low, high), (was_low, was_high) = now.interval_us, before.interval_us
+    return machine.applied((low / was_high, high / was_low))
+
+
+def confirmed(
+    before: Latency, measure: Callable[[int], Latency], threshold: float
+) -> LatencyJudgement:
+    """Measure with growing effort: slower needs two that say so, and none that clears it."""
+    slower = 0
+    for effort in _EFFORTS:
+        last = judge(before, measure(effort), threshold)
+        slower += last.verdict == "slower"
+        if last.verdict in ("same", "faster") or slower == 2 or before.method != last.now.method:
+            return last
+    if last.verdict == "slower":
+        return replace(last, verdict="inconclusive", obstacle=UNCONFIRMED)
+    return last
+
+
+def grew(before_bytes: int | None, now_bytes: int | None) -> bool:
+    if before_bytes is None or now_bytes is None:
+        return False
+    return now_bytes > max(before_bytes * _MEMORY_GROWTH, before_bytes + _MEMORY_FLOOR_BYTES)
+
+
+def comparable(
+    stored: Sequence[Latency], outcome: tuple[Dims, ...], unstable: bool
+) -> Latency | None:
+    """The stored latency that a run should meet.
+
+    A run with an unstable decision is held to its own outcome. Any other is held to the
+    outcome that was recorded, so that a changed decision shows what it costs.
+    """
+    if not unstable:
+        return stored[0]
+    return next((latency for latency in stored if latency.outcome == outcome), None)
