@@ -56,6 +56,12 @@ class Private:
             return False
         return True
 
+    @property
+    def _may_be_left(self) -> bool:
+        """A name that only some releases have is patched wherever it exists."""
+        in_every_release = (self.since, self.before) == (releases.OLDEST, None)
+        return not (in_every_release and self.is_expected) and not self.exists
+
     def get(self) -> Any:
         try:
             return pkgutil.resolve_name(self.path)
@@ -63,15 +69,15 @@ class Private:
             raise changed(f"{self} does not exist") from error
 
     def replace(self, value: object) -> Patch:
-        """It does nothing on a torch that is known to lack the name."""
-        if not self.is_expected:
+        """It does nothing on a torch that may lack the name, and does."""
+        if self._may_be_left:
             return contextlib.nullcontext()
         self.get()
         return mock.patch.object(self._owner, self._attribute, value)
 
     def wrap(self, wrapper: Callable[..., Any], static: bool = False) -> Patch:
         """Send calls of a function or method to `wrapper`, with the real one as first argument."""
-        if not self.is_expected:
+        if self._may_be_left:
             return contextlib.nullcontext()
         real = self.get()
 

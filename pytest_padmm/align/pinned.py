@@ -1,4 +1,4 @@
-"""`pinned`, which production code may import: it needs neither pytest nor the timer."""
+"""`pinned`: a backend that follows a plan. It needs neither pytest nor the timer."""
 
 import os
 import warnings

@@ -1,4 +1,4 @@
-"""Loaded for asv, to keep what a process does once out of its first test's compile time."""
+"""A plugin for asv's runs: it compiles once, so that the first test's compile time is its own."""
 
 import pytest
 

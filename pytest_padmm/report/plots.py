@@ -1,4 +1,4 @@
-"""The HTML report's figures, each as an image's address that holds it."""
+"""The HTML report's figures, each as a data URL."""
 
 import base64
 import io

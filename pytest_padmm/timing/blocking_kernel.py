@@ -1,4 +1,4 @@
-"""BlockingKernel a call's kernels behind one that waits, and count the SM clock while they run.
+"""A kernel that waits, behind which a call's kernels queue, and that counts the SM clock.
 
 Queued kernels run back to back however slow the host is. Under matrix instructions a GPU
 lowers its clock within microseconds, by an amount that differs from chip to chip and that

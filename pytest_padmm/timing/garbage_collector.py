@@ -1,4 +1,4 @@
-"""The garbage collector would hold up a timed call, or the reading of a large file."""
+"""Pause the garbage collector, which would hold up a timed call or the reading of a file."""
 
 import contextlib
 import gc

@@ -83,6 +83,7 @@ class Matmul:
     exposed: bool = False  # the strides of its result reach the caller, or an op that reads them
     pinned: Choice | None = None
     layouts: tuple[Order, ...] = ()  # of its two matrices, as traced
+    launches: Timings | None = None  # the host's time to launch each timed variant, in ms
 
     @property
     def signature(self) -> Signature:

@@ -48,6 +48,7 @@ class Site:
     approved: bool = False
     pinned: Choice | None = None
     timings: Timings | None = None
+    launches: Timings | None = None
     multiplier: float = policy.DEFAULT_MULTIPLIER
     trials: tuple[Trial, ...] = ()
     free_padding: tuple[bool, bool] | None = None
@@ -109,6 +110,7 @@ class Sites:
             source=site.source or self._fallback_source,
             dynamic=site.dynamic,
             timings=site.timings,
+            launches=site.launches,
             multiplier=site.multiplier,
             trials=site.trials,
             free_padding=site.free_padding,

@@ -138,6 +138,6 @@ class Controller:
 
 def _publish(report: Report, paths: list[Path]) -> None:
     if paths or os.environ.get("GITHUB_STEP_SUMMARY"):
-        from ...report import pages
+        from ...report import pages  # which loads Jinja
 
         pages.publish(report, paths)
