@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from ..gate import acceptance
+from ..gate import acceptance, launch
 from ..gate.schema import reports
 from ..gate.store import Store
 
@@ -11,7 +11,7 @@ from ..gate.store import Store
 def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("report", type=Path)
     parser.add_argument("tests", nargs="*", metavar="TEXT", help="only tests whose id holds it")
-    parser.add_argument("--baselines", type=Path, default=Path("baselines"), metavar="DIR")
+    parser.add_argument("--baselines", type=Path, metavar="DIR", help="default: as for pytest")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -19,16 +19,11 @@ def run(args: argparse.Namespace) -> int:
         return not args.tests or any(text in name for text in args.tests)
 
     report = reports.read(args.report)
-    written = list(acceptance.accept(report, Store(args.baselines), wanted))
-    refused = [
-        name
-        for name, test in report.tests.items()
-        if wanted(name) and test.outcome == "failed" and not test.acceptable
-    ]
-    for path in written:
+    done = acceptance.accept(report, Store(args.baselines or launch.baselines_folder()), wanted)
+    for path in done.written:
         print(f"updated {path}")
-    for name in refused:
-        print(f"not accepted, since it failed for more than its baselines: {name}")
-    if not written:
+    for name, why in done.refused.items():
+        print(f"not accepted, since {why}: {name}")
+    if not done.written:
         print("nothing to accept")
-    return 1 if refused or not written else 0
+    return 1 if done.refused or not done.written else 0

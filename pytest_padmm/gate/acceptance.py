@@ -2,7 +2,8 @@
 
 import collections
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from ..errors import BaselineError
@@ -10,21 +11,46 @@ from .compare.kinds import BY_TOPIC, KINDS
 from .schema.baselines import Entry, Place, Versions
 from .schema.reports import Report
 from .schema.results import TestResult
-from .store import Store
+from .store import Store, entry_of
 
 _DIFFERING = ("changed", "slower", "faster", "larger", "smaller", "missing", "recorded")
 
 
-def accept(report: Report, store: Store, wanted: Callable[[str], bool]) -> Iterator[Path]:
-    """Write each check that differs from its baseline or has none, and yield the files."""
+@dataclass
+class Acceptance:
+    written: list[Path] = field(default_factory=list)
+    refused: dict[str, str] = field(default_factory=dict)  # why, by test
+
+
+def accept(report: Report, store: Store, wanted: Callable[[str], bool]) -> Acceptance:
+    """Write each check that differs from its baseline or has none, and drop each lost one."""
+    done = Acceptance()
     updates: dict[tuple[str, str, Versions], dict[str, Entry]] = collections.defaultdict(dict)
+    merged: dict[tuple[str, str], set[str]] = collections.defaultdict(set)
     for name, test in report.tests.items():
-        if test.acceptable and test.result and wanted(name):
-            place = _checked(test.result.place)
-            if (entry := _differing(test.result)) != Entry():
-                updates[place.folder, place.module, test.result.versions][place.test] = entry
+        if not wanted(name):
+            continue
+        if test.outcome == "failed" and not test.acceptable:
+            done.refused[name] = "it failed for more than its baselines"
+        if not (test.acceptable and (result := test.result) and test.outcome != "xfailed"):
+            continue
+        place, new = _checked(result.place), _differing(result)
+        lost = [(each.kind, each.name) for each in result.findings if each.status == "lost"]
+        if not (new.checks or lost or (test.cannot_tell and test.outcome == "failed")):
+            continue
+        if check := _outdated(result, store, new, [*new.checks, *lost]):
+            done.refused[name] = f"the baseline of its {check} has changed since that run"
+            continue
+        if lost:
+            new = _without(lost, store, result).merged(new)
+        else:
+            merged[place.folder, place.module].add(place.test)
+        file = place.folder, place.module, result.versions
+        updates[file][place.test] = entry_of(result, new, whole=bool(lost))
     for (folder, module, versions), entries in updates.items():
-        yield store.update(folder, module, versions, entries, (), merge=True)
+        path = store.update(folder, module, versions, entries, (), merged[folder, module])
+        done.written.append(path)
+    return done
 
 
 def _differing(result: TestResult) -> Entry:
@@ -41,6 +67,35 @@ def _differing(result: TestResult) -> Entry:
             wanted = everything or (kind.name, name) in differing
             if wanted and (storable := kind.storable(record)) is not None:
                 entry.of(kind.name)[name] = storable
+    return entry
+
+
+def _outdated(
+    result: TestResult, store: Store, new: Entry, checks: list[tuple[str, str]]
+) -> str | None:
+    """A check whose baseline is neither the one that the run met, nor the one that it made."""
+    if result.replaced is None and result.recorded.checks:
+        return None  # an older report of an update does not say what it replaced
+    met = result.stored.merged(result.replaced or Entry())
+    for kind, name in checks:
+        if stored := store.find(result.place, result.versions.series, kind, name):
+            known = [entry.of(kind).get(name) for entry in (met, new)]
+            # A report holds the one of a latency's records that the run was compared with.
+            if not any(_within(record, stored.record) for record in known):
+                return f"{kind} check {name}"
+    return None
+
+
+def _within(record: object, stored: object) -> bool:
+    if isinstance(record, tuple) and isinstance(stored, tuple):
+        return all(each in stored for each in record)
+    return record == stored
+
+
+def _without(lost: list[tuple[str, str]], store: Store, result: TestResult) -> Entry:
+    entry = store.expected(result.place, result.versions.series)
+    for kind, name in lost:
+        entry.of(kind).pop(name, None)
     return entry
 
 

@@ -3,14 +3,13 @@
 import os
 import shutil
 import subprocess
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ..errors import UsageError
 from .schema import reports
 from .schema.reports import Report
-
-_FINISHED = (0, 1)  # pytest's exit statuses when its tests have run
 
 
 def gate(
@@ -21,9 +20,22 @@ def gate(
     command = [python, "-m", "pytest", "--padmm", f"--padmm-report={path}", *options]
     variables = {**os.environ, **environment, "GITHUB_STEP_SUMMARY": ""}
     status = subprocess.run(command, cwd=start, env=variables, stdout=2).returncode
-    if status not in _FINISHED or not path.exists():
+    if not path.exists():
         raise UsageError(f"{python} -m pytest --padmm exited with {status}, and ran no tests")
-    return reports.read(path)
+    report = reports.read(path)
+    if status and not report.is_red:
+        report.errors.append(f"pytest exited with {status}")
+    return report
+
+
+def baselines_folder() -> Path:
+    """Where `pytest --padmm` reads baselines when it is started here."""
+    command = [sys.executable, "-m", "pytest", "-p", "pytest_padmm.plugin.baselines_folder"]
+    done = subprocess.run(command, capture_output=True)
+    if done.returncode:
+        said = done.stderr.decode(errors="replace").strip()
+        raise UsageError(f"pytest cannot say where the baselines are; give --baselines: {said}")
+    return Path(os.path.relpath(os.fsdecode(done.stdout)))
 
 
 def importing_from(checkout: Path) -> dict[str, str]:

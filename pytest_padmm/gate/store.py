@@ -1,21 +1,19 @@
 """A folder of baselines: `<target or GPU>/torch-<major.minor>/<test module>.json`."""
 
-import contextlib
 import functools
-import hashlib
 import re
-import tempfile
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from filelock import FileLock
+from msgspec.structs import replace
 
-from ..errors import BaselineError
 from ..rules.releases import Series
+from .file_lock import locked
 from .schema import files
 from .schema.baselines import FORMAT, BaselineFile, Entry, Place, Versions
+from .schema.results import TestResult
 
 _SERIES_FOLDER = re.compile(r"torch-(\d+)\.(\d+)")
 
@@ -39,13 +37,26 @@ class Store:
 
         The search is for each check, so updating one test on a new torch leaves the rest gated.
         """
+        for entry, versions in self.entries(place, series):
+            if name in entry.of(kind):
+                return Stored(entry.of(kind)[name], versions.torch)
+        return None
+
+    def entries(self, place: Place, series: Series) -> Iterator[tuple[Entry, Versions]]:
+        """A test's entry under each torch that has one, nearest first."""
         for path in self._nearest(place.folder, series, place.module):
             content = self._content(path)
-            if content and (entry := content.tests.get(place.test)):
-                checks = entry.of(kind)
-                if name in checks:
-                    return Stored(checks[name], content.versions.torch)
-        return None
+            if content and place.test in content.tests:
+                yield content.tests[place.test], content.versions
+
+    def expected(self, place: Place, series: Series) -> Entry:
+        """All the checks that a test made when it was last recorded, on the nearest torch."""
+        found = None
+        for entry, _ in self.entries(place, series):
+            found = entry.merged(entry if found is None else found)
+            if not found.partial:
+                break
+        return found or Entry()
 
     def folders(self) -> set[str]:
         """The targets and GPUs that it has baselines for."""
@@ -64,19 +75,18 @@ class Store:
         versions: Versions,
         entries: Mapping[str, Entry],
         dropped: Collection[str],
-        merge: bool,
+        merged: Collection[str],
     ) -> Path:
-        """Replace some tests' entries in one file, or with `merge` add checks to them."""
+        """Replace some tests' entries in one file. One that is in `merged` is added to."""
         path = self.path(folder, versions.series, module)
-        with _locked(path):
+        with locked(path):
             before = files.read(path)
             tests = dict(before.tests) if before else {}
             for test, entry in entries.items():
-                tests[test] = tests.get(test, Entry()).merged(entry) if merge else entry
-            tests = {
-                k: entry for k, entry in tests.items() if k not in dropped and entry != Entry()
-            }
-            if tests:
+                adds = test in merged and test in tests
+                tests[test] = tests[test].merged(entry) if adds else entry
+            tests = {test: entry for test, entry in tests.items() if test not in dropped}
+            if tests or path.is_symlink():
                 recorded = versions if entries or not before else before.versions
                 files.write(path, BaselineFile(FORMAT, module, recorded, tests))
             else:
@@ -107,14 +117,10 @@ class Store:
         return self._read[path]
 
 
-@contextlib.contextmanager
-def _locked(path: Path) -> Iterator[None]:
-    key = hashlib.sha256(bytes(path.resolve())).hexdigest()[:16]
-    try:
-        with FileLock(Path(tempfile.gettempdir(), f"padmm-{key}.lock"), mode=0o666):
-            yield
-    except OSError as error:
-        raise BaselineError(f"cannot lock the baseline {path}: {error}") from None
+def entry_of(result: TestResult, checks: Entry, whole: bool) -> Entry:
+    """Some or all of a test's checks, with what its entry says of the test."""
+    partial = result.inherited and not whole
+    return replace(checks, conclusive=result.conclusive, partial=partial, root=result.root)
 
 
 def gpu_folder(gpu_name: str) -> str:

@@ -2,13 +2,15 @@
 
 import contextlib
 import itertools
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
 import torch
 
-from ..inductor.capture.records import Dims, Timings
+from ..inductor.capture.decisions import StandIn
+from ..inductor.capture.records import Dims, Matmul, Timings
+from ..inductor.capture.sites import Site
 from ..inductor.compiler import Forced
 from ..inductor.pin.backend import Pinned
 from ..numerics.calls import Call
@@ -29,15 +31,14 @@ def variant(
     config: Mapping[str, Any] | None = None,
 ) -> Iterator[R]:
     """Another compile, which leaves no trace. Timed decisions stay unless `turned`."""
-    answers = {
-        p.signature: _deciding(p.padded != ((p.shape, p.dtype) in turned), p.multiplier)
-        for p in run.matmuls
-        if p.timings
-    }
+    timings = [
+        _turned(each) if (each.shape, each.dtype) in turned else each.timings
+        for each in run.matmuls
+    ]
     recipe = replace(
         run.recipe,
         config={**run.recipe.config, **(config or {})},
-        stand_in=lambda site: answers.get(site.signature) or run.recipe.stand_in(site),
+        stand_in=_answering(run, timings),
         candidate=run.recipe.candidate if candidate is None else candidate,
     )
     if backend:
@@ -45,11 +46,23 @@ def variant(
     call = run.call
     if args is not None:
         call = Call(recipe.fn, args, call.kwargs, call.backward)
+    with no_trace(run, call), contextlib.closing(type(run)(recipe, call)) as other:
+        yield other
+
+
+def with_timings(run: R, timings: Sequence[Timings | None]) -> R:
+    """Another compile, in which each of the run's matmuls gets these timings. Close it."""
+    with no_trace(run, run.call):
+        return type(run)(replace(run.recipe, stand_in=_answering(run, timings)), run.call)
+
+
+@contextlib.contextmanager
+def no_trace(run: Compiled, call: Call) -> Iterator[None]:
+    """Put the call's inputs and the run's gradients back afterwards."""
     now = call.start.changed()
     gradients = [(leaf, leaf.grad) for leaf, _ in run.first().gradients.values()]
     try:
-        with contextlib.closing(type(run)(recipe, call)) as other:
-            yield other
+        yield
     finally:
         call.start.restore(now)
         for leaf, gradient in gradients:
@@ -65,5 +78,29 @@ def other_outcomes(run: R) -> Iterator[R]:
                 yield other
 
 
-def _deciding(padded: bool, multiplier: float) -> Timings:
-    return (2 * multiplier if padded else multiplier / 2, 1.0)
+def _turned(matmul: Matmul) -> Timings | None:
+    """The plain time stays, since the pass shares it between matmuls of equal operands."""
+    if matmul.timings is None:
+        return None
+    plain = matmul.timings[0]
+    return plain, plain / matmul.multiplier * (2 if matmul.padded else 0.5)
+
+
+def _answering(run: Compiled, timings: Sequence[Timings | None]) -> StandIn:
+    """Answer each matmul of another compile as the one of this run that is most like it."""
+    answers: dict[Hashable, Timings] = {}
+    for matmul, answer in zip(run.matmuls, timings, strict=True):
+        if answer:
+            answers = dict.fromkeys(_keys(matmul), answer) | answers
+
+    def stand_in(site: Site) -> Timings | None:
+        known = (answers[key] for key in _keys(site) if key in answers)
+        return next(known, None) or run.recipe.stand_in(site)
+
+    return stand_in
+
+
+def _keys(matmul: Matmul | Site) -> list[Hashable]:
+    """From all that the pass tells two matmuls apart by, to their signature alone."""
+    parts = (matmul.signature, matmul.op, matmul.operands, matmul.dynamic, matmul.free_padding)
+    return [parts[:count] for count in range(len(parts), 0, -1)]

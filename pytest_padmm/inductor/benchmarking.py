@@ -1,7 +1,9 @@
 """Inductor's own timings: give them the GPU to themselves, and get a steady reading."""
 
+import contextlib
+import contextvars
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -12,6 +14,17 @@ from ..timing.lock import GpuLock, Use
 
 _LAUNCHES = 9
 _WAIT_CYCLES = 8_000_000  # about 4 ms
+_STOCK = contextvars.ContextVar("stock", default=False)
+
+
+@contextlib.contextmanager
+def stock(wanted: bool) -> Iterator[None]:
+    """In this block `steadied` leaves Inductor to time as it does in production."""
+    token = _STOCK.set(wanted)
+    try:
+        yield
+    finally:
+        _STOCK.reset(token)
 
 
 def sharing(lock: GpuLock) -> private.Patch:
@@ -51,6 +64,8 @@ def steadied(lock: GpuLock) -> private.Patch:
     several readings, and a kernel's configs and a matmul's candidates are timed with their
     launches queued. If torch times by another route, latencies vary from compile to compile.
     """
+    if _STOCK.get():
+        return private.together()
 
     def alone(real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         with lock.holding(Use.ALONE):

@@ -10,7 +10,7 @@ from ..gate.compare.kind import Reading
 from ..gate.compare.kinds import KINDS, is_timed
 from ..gate.schema.reports import Checked, Report
 from ..gate.schema.results import TestResult
-from .suite import Track, Tracks, Value
+from .suite import Track, Tracks
 
 # Raise it with any change to what a measure means.
 _REVISION = 1
@@ -41,11 +41,9 @@ def _rows(test: Checked) -> Iterator[Reading]:
     yield Reading("failures", "", int(test.outcome == "failed" and not test.acceptable), "")
     inputs = str(sorted(test.result.inputs.items())) if test.result else ""
     if seconds := test.compile_s:
-        yield Reading(
-            "compile_time", "", _between(seconds / 1.5, seconds, 1.5 * seconds + 2), inputs
-        )
+        yield Reading("compile_time", "", seconds, inputs)
     if test.error is not None:
-        yield Reading("error", "", _between(test.error / 2, test.error, 2 * test.error), inputs)
+        yield Reading("error", "", test.error, inputs)
     if test.result:
         yield from _slowdowns(test.result)
         for kind in KINDS:
@@ -56,13 +54,10 @@ def _slowdowns(result: TestResult) -> Iterator[Reading]:
     timed = [each for each in result.findings if is_timed(each.kind)]
     if timed:
         slower = sum(each.is_regression for each in timed)
-        judged = slower or all(each.status not in ("missing", "inconclusive") for each in timed)
+        judged = slower or all(
+            each.status not in ("missing", "lost", "inconclusive") for each in timed
+        )
         yield Reading("slowdowns", "", slower if judged else math.nan)
-
-
-def _between(low: float, reading: float, high: float) -> Value:
-    """One noisy reading with its tolerance, as samples whose median and interval asv keeps."""
-    return [low] * 5 + [reading] + [high] * 5
 
 
 def _identifier(title: str) -> str:

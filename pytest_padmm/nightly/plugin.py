@@ -20,7 +20,7 @@ from ..errors import BaselineError, UsageError
 from ..gate import launch
 from ..gate.schema.reports import Report
 from ..gate.store import gpu_folder
-from . import measures, suite
+from . import measures, suite, tolerances
 
 _NO_GPU = "no GPU"
 
@@ -43,6 +43,7 @@ def history(conf: Any) -> History:
 
 def setup() -> None:
     """A host's name and kernel would each start a new history, so only the GPU is recorded."""
+    tolerances.install()
     gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else _NO_GPU
     file = str(_scratch() / "machine.json")
     machine.MachineCollection.get_machine_file_path = staticmethod(lambda: file)
@@ -101,7 +102,8 @@ class Gate(environment.Environment):  # type: ignore[misc]
         except (UsageError, BaselineError) as error:
             print(f"padmm: {commit_hash[:8]}: {error}", file=sys.stderr)
             raise util.ProcessError(["pytest", *self._options], 1, "", str(error)) from None
-        errors = suite.Track("the run as a whole", "1", len(reports[key].errors), "failures")
+        faults = len(reports[key].errors) + len(reports[key].other_failures)
+        errors = suite.Track("the run as a whole", "1", faults, "failures")
         tracks["failures"]["run"] = errors
         self._history.listed = self._history.listed or tracks
         suite.hand_over(Path(self._path), self._history.listed, tracks)

@@ -41,7 +41,7 @@ def items(report: Report) -> list[Item]:
         findings = test.findings
         text = "\n".join(each.message for each in findings if is_shown(each))
         text = test.detail if test.outcome == "failed" or not findings else text
-        if text and (test.outcome != "skipped" or findings):
+        if text and (test.outcome not in ("skipped", "xfailed") or findings):
             changes = list(_changes(test.result)) if test.result else []
             code = list(_code(test.result)) if test.result else []
             found.append(Item(name, test, text, changes, code))
@@ -64,6 +64,8 @@ def listing(report: Report) -> Iterator[str]:
 def headline(report: Report) -> str:
     counts = collections.Counter(test.outcome for test in report.tests.values())
     tally = ", ".join(f"{count} {outcome}" for outcome, count in sorted(counts.items()))
+    if others := len(report.other_failures):
+        tally = ", ".join(filter(None, [tally, f"{others} other failed"]))
     return f"padmm {'failed' if report.is_red else 'passed'}: {tally or 'no tests'}"
 
 

@@ -23,7 +23,7 @@ def publish(report: Report, paths: Iterable[Path]) -> None:
         write(path, report)
     if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
         with open(summary, "a", encoding="utf-8") as file:
-            file.write(markdown(report))
+            file.write(files.printable(markdown(report)))
 
 
 def write(path: Path, report: Report) -> None:
@@ -39,13 +39,17 @@ def write(path: Path, report: Report) -> None:
 def markdown(report: Report) -> str:
     """Tests are left out from the end until it fits."""
     page, every = template("report.md"), items.items(report)
-    sections, room = [], _MOST_BYTES - len(_filled(page, report, [], len(every)).encode())
+    sections, room = [], _MOST_BYTES - _size(_filled(page, report, [], len(every)))
     for item in every:
         section = template("item.md").render(item=item)
-        if (room := room - len(section.encode())) < 0:
+        if (room := room - _size(section)) < 0:
             break
         sections.append(section)
     return _filled(page, report, sections, len(every) - len(sections))
+
+
+def _size(text: str) -> int:
+    return len(files.printable(text).encode())
 
 
 def _filled(page: jinja2.Template, report: Report, sections: list[str], more: int) -> str:

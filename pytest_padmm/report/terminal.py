@@ -47,6 +47,9 @@ def lines(summary: Summary) -> Iterator[str]:
 
 def totals(report: Report) -> Iterator[str]:
     yield from _counts(report)
+    if others := report.other_failures:
+        yield f"FAILED: {len(others)} that use none of the fixtures:"
+        yield from _listed([f"{name}: {why.partition(chr(10))[0]}" for name, why in others.items()])
     yield from (f"FAILED: {error}" for error in report.errors)
 
 
@@ -65,9 +68,14 @@ def _counts(report: Report) -> Iterator[str]:
             yield f"{kind} checks: {tally or 'none'}"
     for remark, count in collections.Counter(filter(None, (f.remark for f in every))).items():
         yield f"  {count} of them: {remark}"
-    skipped = collections.Counter(test.detail for test in tests if test.outcome == "skipped")
-    for reason, count in skipped.most_common():
-        yield f"{count} skipped: {reason}"
+    for note, count in collections.Counter(note for test in tests for note in test.notes).items():
+        yield f"{count} noted: {note}"
+    for outcome in ("skipped", "xfailed"):
+        reasons = collections.Counter(test.detail for test in tests if test.outcome == outcome)
+        for reason, count in reasons.most_common():
+            yield f"{count} {outcome}: {reason}"
+    if report.shard:
+        yield "shard {} of {}: padmm merge judges the whole run".format(*report.shard)
 
 
 def is_shown(finding: Finding) -> bool:

@@ -13,6 +13,8 @@ DEFAULT_MULTIPLIER = 1.1
 DEFAULT_LARGE_K = 8388608
 # Inductor's timer disagrees with itself by up to 7.5%, and a margin holds two of its readings.
 TIMING_NOISE = 1.15
+# With the median of several readings, a margin repeats more closely than that.
+NEAR_THRESHOLD = 1.05
 # A shorter reading may be the host's time to launch the variant's eager ops. One padded
 # variant read 39 us on one host and 155 us on a busier one, which turned its decision.
 HOST_BOUND_MS = 0.2
@@ -107,8 +109,6 @@ def margin(timings: tuple[float, float], multiplier: float) -> float:
 
 
 def is_unstable(timings: tuple[float, float], multiplier: float) -> bool:
-    """Whether the same matmul, timed again, could be decided the other way."""
-    plain, padded = timings
+    """Whether the same matmul, timed again on the same host, could be decided the other way."""
     lead = margin(timings, multiplier)
-    host_bound = padded < HOST_BOUND_MS and plain < HOST_BOUND_MS * multiplier * TIMING_NOISE
-    return host_bound or max(lead, 1 / lead) <= TIMING_NOISE
+    return max(lead, 1 / lead) <= NEAR_THRESHOLD

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from ...rules import policy
-from ..schema.baselines import Buffer, Decision, Padding
+from ...rules.signature import FIRST_OPS
+from ..schema.baselines import Buffer, Decision, Entry, Padding
+from . import flips
 
 T = TypeVar("T")
 
@@ -30,37 +32,62 @@ class Pair(Generic[T]):
 class Differences:
     matmuls: list[Pair[Decision]]
     buffers: list[Pair[Buffer]]
-    # Timed decisions near the threshold, whichever way they went.
+    # Timed decisions that noise has flipped, or that are so near the threshold that it could.
     unstable: list[Pair[Decision]]
     # Matmuls that are padded as before, with other candidates or with another winner.
     candidates: list[Pair[Decision]]
     winners: list[Pair[Decision]]
+    # Buffers that differ after a flip, which may be all their cause.
+    unjudged: list[Pair[Buffer]]
 
     @property
     def changes(self) -> int:
         """How many of these fail a test."""
         return len(self.matmuls) + len(self.buffers) + len(self.candidates)
 
+    @property
+    def flipped(self) -> list[Pair[Decision]]:
+        return [pair for pair in self.unstable if flips.is_flip(pair.before, pair.now)]
+
 
 def compare(before: Padding, now: Padding) -> Differences:
-    changed, unstable, candidates, winners = [], [], [], []
-    for pair in _pairs(before.matmuls, now.matmuls, _use):
-        if _turned_by_noise(pair):
-            unstable.append(pair)
-        elif _outcome(pair.before) != _outcome(pair.now):
-            changed.append(pair)
+    found = Differences([], [], [], [], [], [])
+    for pair in matmul_pairs(before, now):
+        was, is_now = pair.before, pair.either
+        if was and flips.is_flip(was, pair.now) and flips.is_noise(was, is_now):
+            found.unstable.append(pair)
+        elif was is None or _outcome(was) != _outcome(pair.now):
+            found.matmuls.append(pair)
         else:
-            assert pair.before is not None
-            was, is_now = pair.before, pair.either
-            if _is_unstable(is_now):
-                unstable.append(pair)
+            if is_now.timings_ms and policy.is_unstable(is_now.timings_ms, is_now.multiplier):
+                found.unstable.append(pair)
             if _candidates_differ(was, is_now):
-                candidates.append(pair)
+                found.candidates.append(pair)
             elif was.winner and is_now.winner and was.winner != is_now.winner:
-                winners.append(pair)
-    buffers = _pairs(before.buffers, now.buffers, lambda b: (b.size, b.dtype, b.phase))
-    moved = [] if before.buffers == now.buffers else [p for p in buffers if p.before != p.now]
-    return Differences(changed, moved, unstable, candidates, winners)
+                found.winners.append(pair)
+    if before.buffers != now.buffers:
+        buffers = _pairs(before.buffers, now.buffers, lambda b: (b.size, b.dtype, b.phase))
+        moved = found.unjudged if found.flipped else found.buffers
+        moved += (pair for pair in buffers if pair.before != pair.now)
+    return found
+
+
+def matmul_pairs(before: Padding, now: Padding) -> Iterator[Pair[Decision]]:
+    """Of the kinds of matmul that both have recorded."""
+    if before.every_kind and now.every_kind:
+        return _pairs(before.matmuls, now.matmuls, _use)
+    return _pairs(first_kinds(before), first_kinds(now), _use)
+
+
+def first_kinds(padding: Padding) -> list[Decision]:
+    """The matmuls of the kinds that every baseline has recorded."""
+    return [each for each in padding.matmuls if each.op in FIRST_OPS]
+
+
+def has_flip(before: Entry, now: Entry) -> bool:
+    """Whether noise alone gave a test other code, whose time says nothing of a change."""
+    shared = before.padding.keys() & now.padding.keys()
+    return any(compare(before.padding[name], now.padding[name]).flipped for name in shared)
 
 
 def _candidates_differ(before: Decision, now: Decision) -> bool:
@@ -88,31 +115,3 @@ def _use(decision: Decision) -> Hashable:
 
 def _outcome(decision: Decision | None) -> Hashable:
     return decision and (decision.padding, decision.misalignment, decision.reason)
-
-
-def _margin(decision: Decision | None) -> float | None:
-    if decision is None or decision.timings_ms is None:
-        return None
-    return policy.margin(decision.timings_ms, decision.multiplier)
-
-
-def _is_unstable(decision: Decision) -> bool:
-    timings = decision.timings_ms
-    return timings is not None and policy.is_unstable(timings, decision.multiplier)
-
-
-def _turned_by_noise(pair: Pair[Decision]) -> bool:
-    """Both sides followed their timings, which are within noise of the threshold."""
-    before, now = pair.before, pair.now
-    if not (before and now and (was := _margin(before)) and (margin := _margin(now))):
-        return False
-    return (
-        (before.misalignment, before.multiplier) == (now.misalignment, now.multiplier)
-        and (was > 1) != (margin > 1)
-        and all(
-            side.padding == (side.misalignment if lead > 1 else (0, 0, 0))
-            for side, lead in ((before, was), (now, margin))
-        )
-        and _is_unstable(before)
-        and _is_unstable(now)
-    )

@@ -32,7 +32,7 @@ def _storable(times: Latencies) -> Latencies | None:
 
 
 def _readings(result: TestResult) -> Iterator[Reading]:
-    turned = _has_turned_decision(result)
+    turned = decisions.has_flip(result.stored, result.observed)
     for samples in result.samples:
         check, inputs = samples.name, result.inputs.get(f"latency {samples.name}")
         if inputs is None:  # no baseline gates it
@@ -44,15 +44,6 @@ def _readings(result: TestResult) -> Iterator[Reading]:
             time = [each / gpu / 1e6 for each in samples.samples_us]
         yield Reading("latency", check, time, f"{samples.method} {inputs}")
         yield Reading("peak_memory", check, math.nan if turned else samples.peak_bytes, inputs)
-
-
-def _has_turned_decision(result: TestResult) -> bool:
-    """Whether noise alone sent a decision the other way, so that another code was timed."""
-    return any(
-        pair.before and pair.before.padding != pair.either.padding
-        for check, before in result.stored.padding.items()
-        for pair in decisions.compare(before, result.observed.padding[check]).unstable
-    )
 
 
 LATENCY = CheckKind(

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from ...timing.samples import Measurement
@@ -114,16 +114,3 @@ def grew(before_bytes: int | None, now_bytes: int | None) -> bool:
     if before_bytes is None or now_bytes is None:
         return False
     return now_bytes > max(before_bytes * _MEMORY_GROWTH, before_bytes + _MEMORY_FLOOR_BYTES)
-
-
-def comparable(
-    stored: Sequence[Latency], outcome: tuple[Dims, ...], unstable: bool
-) -> Latency | None:
-    """The stored latency that a run should meet.
-
-    A run with an unstable decision is held to its own outcome. Any other is held to the
-    outcome that was recorded, so that a changed decision shows what it costs.
-    """
-    if not unstable:
-        return stored[0]
-    return next((latency for latency in stored if latency.outcome == outcome), None)

@@ -22,6 +22,9 @@ def _compare(before: Padding, now: Padding, context: Context) -> Iterator[Findin
         timed = [padding_text.unstable_decisions(found), padding_text.new_winners(found)]
         text = "\n".join(filter(None, timed))
         yield Finding("padding", name, "unstable" if found.unstable else "new winner", text)
+    elif not (now.matmuls or now.buffers):
+        text = f"padding check {name} has nothing to look at: no matmul and no padded buffer"
+        yield Finding("padding", name, "empty", text)
     else:
         yield Finding("padding", name, "same")
 
@@ -48,7 +51,7 @@ def _readings(result: TestResult) -> Iterator[Reading]:
 
 
 def _counts(padding: Padding) -> dict[str, int]:
-    matmuls, buffers = padding.matmuls, padding.buffers
+    matmuls, buffers = decisions.first_kinds(padding), padding.buffers
     return {
         "padded_products": sum(any(each.padding) for each in matmuls),
         "unpadded_products": sum(each.padding != each.misalignment for each in matmuls),
@@ -80,6 +83,7 @@ PADDING = CheckKind(
     "padding",
     _compare,
     _storable,
+    also_finds=("flip",),
     diff=_diff,
     units={
         "changed_decisions": "decisions",

@@ -1,7 +1,7 @@
 """Padding findings in words."""
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from ..schema.baselines import Buffer, Decision, Dims
 from .decisions import Differences, Pair
@@ -43,18 +43,33 @@ def new_winners(differences: Differences) -> str:
 
 
 def unstable_decisions(differences: Differences) -> str:
-    lines = []
-    for pair in differences.unstable:
-        assert pair.before is not None
-        assert pair.now is not None
-        assert pair.now.timings_ms is not None
-        plain, padded = pair.now.timings_ms
-        way = "as in" if pair.before.padding == pair.now.padding else "unlike in"
-        lines.append(
-            f"unstable: {_matmul(pair.now)}: padding is {plain / padded:.2f}x as fast and needs "
-            f"{pair.now.multiplier:g}x; {_applied(pair.now)}, {way} the baseline"
-        )
+    lines = _counted(f"unstable: {_timed(pair)}" for pair in differences.unstable)
+    if count := len(differences.unjudged):
+        lines.append(f"  {count} padded buffers differ and are not judged, since a flip moves them")
     return "\n".join(lines)
+
+
+def flip(pairs: Sequence[Pair[Decision]], noise: bool, cost: str) -> str:
+    """Timed decisions that went the other way, and what that costs."""
+    lines = _counted(f"{'unstable' if noise else 'flipped'}: {_timed(pair)}" for pair in pairs)
+    return "\n".join([*lines, f"  {cost}"])
+
+
+def _timed(pair: Pair[Decision]) -> str:
+    was, now = pair.before, pair.either
+    assert was is not None
+    assert now.timings_ms is not None
+    plain, padded = now.timings_ms
+    way = "as in" if was.padding == now.padding else "unlike in"
+    return (
+        f"{_matmul(now)}: padding is {plain / padded:.2f}x as fast and needs "
+        f"{now.multiplier:g}x; {_applied(now)}, {way} the baseline"
+    )
+
+
+def _counted(lines: Iterable[str]) -> list[str]:
+    counts = collections.Counter(lines).items()
+    return [line + f", {count} times" * (count > 1) for line, count in counts]
 
 
 def outcome_changes(before: Sequence[Dims], now: Sequence[Decision]) -> str:

@@ -13,6 +13,7 @@ FORMAT = 1
 
 Time = Annotated[float, Meta(gt=0, lt=1e15)]
 Amount = Annotated[float, Meta(ge=0, lt=1e15)]
+ModuleName = Annotated[str, Meta(pattern=r"^[^\x00]+\Z")]
 
 
 class Record(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, gc=False):
@@ -36,6 +37,7 @@ class Decision(Record, frozen=True):
     source: str | None = None  # shown in failures, and never stored: lines move
     candidates: tuple[str, ...] | None = None  # None where they were not recorded
     winner: str | None = None  # a result of timing, so a change is shown and does not fail
+    launches_ms: tuple[Amount, Amount] | None = None  # the host's time for each timed variant
 
     @property
     def signature(self) -> Signature:
@@ -56,6 +58,7 @@ class Padding(Record, frozen=True):
     matmuls: tuple[Decision, ...] = field(name="products")
     buffers: tuple[Buffer, ...]
     outline: tuple[str, ...] = ()  # of short generated code, to show beside a change
+    every_kind: bool = False  # without it, only matmuls of `FIRST_OPS` were recorded
 
 
 class Control(Record, frozen=True):
@@ -67,6 +70,15 @@ class Control(Record, frozen=True):
     matmul_mhz: Time | None = None
     sm_mhz: int | None = None
     memory_mhz: int | None = None
+    gpu: str | None = None  # tells one GPU from another of its model
+
+
+class StoredStreaming(Record, frozen=True):
+    """The part of a latency that library matmuls spend streaming a matrix from memory."""
+
+    calls: str  # a digest of their kernels, sizes, strides and dtypes
+    time_us: Amount
+    rest_us: tuple[Amount, Amount]  # the interval of all the other time
 
 
 class Latency(Record, frozen=True):
@@ -82,6 +94,7 @@ class Latency(Record, frozen=True):
     clock_mhz: Time | None = None
     control: Control | None = None
     disturbance: str | None = None  # never stored: such a latency is not recorded
+    streaming: StoredStreaming | None = None
 
 
 class StoredRatio(Record, frozen=True):
@@ -95,11 +108,14 @@ class StoredRatio(Record, frozen=True):
 
 
 class Entry(Record, frozen=True):
-    """One test's checks, by name. The first latency of a check is the outcome that was seen."""
+    """One test's checks, by name. A latency's first record counts; older files have more."""
 
     padding: dict[str, Padding] = {}
     latency: dict[str, Annotated[tuple[Latency, ...], Meta(min_length=1)]] = {}
     ratio: dict[str, StoredRatio] = {}
+    conclusive: bool = False  # the target could tell all that the test asked
+    partial: bool = False  # the test has further checks, under another torch
+    root: str | None = None  # the rootdir from the baselines' folder, unless that is its parent
 
     def of(self, kind: str) -> dict[str, Any]:
         records: dict[str, Any] = getattr(self, kind)
@@ -111,7 +127,8 @@ class Entry(Record, frozen=True):
         return [(kind, name) for kind in self._kinds for name in self.of(kind)]
 
     def merged(self, newer: "Entry") -> "Entry":
-        return replace(self, **{kind: self.of(kind) | newer.of(kind) for kind in self._kinds})
+        checks = {kind: self.of(kind) | newer.of(kind) for kind in self._kinds}
+        return replace(newer, **checks, partial=self.partial and newer.partial)
 
     @property
     def _kinds(self) -> list[str]:
@@ -131,7 +148,7 @@ class Versions(Record, frozen=True):
 
 class BaselineFile(Record, frozen=True):
     format: int
-    module: str
+    module: ModuleName
     versions: Versions
     tests: dict[str, Entry]
 
@@ -140,5 +157,5 @@ class Place(Record, frozen=True):
     """Which entry a test has: the target or GPU, the test's file, and its id in that file."""
 
     folder: str
-    module: str
+    module: ModuleName
     test: str

@@ -4,8 +4,9 @@ import contextlib
 import json
 import os
 import re
+import secrets
 from pathlib import Path
-from typing import NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import msgspec
 
@@ -44,23 +45,47 @@ def load(path: Path, kind: type[T], version: int, what: str, limit: int = MAX_BY
 
 def encoded(content: object) -> str:
     """Sorted, and with one value or list of numbers on a line, so that it reads well in a diff."""
-    text = msgspec.json.format(msgspec.json.encode(content, order="sorted"), indent=2).decode()
+    text = msgspec.json.format(as_json(content, order="sorted"), indent=2).decode()
     return _LIST_OF_NUMBERS.sub(lambda found: f"[{' '.join(found[1].split())}]", text) + "\n"
 
 
+def printable(text: str) -> str:
+    """With lone surrogates, which UTF-8 cannot hold, and NULs written as escapes."""
+    return text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
+
+
+def as_json(content: object, **options: Any) -> bytes:
+    try:
+        return msgspec.json.encode(content, **options)
+    except UnicodeEncodeError:
+        return msgspec.json.encode(_all_printable(msgspec.to_builtins(content)), **options)
+
+
+def _all_printable(data: object) -> object:
+    if isinstance(data, dict):
+        return {_all_printable(key): _all_printable(value) for key, value in data.items()}
+    if isinstance(data, (list, tuple)):
+        return list(map(_all_printable, data))
+    return printable(data) if isinstance(data, str) else data
+
+
 def save(path: Path, content: str | bytes, what: str, limit: int | None = None) -> None:
-    """Replace the file in one step, so that a reader sees the old one or the new one."""
-    draft = path.with_name(f".{path.name}.draft")
-    data = content.encode() if isinstance(content, str) else content
+    """Replace the file in one step, so that a reader sees the old one or the new one.
+
+    A symbolic link stays, and the file that it points to is replaced.
+    """
+    data = printable(content).encode() if isinstance(content, str) else content
     try:
         _check_size(len(data), limit or len(data))
-        path.parent.mkdir(parents=True, exist_ok=True)
+        real = Path(os.path.realpath(path))
+        draft = real.with_name(f".{secrets.token_hex(8)}.draft")
+        real.parent.mkdir(parents=True, exist_ok=True)
         try:
             with draft.open("wb") as file:
                 file.write(data)
                 file.flush()
                 os.fsync(file.fileno())
-            draft.replace(path)
+            draft.replace(real)
         finally:
             draft.unlink(missing_ok=True)
     except (OSError, ValueError) as error:
@@ -88,7 +113,11 @@ def _parsed(text: str) -> object:
     if re.search(r"^<{7}", text, re.MULTILINE):
         raise ValueError("it has merge conflict markers")
     try:
-        return json.loads(text, object_pairs_hook=_without_repeats, parse_constant=_refuse)
+        data = json.loads(text, object_pairs_hook=_without_repeats, parse_constant=_refuse)
+        msgspec.json.encode(data)
+        return data
+    except UnicodeEncodeError as error:
+        raise ValueError(f"the text {error.object!a} holds a lone surrogate") from None
     except json.JSONDecodeError as error:
         raise ValueError(f"it is cut short or is no JSON: {error}") from None
 

@@ -11,7 +11,7 @@ from .results import Finding, TestResult
 
 FORMAT = 1
 MAX_BYTES = 512 << 20
-TestOutcome = Literal["passed", "failed", "skipped"]
+TestOutcome = Literal["passed", "failed", "skipped", "xfailed"]
 
 
 class Checked(Record, frozen=True):
@@ -26,6 +26,8 @@ class Checked(Record, frozen=True):
     script: str | None = None
     compile_s: Amount | None = None  # of processor time, for its runs' compiles and first calls
     times: bool = False  # it is a test of latency, in a run that has `cuda` as a target
+    cannot_tell: tuple[str, ...] = ()  # what its target left open
+    notes: tuple[str, ...] = ()  # what else the user should know of its results
 
     @property
     def findings(self) -> list[Finding]:
@@ -37,10 +39,14 @@ class Report(Record, frozen=True):
     targets: dict[str, str]
     tests: dict[str, Checked]
     errors: list[str]
+    other_failures: dict[str, str] = {}  # of the tests that do not use the gate
+    torch: str | None = None
+    shard: tuple[int, int] | None = None  # its number from 1, and how many there are
 
     @property
     def is_red(self) -> bool:
-        return bool(self.errors) or any(test.outcome == "failed" for test in self.tests.values())
+        failed = any(test.outcome == "failed" for test in self.tests.values())
+        return failed or bool(self.errors or self.other_failures)
 
 
 def read(path: Path) -> Report:
@@ -48,4 +54,4 @@ def read(path: Path) -> Report:
 
 
 def write(path: Path, report: Report) -> None:
-    files.save(path, msgspec.json.encode(report), "report", MAX_BYTES)
+    files.save(path, files.as_json(report), "report", MAX_BYTES)

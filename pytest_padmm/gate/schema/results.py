@@ -19,6 +19,9 @@ Status = (
         "smaller",
         "missing",
         "recorded",
+        "flipped",  # a timed decision went the other way, by noise or at no cost
+        "lost",  # it is stored, and the test no longer makes it
+        "empty",  # it had nothing to look at
     ]
 )
 
@@ -55,6 +58,11 @@ class TestResult(Struct):
     stored: Entry = field(default_factory=Entry)  # what it was compared with
     # The sizes, strides and dtypes that each check's function was given, by `<kind> <name>`.
     inputs: dict[str, str] = {}
+    replaced: Entry | None = None  # what an update found in the place of what it recorded
+    inherited: bool = False  # it has baselines under another torch, or among the shipped ones
+    # These go to its entry.
+    conclusive: bool = False
+    root: str | None = None
 
 
 class TestReport(Struct):
@@ -72,6 +80,9 @@ class TestReport(Struct):
     error: float | None = None
     script: str | None = None
     compile_s: float | None = None
+    whole: bool = True  # no subtest of it was skipped
+    cannot_tell: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
 
 
 class Inventory(Struct):

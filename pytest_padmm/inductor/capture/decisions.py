@@ -1,6 +1,9 @@
 """Record why Inductor's shape padding pass decides as it does."""
 
 import contextlib
+import functools
+import statistics
+import timeit
 from collections.abc import Callable
 from typing import Any
 from unittest import mock
@@ -16,6 +19,7 @@ from .records import Timings, Trial
 from .sites import Site, site_of
 
 StandIn = Callable[[Site], Timings | None]
+_LAUNCHES = 5
 
 
 class _NeedsTiming(Exception):
@@ -27,7 +31,7 @@ class Decisions:
 
     def __init__(self, stand_in: StandIn, can_time: bool, lock: GpuLock) -> None:
         self._stand_in, self._can_time, self._lock = stand_in, can_time, lock
-        self._timings_by_key: dict[str, Timings] = {}
+        self._timed: dict[str, tuple[Timings, Timings | None]] = {}  # by the pass's cache key
 
     def watching(self) -> private.Patch:
         """Patch `should_pad`, through which the pass asks about each misaligned matmul.
@@ -44,10 +48,9 @@ class Decisions:
         site = site_of(match.output_node())
         if site.approved:  # a subgraph goes through the pass again, already padded
             return real(match, *args, **kw)
-        given = self._stand_in(site)
-        trail = _Trail(given, self._can_time, self._lock)
+        trail = _Trail(site, functools.partial(self._stand_in, site), self._can_time, self._lock)
         # The pass draws operands for its timings first, which is wasted when it times nothing.
-        timed = self._can_time and given is None
+        timed = self._can_time and self._stand_in(site) is None
         operands = contextlib.nullcontext() if timed else mock.patch("torch.randn", torch.empty)
         try:
             with trail.recording(), operands, self._lock.holding(Use.SHARED):
@@ -58,8 +61,6 @@ class Decisions:
         else:
             self._explain(site, trail, approved)
         site.approved = approved
-        if len(trail.free) == 2:
-            site.free_padding = (trail.free["mat1"], trail.free["mat2"])
         return approved
 
     def _explain(self, site: Site, trail: "_Trail", approved: bool) -> None:
@@ -68,13 +69,17 @@ class Decisions:
         site.multiplier = policy.multiplier(config.post_grad_fusion_options)
         if pad_mm.FASTER in results:
             key, plain, padded = arguments[pad_mm.FASTER]
-            site.timings = self._timings_by_key[key] = (float(plain), float(padded))
+            # The plain variant's time may come from the pass's cache.
+            launches = trail.launches.get("plain", 0.0), trail.launches.get("padded", 0.0)
+            self._timed[key] = (float(plain), float(padded)), launches if any(launches) else None
+            site.timings, site.launches = self._timed[key]
             site.reason, site.trials = "timed", tuple(trail.trials)
         elif results.get(pad_mm.CACHED) is not None:
             # A matmul is asked about once for each pattern that fits it.
             if site.reason not in ("timed", "heuristic"):
                 site.reason = "cached"
-                site.timings = self._timings_by_key.get(arguments[pad_mm.CACHED][0])
+                key = arguments[pad_mm.CACHED][0]
+                site.timings, site.launches = self._timed.get(key, (None, None))
         elif results.get(pad_mm.HEURISTIC) is not None:
             site.reason = "heuristic"
         elif results.get(pad_mm.LARGE_K):
@@ -94,8 +99,11 @@ class Decisions:
 class _Trail:
     """The steps that one call of `should_pad` took."""
 
-    def __init__(self, given: Timings | None, can_time: bool, lock: GpuLock) -> None:
-        self._given, self._can_time, self._lock = given, can_time, lock
+    def __init__(
+        self, site: Site, given: Callable[[], Timings | None], can_time: bool, lock: GpuLock
+    ) -> None:
+        self._site, self._given, self._can_time, self._lock = site, given, can_time, lock
+        self.launches: dict[str, float] = {}
         self.results: dict[Private, Any] = {}
         self.arguments: dict[Private, tuple[Any, ...]] = {}
         self.free: dict[str, bool] = {}
@@ -118,6 +126,8 @@ class _Trail:
 
     def _is_free(self, real: Callable[..., bool], match: Any, operand: str) -> bool:
         self.free[operand] = bool(real(match, operand))
+        if len(self.free) == 2:
+            self._site.free_padding = (self.free["mat1"], self.free["mat2"])
         return self.free[operand]
 
     def _timer(self, real: Callable[[], Callable[..., float]]) -> Callable[..., float]:
@@ -125,12 +135,17 @@ class _Trail:
             side = pad_mm.TIMED_SIDES.get(variant.__name__)
             if side is None:
                 raise private.changed(f"{pad_mm.SHOULD_PAD} times an unknown {variant.__name__}")
-            if self._given is None and not self._can_time:
+            given = self._given()  # asked now, when the site has all that the pass keys on
+            if given is None and not self._can_time:
                 raise _NeedsTiming
             self.trials.append(trials.inspect(side, variant))
-            if self._given is not None:
-                return self._given[side == "padded"]
+            if given is not None:
+                return given[side == "padded"]
             with self._lock.holding(Use.ALONE):
-                return real()(variant)
+                reading = real()(variant)
+                seconds = timeit.repeat(variant, number=1, repeat=_LAUNCHES)
+                torch.cuda.synchronize()
+            self.launches[side] = round(1000 * statistics.median(seconds), 4)
+            return reading
 
         return time

@@ -1,9 +1,9 @@
-"""One test's dealings with its baselines."""
+"""One test's checks: find each one's baseline, keep its findings, and account for them all."""
 
 import collections
 import functools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import pytest
 import torch
@@ -11,7 +11,9 @@ import torch
 from ..._torch import eager
 from ...errors import BaselineError
 from ...gate.compare.kind import CheckKind, Context, R
+from ...gate.compare.kinds import BY_TOPIC
 from ...gate.schema.baselines import Entry, Place
+from ...gate.schema.files import printable
 from ...gate.schema.results import Finding, Samples, Status, TestResult
 from ...gate.store import Store, Stored
 from ...harness.run import Run
@@ -20,30 +22,46 @@ from ...rules.operands import dtype_name
 from ...timing.samples import Measurement
 from ..config import marker, node_ids, options, shipped
 from . import deferred, environment
+from .replays import Replays
 from .stash import RESULT, STORES
+
+T = TypeVar("T")
 
 
 class BaselineChecks:
     def __init__(self, request: pytest.FixtureRequest, target: Target) -> None:
         self._item, config = request.node, request.config
         self._options = config.stash[options.KEY]
+        self._progress = deferred.progress(self._item)
         self.threshold = marker.threshold(self._item)
         module = node_ids.module_name(config, self._item.path)
         place = Place(environment.folder(target), module, node_ids.test_name(self._item))
         self.versions = environment.versions(target.name == "cuda")
         self._result = self._item.stash[RESULT] = TestResult(place, self.versions, [], Entry())
+        self._result.root = node_ids.root_from_baselines(config)
+        self._result.replaced = Entry() if self.recording else None
         self._names: dict[str, list[str]] = collections.defaultdict(list)
+        self._numbered_late: list[tuple[str, str]] = []  # after a subtest that ended early
+        self._settled = 0  # how many findings have been turned into faults
+        self._accounted = False
 
         own, packaged = config.stash[STORES]
         added = self._item.path.resolve() in shipped.suite_files(self._options.suites)
         self._stores: list[Store] = [own, packaged] if added else [own]
-        deferred.add(request, lambda: list(map(deferred.Departure, self._faults())))
+        self._progress.baselines = self._faults
+        self.replays = Replays(self.threshold, self.add)
+        request.addfinalizer(self.replays.close)
 
     def check(self, kind: CheckKind[R], name: str | None, now: R, fn: object = None) -> None:
         """Record `now`, or compare it with its baseline. `fn` is the function that it is of."""
         __tracebackhide__ = True
         name = self.open_check(kind.name, name)
         self.note_inputs(kind.name, name, fn)
+        self.settle(kind, name, now)
+
+    def settle(self, kind: CheckKind[R], name: str, now: R) -> None:
+        """The same, for a check that is open."""
+        __tracebackhide__ = True
         self.observe(kind.name, name, now)
         if stored := self.stored(kind.name, name):
             context = Context(name, self.threshold, (stored.torch, self.versions.torch))
@@ -56,12 +74,14 @@ class BaselineChecks:
 
     def open_check(self, kind: str, name: str | None) -> str:
         """The name of a new check, which by default is its number in the test."""
-        names = self._names[kind]
-        name = str(len(names) + 1) if name is None else str(name)
-        if name in names:
-            raise ValueError(f"this test already has a {kind} check named {name!r}")
-        names.append(name)
-        return name
+        names, state = self._names[kind], self._progress
+        chosen = str(len(names) + 1) if name is None else printable(str(name))
+        if chosen in names:
+            raise ValueError(f"this test already has a {kind} check named {chosen!r}")
+        if name is None and (state.skipped or state.untold or state.broken):
+            self._numbered_late.append((kind, chosen))
+        names.append(chosen)
+        return chosen
 
     def note_inputs(self, kind: str, name: str, fn: object, args: Sequence[object] = ()) -> None:
         """A check's history in asv goes on while these stay as they are."""
@@ -77,23 +97,38 @@ class BaselineChecks:
     def stored(self, kind: str, name: str) -> Stored | None:
         """The baseline to compare with. There is none when all are being recorded."""
         __tracebackhide__ = True
-        stored = self._find(kind, name)
-        if stored is None or self._options.update:
+        place, series = self._result.place, self.versions.series
+        found = self._ask(lambda store: store.find(place, series, kind, name))
+        if (stored := next(filter(None, found), None)) is None:
+            return None
+        if self._options.update and self._result.replaced is not None:
+            self._result.replaced.of(kind)[name] = stored.record
             return None
         self._result.stored.of(kind)[name] = stored.record
         return stored
 
-    def has(self, kind: str, name: str) -> bool:
-        return self._find(kind, name) is not None
-
-    def _find(self, kind: str, name: str) -> Stored | None:
+    @functools.cached_property
+    def expected(self) -> Entry:
+        """The checks that the test made when it was recorded."""
         __tracebackhide__ = True
         place, series = self._result.place, self.versions.series
+        own, *others = self._ask(lambda store: list(store.entries(place, series)))
+        self._result.inherited = any(others) or any(each.series != series for _, each in own)
+        entry, *packaged = self._ask(lambda store: store.expected(place, series))
+        if packaged and (not own or entry.partial):
+            return packaged[0].merged(entry) if own else packaged[0]
+        return entry
+
+    def _ask(self, question: Callable[[Store], T]) -> list[T]:
+        __tracebackhide__ = True
         try:
-            found = (store.find(place, series, kind, name) for store in self._stores)
-            return next(filter(None, found), None)
+            return list(map(question, self._stores))
         except BaselineError as error:
             raise pytest.fail.Exception(str(error), pytrace=False) from None
+
+    @property
+    def updating(self) -> bool:
+        return self._options.update
 
     @property
     def recording(self) -> bool:
@@ -126,7 +161,7 @@ class BaselineChecks:
     def add(self, finding: Finding) -> None:
         self._result.findings.append(finding)
         if finding.status == "inconclusive" and finding.kind != "comparison":
-            deferred.skip(self._item, "its latency is inconclusive")
+            deferred.no_verdict(self._item, f"its {finding.kind} is inconclusive")
 
     def note_missing(self, kind: str, name: str, detail: str = "") -> None:
         where = f"{self._result.place.folder} in {self._options.baselines}{detail}"
@@ -135,17 +170,74 @@ class BaselineChecks:
             where += f"; there are baselines only for {', '.join(sorted(known))}"
         self.note(kind, name, "missing", f"no {kind} baseline for check {name} on {where}")
         if self._options.missing == "skip":
-            deferred.skip(self._item, "no baseline: record it with --padmm-update-new")
+            self._progress.skips.append("no baseline: record it with --padmm-update-new")
 
-    def _faults(self) -> list[str]:
-        findings = self._result.findings
-        statuses = {finding.status for finding in findings}
+    def _faults(self, last: bool) -> list[str]:
+        """What the findings since the last call amount to."""
+        __tracebackhide__ = True
+        state, untold = self._progress, []
+        if not state.broken:
+            self._doubt_late_numbers()
+            if last and not self._accounted:
+                self._accounted, untold = True, self._account()
+        self._result.conclusive = not state.cannot_tell
+        findings = self._result.findings[self._settled :]
+        self._settled += len(findings)
+
+        strict = self._options.missing == "fail"
+        absent = [each for each in findings if strict and each.status in ("missing", "lost")]
         if any(finding.is_regression for finding in findings):
             # Every finding is shown, since one that passed may say what the change costs.
-            command = node_ids.update_command(self._item, "--padmm-update")
-            return [*(each.message for each in findings if each.message), f"accept with: {command}"]
-        if "missing" in statuses and self._options.missing == "fail":
-            command = node_ids.update_command(self._item, "--padmm-update-new")
-            missing = (each.message for each in findings if each.status == "missing")
-            return [*missing, f"record with: {command}"]
-        return []
+            absent = findings
+        lines = [*(each.message for each in absent if each.message), *(untold if strict else ())]
+        if not lines:
+            return []
+        if state.untold and not any(finding.is_regression for finding in findings):
+            return [*lines, "mend that, or skip the test: an update keeps what it could not check"]
+        if not untold and all(each.status == "missing" for each in absent):
+            lines.append(
+                f"record with: {node_ids.update_command(self._item, '--padmm-update-new')}"
+            )
+        else:
+            lines.append(f"accept with: {node_ids.update_command(self._item, '--padmm-update')}")
+        return list(map(deferred.Departure, lines))
+
+    @property
+    def _unmade(self) -> list[tuple[str, str]]:
+        __tracebackhide__ = True
+        return [
+            (kind, name) for kind, name in self.expected.checks if name not in self._names[kind]
+        ]
+
+    def _account(self) -> list[str]:
+        """Note each stored check that was not made. Returns what the target newly cannot tell."""
+        __tracebackhide__ = True
+        state, unmade = self._progress, self._unmade
+        if state.skipped or self.updating:
+            return []
+        why = f"was not made: {state.untold}" if state.untold else "is stored, but no longer made"
+        for kind, name in unmade:
+            self._result.stored.of(kind)[name] = self.expected.of(kind)[name]
+            self.note(kind, name, "lost", f"{kind} check {name} {why}")
+        if unmade and not state.untold:
+            state.skips.append("a stored check is no longer made: drop it with --padmm-update")
+        if (state.untold and unmade) or not self.expected.conclusive:
+            return []
+        reasons = dict.fromkeys(state.cannot_tell)
+        return [f"it had a verdict when it was recorded, and now {reason}" for reason in reasons]
+
+    def _doubt_late_numbers(self) -> None:
+        """A subtest that was skipped before its check has moved the numbers of later ones."""
+        __tracebackhide__ = True
+        result, late, self._numbered_late = self._result, self._numbered_late, []
+        short = {kind for kind, _ in self._unmade}
+        for kind, name in (check for check in late if check[0] in short):
+            result.findings[self._settled :] = [
+                each
+                for each in result.findings[self._settled :]
+                if each.name != name or each.kind not in BY_TOPIC[kind].topics
+            ]
+            for entry in (result.recorded, result.observed, result.stored):
+                entry.of(kind).pop(name, None)
+            why = "follows a skipped subtest, so its number may be another's: give it a name="
+            self.note(kind, name, "inconclusive", f"{kind} check {name} {why}")

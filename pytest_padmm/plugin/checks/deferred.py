@@ -1,69 +1,169 @@
-"""Checks that are settled when a test's body has ended.
+"""Checks that are settled when a test's body has ended, and again after its teardown.
 
 A changed decision and the latency that it costs belong in one failure, so the first of
-them does not stop the test. They fail its call, not its teardown.
+them does not stop the test. What its body checked fails its call, and not its teardown.
 """
 
+import inspect
+import unittest
 from collections.abc import Callable, Generator
+from dataclasses import dataclass, field
+from typing import Any
 
 import pytest
 
-_CHECKS = pytest.StashKey[list[Callable[[], list[str]]]]()
-_SKIP_REASON = pytest.StashKey[str]()
-# Set once the body and these checks have passed, even if the test is then skipped.
-COMPLETED = pytest.StashKey[bool]()
-ACCEPTABLE = pytest.StashKey[bool]()  # the same, but for departures from its baselines
+from ..config import options
+
+_PROGRESS = pytest.StashKey["Progress"]()
 # On the config: the test after which this process's GPU answers nothing but errors.
 FAULTED = pytest.StashKey[str]()
+_SKIPS = (pytest.skip.Exception, unittest.SkipTest)
+_HARMLESS_TEARDOWNS = ("pytest_padmm.", "_pytest.")  # the modules of fixtures that check nothing
 
 
 class Departure(str):
     """A fault that a new baseline would mend."""
 
 
+@dataclass
+class Progress:
+    """How far one test has come."""
+
+    checks: list[Callable[[], list[str]]] = field(default_factory=list)
+    # It returns the faults that are new, and is told whether no more checks can follow.
+    baselines: Callable[[bool], list[str]] | None = None
+    skips: list[str] = field(default_factory=list)  # why it is skipped, unless it fails
+    no_verdict: list[str] = field(default_factory=list)  # these follow --padmm-inconclusive
+    cannot_tell: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    in_body: bool = False
+    returned: bool = False
+    may_check_in_teardown: bool = False
+    # What ended it, or a subtest of it, early.
+    skipped: bool = False  # by its author
+    untold: str | None = None  # a skip since the target cannot tell
+    broken: bool = False  # a failure for more than its baselines
+    failure: BaseException | None = None  # the last one that was raised here
+
+    @property
+    def whole(self) -> bool:
+        """Whether all of its body ran."""
+        return self.returned and not (self.skipped or self.untold or self.broken)
+
+    def interrupted(self, error: BaseException) -> None:
+        if isinstance(error, _SKIPS) and str(error) in self.cannot_tell:
+            self.untold = str(error)
+        elif isinstance(error, (*_SKIPS, pytest.xfail.Exception)):
+            self.skipped = True
+        elif error is not self.failure:
+            self.broken = True
+
+
+def progress(item: pytest.Item) -> Progress:
+    return item.stash.setdefault(_PROGRESS, Progress())
+
+
 def add(request: pytest.FixtureRequest, check: Callable[[], list[str]]) -> None:
-    """`check` returns the faults that it finds."""
-    checks = request.node.stash.setdefault(_CHECKS, [])
+    """`check` returns the faults that it finds. It is run when the test's body has ended."""
+    checks = progress(request.node).checks
     checks.append(check)
     request.addfinalizer(checks.clear)
 
 
-def skip(item: pytest.Item, reason: str) -> None:
-    """Let the test go on, and report it as skipped unless it fails."""
-    item.stash.setdefault(_SKIP_REASON, reason)
+def no_verdict(item: pytest.Item, reason: str) -> None:
+    """Let the test go on, and then skip or fail it as `--padmm-inconclusive` says."""
+    progress(item).no_verdict.append(reason)
+
+
+def cannot_tell(item: pytest.Item, reason: str) -> None:
+    """The same, where it is the target that has no answer, and not one measurement."""
+    no_verdict(item, reason)
+    progress(item).cannot_tell.append(reason)
+
+
+def note_fixture(item: pytest.Item, function: Callable[..., Any]) -> None:
+    """A function that yields, or can add a finalizer, may make a check during teardown."""
+    if not (getattr(function, "__module__", None) or "").startswith(_HARMLESS_TEARDOWNS):
+        finalizes = "request" in inspect.signature(function).parameters
+        progress(item).may_check_in_teardown |= finalizes or inspect.isgeneratorfunction(function)
+
+
+def around_setup(item: pytest.Item) -> Generator[None, object, object]:
+    __tracebackhide__ = True
+    state = item.stash[_PROGRESS] = Progress()  # a test may be run again
+    try:
+        return (yield)
+    except BaseException as error:
+        state.interrupted(error)
+        raise
 
 
 def around_call(item: pytest.Item) -> Generator[None, object, object]:
+    __tracebackhide__ = True
+    state = progress(item)
+    if state.baselines and isinstance(item, pytest.Function):
+        note_fixture(item, item.function)
+    state.in_body = True
     try:
         result = yield
-    except (pytest.skip.Exception, pytest.xfail.Exception):
-        _fail_on(_faults(item))
+    except (Exception, pytest.fail.Exception, pytest.skip.Exception) as error:
+        state.in_body = False
+        state.interrupted(error)
+        _report(state, _faults(item, last=not state.may_check_in_teardown), error)
         raise
-    except (Exception, pytest.fail.Exception) as error:
-        for fault in _faults(item):
-            error.add_note(fault)
-        raise
-    faults = _faults(item)
-    # unittest keeps a failure to itself until the report is made.
-    passed = not getattr(item, "_excinfo", None)
-    item.stash[ACCEPTABLE] = passed and all(isinstance(fault, Departure) for fault in faults)
-    _fail_on(faults)
-    item.stash[COMPLETED] = True
-    if _SKIP_REASON in item.stash:
-        raise pytest.skip.Exception(item.stash[_SKIP_REASON])
+    state.in_body = False
+    # unittest keeps a failure or a skip to itself until the report is made.
+    kept = getattr(item, "_excinfo", None) or []
+    for each in kept:
+        state.interrupted(each.value)
+    state.returned = not kept
+    faults = _faults(item, last=not state.may_check_in_teardown)
+    if faults and kept and isinstance(kept[0].value, _SKIPS):
+        kept.clear()
+    _report(state, faults, kept[0].value if kept else None)
+    if state.skips and not kept:
+        raise pytest.skip.Exception(state.skips[0])
     return result
 
 
-def _faults(item: pytest.Item) -> list[str]:
-    faults = []
-    for check in item.stash.get(_CHECKS, []):
+def around_teardown(item: pytest.Item) -> Generator[None, object, object]:
+    __tracebackhide__ = True
+    state = progress(item)
+    try:
+        result = yield
+    except (Exception, pytest.fail.Exception, pytest.skip.Exception) as error:
+        state.interrupted(error)
+        _report(state, _faults(item, last=True), error)
+        raise
+    else:
+        _report(state, _faults(item, last=True), None)
+        return result
+    finally:
+        state.baselines = state.failure = None
+
+
+def _faults(item: pytest.Item, last: bool) -> list[str]:
+    state, faults = progress(item), []
+    for check in state.checks:
         faults += check()
         if item.config.stash.get(FAULTED, None) == item.nodeid:
             break  # the other checks would only raise it again
+    if state.baselines:
+        faults += state.baselines(last)
+    reasons, state.no_verdict = list(dict.fromkeys(state.no_verdict)), []
+    if item.config.stash[options.KEY].inconclusive == "fail" and not state.skipped:
+        return faults + [f"no verdict (--padmm-inconclusive fail): {why}" for why in reasons]
+    state.skips += reasons
     return faults
 
 
-def _fail_on(faults: list[str]) -> None:
+def _report(state: Progress, faults: list[str], error: BaseException | None) -> None:
+    """A fault outranks a skip, and is added to a failure."""
     __tracebackhide__ = True
-    if faults:
-        pytest.fail("\n".join(faults), pytrace=False)
+    state.broken |= not all(isinstance(fault, Departure) for fault in faults)
+    if error is not None and not isinstance(error, (*_SKIPS, pytest.xfail.Exception)):
+        for fault in faults:
+            error.add_note(fault)
+    elif faults:
+        state.failure = pytest.fail.Exception("\n".join(faults), pytrace=False)
+        raise state.failure from None

@@ -21,6 +21,7 @@ def padding_of_graphs(graphs: list[Graph]) -> Padding:
         tuple(decision_of(matmul) for graph in graphs for matmul in graph.matmuls),
         tuple(_buffer(buffer) for graph in graphs for buffer in graph.padded_buffers),
         tuple(steps) if len(steps) <= _LONGEST_OUTLINE else (),
+        every_kind=True,
     )
 
 
@@ -40,6 +41,7 @@ def decision_of(matmul: Matmul) -> Decision:
         source=matmul.source,
         candidates=tuple(map(str, matmul.candidates)),
         winner=str(matmul.winner) if matmul.winner and len(matmul.candidates) > 1 else None,
+        launches_ms=matmul.launches,
     )
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from ...gate.schema.files import printable
 from . import options, shipped
 
 ROOT = pytest.StashKey[Path]()
@@ -37,7 +38,14 @@ def module_name(config: pytest.Config, path: Path) -> str:
     suites = shipped.root() / "suites"
     if path.resolve().is_relative_to(suites):
         return path.resolve().relative_to(suites.parent).as_posix()
-    return Path(os.path.relpath(path, config.stash[ROOT])).as_posix()
+    return printable(Path(os.path.relpath(path, config.stash[ROOT])).as_posix())
+
+
+def root_from_baselines(config: pytest.Config) -> str | None:
+    """What tells this rootdir's entries from another's that shares the folder."""
+    folder = config.stash[options.KEY].baselines
+    way = Path(os.path.relpath(config.stash[ROOT].resolve(), folder.resolve())).as_posix()
+    return None if way == ".." else printable(way)
 
 
 def whole_modules(config: pytest.Config, items: list[pytest.Item]) -> dict[str, list[str]]:
@@ -71,7 +79,7 @@ def test_name(item: pytest.Item) -> str:
     """The test's id within its file."""
     chain = item.listchain()
     files = (index for index, node in enumerate(chain) if isinstance(node, pytest.File))
-    return "::".join(node.name for node in chain[max(files, default=0) + 1 :])
+    return printable("::".join(node.name for node in chain[max(files, default=0) + 1 :]))
 
 
 def update_command(item: pytest.Item, flag: str) -> str:
@@ -83,6 +91,8 @@ def update_command(item: pytest.Item, flag: str) -> str:
     if config.stash[options.KEY].watch:
         words.append("--padmm-watch")
     words += (f"--padmm-target={name}" for name in config.getoption("padmm_target") or ())
+    if config.stash[options.KEY].autotuner == "stock":
+        words.append("--padmm-autotuner=stock")
     if folder := config.getoption("padmm_baselines"):
         words.append(f"--padmm-baselines={folder}")
     path = Path(os.path.relpath(item.path, config.invocation_params.dir))

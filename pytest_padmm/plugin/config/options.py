@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,6 +26,10 @@ class Options(NamedTuple):
     threshold: float
     reports: list[Path]
     watch: bool
+    inconclusive: str
+    autotuner: str
+    shard: tuple[int, int] | None
+    explain: bool
 
 
 KEY = pytest.StashKey[Options]()
@@ -51,6 +56,22 @@ def declare(parser: pytest.Parser) -> None:
         metavar="fail|skip",
     )
     twins(
+        "--padmm-inconclusive",
+        "what a check with no verdict does; default: skip",
+        "string",
+        metavar="fail|skip",
+    )
+    twins(
+        "--padmm-autotuner",
+        "how Inductor times its choices: repeatably (the default), or as in production",
+        "string",
+        metavar="steady|stock",
+    )
+    twins(
+        "--padmm-shard", "this run is one of N, which padmm merge judges", "string", metavar="I/N"
+    )
+    twins("--padmm-explain", "find the setting that cures a failed value check", "bool", **flag)
+    twins(
         "--padmm-threshold",
         f"the smallest slowdown that fails; default: {_DEFAULT_THRESHOLD}",
         "string",
@@ -75,22 +96,30 @@ def read(config: pytest.Config) -> Options:
         suites=_names(value("padmm_suite")),
         nightly=value("padmm_nightly"),
         targets=_names(value("padmm_target")) or ["auto"],
-        baselines=_baselines(config),
+        baselines=baselines_folder(config, config.getoption("padmm_baselines")),
         update=config.getoption("padmm_update"),
         update_new=config.getoption("padmm_update_new"),
         missing=(value("padmm_missing") or ("fail" if in_ci else "skip")).lower(),
         threshold=percent(value("padmm_threshold") or _DEFAULT_THRESHOLD, "--padmm-threshold"),
         reports=[start / Path(name).expanduser() for name in value("padmm_report")],
         watch=value("padmm_watch"),
+        inconclusive=(value("padmm_inconclusive") or "skip").lower(),
+        autotuner=(value("padmm_autotuner") or "steady").lower(),
+        shard=_shard(value("padmm_shard")),
+        explain=value("padmm_explain"),
     )
     for path in chosen.reports:
         one_of(path.suffix.lower(), SUFFIXES, f"--padmm-report {path.name}")
-    for name in ("padmm_report", "padmm_watch"):
+    for name in ("padmm_report", "padmm_watch", "padmm_shard"):
         if config.getoption(name) and not chosen.gate:
             raise pytest.UsageError(f"--{name.replace('_', '-')} needs --padmm as well")
     for target in chosen.targets:
         one_of(target, ("auto", *TARGETS), "--padmm-target")
     one_of(chosen.missing, ("fail", "skip"), "--padmm-missing")
+    one_of(chosen.inconclusive, ("fail", "skip"), "--padmm-inconclusive")
+    one_of(chosen.autotuner, ("steady", "stock"), "--padmm-autotuner")
+    if "\0" in str(chosen.baselines):
+        raise pytest.UsageError("--padmm-baselines: the name holds a NUL")
     if chosen.update and chosen.update_new:
         raise pytest.UsageError("give --padmm-update or --padmm-update-new, not both")
     if (chosen.update or chosen.update_new) and not chosen.gate:
@@ -122,7 +151,16 @@ def _names(values: list[str]) -> list[str]:
     return list(dict.fromkeys(filter(None, names)))
 
 
-def _baselines(config: pytest.Config) -> Path:
-    if given := config.getoption("padmm_baselines"):
+def _shard(text: str) -> tuple[int, int] | None:
+    if not text:
+        return None
+    found = re.fullmatch(r"\s*([0-9]{1,6})\s*/\s*([0-9]{1,6})\s*", text)
+    if not (found and 1 <= int(found[1]) <= int(found[2])):
+        raise pytest.UsageError(f"--padmm-shard is like 2/4, counted from 1; got {text!r}")
+    return int(found[1]), int(found[2])
+
+
+def baselines_folder(config: pytest.Config, given: str | None) -> Path:
+    if given:
         return config.invocation_params.dir / Path(given).expanduser()
     return config.rootpath / Path(config.getini("padmm_baselines") or "baselines").expanduser()

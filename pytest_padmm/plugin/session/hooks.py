@@ -9,6 +9,7 @@ import msgspec
 import pytest
 
 from ...errors import BaselineError
+from ...gate.schema import files
 from ...gate.schema.reports import Report
 from ...gate.schema.results import Inventory, TestReport
 from ...gate.store import Store
@@ -53,9 +54,21 @@ class Runner:
     def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
         self.inventory.deselected |= bool(items)
 
+    def pytest_fixture_setup(self, fixturedef: Any, request: pytest.FixtureRequest) -> None:
+        if fixturedef.scope == "function":
+            deferred.note_fixture(request.node, fixturedef.func)
+
     @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, Any, Any]:
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, Any, Any]:
         report = yield
+        state = deferred.progress(item)
+        if state.in_body:  # the report of a subtest
+            if call.excinfo:
+                state.interrupted(call.excinfo.value)
+            return report
+        state.broken |= report.failed and not call.excinfo  # a strict xfail that passed
         fixtures = getattr(item, "fixturenames", ())
         if "padmm_target" in fixtures or RESULT in item.stash:
             if report.when == "call" and (inductor := item.stash.get(INDUCTOR, None)):
@@ -68,21 +81,24 @@ class Runner:
             if report.when == "call" and (script := evidence.get("script")):
                 report.sections.append(("The matmul, with torch alone", script))
             payload = TestReport(
-                acceptable=item.stash.get(deferred.ACCEPTABLE, False),
                 **evidence,
                 target=item.stash.get(targets.OPENED, None),
                 cuda_chosen="cuda" in targets.chosen(self._config),
                 times="gpu_benchmark" in fixtures and "_padmm_needs_gpu" in fixtures,
-                completed=item.stash.get(deferred.COMPLETED, False),
+                completed=state.returned,
+                acceptable=state.returned and not state.broken,
+                whole=state.whole,
                 result=item.stash.get(RESULT, None),
                 faulted=self._config.stash.get(deferred.FAULTED, None) == item.nodeid,
+                cannot_tell=tuple(dict.fromkeys(state.cannot_tell)),
+                notes=tuple(dict.fromkeys(state.notes)),
             )
-            report.padmm = msgspec.json.encode(payload).decode()
+            report.padmm = files.as_json(payload).decode()
         return report
 
     def pytest_sessionfinish(self) -> None:
         if hasattr(self._config, "workeroutput"):
-            self._config.workeroutput["padmm"] = msgspec.json.encode(self.inventory)
+            self._config.workeroutput["padmm"] = files.as_json(self.inventory)
 
 
 class Controller:
@@ -104,36 +120,61 @@ class Controller:
         if sent := getattr(node, "workeroutput", {}).get("padmm"):
             self._runner.inventory = msgspec.json.decode(sent, type=Inventory)
 
+    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        """`pytest.exit` gets here too, and may name any exit status."""
+        self._tally.errors.append(f"pytest was interrupted: {excinfo.exconly()}")
+
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, Any, Any]:
-        self._settle(session)  # pytest-benchmark saves its samples at the start of this hook
-        return (yield)
-
-    def _settle(self, session: pytest.Session) -> None:
         dry = ("collectonly", "setuponly", "setupplan", "showfixtures", "show_fixtures_per_test")
         if any(self._config.getoption(name, False) for name in dry):
-            return
+            return (yield)
+        report = self._settle(session)  # pytest-benchmark saves its samples during this hook
+        shown = len(report.errors)
+        try:
+            return (yield)
+        except BaseException as error:
+            report.errors.append(f"pytest failed as it ended: {error!r}")
+            raise
+        finally:  # other plugins have had their say by now
+            _agree(session, report)
+            try:
+                _publish(report, self._config.stash[options.KEY].reports)
+            except (BaselineError, OSError) as error:
+                report.errors.append(str(error))
+                _agree(session, report)
+            for late in report.errors[shown:]:
+                print(files.printable(f"FAILED: {late}"))
+
+    def _settle(self, session: pytest.Session) -> Report:
         for test, samples in self._tally.samples.items():
             benchmark_table.add(self._config, test, samples)
+        empty = session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED
+        if empty and self._config.stash[options.KEY].shard:
+            session.exitstatus = pytest.ExitCode.OK
         finished = session.exitstatus == pytest.ExitCode.OK
         self._summary = self._tally.settle(self._runner.inventory, finished)
         report = self._summary.report
         if session.exitstatus not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
             report.errors.append(f"pytest stopped with exit status {int(session.exitstatus)}")
-        try:
-            _publish(report, self._config.stash[options.KEY].reports)
-        except (BaselineError, OSError) as error:
-            report.errors.append(str(error))
-        if finished and report.errors:
-            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+        _agree(session, report)
+        return report
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         if self._summary is not None:
             terminalreporter.section("padmm")
             for line in terminal.lines(self._summary):
-                terminalreporter.line(line)
+                terminalreporter.line(files.printable(line))
             for error in self._summary.report.errors:
                 terminalreporter.line(f"FAILED: {error}", red=True, bold=True)
+
+
+def _agree(session: pytest.Session, report: Report) -> None:
+    """Each is red if the other is."""
+    if session.exitstatus and not report.is_red:
+        report.errors.append(f"pytest exits with {int(session.exitstatus)}, though no test failed")
+    elif report.is_red and not session.exitstatus:
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
 
 def _publish(report: Report, paths: list[Path]) -> None:

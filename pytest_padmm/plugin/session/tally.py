@@ -1,5 +1,6 @@
-"""Add up a run's reports: is it a real pass, and what does its summary say?"""
+"""Add up pytest's reports into the run's own, and write what the run recorded."""
 
+import importlib.metadata
 import os
 from dataclasses import dataclass
 
@@ -9,35 +10,46 @@ import pytest
 from ...errors import BaselineError
 from ...gate.compare.judge import judged
 from ...gate.schema import reports
+from ...gate.schema.files import printable
 from ...gate.schema.reports import Checked, Report, TestOutcome
 from ...gate.schema.results import Inventory, Samples, TestReport
 from ...gate.store import Store
 from ...report.terminal import Summary
+from ..config import options
 from .updates import Updates
 
 
 @dataclass
 class _Test:
-    report: TestReport
-    skip_reason: str | None = None
+    """One test, whether or not it uses the gate."""
+
+    sent: TestReport | None = None
     failure: str | None = None
-    broken: bool = False  # it failed though its body and its checks passed
+    xfail_reason: str | None = None
+    skip_reason: str | None = None
+    crashed: bool = False  # its worker did
 
     @property
-    def failed(self) -> bool:
-        return self.failure is not None
+    def outcome(self) -> tuple[TestOutcome, str]:
+        if self.failure is not None:
+            return "failed", self.failure
+        if self.xfail_reason is not None:
+            return "xfailed", self.xfail_reason or "no reason given"
+        return ("passed", "") if self.skip_reason is None else ("skipped", self.skip_reason)
 
-    @property
-    def checked(self) -> Checked:
-        sent = self.report
-        outcome: TestOutcome = (
-            "failed" if self.failed else "skipped" if self.skip_reason else "passed"
-        )
-        detail = self.failure or self.skip_reason or ""
-        acceptable = sent.acceptable and not self.broken
-        evidence = sent.error, sent.script, sent.compile_s
+    def checked(self, sent: TestReport) -> Checked:
+        outcome, detail = self.outcome
         return Checked(
-            outcome, detail, sent.result, acceptable, *evidence, sent.times and sent.cuda_chosen
+            outcome,
+            detail,
+            sent.result if sent.result and sent.result.findings else None,
+            acceptable=sent.acceptable and not self.crashed and outcome != "xfailed",
+            error=sent.error,
+            script=sent.script,
+            compile_s=sent.compile_s,
+            times=sent.times and sent.cuda_chosen,
+            cannot_tell=sent.cannot_tell,
+            notes=sent.notes,
         )
 
 
@@ -45,60 +57,74 @@ class Tally:
     def __init__(self, config: pytest.Config, store: Store) -> None:
         self._config, self._store = config, store
         self._tests: dict[str, _Test] = {}
-        self._lost: list[str] = []  # what may have hidden tests of ours
+        self.errors: list[str] = []  # what may have hidden tests of ours
 
     def add_collection(self, report: pytest.CollectReport) -> None:
         if report.failed:
-            self._lost.append(f"{report.nodeid} could not be collected")
+            self.errors.append(printable(f"{report.nodeid} could not be collected"))
 
     def add(self, report: pytest.TestReport) -> None:
+        name = printable(report.nodeid)
+        if report.when == "setup" or name not in self._tests:  # a test may be run again
+            self._tests[name] = _Test()
+        test = self._tests[name]
         if sent := getattr(report, "padmm", None):
-            payload = msgspec.json.decode(sent, type=TestReport)
-            if report.when == "setup" or report.nodeid not in self._tests:
-                self._tests[report.nodeid] = _Test(payload)
-            self._tests[report.nodeid].report = payload
-        if (test := self._tests.get(report.nodeid)) is None:
-            if report.failed and report.when not in ("setup", "call", "teardown"):
-                self._lost.append(f"a worker died before {report.nodeid} began")
-            return
+            test.sent = msgspec.json.decode(sent, type=TestReport)
         if report.failed:
             crash = getattr(report.longrepr, "reprcrash", None)
-            text = test.failure or (crash.message if crash else report.longreprtext)
-            test.failure = text.removeprefix("Failed: ")
-            test.broken |= report.when != "call" or test.report.completed
-        if report.skipped and isinstance(report.longrepr, tuple):
-            test.skip_reason = report.longrepr[2].removeprefix("Skipped: ")
+            text = printable(crash.message if crash else report.longreprtext)
+            test.failure = "\n".join(filter(None, [test.failure, text.removeprefix("Failed: ")]))
+            test.crashed |= report.when not in ("setup", "call", "teardown")
+        elif report.skipped and not hasattr(report, "context"):  # which a subtest's report has
+            if hasattr(report, "wasxfail"):
+                test.xfail_reason = printable(report.wasxfail.removeprefix("reason: "))
+            elif isinstance(report.longrepr, (tuple, list)):
+                test.skip_reason = printable(report.longrepr[2].removeprefix("Skipped: "))
+
+    @property
+    def _ours(self) -> dict[str, TestReport]:
+        return {name: test.sent for name, test in self._tests.items() if test.sent}
 
     @property
     def samples(self) -> dict[str, list[Samples]]:
-        results = {name: test.report.result for name, test in sorted(self._tests.items())}
+        results = {name: sent.result for name, sent in sorted(self._ours.items())}
         return {name: result.samples for name, result in results.items() if result}
 
     def settle(self, inventory: Inventory, finished: bool) -> Summary:
-        """Write what was recorded, and sum up."""
-        tests = self._tests.values()
-        errors = list(self._lost)
-        errors += (
-            f"{name} caused a device fault, and later GPU tests of its process were skipped"
-            for name, test in self._tests.items()
-            if test.report.faulted
-        )
-        targets = dict(test.report.target for test in tests if test.report.target)
-        checked = {name: test.checked for name, test in self._tests.items()}
-        report = Report(reports.FORMAT, targets, checked, errors)
-        summary = Summary(judged(report) if finished else report)
-        results = [test.report.result for test in tests if test.report.result]
+        """Write what was recorded, and sum up. `finished` says that pytest found no fault."""
+        ours = self._ours
+        summary = Summary(judged(self._report(ours)) if finished else self._report(ours))
+        results = [sent.result for sent in ours.values() if sent.result]
         clean = [
-            t.report.result
-            for t in tests
-            if t.report.result and t.report.completed and not t.failed
+            sent
+            for name, sent in ours.items()
+            if sent.completed and self._tests[name].outcome[0] in ("passed", "skipped")
         ]
         try:
             updates = Updates(self._config, self._store, results, clean, inventory)
             summary.gone = updates.gone()
-            summary.dropped = finished and updates.is_full_update
+            summary.dropped = finished and not self.errors and updates.is_full_update
             for path in updates.write(drop=summary.dropped):
                 summary.written.append(os.path.relpath(path, self._config.invocation_params.dir))
         except BaselineError as error:
             summary.report.errors.append(str(error))
         return summary
+
+    def _report(self, ours: dict[str, TestReport]) -> Report:
+        faults = [
+            f"{name} caused a device fault, and later GPU tests of its process were skipped"
+            for name, sent in ours.items()
+            if sent.faulted
+        ]
+        others = {name: test for name, test in self._tests.items() if name not in ours}
+        torch = next(iter(importlib.metadata.distributions(name="torch")), None)
+        ran = (sent.result.versions.torch for sent in ours.values() if sent.result)
+        return Report(
+            reports.FORMAT,
+            targets=dict(sent.target for sent in ours.values() if sent.target),
+            tests={name: self._tests[name].checked(sent) for name, sent in ours.items()},
+            errors=self.errors + faults,
+            other_failures={n: t.failure for n, t in others.items() if t.failure is not None},
+            torch=next(ran, torch.version if torch else None),
+            shard=self._config.stash[options.KEY].shard,
+        )

@@ -33,12 +33,17 @@ class Watcher:
         warning_filters.tolerate_torch()
 
         def check() -> list[str]:
+            state = deferred.progress(request.node)
+            if state.skipped:
+                return []
             checks = BaselineChecks(request, self._target)
-            if graphs() or checks.has("padding", _CHECK):
+            stored = _CHECK in checks.expected.padding
+            if graphs() or stored:
                 request.node.stash[targets.OPENED] = (self._target.name, self._target.description)
-                checks.check(PADDING, _CHECK, padding_of_graphs(graphs()))
             else:
                 del request.node.stash[RESULT]
+            if graphs() or (stored and not (checks.updating or state.untold or state.broken)):
+                checks.check(PADDING, _CHECK, padding_of_graphs(graphs()))
             return []
 
         with (
