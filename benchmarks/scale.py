@@ -64,12 +64,10 @@ def main():
     for count in (2_000, 20_000):
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
-            places = [Place("card", f"test_{n // 1000}.py", f"test[{n}]") for n in range(count)]
+            places = [Place("gpu", f"test_{n // 1000}.py", f"test[{n}]") for n in range(count)]
             for first in range(0, count, 1000):
                 entries = {place.test: ENTRY for place in places[first : first + 1000]}
-                Store(folder).update(
-                    "card", places[first].module, FILE.versions, entries, (), False
-                )
+                Store(folder).update("gpu", places[first].module, FILE.versions, entries, (), ())
             stored, loading = timed(load, Store(folder), places)
             content, comparing = timed(compare, places, stored)
             _, reporting = timed(report, content, folder)

@@ -17,8 +17,8 @@ from pytest_padmm.gate.schema.baselines import Latency
 from pytest_padmm.harness import gpu_timer
 
 THRESHOLD = 3
-SLOWDOWNS = (0.04, 0.05)
-UNCHANGED_CHECKS = 3  # of each workload in each process
+SLOWDOWN = 0.04
+EFFORTS = (1, 2)  # a check that needs a third measurement counts as inconclusive
 SHORTEST_US = 20
 SPIN = autotuning.SLEEP.get()
 LOAD = """
@@ -34,9 +34,22 @@ while True:
 LOADS = {"full load": ("20", "0"), "a tenth of full load": ("1", "0.002")}
 
 
-class Baselines(msgspec.Struct):
+class Reading(msgspec.Struct):
+    workload: str
+    slowdown: float
+    latencies: list[Latency]  # at each effort
+
+
+class Recording(msgspec.Struct):
+    """One GPU's baselines, and its readings to judge against another's."""
+
     gpu: str
-    latencies: dict[str, Latency]
+    baselines: dict[str, Latency]
+    readings: list[Reading]
+
+
+def read(file):
+    return msgspec.json.decode(file.read_bytes(), type=Recording)
 
 
 def workloads():
@@ -58,19 +71,13 @@ def workloads():
     }
 
 
-def gpu():
-    return str(torch.cuda.get_device_properties().uuid)
-
-
 def measurer(call):
     return lambda effort: latency_verdicts.record(gpu_timer.timer().measure(call, effort=effort))
 
 
-def record(file):
-    latencies = {
-        name: latency_verdicts.steadiest(measurer(call)) for name, call in workloads().items()
-    }
-    file.write_bytes(msgspec.json.encode(Baselines(gpu(), latencies)))
+def baselines():
+    found = {name: latency_verdicts.steadiest(measurer(call)) for name, call in workloads().items()}
+    return next(iter(found.values())).control.gpu, found
 
 
 def judge(before, call):
@@ -89,47 +96,41 @@ def spinner():
     return slowed
 
 
-def trial(file):
-    """A row for each check: workload, planted slowdown, its real size, and the judgement."""
-    stored, rows = msgspec.json.decode(file.read_bytes(), type=Baselines), []
-    slowed = spinner()
+def readings():
+    found, slowed = [], spinner()
     for name, call in workloads().items():
-        before = stored.latencies[name]
-        unchanged = [judge(before, call) for _ in range(UNCHANGED_CHECKS)]
-        rows += ((name, 0, 0, judged) for judged in unchanged)
-        for slowdown in SLOWDOWNS if before.median_us >= SHORTEST_US else ():
-            judged = judge(before, slowed(call, slowdown * unchanged[-1].now.median_us))
-            rows.append(
-                (name, slowdown, judged.now.median_us / unchanged[-1].now.median_us - 1, judged)
+        found.append(plain := Reading(name, 0, list(map(measurer(call), EFFORTS))))
+        if (median := plain.latencies[-1].median_us) >= SHORTEST_US:
+            measure = measurer(slowed(call, SLOWDOWN * median))
+            found.append(Reading(name, SLOWDOWN, list(map(measure, EFFORTS))))
+    return found
+
+
+def judged(before, reading):
+    stored = dict(zip(EFFORTS, reading.latencies, strict=True))
+    absent = msgspec.structs.replace(reading.latencies[-1], disturbance="it was not measured")
+    return latency_verdicts.confirmed(before, lambda effort: stored.get(effort, absent), THRESHOLD)
+
+
+def report(first, second):
+    for there, here in itertools.permutations([first, second]):
+        print(f"Baselines from {there.gpu}, readings from {here.gpu}")
+        rows = [(each, judged(there.baselines[each.workload], each)) for each in here.readings]
+        for slowdown in (0, SLOWDOWN):
+            verdicts = [found.verdict for each, found in rows if each.slowdown == slowdown]
+            print(f"  {slowdown:.0%} planted: {dict(collections.Counter(verdicts))}")
+        print("  With no change, the range of the ratio as timed, and as judged:")
+        for name, before in there.baselines.items():
+            own = [found for each, found in rows if (each.workload, each.slowdown) == (name, 0)]
+            raw, net = [j.ratio * j.explained for j in own], [j.ratio for j in own]
+            print(
+                f"    {name:24} {before.median_us:7.1f} us  "
+                f"{min(raw):.3f} to {max(raw):.3f}  {min(net):.3f} to {max(net):.3f}"
             )
-    return stored.gpu != gpu(), rows
 
 
-def report(trials):
-    rows = [row for _, some in trials for row in some]
-    print(
-        f"Baselines from {'another' if trials[0][0] else 'THE SAME'} GPU, {len(trials)} processes"
-    )
-    for slowdown in (0, *SLOWDOWNS):
-        chosen = [row for row in rows if row[1] == slowdown]
-        real = sum(row[2] for row in chosen) / len(chosen)
-        verdicts = collections.Counter(row[3].verdict for row in chosen)
-        print(
-            f"{slowdown:.1%} planted, {real:.1%} measured: {len(chosen)} checks, {dict(verdicts)}"
-        )
-    print("With no change, the range of the ratio as timed, and as judged:")
-    unchanged = sorted((row for row in rows if not row[1]), key=lambda row: row[3].before.median_us)
-    for name, group in itertools.groupby(unchanged, lambda row: row[0]):
-        judged = [row[3] for row in group]
-        raw, net = [j.ratio * j.machine.known for j in judged], [j.ratio for j in judged]
-        print(
-            f"  {name:24} {judged[0].before.median_us:7.1f} us  "
-            f"{min(raw):.3f} to {max(raw):.3f}  {min(net):.3f} to {max(net):.3f}"
-        )
-
-
-def under_load(file):
-    stored, calls = msgspec.json.decode(file.read_bytes(), type=Baselines), workloads()
+def under_load(stored):
+    calls = workloads()
     names = ["x".join(map(str, shape)) for shape in MATMULS]
     for load, options in LOADS.items():
         with subprocess.Popen(
@@ -137,7 +138,7 @@ def under_load(file):
         ) as other:
             try:
                 other.stdout.readline()
-                gated = [judge(stored.latencies[name], calls[name]).verdict for name in names]
+                gated = [judge(stored.baselines[name], calls[name]).verdict for name in names]
                 paired = [gpu_timer.timer().compare(calls[n], calls[n]).verdict for n in names]
             finally:
                 other.kill()

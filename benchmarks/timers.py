@@ -2,8 +2,9 @@
 
 Usage:
   python benchmarks/timers.py                  each timer compares a matmul with itself
-  python benchmarks/timers.py --record FILE    store baselines, to take to another GPU
-  python benchmarks/timers.py --against FILE   also verdicts against them, idle and under load
+  python benchmarks/timers.py --record FILE    store baselines and readings, to take to another GPU
+  python benchmarks/timers.py --against FILE   the same here, and verdicts in both directions
+  python benchmarks/timers.py --judge A B      verdicts between two files, with no GPU
 
 Each trial is a fresh process, and they take turns.
 """
@@ -15,6 +16,8 @@ from pathlib import Path
 
 os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # the usual check starts CUDA, which ends forking
 
+import msgspec
+import scipy.stats  # noqa: F401 (or each process would load it)
 import timer_peers
 import timer_verdicts
 
@@ -25,26 +28,30 @@ def in_a_process(work, *args):
         return pool.apply(work, args)
 
 
-def trial(baselines):
-    return baselines and timer_verdicts.trial(baselines), timer_peers.trial()
+def recorded(processes):
+    readings = [in_a_process(timer_verdicts.readings) for _ in range(processes)]
+    gpu, baselines = in_a_process(timer_verdicts.baselines)
+    return timer_verdicts.Recording(gpu, baselines, [each for some in readings for each in some])
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--record", type=Path, metavar="FILE")
     parser.add_argument("--against", type=Path, metavar="FILE")
+    parser.add_argument("--judge", type=Path, nargs=2, metavar="FILE")
     parser.add_argument("--processes", type=int, default=10)
     args = parser.parse_args()
-    if args.record:
-        timer_verdicts.record(args.record)
-        return
-
-    trials = [in_a_process(trial, args.against) for _ in range(args.processes)]
-    verdicts, peers = zip(*trials, strict=True)
-    timer_peers.report(peers)
-    if args.against:
-        timer_verdicts.report(verdicts)
-        timer_verdicts.under_load(args.against)
+    if args.judge:
+        timer_verdicts.report(*map(timer_verdicts.read, args.judge))
+    elif args.record or args.against:
+        here = recorded(args.processes)
+        if args.record:
+            args.record.write_bytes(msgspec.json.encode(here))
+        if args.against:
+            timer_verdicts.report(other := timer_verdicts.read(args.against), here)
+            timer_verdicts.under_load(other)
+    else:
+        timer_peers.report([in_a_process(timer_peers.trial) for _ in range(args.processes)])
 
 
 if __name__ == "__main__":

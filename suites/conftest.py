@@ -6,6 +6,21 @@ import pytest
 import pytest_padmm
 from pytest_padmm.inductor.targets import unmet_need
 
+from .marks import beyond
+
+
+@pytest.fixture
+def inductor(inductor, padmm_target):
+    """Skips what a small or an old GPU cannot compile."""
+
+    def compile_or_skip(*args, **options):
+        target, config = options.get("target") or padmm_target, options.get("config") or {}
+        if reason := beyond(target, config, [args, options.get("kwargs")]):
+            pytest.skip(reason)
+        return inductor(*args, **options)
+
+    return compile_or_skip
+
 
 @pytest.fixture
 def simulated_gpus():

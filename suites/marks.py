@@ -1,10 +1,15 @@
 """Where the suites' tests run, and what is expected of them."""
 
 import pytest
+import torch
 
+from pytest_padmm._torch import eager
+
+FEWEST_SMS = 68
 ON_A_GPU = pytest.mark.padmm(targets=["cuda", "sm_80", "sm_90", "sm_100"])
 ON_HARDWARE = pytest.mark.padmm(targets=["cuda", "cpu"])
 NIGHTLY = pytest.mark.padmm(nightly=True)
+WITH_BFLOAT16 = pytest.mark.padmm(capability=(8, 0))
 WITH_FP8 = pytest.mark.padmm(capability=(8, 9))
 
 
@@ -24,3 +29,16 @@ def known_fault(request, report, present, strict=True):
         link = f"https://github.com/pytorch/pytorch/issues/{report}"
         reason = link if isinstance(report, int) else report
         request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError, strict=strict))
+
+
+def beyond(target, config, arguments):
+    """Why a GPU cannot compile this as the suites expect, if it cannot."""
+    dtypes = {tensor.dtype for tensor in eager.tensors(arguments)}
+    if torch.is_autocast_enabled(target.device.type):
+        dtypes.add(torch.get_autocast_dtype(target.device.type))
+    if torch.bfloat16 in dtypes and (target.capability or (8, 0)) < (8, 0):
+        return "needs bfloat16, from compute capability 8.0"
+    tunes = config.get("max_autotune") or config.get("max_autotune_gemm")
+    if tunes and (target.sms or FEWEST_SMS) < FEWEST_SMS:
+        return f"needs {FEWEST_SMS} SMs, below which Inductor has no matmul templates"
+    return None

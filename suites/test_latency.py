@@ -4,7 +4,7 @@ import functools
 
 import pytest
 
-from .marks import each_workload
+from .marks import WITH_BFLOAT16, each_workload
 from .models import TRAININGS, started
 from .twins import FAMILIES
 from .workloads import tf32
@@ -17,9 +17,9 @@ def test_against_twins(case, strided, inductor, gate_twins):
 
 
 @pytest.mark.parametrize("cuda_graphs", [False, True], ids=["launched", "cuda_graphs"])
+@WITH_BFLOAT16
 @each_workload(TRAININGS)
 def test_training_step(case, cuda_graphs, gpu, inductor, gate_twins):
     pytest.importorskip(case.needs)
     start = functools.cache(functools.partial(started, gpu))
-    # Compiling a whole model again for each unstable decision would take minutes.
-    gate_twins(case, lambda step: step.build(start, inductor, cuda_graphs), other_outcomes=False)
+    gate_twins(case, lambda step: step.build(start, inductor, cuda_graphs))

@@ -9,7 +9,7 @@ from pytest_padmm import assert_every_config, swizzle, unswizzle
 from pytest_padmm.conformance import SwizzleConformance
 from pytest_padmm.rules.swizzle import offset
 
-from .marks import ON_HARDWARE
+from .marks import ON_HARDWARE, WITH_BFLOAT16
 from .twins import SWIZZLED_HEAD
 
 BITS = {1: torch.int8, 2: torch.int16}
@@ -73,6 +73,7 @@ class TestTorchao(SwizzleConformance):
         super().test_scaled_mm_of_no_terms_is_the_bias(ops, fp8_strided)
 
 
+@WITH_BFLOAT16
 def test_every_config_of_the_kernel(gpu, strided):
     from .swizzle_kernel import CONFIGS, swizzle_mm
 

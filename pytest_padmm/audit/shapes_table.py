@@ -15,6 +15,8 @@ from ..rules.signature import Signature
 MAX_BYTES, MAX_ROWS, MAX_ELEMENTS = 1 << 20, 1000, 1 << 40
 _REQUIRED = ("m", "k", "n", "dtype")
 _COLUMNS = (*_REQUIRED, "name", "batch", "count", "a_layout", "b_layout")
+_NUMBERS = ("m", "k", "n", "batch", "count")
+_SWALLOWED_ROW = re.compile(r"\n.*\d *[,;\t] *\d")
 _DTYPES = {
     "float16": ("fp16", "f16", "half"),
     "bfloat16": ("bf16",),
@@ -42,7 +44,10 @@ def read(path: Path, note: Callable[[str], None]) -> list[Row]:
 
 
 def _rows(text: str, file: str, note: Callable[[str], None]) -> list[Row]:
-    header, records = _table(text)
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise ValueError(f"row {line} holds a NUL: save the table as CSV UTF-8")
+    header, separator, records = _table(text)
     for name in header:
         if name and header.count(name) > 1:
             raise ValueError(f"the column {name} stands twice")
@@ -51,10 +56,12 @@ def _rows(text: str, file: str, note: Callable[[str], None]) -> list[Row]:
                 raise ValueError(f"the column {name!r} is unknown; is it {' or '.join(close)}?")
             note(f"the column {name!r} is not used")
     rows: dict[Signature, Row] = {}
-    for number, cells in records:
-        if not any(cells) or list(map(_word, cells)) == header:
-            continue
+    filled = [(n, cells) for n, cells in records if any(cells) and [*map(_word, cells)] != header]
+    width = min([len(header), *(len(cells) for _, cells in filled)])
+    for number, cells in filled:
         try:
+            if separator == ",":
+                _refuse_parted_numbers(header, cells, width)
             if any(cells[len(header) :]):
                 raise ValueError(f"it has {len(cells)} cells, and the header {len(header)}")
             row = _row(dict(zip(header, cells, strict=False)), f"{file}:{number}")
@@ -69,17 +76,54 @@ def _rows(text: str, file: str, note: Callable[[str], None]) -> list[Row]:
     return list(rows.values())
 
 
-def _table(text: str) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
+def _table(text: str) -> tuple[list[str], str, Iterator[tuple[int, list[str]]]]:
     """The header is the first row that names m, k and n, under whichever separator it does."""
     for separator in ",;\t":
-        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-        records = enumerate(([cell.strip() for cell in cells] for cells in reader), 1)
+        records = _records(text, separator)
         for number, cells in records:
             if {"m", "k", "n"} <= set(header := list(map(_word, cells))):
                 if "dtype" not in header:
                     raise ValueError(f"row {number}: the header has no column dtype")
-                return header, records
+                return header, separator, _closed(records)
     raise ValueError("no row is a header with the columns m, k, n and dtype")
+
+
+def _records(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+    """Each with its first line's number."""
+    reader = csv.reader(io.StringIO(text + "\n"), delimiter=separator, skipinitialspace=True)
+    number = 1
+    for cells in reader:
+        yield number, [cell.strip(" \t") if "\n" in cell else cell.strip() for cell in cells]
+        number = reader.line_num + 1
+
+
+def _closed(records: Iterator[tuple[int, list[str]]]) -> Iterator[tuple[int, list[str]]]:
+    """A quote that stays open swallows the rows after it, up to the next quote or the end."""
+    for number, cells in records:
+        for cell in cells:
+            if cell.endswith("\n") or _SWALLOWED_ROW.search(cell):
+                raise ValueError(f"row {number}: a quote is not closed")
+        yield number, cells
+
+
+def _refuse_parted_numbers(header: list[str], cells: list[str], width: int) -> None:
+    """An unquoted `50,257` is two cells, and moves the later ones into other columns."""
+    pairs = zip(header, cells, cells[1:], strict=False)
+    for index, (column, left, right) in enumerate(pairs):
+        if column in _NUMBERS and re.fullmatch(r"[1-9]\d{0,2},\d{3}", f"{left},{right}"):
+            joined = [*cells[:index], left + right, *cells[index + 2 :]]
+            # A row that reads well in both ways is in doubt unless it has the table's width.
+            sure = len(cells) == width <= len(header) and _is_row(header, cells)
+            if right.startswith("0") or (not sure and _is_row(header, joined)):
+                raise ValueError(f"is {left},{right} one number? Then write it as {left}{right}")
+
+
+def _is_row(header: list[str], cells: list[str]) -> bool:
+    try:
+        _row(dict(zip(header, cells, strict=False)), "")
+    except ValueError:
+        return False
+    return True
 
 
 def _row(cells: Mapping[str, str], place: str) -> Row:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NoReturn, Self
 
-from . import directives as check_lines
+from . import filecheck as check_lines
 from .listing import Listing, Source
 from .ptx import Assembly
 from .tokens import bounded

@@ -12,7 +12,7 @@ _START_REQUIRED: _Joints = ((r"\w", "[A-Za-z0-9]"), (r"\d\.", r"\d"))
 _START_FORBIDDEN: _Joints = (_WORD, (r"\d\.", r"\d"))
 
 
-def edges(forbidden: bool) -> tuple[list[str], list[str]]:
+def _edges(forbidden: bool) -> tuple[list[str], list[str]]:
     """The zero-width alternations that must hold at the start and at the end of a match."""
     start, end = (
         [f"(?<!{before})|(?!{after})" for before, after in joints]
@@ -28,5 +28,5 @@ def bounded(regex: str, forbidden: bool = False) -> re.Pattern[str]:
     except re.error as error:
         raise ValueError(f"bad regex {regex!r}: {error}") from None
     body = re.sub(r"^\(\?[a-zA-Z]+\)", "", regex)
-    start, end = ("".join(f"(?:{edge})" for edge in side) for side in edges(forbidden))
+    start, end = ("".join(f"(?:{edge})" for edge in side) for side in _edges(forbidden))
     return re.compile(f"{start}(?:{body}){end}", flags)

@@ -42,8 +42,9 @@ class Target:
 
     @property
     def capability(self) -> tuple[int, int] | None:
+        """NVIDIA's compute capability. What ROCm gives by that name is a gfx version."""
         if self.is_real_gpu:
-            return torch.cuda.get_device_capability(self.device)
+            return None if torch.version.hip else torch.cuda.get_device_capability(self.device)
         return self.simulated_gpu.capability if self.simulated_gpu else None
 
     @property

@@ -32,5 +32,6 @@ def name_of(kernel: Any) -> str:
 
 
 def does_not_fit(error: BaseException) -> bool:
-    """Whether a config needs more than the GPU has, so that autotuning would pass it over."""
-    return "out of resource" in str(error).lower()
+    """Whether autotuning would pass a config over: the GPU, the kernel or ptxas refuses it."""
+    kinds = {kind.__name__ for kind in type(error).__mro__}
+    return bool(kinds & autotuning.PASSED_OVER) or "out of resource" in str(error).lower()

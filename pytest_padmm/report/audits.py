@@ -12,13 +12,12 @@ from ..gate.schema.audits import Audited, Findings
 from ..gate.schema.baselines import Dims
 from . import pages
 
-_MOST_IN_MARKDOWN = 60_000  # characters
+_MOST_IN_MARKDOWN = 30_000  # characters of the summary, and of the table
 
 
 def lines(findings: Findings) -> Iterator[str]:
     if findings.matmuls:
-        header, rows = _table(findings)
-        yield tabulate(rows, header, disable_numparse=True)
+        yield _grid(findings)
         yield ""
     yield from _remarks(findings)
 
@@ -28,13 +27,19 @@ def write(path: Path, findings: Findings) -> None:
         case ".json":
             text = files.encoded(findings)
         case ".md":
-            block = pages.fenced("\n".join(lines(findings)), most=_MOST_IN_MARKDOWN)
-            text = f"## padmm audit\n\n{block}\n"
+            parts = ["\n".join(_remarks(findings)), _grid(findings)]
+            blocks = (pages.fenced(part, most=_MOST_IN_MARKDOWN) for part in parts if part)
+            text = "\n\n".join(["## padmm audit", *blocks]) + "\n"
         case _:
             header, rows = _table(findings)
             template = pages.template("audit.html")
             text = template.render(header=header, rows=rows, remarks=list(_remarks(findings)))
     files.save(path, text, "report")
+
+
+def _grid(findings: Findings) -> str:
+    header, rows = _table(findings)
+    return tabulate(rows, header, disable_numparse=True) if rows else ""
 
 
 def _table(findings: Findings) -> tuple[list[str], list[list[str]]]:
@@ -62,10 +67,6 @@ def _row(row: Audited) -> list[str]:
 def _remarks(findings: Findings) -> Iterator[str]:
     where = f"{findings.gpu or 'no GPU, so nothing was timed'}, torch {findings.torch}"
     yield f"{len(findings.matmuls)} misaligned matmuls and {findings.others} others; {where}"
-    for row in findings.matmuls:
-        for each in row.tried:
-            if each.skipped:
-                yield f"skipped {_plan(row, each.padding)} for {_name(row)}: {each.skipped}"
     if any(row.dropped for row in findings.matmuls):
         yield "dropped: it did not measurably help the whole model, so the plan leaves it out"
     if findings.unsettled:
@@ -76,6 +77,10 @@ def _remarks(findings: Findings) -> Iterator[str]:
             *times, step.speedup, *step.interval
         )
     yield from _advice(findings)
+    for row in findings.matmuls:
+        for each in row.tried:
+            if each.skipped:
+                yield f"skipped {_plan(row, each.padding)} for {_name(row)}: {each.skipped}"
 
 
 def _advice(findings: Findings) -> Iterator[str]:

@@ -36,6 +36,12 @@ class Arm:
 
     samples_us: tuple[float, ...]
     kernels_us: dict[str, float]
+    traced: Sequence[list[KernelRecord]]
+
+    def times_us(self, names: frozenset[str]) -> tuple[float, ...]:
+        """Of some kernels, in each traced call."""
+        chosen = ([each for each in call if each.name in names] for call in self.traced)
+        return tuple(map(meters.kernel_sum_us, chosen))
 
 
 class Batch:
@@ -117,7 +123,7 @@ class Batch:
 
     def _series(self, times: Sequence[float], traced: Sequence[list[KernelRecord]]) -> list[Arm]:
         return [
-            Arm(tuple(self._of(arm, times)), _shares(self._of(arm, traced)))
+            Arm(tuple(self._of(arm, times)), _shares(self._of(arm, traced)), self._of(arm, traced))
             for arm in range(self._arms)
         ]
 

@@ -1,5 +1,6 @@
 """Time fixed work beside a measurement, to tell a slow machine from a slow change."""
 
+import hashlib
 import statistics
 import timeit
 
@@ -38,7 +39,9 @@ class Controls:
         copy_us, _ = self._time(self._copy)
         loops = timeit.repeat(lambda: sorted(map(str, range(1000))), repeat=_CALLS, number=1)
         host_us = statistics.median(loops) * 1e6
-        return ControlTimes(matmul_us, copy_us, host_us, matmul_mhz, *self._nvml.clocks_mhz)
+        uuid = str(torch.cuda.get_device_properties(self._device).uuid)
+        gpu = hashlib.sha256(uuid.encode()).hexdigest()[:8]
+        return ControlTimes(matmul_us, copy_us, host_us, matmul_mhz, *self._nvml.clocks_mhz, gpu)
 
     def _time(self, call: Workload) -> tuple[float, float | None]:
         blocker = BlockingKernel(self._device, _CALLS, _WAIT_S)

@@ -19,8 +19,13 @@ class FirstLook:
 
 
 def first_look(call: Workload, device: torch.device) -> FirstLook:
-    def requested(which: str) -> int:  # allocated bytes also depend on which blocks were cached
-        return int(torch.cuda.memory_stats_as_nested_dict(device)["requested_bytes"]["all"][which])
+    # The native allocator's allocated bytes also depend on which blocks were cached.
+    # cudaMallocAsync counts no requests, and caches no blocks in torch.
+    native = torch.cuda.get_allocator_backend() == "native"
+    counter = "requested_bytes" if native else "allocated_bytes"
+
+    def requested(which: str) -> int:
+        return int(torch.cuda.memory_stats_as_nested_dict(device)[counter]["all"][which])
 
     torch.cuda.synchronize(device)
     torch.cuda.reset_peak_memory_stats(device)

@@ -33,9 +33,12 @@ class L2Flush:
         """Until every stream is idle."""
         torch.cuda.synchronize(self._device)
 
-    def play(self, calls: Sequence[Workload]) -> None:
-        """Each call follows one flush kernel, and is followed by a rest."""
+    def play(self, calls: Sequence[Workload], lead_in: int = 0) -> None:
+        """Each call follows one flush kernel, and then rests. `lead_in` flushes go first."""
         with garbage_collector.paused():
+            for _ in range(lead_in):
+                torch.sum(self._flushed, 1, out=self._sums)
+                self.wait()
             for call in calls:
                 start = time.perf_counter()
                 torch.sum(self._flushed, 1, out=self._sums)

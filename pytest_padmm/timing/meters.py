@@ -1,10 +1,12 @@
 """Three clocks for a series of calls: the profiler's, CUDA events and the host's."""
 
+import contextlib
 import functools
+import os
 import time
 import warnings
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch.profiler import ProfilerActivity, profile
@@ -13,6 +15,10 @@ from ..errors import TimingError
 from . import blocking_kernel
 from .blocking_kernel import BlockingKernel
 from .l2_flush import L2Flush, Workload
+
+# The profiler may drop its first records after an idle spell, so spare flushes come first.
+_LEAD_IN = 3
+_NO_KINETO_LOG = "6"  # above the level of its USDT lines, which it would print at every trace
 
 
 class KernelRecord(NamedTuple):
@@ -29,19 +35,35 @@ class LostRecords(NoProfiler):
     """It happens now and then, so another try may work."""
 
 
+@contextlib.contextmanager
+def profiling(with_ops: bool = False) -> Iterator[list[Any]]:
+    """The list has the profiler's events once the block has ended."""
+    activities = [ProfilerActivity.CUDA, *[ProfilerActivity.CPU] * with_ops]
+    events: list[Any] = []
+    os.environ.setdefault("KINETO_LOG_LEVEL", _NO_KINETO_LOG)
+    with warnings.catch_warnings(), contextlib.ExitStack() as active:
+        warnings.filterwarnings("ignore", ".*Profiler clears events")
+        try:
+            profiler = active.enter_context(profile(activities=activities, record_shapes=with_ops))
+        except (AssertionError, RuntimeError) as error:  # as where CUPTI is missing
+            raise NoProfiler(f"the profiler does not start ({error})") from None
+        yield events
+    assert profiler.profiler is not None
+    events += profiler.profiler.kineto_results.events()
+
+
+def is_kernel(event: Any) -> bool:
+    return event.device_type().name == "CUDA" and not event.is_user_annotation()
+
+
 def trace(flush: L2Flush, calls: Sequence[Workload]) -> list[list[KernelRecord]]:
     """The kernels, copies and fills of each call, on any stream."""
     flush.wait()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*Profiler clears events")
-        with profile(activities=[ProfilerActivity.CUDA]) as profiler:
-            flush.play(calls)
-
-    assert profiler.profiler is not None
+    with profiling() as events:
+        flush.play(calls, _LEAD_IN)
     kernels = [
         KernelRecord(event.start_ns(), event.duration_ns(), event.name())
-        for event in profiler.profiler.kineto_results.events()
-        if event.device_type().name == "CUDA" and not event.is_user_annotation()
+        for event in filter(is_kernel, events)
     ]
     return by_call(sorted(kernels), len(calls))
 
@@ -56,6 +78,8 @@ def by_call(kernels: Sequence[KernelRecord], count: int) -> list[list[KernelReco
             calls.append([])
         elif kernel.name != blocking_kernel.KERNEL:
             calls[-1].append(kernel)
+    while count < len(calls) <= count + _LEAD_IN and not calls[0]:
+        del calls[0]
     if len(calls) != count or "complex" not in kernels[0].name:
         raise LostRecords(f"the profiler's trace parts into {len(calls)} calls, not {count}")
     return calls

@@ -11,12 +11,13 @@ import torch
 
 _THROTTLES = {
     pynvml.nvmlClocksThrottleReasonHwSlowdown: "a hardware slowdown",
-    pynvml.nvmlClocksThrottleReasonSwThermalSlowdown: "its temperature",
+    pynvml.nvmlClocksEventReasonSwThermalSlowdown: "its temperature",
     pynvml.nvmlClocksThrottleReasonHwThermalSlowdown: "its temperature",
     pynvml.nvmlClocksThrottleReasonHwPowerBrakeSlowdown: "a power brake",
 }
-# After full load an H100 leaves its power cap in 0.6 s, and reads as idle in 0.3 s.
-_PATIENCE_S = 1.0
+_POWER_CAP_S = 1.0  # after full load an H100 leaves its cap in 0.6 s
+# Utilisation is sampled over up to a second, so this process's own work can show for two.
+_UNTIL_IDLE_S = 2.5
 _POLL_S = 0.02
 _USE_PERIOD_S = 0.25
 _IDLE_PERCENT = 2
@@ -33,7 +34,10 @@ class Nvml:
 
     @property
     def _reasons(self) -> int:
-        return int(self._read(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons) or 0)
+        reasons = self._read(pynvml.nvmlDeviceGetCurrentClocksEventReasons)
+        if reasons is None:  # drivers before 535 have it under its deprecated name
+            reasons = self._read(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons)
+        return int(reasons or 0)
 
     @property
     def clocks_mhz(self) -> tuple[int | None, int | None]:
@@ -49,7 +53,9 @@ class Nvml:
 
     def cool_down(self) -> None:
         """Wait for the power cap that earlier work brought on to lift."""
-        _wait_until(lambda: not self._reasons & pynvml.nvmlClocksThrottleReasonSwPowerCap)
+        _wait_until(
+            _POWER_CAP_S, lambda: not self._reasons & pynvml.nvmlClocksEventReasonSwPowerCap
+        )
 
     def other_load(self) -> str | None:
         """Whether the GPU stays in use while this process leaves it alone.
@@ -60,7 +66,7 @@ class Nvml:
         if self._handle is None or len(processes) == 1:
             return None
         time.sleep(_USE_PERIOD_S)  # until then the reading may date from before the load
-        if _wait_until(lambda: self._use <= _IDLE_PERCENT):
+        if _wait_until(_UNTIL_IDLE_S, lambda: self._use <= _IDLE_PERCENT):
             return None
         return f"another process is using the GPU ({self._use}% busy)"
 
@@ -85,13 +91,19 @@ def _started() -> bool:
 
 @functools.cache
 def _handle(uuid: str) -> Any:
+    """A MIG instance has a UUID of its own, and the clocks of the GPU that it is part of."""
+    if not _started():
+        return None
     with contextlib.suppress(pynvml.NVMLError):
-        return pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{uuid}") if _started() else None
+        return pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{uuid}")
+    with contextlib.suppress(pynvml.NVMLError):
+        instance = pynvml.nvmlDeviceGetHandleByUUID(f"MIG-{uuid}")
+        return pynvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle(instance)
     return None
 
 
-def _wait_until(condition: Callable[[], bool]) -> bool:
-    deadline = time.monotonic() + _PATIENCE_S
+def _wait_until(seconds: float, condition: Callable[[], bool]) -> bool:
+    deadline = time.monotonic() + seconds
     while not (met := condition()) and time.monotonic() < deadline:
         time.sleep(_POLL_S)
     return met

@@ -1,7 +1,7 @@
 """Timing results and their intervals."""
 
 import statistics
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 CONFIDENCE = 0.99
@@ -17,6 +17,15 @@ class ControlTimes:
     matmul_mhz: float | None = None  # the SM clock as counted during the matmul
     sm_mhz: int | None = None  # the clocks that NVML reports
     memory_mhz: int | None = None
+    gpu: str | None = None  # a digest of its UUID
+
+
+@dataclass(frozen=True)
+class StreamingTimes:
+    """The part of each sample that `streaming.find`'s kernels took."""
+
+    digest: str
+    samples_us: tuple[float, ...]
 
 
 @dataclass(frozen=True)
@@ -31,6 +40,7 @@ class Measurement:
     control: ControlTimes | None = None
     disturbance: str | None = None  # why the times say nothing about the function
     remark: str | None = None  # why the profiler was not used
+    streaming: StreamingTimes | None = None
 
     @property
     def median_us(self) -> float:
@@ -38,8 +48,12 @@ class Measurement:
 
     @property
     def interval_us(self) -> tuple[float, float]:
-        """For the median, from order statistics: it assumes no distribution."""
-        from scipy import stats  # which takes a second to load
+        return median_interval(self.samples_us)
 
-        low, high = stats.quantile_test(self.samples_us).confidence_interval(CONFIDENCE)
-        return float(low), float(high)
+
+def median_interval(samples: Sequence[float]) -> tuple[float, float]:
+    """From order statistics: it assumes no distribution."""
+    from scipy import stats  # which takes a second to load
+
+    low, high = stats.quantile_test(samples).confidence_interval(CONFIDENCE)
+    return float(low), float(high)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from . import paired
+from . import paired, streaming
 from .batch import Batch, Pace
 from .control import Controls
 from .first_look import FirstLook, first_look
@@ -17,7 +17,7 @@ from .lock import GpuLock, Use
 from .meters import NoProfiler
 from .methods import Method
 from .nvml import Nvml
-from .samples import Measurement
+from .samples import Measurement, StreamingTimes
 
 # Compiling, autotuning and recording a CUDA graph are over after that many calls.
 _WARM_UP_CALLS = 2
@@ -56,13 +56,16 @@ class Timer:
         """`effort` multiplies the time that is spent on sampling."""
         with self._ready([call]) as nvml:
             controls = Controls(self.device, nvml)
+            traces = method.measure != "end_to_end" and not self.profiler_is_busy()
+            streams = streaming.find(call) if traces else None
             with self.lock.holding(Use.ALONE):
                 look = first_look(call, self.device)
                 nvml.cool_down()
                 wait = _wait([look])
                 rest = max(0.0, _REST * look.total_s - wait)
                 rounds = _ALONE.rounds(look.total_s + wait + rest, effort)
-                (measured,) = self._batch([call], [look], method, Pace(rounds, rest, wait))
+                pace = Pace(rounds, rest, wait)
+                (measured,) = self._batch([call], [look], method, pace, streams)
                 control = controls.measure()
                 disturbance = self._disturbance(measured, nvml, thorough=effort > 1)
         return replace(measured, control=control, disturbance=disturbance)
@@ -101,7 +104,12 @@ class Timer:
         return found or (nvml.other_load() if thorough or not self.lock.is_shared else None)
 
     def _batch(
-        self, calls: Sequence[Workload], looks: Sequence[FirstLook], method: Method, pace: Pace
+        self,
+        calls: Sequence[Workload],
+        looks: Sequence[FirstLook],
+        method: Method,
+        pace: Pace,
+        streams: streaming.StreamingKernels | None = None,
     ) -> list[Measurement]:
         batch, remark = Batch(calls, method, pace, self.device, random.Random()), None
         try:
@@ -123,6 +131,9 @@ class Timer:
                 clock_mhz=batch.clock_mhz,
                 disturbance=stalls,
                 remark=remark,
+                streaming=StreamingTimes(streams.digest, each.times_us(streams.names))
+                if streams and each.traced
+                else None,
             )
             for each, look in zip(series, looks, strict=True)
         ]

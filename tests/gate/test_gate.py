@@ -89,7 +89,7 @@ ENTRY = Entry(
 
 @pytest.fixture
 def path(tmp_path):
-    return Store(tmp_path).update("gpu", "a/test_a.py", VERSIONS, {"t": ENTRY}, (), merge=False)
+    return Store(tmp_path).update("gpu", "a/test_a.py", VERSIONS, {"t": ENTRY}, (), ())
 
 
 def test_a_file_is_sorted_and_has_one_value_on_a_line(path, tmp_path):
@@ -101,7 +101,7 @@ def test_a_file_is_sorted_and_has_one_value_on_a_line(path, tmp_path):
 
 def test_updates_at_once_lose_nothing(tmp_path):
     def update(test):
-        Store(tmp_path).update("gpu", "../test_a.py", VERSIONS, {test: ENTRY}, (), merge=False)
+        Store(tmp_path).update("gpu", "../test_a.py", VERSIONS, {test: ENTRY}, (), ())
 
     threads = [threading.Thread(target=update, args=(str(test),)) for test in range(8)]
     for thread in threads:

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from pytest_padmm.gate.compare import latency_text as words
 from pytest_padmm.gate.compare import latency_verdicts, ratio_verdicts
-from pytest_padmm.gate.schema.baselines import Control, Latency, StoredRatio
+from pytest_padmm.gate.schema.baselines import Control, Latency, StoredRatio, StoredStreaming
 
 CONTROL = Control(matmul_us=180, copy_us=21, host_us=115, matmul_mhz=1600)
 
@@ -59,11 +59,23 @@ def test_a_slowdown_is_measured_again_before_it_fails(readings, verdict):
     assert not list(remaining)
 
 
-def test_only_an_unstable_run_is_held_to_its_own_outcome():
-    padded, plain = took(100, outcome=((0, 0, 3),)), took(108, outcome=((0, 0, 0),))
-    assert latency_verdicts.comparable([padded, plain], plain.outcome, unstable=True) == plain
-    assert latency_verdicts.comparable([padded, plain], plain.outcome, unstable=False) == padded
-    assert latency_verdicts.comparable([padded], plain.outcome, unstable=True) is None
+def streamed(matmul_us, rest_us, gpu, calls="digest"):
+    part = StoredStreaming(calls, matmul_us, (rest_us, rest_us))
+    return replace(on_gpu(matmul_us + rest_us, 1600, gpu=gpu), streaming=part)
+
+
+@pytest.mark.parametrize(
+    ("now", "verdict"),
+    [
+        pytest.param(streamed(107, 0, "b"), "same", id="a slower GPU"),
+        pytest.param(streamed(94, 4, "b"), "slower", id="hidden by a faster GPU"),
+        pytest.param(streamed(112, 0, "b"), "slower", id="more than GPUs differ by"),
+        pytest.param(streamed(107, 0, "a"), "slower", id="on the same GPU"),
+        pytest.param(streamed(107, 0, "b", "other"), "slower", id="other kernels or sizes"),
+    ],
+)
+def test_a_matmul_that_streams_its_weight_may_differ_between_gpus(now, verdict):
+    assert latency_verdicts.judge(streamed(100, 0, "a"), now, threshold=3).verdict == verdict
 
 
 @pytest.mark.parametrize(

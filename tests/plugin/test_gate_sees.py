@@ -55,7 +55,7 @@ def test_the_memory_that_padding_costs_is_gated(strided, inductor, gpu_benchmark
     assert peaks[1] >= 2 * (result + padded_operands)
 
 
-def test_an_idle_card_and_a_busy_one_give_one_verdict(strided, gpu_benchmark):
+def test_an_idle_gpu_and_a_busy_one_give_one_verdict(strided, gpu_benchmark):
     a = strided((4096, 4096), dtype=torch.float16)
     gpu_benchmark(torch.mm, a, a)
 

@@ -43,7 +43,7 @@ def test_same_slower_and_faster(project, gate, monkeypatch):
     gate().stdout.fnmatch_lines(["*x faster*update the baseline*", "*1 passed*"])
 
 
-def test_an_unstable_decision_has_a_latency_for_each_outcome(project, gate, monkeypatch):
+def test_a_flip_is_judged_like_for_like(project, gate, monkeypatch):
     project.write(
         test_a="""
         import os, torch
@@ -57,14 +57,37 @@ def test_an_unstable_decision_has_a_latency_for_each_outcome(project, gate, monk
     )
     monkeypatch.setenv("PLAIN", "1.12")
     gate("--padmm-update").assert_outcomes(passed=1)
-    (file,) = project.path.glob("baselines/*/*/test_a.json")
-    stored = json.loads(file.read_text())["tests"]["test_it[cuda]"]["latency"]["1"]
-    assert [each["outcome"] for each in stored] == [[[0, 0, 1]], [[0, 0, 0]]]
-
     monkeypatch.setenv("PLAIN", "1.08")
-    gate().stdout.fnmatch_lines(["padding checks: 1 unstable", "latency checks: 1 same"])
+    result = gate()
+    result.assert_outcomes(passed=1)
+    result.stdout.fnmatch_lines(["*the flip's cost: *noise explains it*", "latency checks: 1 same"])
     monkeypatch.setenv("PLAIN", "0.5")
-    gate().stdout.fnmatch_lines(["padding changed: *", "latency: *x slower*"])
+    result = gate()
+    result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines(["flipped: mm 2048x768x8191*", "latency: *x slower*"])
+
+
+def test_a_matmul_that_streams_its_weight_is_told_apart(strided, gpu_benchmark):
+    x, w = (strided(size, dtype=torch.float16) for size in [(64, 4096), (32000, 4096)])
+    measured = gpu_benchmark.time(lambda: (x @ w.t()).softmax(-1))
+    assert 0.7 < min(measured.streaming.samples_us) / measured.median_us < 0.99
+    assert gpu_benchmark.time(lambda: w[:4096] @ w[:4096]).streaming is None
+
+
+def test_peak_memory_under_the_asynchronous_allocator(gpu, pytester, monkeypatch):
+    monkeypatch.setenv("PYTORCH_CUDA_ALLOC_CONF", "backend:cudaMallocAsync")
+    pytester.makepyfile(
+        """
+        import torch
+
+        def test_it(gpu, gpu_benchmark, capfd):
+            assert torch.cuda.get_allocator_backend() == "cudaMallocAsync"
+            x = torch.ones(1 << 22, device=gpu)
+            assert gpu_benchmark.time(lambda: x.neg().neg()).peak_bytes == 2 * x.nbytes
+            assert "USDT" not in capfd.readouterr().err
+        """
+    )
+    pytester.runpytest_subprocess("--padmm-target=cuda").assert_outcomes(passed=1)
 
 
 def test_a_run_whose_latency_checks_were_all_skipped_fails(project, gate):

@@ -43,7 +43,7 @@ def test_two(simulated_benchmark):
 
 def add(folder, *names):
     entries = dict.fromkeys(names, ENTRY)
-    return Store(folder).update("card", "test_a.py", FIRST.versions, entries, (), merge=False)
+    return Store(folder).update("card", "test_a.py", FIRST.versions, entries, (), ())
 
 
 def medians(project):
@@ -65,19 +65,24 @@ def test_a_kill_at_any_point_of_an_update_leaves_the_old_file_or_the_new(tmp_pat
             add(tmp_path, f"new {attempt} {number}")
             started.send(None)
 
+    def drafts():
+        return list(path.parent.glob(".*.draft"))
+
     path, draw, mid_write = add(tmp_path, *map(str, range(50))), random.Random(0), 0
     whole = path.read_bytes()
     for attempt in range(200):
         waiting, started = FORK.Pipe()
         (writer := FORK.Process(target=update_for_ever, args=(attempt, started))).start()
         assert waiting.poll(60), "a killed update still holds the lock"
-        draft, deadline = path.with_name(f".{path.name}.draft"), time.monotonic() + 5
+        deadline = time.monotonic() + 5
         time.sleep(draw.uniform(0, 0.01))
-        while attempt % 2 and not draft.exists() and time.monotonic() < deadline:
+        while attempt % 2 and not drafts() and time.monotonic() < deadline:
             pass
         writer.kill()
         writer.join()
-        mid_write += draft.exists()
+        mid_write += bool(drafts())
+        for draft in drafts():
+            draft.unlink()
         tests = files.read(path).tests
         assert {*map(str, range(50)), f"new {attempt} 0"} <= tests.keys()
         assert all(entry == ENTRY for entry in tests.values())
@@ -85,16 +90,24 @@ def test_a_kill_at_any_point_of_an_update_leaves_the_old_file_or_the_new(tmp_pat
     assert mid_write
 
 
+def add_with_its_own_temporary_folder(folder, name):
+    with tempfile.TemporaryDirectory() as own, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TMPDIR", own)
+        patch.setattr(tempfile, "tempdir", None)
+        return add(folder, name)
+
+
 def test_updates_from_several_processes_at_once_lose_nothing(tmp_path):
-    names = [f"test {number}" for number in range(60)]
+    names = [f"test {number}" for number in range(200)]
     with concurrent.futures.ProcessPoolExecutor(6, FORK) as pool:
-        (path,) = set(pool.map(add, itertools.repeat(tmp_path), names))
+        (path,) = set(pool.map(add_with_its_own_temporary_folder, [tmp_path] * len(names), names))
     assert files.read(path).tests.keys() == set(names)
 
 
 def test_a_full_disk_fails_the_update(recorded, monkeypatch):
     before = recorded.baseline().read_bytes()
-    recorded.baseline().with_name(".test_a.json.draft").symlink_to("/dev/full")
+    monkeypatch.setattr(files.secrets, "token_hex", lambda length: "full")
+    recorded.baseline().with_name(".full.draft").symlink_to("/dev/full")
     monkeypatch.setenv("US", "200")
     result = recorded.run("--padmm", "--padmm-update")
     assert result.ret == 1

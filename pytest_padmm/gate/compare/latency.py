@@ -40,7 +40,7 @@ def _readings(result: TestResult) -> Iterator[Reading]:
         now, before = (entry.latency.get(check) for entry in (result.observed, result.stored))
         time: float | list[float] = math.nan
         if now and not (turned or now[0].disturbance):
-            gpu = latency_verdicts.judge(before[0], now[0], 0).machine.known if before else 1.0
+            gpu = latency_verdicts.judge(before[0], now[0], 0).explained if before else 1.0
             time = [each / gpu / 1e6 for each in samples.samples_us]
         yield Reading("latency", check, time, f"{samples.method} {inputs}")
         yield Reading("peak_memory", check, math.nan if turned else samples.peak_bytes, inputs)

@@ -85,8 +85,9 @@ def _kernels(judgement: LatencyJudgement) -> Iterator[str]:
 
 
 def _machine(judgement: LatencyJudgement) -> Iterator[str]:
-    if abs((known := judgement.machine.known) - 1) > _NOTABLE:
-        yield f"the GPU's clock accounts for {known - 1:+.1%}, which the ratio leaves out"
+    if abs((known := judgement.explained) - 1) > _NOTABLE:
+        cause = "the GPU" if judgement.machine.streaming else "the GPU's clock"
+        yield f"{cause} accounts for {known - 1:+.1%}, which the ratio leaves out"
     for why, factor in judgement.machine.doubts:
         if abs(factor - 1) > _NOTABLE:
             yield f"by {why}, the machine may account for {factor - 1:+.1%}"

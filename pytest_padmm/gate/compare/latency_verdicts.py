@@ -4,10 +4,11 @@ import math
 import statistics
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
-from ...timing.samples import Measurement
+from ...timing.samples import Measurement, median_interval
 from ...timing.verdicts import Verdict, verdict
-from ..schema.baselines import Control, Dims, Latency, StoredRatio
+from ..schema.baselines import Control, Dims, Latency, StoredRatio, StoredStreaming
 from .machine import Allowance, allowance
 
 # A smaller difference is within what two GPUs of one model show for the same kernel.
@@ -34,7 +35,15 @@ class LatencyJudgement:
     @property
     def ratio(self) -> float:
         """With the machine's share taken out, like `interval`."""
-        return self.now.median_us / self.before.median_us / self.machine.known
+        return self.now.median_us / self.before.median_us / self.explained
+
+    @property
+    def explained(self) -> float:
+        """The factor by which the machine is known to have moved the time."""
+        if not (self.machine.streaming and self.now.streaming):
+            return self.machine.known
+        share = min(1.0, self.now.streaming.time_us / self.now.median_us)
+        return 1 / (share / self.machine.streaming + (1 - share) / self.machine.known)
 
     @property
     def interval(self) -> tuple[float, float]:
@@ -45,7 +54,9 @@ def record(measured: Measurement, outcome: tuple[Dims, ...] = ()) -> Latency:
     low, high = measured.interval_us
     quantiles = statistics.quantiles(measured.samples_us, n=_QUANTILES, method="inclusive")
     readings = vars(measured.control).items() if measured.control else ()
-    control = {name: value and round(value, 1) for name, value in readings}
+    control: dict[str, Any] = {
+        name: round(value, 1) if isinstance(value, float) else value for name, value in readings
+    }
     return Latency(
         method=measured.method,
         median_us=round(measured.median_us, 3),
@@ -57,6 +68,18 @@ def record(measured: Measurement, outcome: tuple[Dims, ...] = ()) -> Latency:
         clock_mhz=measured.clock_mhz and round(measured.clock_mhz, 1),
         control=Control(**control) if control else None,
         disturbance=measured.disturbance,
+        streaming=_streaming(measured),
+    )
+
+
+def _streaming(measured: Measurement) -> StoredStreaming | None:
+    if measured.streaming is None:
+        return None
+    part = measured.streaming.samples_us
+    rest = [max(0.0, whole - each) for whole, each in zip(measured.samples_us, part, strict=True)]
+    low, high = (round(bound, 3) for bound in median_interval(rest))
+    return StoredStreaming(
+        measured.streaming.digest, round(statistics.median(part), 3), (low, high)
     )
 
 
@@ -91,6 +114,11 @@ def judge(before: Latency, now: Latency, threshold: float) -> LatencyJudgement:
 
 
 def _interval(before: Latency, now: Latency, machine: Allowance) -> tuple[float, float]:
+    if machine.streaming and before.streaming and now.streaming:
+        low, high = machine.applied(now.streaming.rest_us)
+        streamed = now.streaming.time_us / machine.streaming
+        was_low, was_high = (each + before.streaming.time_us for each in before.streaming.rest_us)
+        return (low + streamed) / was_high, (high + streamed) / was_low
     (low, high), (was_low, was_high) = now.interval_us, before.interval_us
     return machine.applied((low / was_high, high / was_low))
 

@@ -7,6 +7,7 @@ from ..schema.baselines import Latency
 
 # Healthy GPUs of one model differ by less than this under load. It caps any correction.
 GPU_SPREAD = 1.06
+_STREAMING_SPREAD = 1.08  # the same, for a matmul that `timing.streaming` finds
 # The clock under one kernel wanders by this much on one GPU, whatever the control shows.
 _WANDER = 1.02
 # Smaller changes of the controls are their own noise.
@@ -19,6 +20,9 @@ class Allowance:
 
     known: float = 1.0  # what it did to this function
     doubts: tuple[tuple[str, float], ...] = ()  # what else it may have done, and why
+    # What it did to the matmuls that stream a matrix, where both sides ran the same ones.
+    # The other two then hold for the rest of the time.
+    streaming: float | None = None
 
     def applied(self, interval: tuple[float, float]) -> tuple[float, float]:
         """A ratio's interval as the baseline's machine would have given it."""
@@ -53,7 +57,17 @@ def allowance(before: Latency, now: Latency) -> Allowance:
         doubts["the GPU's clock"] = own / known
     elif own is None or not low <= gpu <= high:
         doubts["the control matmul"] = gpu / known
-    return Allowance(known, tuple((why, factor) for why, factor in doubts.items() if factor != 1))
+    notable = tuple((why, factor) for why, factor in doubts.items() if factor != 1)
+    return Allowance(known, notable, _streaming(before, now, same_gpu=then.gpu == control.gpu))
+
+
+def _streaming(before: Latency, now: Latency, same_gpu: bool) -> float | None:
+    """The same library kernel on the same sizes is the same code, so it is the GPU that differs."""
+    was, part = before.streaming, now.streaming
+    if not (was and part and was.calls == part.calls and was.time_us and part.time_us):
+        return None
+    limit = _WANDER if same_gpu else _STREAMING_SPREAD
+    return min(max(part.time_us / was.time_us, 1 / limit), limit)
 
 
 def _slowing(then_mhz: float | None, now_mhz: float | None) -> float | None:

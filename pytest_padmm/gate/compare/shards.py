@@ -55,7 +55,7 @@ def _check_complete(shards: Mapping[str, Report], count: int | None) -> None:
 
 def _one_torch(shards: Mapping[str, Report]) -> str | None:
     """The builds of one release, such as for CPU and for CUDA, count as one."""
-    files = {}
+    files: dict[str, str] = {}
     for name, report in shards.items():
         versions = [
             report.torch,

@@ -76,7 +76,7 @@ class Control(Record, frozen=True):
 class StoredStreaming(Record, frozen=True):
     """The part of a latency that library matmuls spend streaming a matrix from memory."""
 
-    calls: str  # a digest of their kernels, sizes, strides and dtypes
+    calls: str  # a digest of their kernels, sizes and dtypes
     time_us: Amount
     rest_us: tuple[Amount, Amount]  # the interval of all the other time
 

@@ -39,7 +39,8 @@ class Report(Record, frozen=True):
     targets: dict[str, str]
     tests: dict[str, Checked]
     errors: list[str]
-    other_failures: dict[str, str] = {}  # of the tests that do not use the gate
+    # Of the tests that do not use the gate.
+    other_failures: dict[str, str] = msgspec.field(default_factory=dict)
     torch: str | None = None
     shard: tuple[int, int] | None = None  # its number from 1, and how many there are
 

@@ -2,6 +2,7 @@
 
 import functools
 import importlib.metadata
+import re
 
 import torch
 
@@ -15,7 +16,11 @@ def folder(target: Target) -> str:
     """Latency is never compared across GPU models, so each kind has its own baselines."""
     if target.name != "cuda":
         return target.name
-    return gpu_folder(torch.cuda.get_device_name(target.device))
+    name = torch.cuda.get_device_name(target.device)
+    if torch.version.hip and not re.search(r"\d", name):  # many are just "AMD Radeon Graphics"
+        gpu = torch.cuda.get_device_properties(target.device)
+        name += f" {gpu.gcnArchName.partition(':')[0]} {gpu.multi_processor_count}"
+    return gpu_folder(name)
 
 
 @functools.cache

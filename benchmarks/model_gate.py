@@ -1,0 +1,84 @@
+"""Gate eight real architectures, in training and inference, against another GPU's baselines.
+
+Usage:
+  python benchmarks/model_gate.py record FOLDER   on one GPU
+  python benchmarks/model_gate.py check FOLDER    on another
+
+`check` runs three times with empty caches, and wants no red and a latency verdict for every step.
+Then it switches shape padding off, and wants each step that slows by 5% to have a slower latency.
+"""
+
+import argparse
+import collections
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from pytest_padmm.gate import launch
+from pytest_padmm.gate.compare import latency_verdicts
+
+ROOT = Path(__file__).parents[1]
+NAMES = ("llama", "qwen3", "gpt2", "bert", "xlm_roberta", "whisper", "qwen2_5_vl_vision", "eva02")
+TESTS = [
+    f"benchmarks/model_steps.py::test_step[{name}-{mode}-cuda]"
+    for mode in ("training", "inference")
+    for name in NAMES
+]
+
+
+def gate(baselines, *options, **environment):
+    with tempfile.TemporaryDirectory() as name:
+        environment |= {"TORCHINDUCTOR_CACHE_DIR": name, "TRITON_CACHE_DIR": f"{name}/triton"}
+        environment |= {"TORCHINDUCTOR_COMPILE_THREADS": "1", "OMP_NUM_THREADS": "1"}
+        words = [*TESTS, f"--padmm-baselines={baselines}", "--padmm-target=cuda", *options]
+        words += ["--padmm-missing=fail", "-q", "--tb=no", "--benchmark-disable"]
+        workers = f"-n{min(len(TESTS), os.cpu_count())}"
+        return launch.gate(sys.executable, ROOT, environment, Path(name), [*words, workers])
+
+
+def latencies(report):
+    """Each test with its verdict, and its judgement."""
+    for name, test in report.tests.items():
+        verdict = next((f.status for f in test.findings if f.kind == "latency"), None)
+        sides = (test.result.stored, test.result.observed) if verdict else ()
+        records = [side.latency["1"][0] for side in sides]
+        yield name, test, verdict, verdict and latency_verdicts.judge(*records, 3)
+
+
+def unchanged(baselines):
+    report = gate(baselines)
+    rows = list(latencies(report))
+    verdicts = collections.Counter(verdict for _, _, verdict, _ in rows)
+    judgements = [judged for *_, judged in rows if judged]
+    ratios = [each.ratio for each in judgements]
+    flips = sum(f.kind == "flip" for test in report.tests.values() for f in test.findings)
+    same_gpu = any(each.before.control.gpu == each.now.control.gpu for each in judgements)
+    print(
+        f"unchanged, on {'THE SAME' if same_gpu else 'another'} GPU: "
+        f"{'RED' if report.is_red else 'green'}, {dict(verdicts)}, "
+        f"{min(ratios):.3f} to {max(ratios):.3f}, {flips} with a flip"
+    )
+    return not report.is_red and verdicts["same"] + verdicts["faster"] == len(TESTS)
+
+
+def unpadded(baselines):
+    right = True
+    for name, test, verdict, judged in latencies(gate(baselines, TORCHINDUCTOR_SHAPE_PADDING="0")):
+        print(f"without padding: {name.partition('[')[2]:36} {judged.ratio:.3f} {verdict}")
+        right &= judged.ratio < 1.05 or (test.outcome, verdict) == ("failed", "slower")
+    return right
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("action", choices=["record", "check"])
+    parser.add_argument("baselines", type=lambda name: Path(name).resolve(), metavar="FOLDER")
+    args = parser.parse_args()
+    if args.action == "record":
+        return int(gate(args.baselines, "--padmm-update").is_red)
+    return int(not all([*(unchanged(args.baselines) for _ in range(3)), unpadded(args.baselines)]))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
