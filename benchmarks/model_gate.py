@@ -19,7 +19,7 @@ from pytest_padmm.gate import launch
 from pytest_padmm.gate.compare import latency_verdicts
 
 ROOT = Path(__file__).parents[1]
-NAMES = ("llama", "qwen3", "gpt2", "bert", "xlm_roberta", "whisper", "qwen2_5_vl_vision", "eva02")
+NAMES = ("llama", "qwen3", "gpt2", "bert", "xlm_roberta", "whisper", "t5", "eva02")
 TESTS = [
     f"benchmarks/model_steps.py::test_step[{name}-{mode}-cuda]"
     for mode in ("training", "inference")
