@@ -10,6 +10,7 @@ Then it switches shape padding off, and wants each step that slows by 5% to have
 
 import argparse
 import collections
+import concurrent.futures
 import os
 import sys
 import tempfile
@@ -32,8 +33,8 @@ def gate(baselines, *options, **environment):
         environment |= {"TORCHINDUCTOR_CACHE_DIR": name, "TRITON_CACHE_DIR": f"{name}/triton"}
         environment |= {"TORCHINDUCTOR_COMPILE_THREADS": "1", "OMP_NUM_THREADS": "1"}
         words = [*TESTS, f"--padmm-baselines={baselines}", "--padmm-target=cuda", *options]
-        words += ["--padmm-missing=fail", "-q", "--tb=no", "--benchmark-disable"]
-        workers = f"-n{min(len(TESTS), os.cpu_count())}"
+        words += ["--padmm-missing=fail", "-q", "--tb=short", "--benchmark-disable"]
+        workers = f"-n{max(1, os.cpu_count() // 3)}"
         return launch.gate(sys.executable, ROOT, environment, Path(name), [*words, workers])
 
 
@@ -77,7 +78,10 @@ def main():
     args = parser.parse_args()
     if args.action == "record":
         return int(gate(args.baselines, "--padmm-update").is_red)
-    return int(not all([*(unchanged(args.baselines) for _ in range(3)), unpadded(args.baselines)]))
+    with tempfile.TemporaryDirectory() as locks, concurrent.futures.ThreadPoolExecutor(4) as pool:
+        os.environ["PADMM_LOCK_DIR"] = locks  # the four gates take turns at the GPU
+        runs = [pool.submit(check, args.baselines) for check in [*[unchanged] * 3, unpadded]]
+        return int(not all(run.result() for run in runs))
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ import torch
 import whole_models
 
 
-@pytest.mark.padmm(memory_gb=6)
+@pytest.mark.padmm(memory_gb=3)
 @pytest.mark.parametrize("name", whole_models.STEPS)
 def test_step(name, gpu, inductor, padding_baseline, gpu_benchmark):
     fn, kwargs, options = whole_models.STEPS[name](gpu)

@@ -47,6 +47,7 @@ def pytester(pytester, monkeypatch):
 
     monkeypatch.setattr(SysModulesSnapshot, "restore", forget_the_project)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)  # tests rewrite files within a second
+    monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))  # pygal adds a finder that warns
     for name in ("CI", "GITHUB_STEP_SUMMARY", "PYTEST_XDIST_WORKER"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("PYTEST_ADDOPTS", "-p no:randomly")

@@ -22,8 +22,7 @@ TRITON_DO_BENCH = Private("triton.testing:do_bench")
 RUN_TRITON_AUTOTUNER = Private("triton.runtime.autotuner:Autotuner.run")
 members("triton.runtime.autotuner:Autotuner.", "prune_configs")
 # The errors on which Triton's autotuner goes on to the next config.
-PASSED_OVER = set(
-    members(
-        "triton.runtime.autotuner:", "OutOfResources", "CompileTimeAssertionFailure", "PTXASError"
-    )
-)
+PASSED_OVER = {
+    *members("triton.runtime.errors:", "OutOfResources", "PTXASError"),
+    *members("triton.compiler.errors:", "CompileTimeAssertionFailure"),
+}

@@ -64,7 +64,9 @@ def test_a_test_that_starts_to_skip_as_cannot_tell_fails_in_ci(project):
     record(project, "def test_it(decide): decide(7)")
     write(project, "def test_it(decide, cannot_tell): cannot_tell()\ndef test_b(strided): pass")
     assert project.run("--padmm").ret == 0
-    project.run("--padmm", CI).stdout.fnmatch_lines(["*not made: cpu cannot tell this", "*1 fail*"])
+    result = project.run("--padmm", CI)
+    assert result.ret == 1
+    result.stdout.fnmatch_lines(["padding check 1 was not made: cpu cannot tell this"])
 
 
 def test_inconclusive_may_fail_and_an_authors_skip_still_skips(project):

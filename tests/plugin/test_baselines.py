@@ -217,6 +217,6 @@ def test_several_checks_in_a_test_and_stride_padding(project, monkeypatch):
             "stride padding changed: buffer (2, 16, 2047) float32 (forward)",
             "  baseline, *: strides (32752, 2047, 1) -> (32768, 2048, 1)",
             "  now, *: not padded",
-            "padding checks: 1 changed, 1 same",
+            "padding checks: 1 changed, 1 empty",
         ]
     )

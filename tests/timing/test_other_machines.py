@@ -73,6 +73,7 @@ def test_the_suites_skip_what_a_t4_cannot_compile(monkeypatch):
 
 def test_a_config_that_tritons_autotuner_passes_over_is_passed_over():
     autotuner = pytest.importorskip("triton.runtime.autotuner")
+    errors = pytest.importorskip("triton.compiler.errors")
     assert does_not_fit(autotuner.PTXASError("too many registers"))
-    assert does_not_fit(autotuner.CompileTimeAssertionFailure(None, None, "BLOCK is too small"))
+    assert does_not_fit(errors.CompileTimeAssertionFailure(None, None, "BLOCK is too small"))
     assert not does_not_fit(ValueError("wrong"))

@@ -14,7 +14,7 @@ import pytest
 
 from ..config import options
 
-_PROGRESS = pytest.StashKey["Progress"]()
+_PROGRESS = pytest.StashKey["Course"]()
 # On the config: the test after which this process's GPU answers nothing but errors.
 FAULTED = pytest.StashKey[str]()
 _SKIPS = (pytest.skip.Exception, unittest.SkipTest)
@@ -26,7 +26,7 @@ class Departure(str):
 
 
 @dataclass
-class Progress:
+class Course:
     """How far one test has come."""
 
     checks: list[Callable[[], list[str]]] = field(default_factory=list)
@@ -59,8 +59,8 @@ class Progress:
             self.broken = True
 
 
-def progress(item: pytest.Item) -> Progress:
-    return item.stash.setdefault(_PROGRESS, Progress())
+def progress(item: pytest.Item) -> Course:
+    return item.stash.setdefault(_PROGRESS, Course())
 
 
 def add(request: pytest.FixtureRequest, check: Callable[[], list[str]]) -> None:
@@ -90,7 +90,7 @@ def note_fixture(item: pytest.Item, function: Callable[..., Any]) -> None:
 
 def around_setup(item: pytest.Item) -> Generator[None, object, object]:
     __tracebackhide__ = True
-    state = item.stash[_PROGRESS] = Progress()  # a test may be run again
+    state = item.stash[_PROGRESS] = Course()  # a test may be run again
     try:
         return (yield)
     except BaseException as error:
@@ -157,7 +157,7 @@ def _faults(item: pytest.Item, last: bool) -> list[str]:
     return faults
 
 
-def _report(state: Progress, faults: list[str], error: BaseException | None) -> None:
+def _report(state: Course, faults: list[str], error: BaseException | None) -> None:
     """A fault outranks a skip, and is added to a failure."""
     __tracebackhide__ = True
     state.broken |= not all(isinstance(fault, Departure) for fault in faults)
