@@ -1,0 +1,1 @@
+"""Measure a real GPU with microbenchmarks, and fit its rates to the readings."""

@@ -1,0 +1,210 @@
+"""The microbenchmarks as data: one op at one size each. None is taken from a model."""
+
+import itertools
+import random
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+
+class Microbenchmark(msgspec.Struct, frozen=True):
+    family: str
+    params: dict[str, Any]
+
+
+def microbenchmarks() -> list[Microbenchmark]:
+    families = {
+        "matmul": _matmuls,
+        "aten": _aten_ops,
+        "convolution": _convolutions,
+        "attention": _attentions,
+        "compiled": _compiled,
+    }
+    listed = [Microbenchmark(name, each) for name, cases in families.items() for each in cases()]
+    # What some GPUs lack goes last, into another process than the common matmuls.
+    return sorted(listed, key=lambda each: _is_rare(each.family, each.params))
+
+
+def _is_rare(family: str, params: dict[str, Any]) -> bool:
+    return family == "matmul" and ("groups" in params or "8" in params["dtype"])
+
+
+def _matmul(
+    m: int, k: int, n: int, dtype: str = "bfloat16", layout: str = "nt", **more: int
+) -> dict[str, Any]:
+    """`layout` has a letter for each operand: n is row-major, and t is its transpose."""
+    return {"m": m, "k": k, "n": n, "dtype": dtype, "layout": layout, **more}
+
+
+def _matmuls() -> Iterator[dict[str, Any]]:
+    layouts = ("nt", "nn", "tn")
+    draw = random.Random(0)
+    widths = (64, 128, 320, 512, 640, 896, 1280, 1792, 2560, 3328, 4608, 7168, 12288, 40960)
+    rows = (1, 8, 32, 128, 384, 1024, 1536, 2560, 5120, 10240, 24576, 131072)
+
+    def drawn(count: int, most: float) -> Iterator[tuple[int, int, int, str]]:
+        """A linear layer's forward matmul or one of its two gradients."""
+        while count:
+            m, k, n = draw.choice(rows), draw.choice(widths), draw.choice(widths)
+            if m * k * n <= most and max(m * k, k * n, m * n) <= 3e8:
+                count -= 1
+                layout = draw.choice(layouts)
+                yield (n, m, k, layout) if layout == "tn" else (m, k, n, layout)
+
+    for m, k, n, layout in drawn(260, 4e11):
+        yield _matmul(m, k, n, "bfloat16", layout, bias=int(layout == "nt" and draw.random() < 0.5))
+    for dtype, count, most in [
+        ("float16", 20, 2e11), ("tf32", 40, 1e11), ("float32", 60, 3e10), ("float64", 20, 2e10),
+    ]:  # fmt: skip
+        yield from (_matmul(m, k, n, dtype, layout) for m, k, n, layout in drawn(count, most))
+    cubes = [(side,) * 3 for side in (256, 1024, 2048, 4096, 8192)]
+    for (m, k, n), dtype in itertools.product(
+        [*cubes, (32, 4096, 8192), (8192, 1024, 4096)], ("bfloat16", "float8_e4m3fn", "int8")
+    ):
+        yield _matmul(m, k, n, dtype)
+    # Each size in turn is misaligned, in each layout.
+    shapes = [(4096, 1536, 4096), (2560, 896, 40960), (2560, 40960, 896), (40960, 2560, 896)]
+    shapes += [(1024, 1024, 1024), (16, 2560, 16384), (8192, 2560, 640)]
+    for shape, layout, axis, extra in itertools.product(shapes, layouts, range(3), (1, 2, 4)):
+        m, k, n = (size + extra * (axis == index) for index, size in enumerate(shape))
+        yield _matmul(m, k, n, "bfloat16", layout)
+    for shape, layout, extra in itertools.product(shapes, layouts, (0, 8)):
+        yield _matmul(shape[0] + extra, shape[1] + extra, shape[2] + extra, "bfloat16", layout)
+    for dtype, axis, extra in itertools.product(
+        ("float16", "tf32", "float32"), range(3), (0, 1, 2)
+    ):
+        m, k, n = (2560 + extra * (axis == index) for index in range(3))
+        yield _matmul(m, k, n, dtype)
+    for (m, k, n), extra in itertools.product(shapes[:2], (1, 2, 4)):
+        yield _matmul(m, k, n + extra, bias=1)
+        yield _matmul(m, k + extra, n, bias=1)
+    batches = [(256, 384, 64), (96, 640, 64), (48, 1024, 128), (512, 128, 64), (768, 50, 32)]
+    batches += [(256, 201, 64), (8, 2048, 128)]
+    for (batch, s, d), dtype in itertools.product(batches, ("bfloat16", "float32", "tf32")):
+        yield _matmul(s, d, s, dtype, "nt", batch=batch)
+        yield _matmul(s, s, d, dtype, "nn", batch=batch)
+        yield _matmul(s, s, d, dtype, "tn", batch=batch)
+    for m, k, n in [(32, 1, 640), (64, 1, 2048), (7, 13, 5), (8, 1280, 3)]:
+        yield from (_matmul(m, k, n, dtype) for dtype in ("bfloat16", "float32"))
+    for (m, k, n), groups, dtype, layout in itertools.product(
+        [(6144, 1280, 5120), (6144, 2560, 1280), (1024, 512, 512)],
+        (4, 16),
+        ("bfloat16", "float32"),
+        layouts,
+    ):
+        yield _matmul(m, k, n, dtype, layout, groups=groups)
+
+
+def _aten_ops() -> Iterator[dict[str, Any]]:
+    for op, power in itertools.product(("add", "copy", "fill", "sum", "cast"), range(8, 28)):
+        yield {"op": op, "rows": 1 << (power - 8), "columns": 256, "dtype": "float32"}
+    ops = ["dropout", "dropout_backward", "rand", "softmax", "layer_norm", "gelu", "transpose"]
+    ops += ["column_sum", "cat", "index", "index_add", "embedding_backward", "cumsum", "topk"]
+    ops += ["sort", "add", "broadcast_add", "max_pool", "max_pool_backward", "avg_pool"]
+    for op, rows, dtype in itertools.product(ops, (64, 2048, 32768), ("bfloat16", "float32")):
+        yield {"op": op, "rows": rows, "columns": 1024, "dtype": dtype}
+    for op, rows in itertools.product(("flat_sort", "histogram", "to_host"), (1, 8, 64, 1024)):
+        yield {"op": op, "rows": rows, "columns": 1024, "dtype": "float32"}
+
+
+def _convolutions() -> Iterator[dict[str, Any]]:
+    def case(
+        batch: int, inputs: int, outputs: int, size: list[int], kernel: int | list[int],
+        stride: int = 1, groups: int = 1, last: bool = True, dtype: str = "bfloat16",
+    ) -> dict[str, Any]:  # fmt: skip
+        window = [kernel] * len(size) if isinstance(kernel, int) else kernel
+        return {
+            "batch": batch, "inputs": inputs, "outputs": outputs, "size": size, "kernel": window,
+            "stride": stride, "groups": groups, "channels_last": last and len(size) > 1,
+            "padding": window[-1] // 2 if window[-1] > stride else 0, "dtype": dtype,
+        }  # fmt: skip
+
+    for channels, side in [(32, 96), (64, 64), (160, 32), (320, 16), (640, 8)]:
+        square = [side, side]
+        yield case(96, channels, channels, square, 3)
+        yield case(96, channels, 2 * channels, square, 3, 2)
+        yield case(96, channels, 2 * channels, square, 1)
+        for last in (True, False):
+            yield case(48, channels, 2 * channels, square, 2, 2, last=last)
+            yield case(48, channels, channels, square, 7, groups=channels, last=last)
+            yield case(48, channels, channels, square, 3, groups=channels, last=last)
+        yield case(48, channels, channels, square, 3, last=False)
+    for last in (True, False):
+        yield case(96, 3, 32, [192, 192], 3, 2, last=last)
+        yield case(48, 3, 64, [256, 256], 7, 2, last=last)
+        yield case(48, 3, 128, [256, 256], 4, 4, last=last)
+        yield case(48, 3, 640, [256, 256], 16, 16, last=last)
+        yield case(24, 3, 1280, [252, 252], 14, 14, last=last)
+        yield case(16, 3, 896, [384, 384], 32, 32, last=last)
+        yield case(32, 256, 256, [32, 32], 3, groups=8, last=last)
+        yield case(32, 128, 128, [32, 32], 3, last=last, dtype="tf32")
+        yield case(32, 128, 128, [32, 32], 3, last=last, dtype="float32")
+    yield case(96, 24, 48, [96, 96], 3)
+    yield case(96, 30, 50, [48, 48], 3)
+    yield case(48, 96, 96, [64, 64], 5, 2, groups=96)
+    yield case(2, 64, 64, [16, 16], 3)
+    yield case(4, 1, 384, [96000], 10, 5)
+    yield case(16, 1, 128, [32000], 16, 8)
+    yield case(4, 384, 384, [19199], 3, 2)
+    yield case(4, 640, 640, [19199], 8, 8)
+    yield case(8, 384, 384, [2399], 4, 4)
+    yield case(6, 128, 1024, [2400], 3)
+    yield case(6, 1024, 1024, [2400], 3, 2)
+    yield case(6, 1024, 1024, [600], 128, groups=16)
+    yield case(6, 640, 640, [399], 64, groups=16)
+    yield case(8, 2048, 2048, [1024], 4, groups=2048)
+    yield case(1536, 3, 1024, [2, 16, 16], [2, 16, 16], 16, last=False)
+    yield case(1024, 3, 1536, [2, 14, 14], [2, 14, 14], 14, last=False)
+    yield case(4, 64, 64, [16, 32, 32], 3, last=False)
+
+
+def _attentions() -> Iterator[dict[str, Any]]:
+    shapes: list[tuple[int, int, int, int, dict[str, Any]]] = [
+        (8, 16, 384, 64, {}), (4, 16, 2048, 64, {}), (48, 16, 200, 64, {}), (8, 8, 128, 64, {}),
+        (8, 16, 640, 64, {"causal": 1}), (2, 16, 4096, 64, {"causal": 1}),
+        (8, 16, 384, 128, {}), (2, 16, 2048, 128, {}), (2, 16, 4096, 128, {"causal": 1}),
+        (6, 16, 640, 128, {"causal": 1, "groups": 4}),
+        (6, 24, 640, 64, {"causal": 1, "groups": 4}),
+        (12, 16, 640, 64, {"bias": 1}), (6, 16, 640, 128, {"bias": 1}),
+        (12, 16, 640, 64, {"dropout": 1}), (12, 16, 640, 64, {"dropout": 1, "causal": 1}),
+        (12, 16, 640, 64, {"dropout": 1, "bias": 1}),
+        (6, 8, 640, 256, {"causal": 1}), (6, 8, 640, 256, {"bias": 1}),
+        (24, 16, 320, 72, {}), (2, 16, 1536, 80, {}), (1, 16, 320, 80, {}), (8, 16, 1024, 96, {}),
+        (16, 16, 640, 32, {}), (12, 16, 160, 64, {"keys": 1280}), (16, 32, 1, 128, {"keys": 2048}),
+        (24, 16, 384, 64, {"bias": 2}), (24, 16, 384, 64, {"bias": 2, "dropout": 1}),
+    ]  # fmt: skip
+    backends = [("cudnn", "bfloat16"), ("flash", "bfloat16")]
+    backends += [("efficient", "bfloat16"), ("efficient", "float32")]
+    # A bias of 1 is a mask that the heads share, and one of 2 is learned for each head.
+    for (batch, heads, queries, size, more), (backend, dtype) in itertools.product(
+        shapes, backends
+    ):
+        refused = {"flash": "bias", "efficient": "groups"}.get(backend) in more
+        if not refused and not (backend == "cudnn" and more.get("bias") == 2):
+            sizes = {"batch": batch, "heads": heads, "queries": queries, "head_size": size}
+            yield {"backend": backend, "dtype": dtype, **sizes, **more}
+
+
+def _compiled() -> Iterator[dict[str, Any]]:
+    def case(op: str, rows: int, columns: int, backward: bool = False) -> dict[str, Any]:
+        return {"op": op, "rows": rows, "columns": columns, "backward": backward}
+
+    pointwise = [case("add", rows, 1024) for rows in (1, 1024, 6144, 65536)]
+    pointwise += [case(op, 16384, 2561) for op in ("pad", "unpad", "bias")]
+    names = ["cast", "transpose", "gelu", "gelu_tanh", "swiglu", "rotate", "gather", "scatter"]
+    names += ["multiply_adds", "exps", "tanhs", "erfs", "divisions", "sines", "max_pool"]
+    names += ["multiply_adds_float64", "exps_float64", "tanhs_float64", "casts_float64"]
+    pointwise += [case(name, 16384, 2048) for name in names]
+    reductions = [
+        case("layer_norm", 10240, 1280, True), case("layer_norm", 131072, 128, True),
+        case("cross_entropy", 3072, 40961, True), case("cross_entropy", 1536, 131072, True),
+        case("batch_norm", 393216, 64, True), case("softmax", 65536, 640, True),
+        case("layer_norm", 2560, 2560), case("softmax", 2048, 16384), case("sum", 16384, 2048),
+        case("column_sum", 10240, 896), case("column_sum", 10240, 3328),
+        case("column_sum", 131072, 128), case("column_sum", 2560, 40961),
+        case("row_sum", 16384, 2048),
+    ]  # fmt: skip
+    # Mixed, since reductions take longer to compile and workers get consecutive cases.
+    mixed = itertools.zip_longest(reductions, pointwise[::2], pointwise[1::2])
+    yield from filter(None, itertools.chain.from_iterable(mixed))

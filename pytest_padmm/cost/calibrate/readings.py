@@ -1,0 +1,24 @@
+"""What the microbenchmarks measured, before any fit."""
+
+import msgspec
+
+from .cases import Microbenchmark
+
+
+class Reading(msgspec.Struct, omit_defaults=True):
+    case: Microbenchmark
+    phase: str = ""
+    kernels: list[str] = []
+    # For each repeat, the time of each kernel: after an L2 flush, and straight after that call.
+    cold_us: list[list[float]] = []
+    warm_us: list[list[float]] = []
+    error: str = ""
+
+
+class Readings(msgspec.Struct):
+    gpu: str
+    torch: str
+    l2_bytes: int
+    sms: int
+    seconds: float
+    readings: list[Reading]
