@@ -1,0 +1,94 @@
+"""Inductor's scheduled graph, Dynamo's graph breaks, and the ops that run between graphs."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from .private import Private, members
+
+IR = members(
+    "torch._inductor.ir:",
+    *("MultiOutput", "NonOwningLayout", "DeviceCopy", "DynamicScalar", "UserDefinedTritonKernel"),
+    *("Conditional", "WhileLoop", "Layout"),
+)
+MEMORY_DEP = Private("torch._inductor.dependencies:MemoryDep")
+LOG_GRAPH_BREAK = Private("torch._dynamo.symbolic_convert:InstructionTranslatorBase.log_graph_break")
+COMPILE_CONTEXT = Private("torch._guards:CompileContext.try_get")
+METRICS = Private("torch._dynamo.utils:get_metrics_context")
+AUTOGRAD_NODE = Private("torch._C:_current_autograd_node")
+NEXT_SEQUENCE_NUMBER = Private("torch._C._autograd:_get_sequence_nr")
+_MODES = members(
+    "torch.utils._python_dispatch:",
+    *("TorchDispatchMode", "_get_current_dispatch_mode_stack", "_pop_mode", "_push_mode"),
+)
+# These are reached through an instance.
+members("torch.utils._python_dispatch:TorchDispatchMode.", "ignore_compile_internals")
+members("torch._inductor.scheduler:BaseSchedulerNode.", "get_nodes", "is_extern", "is_template")
+members("torch._inductor.scheduler:SchedulerNode.", "get_ranges", "is_reduction")
+members("torch._inductor.ir:IRNode.", "get_layout", "get_device")
+members("torch._inductor.ir:ExternKernel.", "get_subgraphs")
+
+Observer = Callable[[Any, tuple[Any, ...], dict[str, Any], Any], None]
+
+
+def observer(observe: Observer) -> Any:
+    """A dispatch mode that tells of each op after it ran, and under which Dynamo still compiles."""
+
+    class Mode(_MODES["TorchDispatchMode"].get()):  # type: ignore[misc]
+        supports_higher_order_operators = True
+
+        @classmethod
+        def ignore_compile_internals(cls) -> bool:
+            return True
+
+        def __torch_dispatch__(
+            self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+        ) -> Any:
+            result = op(*args, **(kwargs or {}))
+            if hasattr(op, "overloadpacket"):
+                observe(op, args, kwargs or {}, result)
+            return result
+
+    return Mode()
+
+
+@contextlib.contextmanager
+def without(mode: Any) -> Iterator[None]:
+    """Take one dispatch mode off the stack for a block, wherever it is in it."""
+    stack = _MODES["_get_current_dispatch_mode_stack"].get()()
+    if mode not in stack:
+        yield
+        return
+    pop, push = _MODES["_pop_mode"].get(), _MODES["_push_mode"].get()
+    above = stack[stack.index(mode) + 1 :]
+
+    def swap(count: int, modes: list[Any]) -> None:
+        for _ in range(count):
+            pop()
+        for each in modes:
+            push(each)
+
+    swap(len(above) + 1, above)
+    try:
+        yield
+    finally:
+        swap(len(above), [mode, *above])
+
+
+def named_arguments(op: Any, args: Any, kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    names = (argument.name for argument in op._schema.arguments)
+    return dict(zip(names, args, strict=False)) | dict(kwargs)
+
+
+def loop_graphs(node: Any) -> list[Any]:
+    """What a scheduled pointwise op or reduction does for one element, as FX graphs."""
+    return [block.graph for block in (node._body.root_block, *node._body.subblocks.values())]
+
+
+def sequence_number(autograd_node: Any) -> int:
+    return int(autograd_node._sequence_nr())
+
+
+def recompile_reason() -> str:
+    """The guard that failed, while Dynamo compiles a frame again."""
+    return str(METRICS.get()()._metrics.get("recompile_reason") or "")

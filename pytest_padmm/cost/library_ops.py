@@ -1,0 +1,148 @@
+"""Count one call of an op that Inductor does not generate, from its arguments alone."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from .counts import ALIGNED, Kernel, KernelKind
+
+# Where the two matrices are among each matmul's tensors.
+_MATMULS = {
+    **dict.fromkeys(("mm", "bmm", "int_mm", "scaled_mm", "scaled_mm_v2", "mv", "dot"), 0),
+    **dict.fromkeys(("addmm", "baddbmm", "addmv", "addmm_activation"), 1),
+    **dict.fromkeys(("grouped_mm", "scaled_grouped_mm"), 0),
+}
+_ATTENTION = re.compile(r"(?:scaled_dot_product_)?(cudnn|flash|efficient)_attention(_\w+ward)?\Z")
+# They read only the elements that they write.
+_GATHERS = ("embedding", "index", "index_select", "gather", "take")
+
+
+class Operand(NamedTuple):
+    size: tuple[int, ...]
+    stride: tuple[int, ...]
+    dtype: str
+    itemsize: int
+    offset: int = 0
+
+    @property
+    def bytes(self) -> int:
+        """A dimension that is broadcast is read once."""
+        sizes = (n if step else min(n, 1) for n, step in zip(self.size, self.stride, strict=True))
+        return math.prod(sizes) * self.itemsize
+
+
+class OpCall(NamedTuple):
+    name: str  # as ATen's without its underscores at either end, or `namespace::name`
+    inputs: Sequence[Operand]
+    outputs: Sequence[Operand]
+    arguments: Mapping[str, Any]  # by the schema's names
+    tf32: tuple[bool, bool] = (False, False)  # whether matmuls may use it, and convolutions
+
+
+def kernels_of(call: OpCall) -> list[Kernel]:
+    if not (call.inputs or call.outputs):
+        return []
+    if call.name in _MATMULS:
+        return [_matmul(call)]
+    if call.name in ("convolution", "convolution_backward"):
+        return _convolution(call)
+    if found := _ATTENTION.match(call.name):
+        return [_attention(call, found[1], found[2] == "_backward")]
+    every = [*call.inputs, *call.outputs]
+    sizes = [each.bytes for each in every]
+    if call.name in _GATHERS and call.outputs:
+        sizes[0] = min(sizes[0], call.outputs[0].bytes)
+    largest = max(every, key=lambda each: each.bytes)
+    kind: KernelKind = "opaque" if "::" in call.name else "aten"
+    shape = (math.prod(largest.size),)
+    return [Kernel(kind, call.name, largest.dtype, shape, {"plain": sum(sizes)})] * any(sizes)
+
+
+def _traffic(*operands: Operand) -> dict[str, int]:
+    return {"plain": sum(each.bytes for each in operands)}
+
+
+def _precision(dtype: str, tf32: bool) -> str:
+    return "tf32" if tf32 and dtype == "float32" else dtype
+
+
+def _matmul(call: OpCall) -> Kernel:
+    first = _MATMULS[call.name]
+    a, b = call.inputs[first : first + 2]
+    if len(a.size) == 1:
+        a = a._replace(size=(1, *a.size), stride=(0, *a.stride))
+    if len(b.size) == 1:
+        b = b._replace(size=(*b.size, 1), stride=(*b.stride, 0))
+    (m, k), n = a.size[-2:], b.size[-1]
+    batch = a.size[0] if len(a.size) == len(b.size) == 3 else 1  # groups share out a size
+    rows = [_row(a), _row(b), (n, math.gcd(n * call.outputs[0].itemsize, ALIGNED))]
+    size, least = min(rows, key=lambda row: row[1])
+    return Kernel(
+        "matmul",
+        call.name,
+        _precision(a.dtype, call.tf32[0]),
+        (batch, m, k, n),
+        _traffic(*call.inputs, *call.outputs),
+        2 * batch * m * k * n,
+        layout="".join("n" if _is_row_major(each) else "t" for each in (a, b)),
+        alignment=tuple(alignment for _, alignment in rows),
+        odd_size=size if least < ALIGNED else 0,
+    )
+
+
+def _is_row_major(matrix: Operand) -> bool:
+    return matrix.stride[-1] == 1 or matrix.stride[-2] != 1
+
+
+def _row(matrix: Operand) -> tuple[int, int]:
+    """The size along which a matrix is contiguous, and the bytes that its rows are aligned to."""
+    along, across = (-1, -2) if _is_row_major(matrix) else (-2, -1)
+    steps = (matrix.size[along], matrix.stride[across], matrix.offset)
+    return matrix.size[along], math.gcd(math.gcd(*steps) * matrix.itemsize, ALIGNED)
+
+
+def _convolution(call: OpCall) -> list[Kernel]:
+    if call.name == "convolution":
+        (x, weight), y, ops = call.inputs[:2], call.outputs[0], ["convolution"]
+    else:
+        y, x, weight = call.inputs[:3]
+        names = ("convolution_input_gradient", "convolution_weight_gradient")
+        ops = [op for op, wanted in zip(names, call.arguments["output_mask"], strict=False) if wanted]
+    if call.arguments.get("transposed"):
+        x, y = y, x
+    outputs, each_group, *window = weight.size
+    inputs, positions = x.size[1], math.prod(y.size[2:])
+    shape = (x.size[0], inputs, outputs, inputs // each_group, positions, math.prod(window))
+    flops = 2 * x.size[0] * positions * math.prod(weight.size)
+    last = len(x.size) > 3 and 1 in (x.stride[1], weight.stride[1] if each_group > 1 else 0)
+    traits = () if last else ("channels_first",)
+    dtype = _precision(x.dtype, call.tf32[1])
+    return [
+        Kernel("convolution", op, dtype, shape, _traffic(x, weight, y), flops, traits=traits)
+        for op in ops
+    ]
+
+
+def _attention(call: OpCall, backend: str, backward: bool) -> Kernel:
+    query, key = call.inputs[backward : backward + 2]
+    # The public ops take heads before positions, and the ones that they call take them after.
+    heads_axis, length_axis = (-3, -2) if call.name.startswith("scaled") else (-2, -3)
+    heads, size = query.size[heads_axis], query.size[-1]
+    queries, keys = query.size[length_axis], key.size[length_axis]
+    batch = math.prod(query.size[:-3])
+    given = {
+        "bias": call.arguments.get("attn_bias") is not None,
+        "bias_gradient": call.arguments.get("grad_input_mask", [False])[3:] in ([True], (True,)),
+        "causal": call.arguments.get("is_causal"),
+        "dropout": call.arguments.get("dropout_p"),
+    }
+    return Kernel(
+        "attention",
+        f"{backend}_attention" + "_backward" * backward,
+        query.dtype,
+        (batch, heads, queries, keys, size),
+        _traffic(*call.inputs, *call.outputs),
+        (10 if backward else 4) * batch * heads * queries * keys * size // (1 + bool(given["causal"])),
+        traits=tuple(name for name, value in given.items() if value),
+    )

@@ -1,0 +1,115 @@
+"""Count the bytes and the arithmetic of one kernel that Inductor generates."""
+
+import collections
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+from ..._torch import counting
+from ...cost.counts import ALIGNED, Kernel
+from ...rules.operands import dtype_name
+
+_CLASSES = {
+    **dict.fromkeys(("exp", "exp2", "expm1", "log", "log2", "log1p", "sigmoid"), "exp"),
+    **dict.fromkeys(("truediv", "reciprocal", "sqrt", "rsqrt"), "divide"),
+    **dict.fromkeys(("tanh", "sinh", "cosh"), "tanh"),
+    **dict.fromkeys(("erf", "erfc", "erfinv"), "erf"),
+    **dict.fromkeys(("sin", "cos", "tan", "atan", "pow", "rand", "randn", "lgamma"), "sin"),
+}
+_FREE = ("constant", "store", "store_reduction", "output", "get_index", "getitem")
+# The order of a smaller tensor's elements makes no difference.
+_LEAST_TO_CLASSIFY = 1 << 16
+
+
+class FusedKernel:
+    """`nodes` are the scheduler's pointwise ops and reductions that share the kernel."""
+
+    def __init__(self, nodes: Sequence[Any], graph: Any, hint: Callable[[Any], int]) -> None:
+        self._nodes, self._graph, self._hint = nodes, graph, hint
+        self._written = {dep.name for node in nodes for dep in node.read_writes.writes}
+        reductions = (self._ranges(node)[1] for node in nodes if node.is_reduction())
+        self._reduced = max(reductions, default=1)
+
+    def counted(self, op: str) -> Kernel:
+        arithmetic = collections.Counter[str]()
+        for node in self._nodes:
+            for name in self._operations(node):
+                arithmetic[name] += math.prod(self._ranges(node))
+        traffic, dtype = self._traffic()
+        if any(name.endswith("64") for name in arithmetic):
+            dtype = "float64"
+        shape = (max(math.prod(self._ranges(node)) for node in self._nodes), self._reduced)
+        return Kernel("fused", op, dtype, shape, traffic, arithmetic=dict(arithmetic))
+
+    def _ranges(self, node: Any) -> tuple[int, int]:
+        kept, reduced = (math.prod(map(self._hint, sizes)) for sizes in node.get_ranges())
+        return kept, reduced
+
+    def _operations(self, node: Any) -> Iterator[str]:
+        for body in counting.loop_graphs(node):
+            wide: set[Node] = set()
+            for step in body.nodes:
+                if step.op != "call_method" or step.target in _FREE:
+                    continue
+                dtypes = [each for each in step.args if isinstance(each, torch.dtype)]
+                if step.target == "load":
+                    dtypes = [self._graph.get_dtype(step.args[1])]
+                reads_wide = not wide.isdisjoint(step.all_input_nodes)
+                if dtypes[0] == torch.float64 if dtypes else reads_wide:
+                    wide.add(step)
+                yield _CLASSES.get(step.target, "simple") + "64" * (step in wide)
+
+    def _traffic(self) -> tuple[dict[str, int], str]:
+        """A buffer is read once however many nodes read it, unless they wait for a reduction."""
+        passes: dict[str, int] = {}  # in which pass over a row each buffer is ready
+        reads: dict[str, dict[Any, tuple[int, str]]] = collections.defaultdict(dict)
+        read_in: dict[str, set[int]] = collections.defaultdict(set)
+        traffic, dtypes = collections.Counter[str](), collections.Counter[str]()
+        for node in self._nodes:
+            own = max((passes.get(dep.name, 0) for dep in node.read_writes.reads), default=0)
+            for dep in filter(_is_access, node.read_writes.reads):
+                if dep.name not in self._written:
+                    reads[dep.name][dep.index] = self._access(dep, node)
+                    read_in[dep.name].add(own)
+            for dep in filter(_is_access, node.read_writes.writes):
+                passes[dep.name] = own + node.is_reduction()
+                if dep.name not in self._graph.removed_buffers:
+                    size, way = self._access(dep, node)
+                    traffic["atomic" if dep.mode == "atomic_add" else way] += size
+                    dtypes[dtype_name(self._graph.get_dtype(dep.name))] += size
+        for name, accesses in reads.items():
+            dtype = self._graph.get_dtype(name)
+            whole = self._hint(self._graph.get_numel(name)) * dtype.itemsize
+            size = min(whole, sum(size for size, _ in accesses.values()))
+            traffic[max(accesses.values())[1]] += size
+            traffic["reread"] += size * (len(read_in[name]) - 1)
+            dtypes[dtype_name(dtype)] += size
+        return dict(+traffic), max(dtypes, key=dtypes.__getitem__, default="float32")
+
+    def _access(self, dep: Any, node: Any) -> tuple[int, str]:
+        """The bytes that one load or store reaches, and in what way."""
+        itemsize = self._graph.get_dtype(dep.name).itemsize
+        if dep.is_indirect():
+            return math.prod(self._ranges(node)) * itemsize, "plain"
+        used = dep.index.free_symbols
+        sizes = {var: self._hint(n) for var, n in dep.ranges.items() if var in used}
+        elements = math.prod(sizes.values())
+        if elements < _LEAST_TO_CLASSIFY:
+            return elements * itemsize, "plain"
+        origin = dict.fromkeys(sizes, 0)
+        start = self._hint(dep.index.xreplace(origin))
+        *outer, inner = (self._hint(dep.index.xreplace(origin | {v: 1})) - start for v in sizes)
+        if abs(inner) > 1:
+            return elements * itemsize, "strided"
+        rows = [*outer, [*sizes.values()][-1]] if outer else []
+        rows += [self._reduced] * (self._reduced > 1)
+        aligned = all(each * itemsize % ALIGNED == 0 for each in rows)
+        return elements * itemsize, "plain" if aligned else "unaligned"
+
+
+def _is_access(dep: Any) -> bool:
+    """The others only order two nodes."""
+    return isinstance(dep, counting.MEMORY_DEP.get())

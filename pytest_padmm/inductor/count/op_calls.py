@@ -1,0 +1,47 @@
+"""What the graphs' library calls and the eager ops have in common."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from ..._torch import eager
+
+# These only allocate.
+_NO_KERNEL = ("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided", "resize")
+_NO_KERNEL += ("unsafe_view", "set", "record_stream", "local_scalar_dense", "empty_permuted")
+_TORCHS_OWN = ("aten", "prims", "inductor", "rngprims")
+_READS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+
+
+def name_of(op: Any) -> str:
+    name = eager.op_name(op).lstrip("_")
+    return name if op.namespace in _TORCHS_OWN else f"{op.namespace}::{name}"
+
+
+def launches(op: Any) -> bool:
+    changes_view = op.is_view or torch.Tag.inplace_view in op.tags
+    return not (changes_view or name_of(op) in _NO_KERNEL or op.namespace in ("prim", "profiler"))
+
+
+def sync_reason(op: Any, arguments: Mapping[str, Any], has_mask: bool) -> str | None:
+    """How the host waits for an op on GPU tensors, if it does: for a value, or for a size."""
+    name = name_of(op)
+    if name == "local_scalar_dense":
+        return ".item()"
+    if name == "index":
+        return "indexing with a mask" if has_mask else None
+    if _READS_VALUES.isdisjoint(op.tags) or arguments.get("output_size") is not None:
+        return None
+    return f"{name}()"
+
+
+def copy_reason(to_host: bool) -> str:
+    return "a copy to the host" if to_host else "a blocking copy from the host"
+
+
+def tf32() -> tuple[bool, bool]:
+    """Whether float32 matmuls may use it now, and convolutions."""
+    settings = (torch.backends.cuda.matmul, torch.backends.cudnn.conv)  # type: ignore[attr-defined]
+    matmul, convolution = (each.fp32_precision == "tf32" for each in settings)
+    return matmul, convolution
