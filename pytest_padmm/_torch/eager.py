@@ -45,6 +45,12 @@ def writes_arguments(op: Any) -> bool:
     return bool(op._schema.is_mutable)
 
 
+def module_members(module: torch.nn.Module) -> dict[str, Any]:
+    """Its own parameters, buffers and modules, with no call of a method that it may override."""
+    held = vars(module)
+    return {k: v for kind in ("_parameters", "_buffers", "_modules") for k, v in held[kind].items()}
+
+
 def decomposition(op: Any) -> Callable[..., Any] | None:
     """Torch's own statement of an op in simpler ones."""
     found: Callable[..., Any] | None = _DECOMPOSITIONS.get().get(op)
