@@ -29,7 +29,6 @@ class Options(NamedTuple):
     inconclusive: str
     autotuner: str
     shard: tuple[int, int] | None
-    explain: bool
 
 
 KEY = pytest.StashKey[Options]()
@@ -70,7 +69,6 @@ def declare(parser: pytest.Parser) -> None:
     twins(
         "--padmm-shard", "this run is one of N, which padmm merge judges", "string", metavar="I/N"
     )
-    twins("--padmm-explain", "find the setting that cures a failed value check", "bool", **flag)
     twins(
         "--padmm-threshold",
         f"the smallest slowdown that fails; default: {_DEFAULT_THRESHOLD}",
@@ -106,7 +104,6 @@ def read(config: pytest.Config) -> Options:
         inconclusive=(value("padmm_inconclusive") or "skip").lower(),
         autotuner=(value("padmm_autotuner") or "steady").lower(),
         shard=_shard(value("padmm_shard")),
-        explain=value("padmm_explain"),
     )
     for path in chosen.reports:
         one_of(path.suffix.lower(), SUFFIXES, f"--padmm-report {path.name}")
