@@ -1,8 +1,9 @@
 """Find the library matmuls whose time is that of streaming one matrix from memory.
 
-Their tiles fill the GPU once, so the call lasts as long as its slowest group of SMs. Each H100 has
-other SMs fused off, and so other groups: 64x4096x32000 takes from 93 to 100 us, at equal clocks.
-No control of another shape follows that, so verdicts treat this part of a latency apart.
+64x4096x32000 takes from 93 to 100 us on different H100s, at equal clocks. The likely cause is that
+each has other SMs fused off, and so other groups of them: the tiles fill the GPU once, so the call
+lasts as long as its slowest group. No control of another shape follows that, so verdicts treat
+this part of a latency apart.
 """
 
 import collections
