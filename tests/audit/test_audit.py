@@ -14,6 +14,7 @@ from conftest import NO_GPU
 import pytest_padmm
 from pytest_padmm.audit import auditing, run_matmuls, shapes_table
 from pytest_padmm.cli import main
+from pytest_padmm.gate.schema.audits import Audited, Findings
 from pytest_padmm.inductor.pin import single_matmul
 from pytest_padmm.report import audits
 from pytest_padmm.rules import plans
@@ -221,6 +222,21 @@ def test_names_in_a_table_stay_text_in_each_report(project):
     assert "````text\n" in (project.path / "a.md").read_text()
     shown = browser.opened((project.path / "a.html").as_uri(), project.path / "a.png")
     assert "<td>s.csv:2 &lt;b&gt;" in shown
+
+
+def test_a_long_audit_as_markdown_has_its_summary_first(tmp_path):
+    layouts = ("contiguous", "transposed")
+    rows = tuple(
+        Audited("mm", (m, 64, 37), "float16", layouts, "net.py:1", "forward", 1, (m, 64, 64))
+        for m in range(8, 8008, 8)
+    )
+    audits.write(tmp_path / "a.md", Findings(1, None, "2.14.1", rows, others=3))
+    text = (tmp_path / "a.md").read_text()
+    summary, _, table = text.partition("mm 8x64x37")
+    assert "1000 misaligned matmuls and 3 others" in summary
+    assert "advice: a size of 64 in place of 37" in summary
+    assert "[cut]" in table
+    assert len(text) < 65_536  # what GitHub takes in a comment
 
 
 @pytest.mark.parametrize(

@@ -5,13 +5,14 @@ import math
 
 import pytest
 import torch
+from asv.commands import compare
 from asv_runner.statistics import compute_stats
 from conftest import ROOT, TESTS
 from scratch_repository import Repository
 
 from pytest_padmm.cli import main
 from pytest_padmm.gate.schema import reports
-from pytest_padmm.nightly import measures, suite
+from pytest_padmm.nightly import measures, suite, tolerances
 
 MODULE = """
 import os, pytest, torch
@@ -75,6 +76,37 @@ def test_every_measure_is_tracked(tracked):
     assert name.isidentifier()
     assert "<" not in track.title
     assert len(track.value) == 30
+
+
+def test_asv_gets_only_real_samples(tracked, tmp_path, monkeypatch, project):
+    suite.hand_over(tmp_path, tracks := tracked(), tracks)
+    monkeypatch.setenv("ASV_ENV_DIR", str(tmp_path))
+    (test,) = reports.read(project.path / "a.json").tests.values()
+
+    def handed(measure):
+        (benchmark,) = suite.classes(measure).values()
+        return benchmark().track_value()
+
+    assert (handed("error"), handed("compile_time")) == (test.error, test.compile_s)
+    measured = [each / 1e6 for each in test.result.samples[0].samples_us]
+    assert handed("latency")["samples"] == pytest.approx(measured)
+
+
+@pytest.mark.parametrize(
+    ("measure", "before", "tolerated", "flagged"),
+    [("error", 1e-7, 3.9e-7, 4.1e-7), ("compile_time", 4, 11.9, 12.1), ("peak_memory", 10, 10, 12)],
+)
+def test_a_single_reading_has_its_own_tolerance(measure, before, tolerated, flagged):
+    tolerances.install()
+
+    def is_worse(now):
+        (_, was), (_, value) = (
+            next(compare.unroll_result(f"{measure}.a.track_value", [], [each]))
+            for each in (before, now)
+        )
+        return compare._is_result_better(was, value, None, None, 1.1, use_stats=False)
+
+    assert (is_worse(tolerated), is_worse(flagged)) == (False, True)
 
 
 def test_lost_padding_and_a_slowdown_raise_their_measures(tracked):
