@@ -12,7 +12,10 @@ IR = members(
     *("Conditional", "WhileLoop", "Layout"),
 )
 MEMORY_DEP = Private("torch._inductor.dependencies:MemoryDep")
-LOG_GRAPH_BREAK = Private("torch._dynamo.symbolic_convert:InstructionTranslatorBase.log_graph_break")
+MAKE_IN_PLACE = Private("torch._inductor.codegen.common:KernelArgs.make_inplace")
+LOG_GRAPH_BREAK = Private(
+    "torch._dynamo.symbolic_convert:InstructionTranslatorBase.log_graph_break"
+)
 COMPILE_CONTEXT = Private("torch._guards:CompileContext.try_get")
 METRICS = Private("torch._dynamo.utils:get_metrics_context")
 AUTOGRAD_NODE = Private("torch._C:_current_autograd_node")

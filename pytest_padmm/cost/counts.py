@@ -18,7 +18,8 @@ AXES = {
     "aten": ("elements",),
     "opaque": ("elements",),
 }
-ALIGNED = 16  # bytes
+ALIGNED = 16  # bytes, which the fast kernels need
+SECTOR = 32  # bytes, which memory is read in
 
 
 class _Counted(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from .counts import ALIGNED, Kernel, KernelKind
+from .counts import ALIGNED, SECTOR, Kernel, KernelKind
 
 # Where the two matrices are among each matmul's tensors.
 _MATMULS = {
@@ -16,6 +16,9 @@ _MATMULS = {
 _ATTENTION = re.compile(r"(?:scaled_dot_product_)?(cudnn|flash|efficient)_attention(_\w+ward)?\Z")
 # They read only the elements that they write.
 _GATHERS = ("embedding", "index", "index_select", "gather", "take")
+# They do not read their first argument.
+_OVERWRITES = ("fill", "zero", "copy", "normal", "uniform", "new_zeros", "new_ones", "new_full")
+_OVERWRITES += tuple(f"{name}_like" for name in ("zeros", "ones", "full", "rand", "randn"))
 
 
 class Operand(NamedTuple):
@@ -51,6 +54,8 @@ def kernels_of(call: OpCall) -> list[Kernel]:
         return [_attention(call, found[1], found[2] == "_backward")]
     every = [*call.inputs, *call.outputs]
     sizes = [each.bytes for each in every]
+    if call.name in _OVERWRITES:
+        sizes[0] = 0
     if call.name in _GATHERS and call.outputs:
         sizes[0] = min(sizes[0], call.outputs[0].bytes)
     largest = max(every, key=lambda each: each.bytes)
@@ -76,7 +81,7 @@ def _matmul(call: OpCall) -> Kernel:
         b = b._replace(size=(*b.size, 1), stride=(*b.stride, 0))
     (m, k), n = a.size[-2:], b.size[-1]
     batch = a.size[0] if len(a.size) == len(b.size) == 3 else 1  # groups share out a size
-    rows = [_row(a), _row(b), (n, math.gcd(n * call.outputs[0].itemsize, ALIGNED))]
+    rows = [_row(a), _row(b), (n, math.gcd(n * call.outputs[0].itemsize, SECTOR))]
     size, least = min(rows, key=lambda row: row[1])
     return Kernel(
         "matmul",
@@ -99,7 +104,7 @@ def _row(matrix: Operand) -> tuple[int, int]:
     """The size along which a matrix is contiguous, and the bytes that its rows are aligned to."""
     along, across = (-1, -2) if _is_row_major(matrix) else (-2, -1)
     steps = (matrix.size[along], matrix.stride[across], matrix.offset)
-    return matrix.size[along], math.gcd(math.gcd(*steps) * matrix.itemsize, ALIGNED)
+    return matrix.size[along], math.gcd(math.gcd(*steps) * matrix.itemsize, SECTOR)
 
 
 def _convolution(call: OpCall) -> list[Kernel]:
@@ -108,7 +113,9 @@ def _convolution(call: OpCall) -> list[Kernel]:
     else:
         y, x, weight = call.inputs[:3]
         names = ("convolution_input_gradient", "convolution_weight_gradient")
-        ops = [op for op, wanted in zip(names, call.arguments["output_mask"], strict=False) if wanted]
+        ops = [
+            op for op, wanted in zip(names, call.arguments["output_mask"], strict=False) if wanted
+        ]
     if call.arguments.get("transposed"):
         x, y = y, x
     outputs, each_group, *window = weight.size
@@ -116,7 +123,7 @@ def _convolution(call: OpCall) -> list[Kernel]:
     shape = (x.size[0], inputs, outputs, inputs // each_group, positions, math.prod(window))
     flops = 2 * x.size[0] * positions * math.prod(weight.size)
     last = len(x.size) > 3 and 1 in (x.stride[1], weight.stride[1] if each_group > 1 else 0)
-    traits = () if last else ("channels_first",)
+    traits = () if last else ("channels_first", *["1d"] * (len(window) == 1))
     dtype = _precision(x.dtype, call.tf32[1])
     return [
         Kernel("convolution", op, dtype, shape, _traffic(x, weight, y), flops, traits=traits)
@@ -133,7 +140,6 @@ def _attention(call: OpCall, backend: str, backward: bool) -> Kernel:
     batch = math.prod(query.size[:-3])
     given = {
         "bias": call.arguments.get("attn_bias") is not None,
-        "bias_gradient": call.arguments.get("grad_input_mask", [False])[3:] in ([True], (True,)),
         "causal": call.arguments.get("is_causal"),
         "dropout": call.arguments.get("dropout_p"),
     }
@@ -143,6 +149,12 @@ def _attention(call: OpCall, backend: str, backward: bool) -> Kernel:
         query.dtype,
         (batch, heads, queries, keys, size),
         _traffic(*call.inputs, *call.outputs),
-        (10 if backward else 4) * batch * heads * queries * keys * size // (1 + bool(given["causal"])),
+        (10 if backward else 4)
+        * batch
+        * heads
+        * queries
+        * keys
+        * size
+        // (1 + bool(given["causal"])),
         traits=tuple(name for name, value in given.items() if value),
     )

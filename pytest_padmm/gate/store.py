@@ -100,6 +100,9 @@ class Store:
         parts = ("__" if part == ".." else part for part in PurePosixPath(module).parts)
         return self._folder(folder, series).joinpath(*parts).with_suffix(".json")
 
+    def rates_path(self, gpu_name: str) -> Path:
+        return self.root / gpu_folder(gpu_name) / "rates.json"
+
     def _folder(self, folder: str, series: Series) -> Path:
         return self.root / folder / f"torch-{series[0]}.{series[1]}"
 

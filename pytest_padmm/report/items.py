@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ..gate.compare import latency_verdicts
+from ..gate.compare import cost, latency_verdicts
 from ..gate.compare.kinds import KINDS
 from ..gate.schema.reports import Checked, Report
 from ..gate.schema.results import TestResult
@@ -22,16 +22,46 @@ class Change:
 
 
 @dataclass(frozen=True)
+class CostChange:
+    """One cost beside its baseline: each module's estimate, then and now."""
+
+    name: str
+    modules: dict[str, tuple[float, float]]
+
+    @property
+    def ratio(self) -> float:
+        before, now = (sum(each[side] for each in self.modules.values()) for side in (0, 1))
+        return now / before if before else 1.0
+
+    def largest(self, count: int) -> dict[str, tuple[float, float]]:
+        """Those that changed most, and then the costliest. The others are added up."""
+        rows = sorted(
+            self.modules.items(),
+            key=lambda row: (-round(abs(row[1][1] - row[1][0]), 3), -row[1][1]),
+        )
+        if len(rows) <= count:
+            return dict(rows)
+        rest = [times for _, times in rows[count - 1 :]]
+        before, now = (sum(each[side] for each in rest) for side in (0, 1))
+        return {**dict(rows[: count - 1]), f"({len(rest)} others)": (before, now)}
+
+
+@dataclass(frozen=True)
 class Item:
     name: str
     test: Checked
     text: str
     changes: list[Change]
     code: list[str]  # a unified diff of the generated code's outline
+    costs: list[CostChange]
 
     @property
     def worst(self) -> float:
-        return max((change.judged.ratio for change in self.changes), default=1.0)
+        ratios = (
+            *(each.judged.ratio for each in self.changes),
+            *(each.ratio for each in self.costs),
+        )
+        return max(ratios, default=1.0)
 
 
 def items(report: Report) -> list[Item]:
@@ -44,7 +74,8 @@ def items(report: Report) -> list[Item]:
         if text and (test.outcome not in ("skipped", "xfailed") or findings):
             changes = list(_changes(test.result)) if test.result else []
             code = list(_code(test.result)) if test.result else []
-            found.append(Item(name, test, text, changes, code))
+            costs = list(_costs(test.result)) if test.result else []
+            found.append(Item(name, test, text, changes, code, costs))
 
     def rank(item: Item) -> tuple[bool, bool, float, str]:
         only_gated = item.test.acceptable or any(each.is_regression for each in item.test.findings)
@@ -76,6 +107,13 @@ def _changes(result: TestResult) -> Iterator[Change]:
             yield Change(
                 each.name, latency_verdicts.judge(sides[0][0], sides[1][0], 0), each.status
             )
+
+
+def _costs(result: TestResult) -> Iterator[CostChange]:
+    for each in result.findings:
+        before, now = (entry.cost.get(each.name) for entry in (result.stored, result.observed))
+        if each.kind == "cost" and is_shown(each) and before and now:
+            yield CostChange(each.name, cost.by_module(before, now))
 
 
 def _code(result: TestResult) -> Iterator[str]:

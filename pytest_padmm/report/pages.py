@@ -8,6 +8,7 @@ from pathlib import Path
 
 import jinja2
 
+from ..gate.compare.cost_text import duration
 from ..gate.schema import files, reports
 from ..gate.schema.reports import Report
 from . import items, terminal
@@ -15,6 +16,7 @@ from . import items, terminal
 # GitHub takes 65,536 characters in a comment, and 1 MiB in a step's summary.
 _MOST_BYTES, _MOST_OF_ONE_TEXT = 65_000, 6_000
 _MOST_PLOTS = 40
+_MOST_BARS, _BAR_WIDTH = 8, 40
 
 
 def publish(report: Report, paths: Iterable[Path]) -> None:
@@ -62,6 +64,7 @@ def html(report: Report) -> str:
 
     every = items.items(report)
     changes = [(item, change) for item in every for change in item.changes][:_MOST_PLOTS]
+    costs = [(item, change) for item in every for change in item.costs][:_MOST_PLOTS]
     return template("report.html").render(
         report=report,
         headline=items.headline(report),
@@ -69,7 +72,21 @@ def html(report: Report) -> str:
         items=every,
         overview=plots.intervals(changes) if changes else None,
         plots={(item.name, change.name): plots.distributions(change) for item, change in changes},
+        charts={(item.name, change.name): plots.modules(change) for item, change in costs},
     )
+
+
+def bars(change: items.CostChange) -> str:
+    """The chart by module as text, since a comment cannot hold an image."""
+    rows = change.largest(_MOST_BARS)
+    most = max((max(times) for times in rows.values()), default=0) or 1
+    lines = ["estimated, by module"]
+    for module, times in rows.items():
+        lines.append(module)
+        for label, time in zip(("baseline", "now"), times, strict=True):
+            bar = "#" * round(_BAR_WIDTH * time / most)
+            lines.append(f"  {label:8} {duration(time):>9} {bar}".rstrip())
+    return "\n".join(lines)
 
 
 def fenced(text: str, language: str = "text", most: int = _MOST_OF_ONE_TEXT) -> str:
@@ -93,5 +110,5 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters["fenced"] = fenced
+    environment.filters |= {"fenced": fenced, "bars": bars}
     return environment

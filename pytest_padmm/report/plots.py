@@ -9,11 +9,11 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
-from .items import Change, Item
+from .items import Change, CostChange, Item
 
 _COLOURS = {"slower": "#c62828", "faster": "#2e7d32", "inconclusive": "#b26a00"}
 _NEUTRAL = "#546e7a"
-_LABEL_LENGTH = 60
+_LABEL_LENGTH, _MOST_MODULES = 60, 16
 
 
 def intervals(changes: Sequence[tuple[Item, Change]]) -> str:
@@ -47,6 +47,19 @@ def distributions(change: Change) -> str:
     for (label, side), colour in zip(sides.items(), (_NEUTRAL, "#1565c0"), strict=True):
         axes.ecdf(side.quantiles_us or [side.median_us], label=label, color=colour, marker=".")
     axes.set(xlabel="microseconds", ylabel="share of calls")
+    axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
+    return _address(figure)
+
+
+def modules(change: CostChange) -> str:
+    rows = change.largest(_MOST_MODULES)
+    figure = Figure(figsize=(9, 1 + 0.35 * len(rows)), layout="constrained")
+    axes = figure.subplots()
+    for side, (label, colour) in enumerate({"baseline": _NEUTRAL, "now": "#1565c0"}.items()):
+        places = [row + 0.4 * side - 0.2 for row in range(len(rows))]
+        axes.barh(places, [each[side] for each in rows.values()], 0.4, label=label, color=colour)
+    axes.set_yticks(range(len(rows)), list(map(_label, rows)), parse_math=False)
+    axes.set(xlabel="estimated microseconds", ylim=(len(rows) - 0.5, -0.5))
     axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
     return _address(figure)
 

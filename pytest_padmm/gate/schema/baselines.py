@@ -5,6 +5,8 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
+from ...cost.counts import Counts
+from ...cost.rates import Rates
 from ...rules import policy, releases
 from ...rules.shapes import Dims as Dims
 from ...rules.signature import Signature
@@ -107,12 +109,21 @@ class StoredRatio(Record, frozen=True):
     disturbance: str | None = None  # never stored
 
 
+class StoredCost(Record, frozen=True):
+    """What one call does, in counts."""
+
+    counts: Counts
+    target: str
+    rates: Rates | None = None  # never stored: a report has them, so that it is judged alike later
+
+
 class Entry(Record, frozen=True):
     """One test's checks, by name. A latency's first record counts; older files have more."""
 
     padding: dict[str, Padding] = {}
     latency: dict[str, Annotated[tuple[Latency, ...], Meta(min_length=1)]] = {}
     ratio: dict[str, StoredRatio] = {}
+    cost: dict[str, StoredCost] = {}
     conclusive: bool = False  # the target could tell all that the test asked
     partial: bool = False  # the test has further checks, under another torch
     root: str | None = None  # the rootdir from the baselines' folder, unless that is its parent

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from ..._torch import compiling, private
+from ..._torch import compiling, counting, private
 from .records import PaddedBuffer, Phase
 
 
@@ -15,6 +15,8 @@ class Lowering:
         self._unpadded: dict[tuple[Any, ...], Sequence[Any]] = {}
         self.code: str | None = None
         self.padded_buffers: tuple[PaddedBuffer, ...] = ()
+        self.graph: Any = None  # Inductor's own, with its schedule
+        self.in_place: dict[str, str] = {}  # the buffer that each one is written over
 
     @property
     def considered_padding(self) -> bool:
@@ -29,7 +31,12 @@ class Lowering:
         return private.together(
             compiling.PAD_STRIDES.wrap(self._pad_strides, static=True),
             compiling.CODEGEN.wrap(self._codegen),
+            counting.MAKE_IN_PLACE.wrap(self._make_in_place),
         )
+
+    def _make_in_place(self, real: Callable[..., None], arguments: Any, old: str, new: str) -> None:
+        self.in_place[new] = old
+        real(arguments, old, new)
 
     def _pad_strides(
         self, real: Callable[..., Any], old: Sequence[Any], size: Sequence[Any], dtype: torch.dtype
@@ -42,7 +49,7 @@ class Lowering:
     def _codegen(self, real: Callable[..., Any], graph: Any) -> Any:
         # Autotuning may generate code for subgraphs; the graph itself finishes last.
         generated = real(graph)
-        self.code = generated[0].value
+        self.graph, self.code = graph, generated[0].value
         self.padded_buffers = tuple(self._padded(graph))
         return generated
 

@@ -14,6 +14,8 @@ from ...rules.operands import dtype_name
 
 _CLASSES = {
     **dict.fromkeys(("exp", "exp2", "expm1", "log", "log2", "log1p", "sigmoid"), "exp"),
+    "online_softmax_reduce": "softmax",
+    **dict.fromkeys(("welford_reduce", "welford_combine"), "variance"),
     **dict.fromkeys(("truediv", "reciprocal", "sqrt", "rsqrt"), "divide"),
     **dict.fromkeys(("tanh", "sinh", "cosh"), "tanh"),
     **dict.fromkeys(("erf", "erfc", "erfinv"), "erf"),
@@ -60,7 +62,8 @@ class FusedKernel:
                 reads_wide = not wide.isdisjoint(step.all_input_nodes)
                 if dtypes[0] == torch.float64 if dtypes else reads_wide:
                     wide.add(step)
-                yield _CLASSES.get(step.target, "simple") + "64" * (step in wide)
+                name = step.args[3] if step.target == "reduction" else step.target
+                yield _CLASSES.get(str(name), "simple") + "64" * (step in wide)
 
     def _traffic(self) -> tuple[dict[str, int], str]:
         """A buffer is read once however many nodes read it, unless they wait for a reduction."""

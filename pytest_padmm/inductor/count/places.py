@@ -16,7 +16,8 @@ _LIBRARIES = (
     *(f"{Path(file).parent}{os.sep}" for file in (torch.__file__, Path(__file__).parents[1])),
     "<",  # generated code
 )
-_SELF = "L['self']"
+# A variable of the traced frame, other than the function that a run wraps.
+_VARIABLE = re.compile(r"L\['(?!fn')\w+'\]")
 _KEY = re.compile(r"""(?:\._modules)?\[['"]?([^\]'"]*)['"]?\]""")
 
 
@@ -27,7 +28,9 @@ class Spot(NamedTuple):
 
 def user_lines(frames: Iterable[tuple[str, int | None]]) -> list[str]:
     """The frames outside torch and this package, as `file:line`, in their order."""
-    return [f"{_short(file, Path.cwd())}:{n}" for file, n in frames if not file.startswith(_LIBRARIES)]
+    return [
+        f"{_short(file, Path.cwd())}:{n}" for file, n in frames if not file.startswith(_LIBRARIES)
+    ]
 
 
 @functools.cache
@@ -85,5 +88,7 @@ class Spots:
 def _path(sources: list[str]) -> str:
     """Dynamo names each module by the expression that reached it."""
     own = sources[-1]
-    root = _SELF if own.startswith(_SELF) else next(s for s in sources if own.startswith(s))
+    variable = _VARIABLE.match(own)
+    root = next(each for each in sources if own.startswith(each))
+    root = variable[0] if variable and "__closure__" not in root else root
     return _KEY.sub(r".\1", own.removeprefix(root)).strip(".")

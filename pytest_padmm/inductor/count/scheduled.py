@@ -93,7 +93,12 @@ class _Schedule:
                 spot, kernels = self._step(node)
                 phase = self._facts.phase
                 counts.kernels += (
-                    replace(each, phase=phase, module=each.module or spot.module, source=each.source or spot.source)
+                    replace(
+                        each,
+                        phase=phase,
+                        module=each.module or spot.module,
+                        source=each.source or spot.source,
+                    )
                     for each in kernels
                 )
                 self._follow_memory(node, spot)
@@ -113,7 +118,11 @@ class _Schedule:
             kernels = list(self._library(call, origin, spot))
             return spot, [_in_math_attention(each, [origin]) for each in kernels]
         spots = (self._facts.spots.of_node(each.meta) for each in origins)
-        spot = max(collections.Counter(filter(any, spots)).items(), key=lambda each: each[1], default=(Spot(), 0))[0]
+        spot = max(
+            collections.Counter(filter(any, spots)).items(),
+            key=lambda each: each[1],
+            default=(Spot(), 0),
+        )[0]
         if not (hasattr(parts[0], "get_ranges") and _on_gpu(parts[0].node)):
             return spot, []
         kernel = FusedKernel(parts, self._graph, self._hint).counted(_name(origins))
@@ -158,7 +167,9 @@ class _Schedule:
             if reason := op_calls.sync_reason(op, arguments, has_mask):
                 self._sync(reason, spot)
             name = op_calls.name_of(op)
-        elif origin and (inner := next(filter(_is_op, origin.args), None)):  # with its own generator
+        elif origin and (
+            inner := next(filter(_is_op, origin.args), None)
+        ):  # with its own generator
             after = origin.args[origin.args.index(inner) + 1 :]
             name = op_calls.name_of(inner)
             arguments = counting.named_arguments(inner, after, origin.kwargs)
@@ -173,7 +184,9 @@ class _Schedule:
         inner = [count(each.graph, facts) for each in subgraphs]
         if _is(call, "Conditional", "WhileLoop"):
             self._sync("torch.cond or while_loop", spot)
-            self._counts.unknown.append("torch.cond and while_loop count as their largest body, once")
+            self._counts.unknown.append(
+                "torch.cond and while_loop count as their largest body, once"
+            )
             inner = [max(inner, key=lambda each: sum(k.bytes_moved for k in each.kernels))]
         for each in inner:
             self._counts.syncs += each.syncs
@@ -199,7 +212,9 @@ class _Schedule:
         matmul = self._matmuls.get(kernel.shape)
         if matmul is None or not any(matmul.misalignment):
             return kernel
-        is_open = matmul.reason == "needs_timing" or (self._facts.is_timed and matmul.reason in _TIMED)
+        is_open = matmul.reason == "needs_timing" or (
+            self._facts.is_timed and matmul.reason in _TIMED
+        )
         if not (matmul.padded or is_open):
             return kernel
         (m, k, n), odd, itemsize = matmul.shape, matmul.misalignment, matmul.dtype.itemsize
@@ -226,7 +241,9 @@ class _Schedule:
             return False
         names = set(_op_names(origins))
         expands = kernel.shape[0] > sum(self._hint(self._graph.get_numel(each)) for each in reads)
-        if expands or ("constant_pad_nd" in names and any(each.padded for each in self._facts.matmuls)):
+        if expands or (
+            "constant_pad_nd" in names and any(each.padded for each in self._facts.matmuls)
+        ):
             return False
         self._weights |= node.get_buffer_names()
         return self._facts.is_inference or not names <= {"to_copy"}
@@ -299,9 +316,13 @@ def _in_math_attention(kernel: Kernel, origins: Sequence[Node | None]) -> Kernel
     """Attention that was taken apart leaves its matmuls and its softmax with its name on them."""
 
     def is_part(node: Node) -> bool:
-        calls = node.meta.get("source_fn_stack") or node.meta.get("fwd_source_fn_stack") or [("", "")]
+        calls = (
+            node.meta.get("source_fn_stack") or node.meta.get("fwd_source_fn_stack") or [("", "")]
+        )
         name = " ".join(_op_names([node]))
-        return "scaled_dot_product_attention" in str(calls[-1][1]) and ("bmm" in name or "softmax" in name)
+        return "scaled_dot_product_attention" in str(calls[-1][1]) and (
+            "bmm" in name or "softmax" in name
+        )
 
     if kernel.kind != "attention" and any(map(is_part, filter(None, origins))):
         return replace(kernel, traits=(*kernel.traits, "math_attention"))

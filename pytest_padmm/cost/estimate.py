@@ -1,0 +1,136 @@
+"""The time of one kernel, from its counts and a GPU's rates.
+
+    time = launch + max(arithmetic, traffic) + (1 - overlap) * min(arithmetic, traffic)
+
+Each class of kernels has its own four rates. Arithmetic is counted in whole tiles.
+"""
+
+import re
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from .counts import ALIGNED, SECTOR, Kernel
+from .rates import Rates, Roofline
+
+_MATMUL_TILE, _ATTENTION_TILE, _HEAD_TILE, _CHANNEL_TILE, _LEAST_CHANNELS = 64, 128, 64, 64, 8
+_LAST_RESORT = {"fused": "fused", "aten": "aten", "opaque": "aten"}
+
+
+def total_us(kernels: Iterable[Kernel], rates: Rates) -> float:
+    return sum(each.calls * time_us(each, rates) for each in kernels)
+
+
+def time_us(kernel: Kernel, rates: Rates) -> float:
+    """A matmul that a timing may pad takes the cheaper of its two ways."""
+    name = next((each for each in classes(kernel) if each in rates.rooflines), None)
+    plain = roofline_us(
+        kernel, rates.rooflines[name or _LAST_RESORT.get(kernel.kind, "matmul half")]
+    )
+    if "may_be_padded" in kernel.traits:
+        return min(plain, time_us(aligned(kernel), rates) + padding_us(kernel, rates))
+    return plain
+
+
+def aligned(matmul: Kernel) -> Kernel:
+    """As it is once it is padded."""
+    alignment = tuple(max(each, ALIGNED) for each in matmul.alignment)
+    return replace(matmul, alignment=alignment, odd_size=0, pad_bytes=0, traits=())
+
+
+def padding_us(matmul: Kernel, rates: Rates) -> float:
+    copy = Kernel("fused", "pad", matmul.dtype, (0, 1), {"unaligned": matmul.pad_bytes})
+    return time_us(copy, rates) if matmul.pad_bytes else 0.0
+
+
+def precision(dtype: str) -> str:
+    if dtype in ("bfloat16", "float16"):
+        return "half"
+    if dtype in ("tf32", "float64"):
+        return dtype
+    return "8-bit" if itemsize(dtype) == 1 else "float32"
+
+
+def itemsize(dtype: str) -> int:
+    bits = re.search(r"\d+", dtype)
+    return max(int(bits[0]) // 8, 1) if bits else 1
+
+
+def classes(kernel: Kernel) -> list[str]:
+    """The names under which a kernel's rates are looked up, the most exact first."""
+    unit = precision(kernel.dtype)
+    match kernel.kind:
+        case "matmul":
+            names, least = [f"matmul {unit}"], min(kernel.alignment, default=SECTOR)
+            if unit == "half" and least < ALIGNED:
+                names.append(f"matmul half rows aligned to {2 if least <= 2 else 4} bytes")
+                names.append(f"{names[-1]} {kernel.layout}")
+            elif unit == "half" and min(kernel.alignment[:2], default=SECTOR) < SECTOR:
+                names.append(f"matmul half rows aligned to {ALIGNED} bytes")
+            elif unit == "tf32":
+                names.append(f"matmul tf32 {kernel.layout if least >= ALIGNED else 'misaligned'}")
+            return names[::-1]
+        case "attention":
+            return [f"{kernel.op} {unit}", f"{kernel.op} half"]
+        case "convolution":
+            _, inputs, _, groups, *_ = kernel.shape
+            form = "few-channel" if inputs < _LEAST_CHANNELS else "dense"
+            form = form if groups == 1 else "depthwise" if groups == inputs else "grouped"
+            form = "dense" if form == "grouped" and "1d" not in kernel.traits else form
+            order = "channels-first" if "channels_first" in kernel.traits else "channels-last"
+            exact = f"{kernel.op} {form} {order}"
+            # Only dense ones are measured in wider dtypes, which the others' time depends less on.
+            wide = [f"convolution dense {unit}"] * (form == "dense" and unit != "half")
+            return [*wide, *[f"{exact} half"] * (not wide), f"matmul {unit}"]
+        case "aten":
+            return [f"aten {kernel.op}", "aten"]
+    return [_LAST_RESORT[kernel.kind]]
+
+
+def roofline_us(kernel: Kernel, rates: Roofline) -> float:
+    arithmetic = _operations(kernel, rates.weights) / rates.tflops / 1e6
+    traffic = _bytes(kernel, rates.weights) / rates.gb_per_s / 1e3
+    return (
+        rates.launch_us + max(arithmetic, traffic) + (1 - rates.overlap) * min(arithmetic, traffic)
+    )
+
+
+def _whole(size: int, tile: int) -> int:
+    return -(-size // tile) * tile
+
+
+def _operations(kernel: Kernel, weights: dict[str, float]) -> float:
+    match kernel.kind:
+        case "matmul":
+            batch, m, k, n = kernel.shape
+            tile = _MATMUL_TILE if min(m, n) > 1 else 1  # with a vector it is another kernel
+            return 2.0 * batch * _whole(m, tile) * k * _whole(n, tile)
+        case "attention":
+            batch, heads, queries, keys, size = kernel.shape
+            tile = _ATTENTION_TILE if queries > _MATMUL_TILE else _MATMUL_TILE
+            queries, keys = _whole(queries, tile), _whole(keys, tile)
+            if "causal" in kernel.traits:  # the tiles on the diagonal are computed in full
+                keys = min(keys, (queries + tile) // 2)
+            # The softmax, a bias and dropout each cost as much as a larger head would.
+            more = sum(weights.get(each, 0) for each in ("softmax", *kernel.traits))
+            per_score = (_whole(size, _HEAD_TILE) + more) * (10 if "backward" in kernel.op else 4)
+            return batch * heads * queries * keys * per_score
+        case "convolution":
+            batch, inputs, outputs, groups, positions, window = kernel.shape
+            if groups == inputs > 1:
+                return kernel.flops
+            each = inputs // max(groups, 1)
+            each = _whole(each, _LEAST_CHANNELS if each < _LEAST_CHANNELS else _CHANNEL_TILE // 2)
+            return 2.0 * batch * positions * window * each * _whole(outputs, _CHANNEL_TILE)
+        case "fused":
+            return sum(count * weights.get(name, 1) for name, count in kernel.arithmetic.items())
+    return kernel.shape[0]
+
+
+def _bytes(kernel: Kernel, weights: dict[str, float]) -> float:
+    total = sum(n * weights.get(way, 1) for way, n in kernel.traffic.items() if way != "reread")
+    if reread := kernel.traffic.get("reread"):
+        # A short row is still in the cache at the next pass.
+        row_bytes = kernel.shape[-1] * itemsize(kernel.dtype)
+        total += reread * min(1, row_bytes / weights.get("cached row bytes", 1))
+    return total

@@ -1,0 +1,49 @@
+"""`Cost`, which `run.cost` is."""
+
+import functools
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from . import estimate
+from .counts import Counts, Kernel
+from .rates import Rates
+from .slow_paths import SlowPath, SlowPaths
+
+
+class Cost:
+    """What one call costs, forward and backward. Every time in it is an estimate."""
+
+    def __init__(self, counts: Counts, rates: Rates, unknown: Sequence[str] = ()) -> None:
+        self.counts, self.rates = counts, rates
+        self.kernels: list[Kernel] = [
+            replace(each, estimated_us=estimate.time_us(each, rates)) for each in counts.kernels
+        ]
+        self.estimated_us = sum(each.estimated_us for each in self.kernels)
+        self.peak_bytes = counts.peak_bytes
+        self.bytes_moved = sum(each.bytes_moved for each in self.kernels)
+        self.flops = sum(each.flops for each in self.kernels)
+        self.graph_breaks = list(counts.graph_breaks)
+        self.host_syncs = list(counts.host_syncs)
+        self.recompiles = list(counts.recompiles)
+        # What the estimate leaves out, or has to guess.
+        self.caveats = list(dict.fromkeys([*unknown, *self._caveats()]))
+
+    @functools.cached_property
+    def slow_paths(self) -> list[SlowPath]:
+        return SlowPaths(self.kernels, self.rates).listed()
+
+    def _caveats(self) -> Iterator[str]:
+        if not self.rates.calibrated:
+            yield f"the rates of {self.rates.gpu} are uncalibrated: they follow its public peaks"
+        for kernel in self.kernels:
+            if kernel.kind == "opaque":
+                yield f"{kernel.op} is estimated from the bytes of its arguments alone"
+            elif " grouped " in estimate.classes(kernel)[0]:
+                yield "a grouped 1-D convolution may take many times its estimate, as cuDNN chooses"
+
+    def __repr__(self) -> str:
+        return (
+            f"<Cost: {self.estimated_us:.0f} us estimated on {self.rates.gpu}, "
+            f"{len(self.kernels)} kernels, {self.peak_bytes:,} bytes at the peak>"
+        )

@@ -1,0 +1,87 @@
+"""Cost findings in words."""
+
+from collections.abc import Iterator, Sequence
+
+from ...cost.counts import Kernel
+from .cost_causes import Cause, KernelPair
+
+_MOST_CAUSES = 6
+_SHOWN_SHARE = 0.002  # of the step
+_INDENT = " " * 11
+
+
+def duration(time_us: float, sign: str = "") -> str:
+    return (
+        f"{time_us / 1000:{sign}.{1 if abs(time_us) >= 1e4 else 2}f} ms"
+        if abs(time_us) >= 1000
+        else f"{time_us:{sign}.{0 if abs(time_us) >= 10 else 1}f} us"
+    )
+
+
+def _change(before: float, now: float) -> str:
+    if not before:
+        return "from nothing"
+    percent = f"{abs(now / before - 1):.1%}"
+    return "the same" if percent == "0.0%" else f"{percent} {'more' if now > before else 'less'}"
+
+
+def headline(subject: str, before_us: float, now_us: float, calibrated: bool) -> str:
+    estimated = "estimated" if calibrated else "estimated from uncalibrated rates"
+    return f"{subject}: {duration(before_us)} -> {duration(now_us)} {estimated}, {_change(before_us, now_us)}"
+
+
+def memory(before: int, now: int, module: str) -> str:
+    sizes = " -> ".join(f"{each / 2**20:,.1f} MiB" for each in (before, now))
+    where = f"; its largest new tensor is from {module}" if module and now > before else ""
+    return f"  peak memory: {sizes} estimated, {_change(before, now)}{where}"
+
+
+def lines(causes: Sequence[Cause], step_us: float) -> Iterator[str]:
+    """Every new stall, and as many of the other causes as fit."""
+    shown = [each for each in causes if each.stall or abs(each.added_us) >= _SHOWN_SHARE * step_us]
+    stalls = [each for each in shown if each.stall][:_MOST_CAUSES]
+    others = [each for each in shown if not each.stall][: max(_MOST_CAUSES - len(stalls), 2)]
+    chosen = set(map(id, (*stalls, *others)))
+    for cause in (each for each in shown if id(each) in chosen):
+        yield from _cause(cause)
+    if rest := [each for each in shown if id(each) not in chosen]:
+        yield f"{duration(sum(each.added_us for each in rest), '+'):>9}  {len(rest)} smaller causes"
+
+
+def _cause(cause: Cause) -> Iterator[str]:
+    cost, module = f"{duration(cause.added_us, '+'):>9}  ", cause.module
+    if stall := cause.stall:
+        where = ", ".join(filter(None, (stall.source, module, _times(stall.calls))))
+        yield f"{cost}{cause.why} ({where})" if where else cost + cause.why
+        return
+    pairs = sorted(cause.pairs, key=lambda each: -abs(each.added_us))
+    lead = pairs[0].either
+    where = " ".join(filter(None, (module, lead.source and f"({lead.source})"))) or "the step"
+    yield f"{cost}{', '.join(filter(None, (where, _times(lead.calls))))}: {cause.why}"
+    inner = lead.module.removeprefix(module).lstrip(".")
+    more = f", and {len(pairs) - 1} more" * (len(pairs) > 1)
+    yield f"{_INDENT}{inner}{': ' * bool(inner)}{_pair(pairs[0])}{more}"
+    if cause.slow_path:
+        yield _INDENT + cause.slow_path.advice
+
+
+def _times(calls: int) -> str:
+    return f"{calls} times" * (calls > 1)
+
+
+def _pair(pair: KernelPair) -> str:
+    before, now = pair.before, pair.now
+    if not (before and now):
+        return f"{'new' if now else 'gone'}: {_kernel(pair.either)}"
+    if now.flops and (before.op, before.dtype) == (now.op, now.dtype) and before.sizes != now.sizes:
+        return f"{now.op} {before.sizes} -> {now.sizes} {now.dtype}{_phase(now)}"
+    return f"{_kernel(before)} -> {_kernel(now)}"
+
+
+def _kernel(kernel: Kernel) -> str:
+    moved = "" if kernel.flops else f", {kernel.bytes_moved / 2**20:,.1f} MiB"
+    return f"{'eager ' * ('eager' in kernel.traits)}{kernel}{moved}{_phase(kernel)}"
+
+
+def _phase(kernel: Kernel) -> str:
+    return " (backward)" * (kernel.phase == "backward")
