@@ -111,8 +111,8 @@ def main():
     deadline = time.monotonic() + args.seconds
     # The slowest go first, and those that no target names last.
     first = sorted(whole_models.SIXTEEN, key=lambda name: ("inference" in name, "_vl" not in name))
-    names = [name for name in dict.fromkeys([*first, *model_changes.STEPS, *STEPS])]
-    names = [name for name in names if args.only in name]
+    every = dict.fromkeys([*first, *model_changes.STEPS, *STEPS])
+    names = [name for name in every if args.only in name]
     with multiprocessing.get_context("fork").Pool(args.processes) as pool:
         lines = pool.imap_unordered(functools.partial(record_and_release, args.folder), names)
         for _ in names:

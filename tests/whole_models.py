@@ -5,12 +5,21 @@ written against, and steps with graph breaks, checkpointing, dynamic shapes and 
 """
 
 import collections
+import contextlib
 import functools
+import json
 import re
+from importlib import metadata
+from pathlib import Path
 
 import torch
 import torch.nn.functional as F
 
+from pytest_padmm.harness.compiled import Recipe
+from pytest_padmm.harness.run import Run
+from pytest_padmm.inductor.targets import target
+from pytest_padmm.numerics.calls import Call
+from pytest_padmm.timing.lock import GpuLock
 from suites import architectures
 from suites.architectures import ARCHITECTURES
 
@@ -156,3 +165,42 @@ def facts(run):
         "attention": dict(sorted(collections.Counter(attention).items())),
         "triton_launches": len(re.findall(r"^ +\w+\.run\(", code, re.MULTILINE)),
     }
+
+
+@functools.cache
+def h100():
+    """What benchmarks/record_steps.py stored."""
+    return json.loads((Path(__file__).parent / "data" / "h100_steps.json").read_text())
+
+
+def is_as_recorded(name):
+    """Whether the H100 compiled this step with the installed releases."""
+    versions = {each: metadata.version(each).partition("+")[0] for each in h100()["versions"]}
+    return name in h100()["steps"] and versions == h100()["versions"]
+
+
+def simulated(name, target_name="sm_90", steps=STEPS):
+    """The step on meta tensors, with the H100's timed decisions replayed."""
+    timings = h100()["steps"].get(name, {}).get("timings", {})
+    fn, kwargs, options = steps[name]("meta")
+    backward, config = options.pop("backward", False), options.pop("config", {})
+
+    def stand_in(site):
+        return timings.get(key(site)) and tuple(timings[key(site)])
+
+    recipe = Recipe(fn, target(target_name), GpuLock(), config, stand_in, options)
+    return contextlib.closing(Run(recipe, Call(fn, (), kwargs, backward)))
+
+
+def differences(name, found):
+    """How a simulated step's facts depart from the H100's."""
+    real = h100()["steps"][name]
+    lines = []
+    for kind in ("matmuls", "attention"):
+        there, here = collections.Counter(real[kind]), collections.Counter(found[kind])
+        lines += (f"{count} fewer: {each}" for each, count in (there - here).items())
+        lines += (f"{count} more: {each}" for each, count in (here - there).items())
+    for kind, allowed in (("graphs", 0), ("triton_launches", 0.02)):
+        if abs(found[kind] - real[kind]) > allowed * real[kind]:
+            lines.append(f"{found[kind]} {kind}, and {real[kind]} on the H100")
+    return lines

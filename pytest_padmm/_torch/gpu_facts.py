@@ -2,11 +2,14 @@
 
 from .private import Private, members
 
-CUDA = members(
-    "torch.cuda:",
-    *("is_available", "device.__enter__", "device.__exit__", "current_device"),
-    *("get_device_properties", "get_device_capability", "get_device_name", "is_tf32_supported"),
-)
+CUDA = members("torch.cuda:", "device.__enter__", "device.__exit__", "get_device_capability")
+# What lies under the public functions of `torch.cuda`, which Dynamo knows by their identity.
+DRIVER = members("torch.cuda:", "_lazy_init", "_device_count_nvml")
+DEVICE_COUNT = Private("torch._C:_cuda_getDeviceCount", cuda_only=True)
+CURRENT_DEVICE = Private("torch._C:_cuda_getDevice", cuda_only=True)
+IS_CAPTURING = Private("torch.cuda.graphs:_cuda_isCurrentStreamCapturing")
+PROPERTIES = "_get_device_properties"  # `torch.cuda` has it once the driver has started
+RANDOM_STATE = members("torch.cuda:", "get_rng_state", "set_rng_state")
 INTERFACE = members(
     "torch._dynamo.device_interface:CudaInterface.",
     *("is_available", "current_device", "is_bf16_supported"),
@@ -21,9 +24,12 @@ TRITON_TARGET = Private("triton.backends.compiler:GPUTarget")
 PTXAS = Private("triton.backends.nvidia.compiler:get_ptxas")
 members("triton:", "compile", "compiler.ASTSource")
 
-# Only these are told that CUDA is available. Autograd, fake tensors and the random
-# generators would go on to use it.
-BELIEVERS = ("torch._inductor.", "torch.utils._triton")
+# Of torch's modules only these are told that CUDA is available. Autograd, fake tensors and the
+# random generators would go on to use it.
+BELIEVERS = (
+    *("torch._inductor.", "torch.utils._triton", "torch.amp.", "torch.nn.functional"),
+    *("torch._dynamo.variables.torch", "torch._meta_registrations"),
+)
 # Modules whose cached functions remember facts about the GPU. A test fails if another cached
 # function reads one.
 REMEMBERING_MODULES = (

@@ -25,11 +25,9 @@ CHECK_DEVICE = Private(_PAD_MM + "check_device")
 HAS_TRITON = Private(_PAD_MM + "has_triton")
 DEVICE_TFLOPS = Private("torch._inductor.utils:get_device_tflops")
 SHARED_MEMORY = Private("torch._inductor.autoheuristic.autoheuristic:get_gpu_shared_memory")
-CHECK_BMM_DEVICE = Private("torch._inductor.fx_passes.joint_graph:check_device")
 CACHED_PRECISION = Private(
     "torch._inductor.runtime.caching.encoders:get_matmul_precision_for_cache", since=(2, 15)
 )
-IS_SMALL_MM = Private("torch._inductor.kernel.mm_common:_use_small_mm_pointwise", since=(2, 15))
 
 JOINT_PASSES = Private("torch._inductor.compile_fx:joint_graph_passes")
 _MATCHER = "torch._inductor.pattern_matcher:"

@@ -33,6 +33,7 @@ class Private:
     path: str
     since: releases.Series = releases.OLDEST
     before: releases.Series | None = None  # the first release without it
+    cuda_only: bool = False  # whether a CPU-only build lacks it
 
     def __post_init__(self) -> None:
         LISTED.append(self)
@@ -46,7 +47,8 @@ class Private:
         series = releases.series(torch.__version__)
         in_range = series >= self.since and not (self.before and series >= self.before)
         package = self.path.partition(":")[0].partition(".")[0]
-        return in_range and importlib.util.find_spec(package) is not None
+        built = bool(torch.version.cuda) or not self.cuda_only
+        return in_range and built and importlib.util.find_spec(package) is not None
 
     @property
     def exists(self) -> bool:

@@ -14,6 +14,7 @@ from ..inductor import ptx
 from ..inductor.capture.decisions import StandIn
 from ..inductor.capture.records import Graph, Matmul, PaddedBuffer
 from ..inductor.compiler import Compiler, Forced
+from ..inductor.simulate.simulation import Simulation
 from ..inductor.targets import Target
 from ..numerics.calls import Call, Outcome
 from ..rules.signature import FIRST_OPS
@@ -52,6 +53,7 @@ class Compiled:
 
     def __init__(self, recipe: Recipe, call: Call) -> None:
         self.recipe, self.call = recipe, call
+        gpu = recipe.target.simulated_gpu
         self.compiler = Compiler(
             recipe.fn,
             recipe.target,
@@ -60,6 +62,7 @@ class Compiled:
             recipe.lock,
             recipe.compile_options,
             recipe.candidate,
+            Simulation(gpu, call.start.tensors.values()) if gpu else None,
         )
         self._outcome: Outcome | None = None
         started = time.process_time()  # leaves out waiting, for the GPU or for a compiler

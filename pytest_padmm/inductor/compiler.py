@@ -24,6 +24,9 @@ from .pin.backend import Pinned
 from .poison import Poison
 from .settings import Settings
 from .simulate.graph import SimulatedGraph
+from .simulate.memory import Memory
+from .simulate.ops import Ops
+from .simulate.simulation import Simulation
 from .simulate.unlowered import unlowered
 from .targets import Target
 
@@ -46,6 +49,7 @@ class Compiler:
         lock: GpuLock,
         compile_options: Mapping[str, Any],
         candidate: Forced = None,
+        simulation: Simulation | None = None,
     ) -> None:
         options = dict(compile_options)
         self._pinned = options.pop("backend", None)
@@ -64,6 +68,9 @@ class Compiler:
         self._sites = Sites(caller or "?")
         self._decisions = Decisions(stand_in, target.is_real_gpu, lock)
         self._poison = Poison()
+        if simulation is None and target.simulated_gpu:
+            simulation = Simulation(target.simulated_gpu)
+        self.simulation = simulation
         self._traced = None if fn is None else dynamo.Traced(fn, self.compile_graph, **options)
         self._folder = tempfile.TemporaryDirectory(prefix="padmm-")
 
@@ -75,7 +82,11 @@ class Compiler:
     def active(self) -> private.Patch:
         """The block in which to use `call`, and to run the backward pass of its result."""
         assert self._traced is not None
-        return self._traced.active()
+        return private.together(self.on_target(), self._traced.active())
+
+    def on_target(self) -> private.Patch:
+        """The block in which the function, compiled or not, finds itself on the target."""
+        return self.simulation.running() if self.simulation else contextlib.nullcontext()
 
     @contextlib.contextmanager
     def checking(self, full_precision: bool = False, values_unused: bool = False) -> Iterator[None]:
@@ -144,19 +155,18 @@ class Compiler:
         inner = compiling.COMPILE_FX_INNER.get()
         computes = any(node.op.startswith("call") for node in gm.graph.nodes)
         guessed = False
-        with self._compiling(), lowering.watching():
+        simulation = self.simulation
+        ops = simulation.ops if simulation else Ops(Memory())
+        tracing = simulation.tracing() if simulation else contextlib.nullcontext()
+        with self._compiling(), tracing, lowering.watching():
             nodes = list(matmuls_within(gm))
             matmuls = self._sites.read(nodes, phase)
-            tuning = Autotuning(
-                nodes, matmuls, self._forcing(phase), not self._target.simulated_gpu
-            )
+            tuning = Autotuning(nodes, matmuls, self._forcing(phase), not simulation)
             if not self._target.lowers:
                 self.graphs.append(Graph(phase, matmuls, trace=trace))
-                return unlowered(gm, lambda: not self._values_unused)
-            if self._target.simulated_gpu and computes:
-                simulated = SimulatedGraph(
-                    self._target.simulated_gpu, gm, lambda: not self._values_unused
-                )
+                return unlowered(gm, ops, lambda: not self._values_unused)
+            if simulation and computes:
+                simulated = SimulatedGraph(gm, ops, lambda: not self._values_unused)
                 with tuning.watching():
                     compiled = simulated.lower(inner, inputs, **options)
                 guessed = simulated.guessed_backend

@@ -6,7 +6,7 @@ import importlib.util
 import os
 import types
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -88,7 +88,6 @@ class Target:
             pad_mm.HAS_TRITON.replace(lambda: self.has_triton),
             pad_mm.SHOULD_PAD.wrap(self._on_gpu),
             pad_mm.CACHED_PRECISION.wrap(_as_on_gpu),
-            *(_gpu_only_rewrites() if self.simulated_gpu else ()),
         )
 
     def _check_device(self, real: Callable[..., bool], *operands: torch.Tensor) -> bool:
@@ -102,13 +101,6 @@ class Target:
 def _as_on_gpu(real: Callable[..., str], operand: torch.Tensor) -> str:
     """The cache key takes the TF32 setting of its operand's device."""
     return real(types.SimpleNamespace(dtype=operand.dtype, device=torch.device("cuda")))
-
-
-def _gpu_only_rewrites() -> Iterator[private.Patch]:
-    """The other steps that keep a matmul from being padded, and that ask for its device."""
-    # A bmm with a batch of one becomes an mm.
-    yield pad_mm.CHECK_BMM_DEVICE.replace(lambda *_, **__: True)
-    yield pad_mm.IS_SMALL_MM.wrap(lambda real, m, k, n, _, **kw: real(m, k, n, "cuda", **kw))
 
 
 def _no_gpu() -> private.Patch:

@@ -51,7 +51,7 @@ class Decisions:
         trail = _Trail(site, functools.partial(self._stand_in, site), self._can_time, self._lock)
         # The pass draws operands for its timings first, which is wasted when it times nothing.
         timed = self._can_time and self._stand_in(site) is None
-        operands = contextlib.nullcontext() if timed else mock.patch("torch.randn", torch.empty)
+        operands = contextlib.nullcontext() if timed else _operands_without_memory()
         try:
             with trail.recording(), operands, self._lock.holding(Use.SHARED):
                 approved = bool(real(match, *args, **kw))
@@ -149,3 +149,13 @@ class _Trail:
             return reading
 
         return time
+
+
+def _operands_without_memory() -> private.Patch:
+    def hollow(make: Callable[..., torch.Tensor], *args: Any, **options: Any) -> torch.Tensor:
+        return make(*args, **options | {"device": "meta"})
+
+    return private.together(
+        mock.patch("torch.randn", functools.partial(hollow, torch.empty)),
+        mock.patch("torch.randn_like", functools.partial(hollow, torch.empty_like)),
+    )

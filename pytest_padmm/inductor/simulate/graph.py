@@ -1,25 +1,19 @@
-"""Lower a CPU graph as if it were on a GPU, and run it on the CPU.
+"""Lower a graph of fake CUDA tensors with no GPU, and stand in for its compiled code."""
 
-Autograd never sees a CUDA tensor: each graph is relabelled just before it is lowered.
-"""
-
-import copy
+import functools
 import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch.fx import GraphModule
-from torch.overrides import TorchFunctionMode
+from torch.fx import GraphModule, Node
 
-from ..._torch import autotuning, compiling, eager
-from ...errors import CannotTell
-from ...rules.gpus import Gpu
-from ...tensors.guards import copy_into
-from . import properties
+from ..._torch import autotuning, compiling, simulating
+from . import devices, interpreter
+from .ops import Ops
+from .properties import CUDA
 
-_CUDA = torch.device("cuda", 0)
-# Each of these would run something on the GPU.
+# Each of these would run something on the GPU, or start workers that compile for it.
 _WITHOUT_A_GPU = {
     "triton.cudagraphs": False,
     "triton.autotune_at_compile_time": False,
@@ -27,64 +21,73 @@ _WITHOUT_A_GPU = {
     "benchmark_epilogue_fusion": False,
     "benchmark_fusion": False,
     "max_autotune_report_choices_stats": False,
+    "compile_threads": 1,
 }
-_SymbolicLayout = tuple[
-    Sequence[Any], Sequence[Any], torch.dtype
-]  # size and stride may be symbolic
+_SymbolicLayout = tuple[Sequence[Any], Sequence[Any], torch.dtype, torch.device]
 
 
 class SimulatedGraph:
-    """One graph. It computes only while `computing()` is true, and otherwise allocates."""
+    """One graph. It computes only while `computing()` is true, and otherwise allocates.
 
-    def __init__(self, gpu: Gpu, gm: GraphModule, computing: Callable[[], bool]) -> None:
-        self._gpu, self._gm, self._computing = gpu, gm, computing
+    What it computes is the graph as Inductor's last pass left it.
+    """
+
+    def __init__(self, gm: GraphModule, ops: Ops, computing: Callable[[], bool]) -> None:
+        self._gm, self._ops, self._computing = gm, ops, computing
         self._outputs: list[_SymbolicLayout | None] = []
+        self._operands: dict[Node, list[Sequence[Any] | None]] = {}  # the strides of custom ops'
         self._inputs = [node.meta.get("val") for node in gm.graph.find_nodes(op="placeholder")]
         self.guessed_backend = False
 
     def lower(self, compile_inner: Callable[..., Any], inputs: list[Any], **options: Any) -> Any:
-        """Run Inductor's lowering and code generation on the relabelled graph.
+        """Run Inductor's last passes, its lowering and its code generation.
 
         The patches take out each step that would touch the GPU: loading kernels, timing
         candidates, and making constants there. If torch adds such a step, the compile fails for
         want of a driver.
         """
-        mode = compiling.DETECT_FAKE_MODE.get()(inputs)
-
-        def on_gpu(tensor: torch.Tensor) -> torch.Tensor:
-            with mode:
-                storage = torch.empty_strided(
-                    tensor.shape, tensor.stride(), dtype=tensor.dtype, device=_CUDA
-                )
-                offset = tensor.storage_offset()
-                return storage.as_strided(tensor.shape, tensor.stride(), offset)
-
+        if not self._ops.memory.has_meta:
+            _relabel(self._gm)
         with (
-            properties.pretending(self._gpu),
             compiling.COMPILE_TO_MODULE.wrap(self._generate),
             compiling.CONSTANT_NAME.replace(lambda graph, name, device: name),
+            simulating.LOWER_CONSTANT.wrap(self._constant),
+            interpreter.keeping_lowered_patterns(),
             autotuning.PRECOMPILE_CHOICES.replace(lambda *args, **kwargs: dict),
             autotuning.TIME_CHOICES.replace(staticmethod(self._rank)),
-            compiling.FOLD_CONSTANT.wrap(_on_cpu),
             autotuning.LOG_CHOICES.replace(staticmethod(lambda *args, **kwargs: None)),
             compiling.PATCH_CONFIG.get()(_WITHOUT_A_GPU),
         ):
             options["cudagraphs"] = compiling.BOXED_BOOL.get()(False)
-            relabelled = _relabelled(self._gm, on_gpu)
-            compiled = compile_inner(relabelled, eager.map_tensors(on_gpu, inputs), **options)
-        if not hasattr(compiled, "current_callable"):  # a graph that computes nothing
-            return compiled
-        compiled.current_callable = self._call
+            compiled = compile_inner(self._gm, inputs, **options)
+        if hasattr(compiled, "current_callable"):  # unless the graph computes nothing
+            compiled.current_callable = self._call
         return compiled
+
+    def _constant(self, real: Callable[..., Any], graph: Any, target: str, *args: Any) -> Any:
+        """A constant has real values, and so lies on the CPU."""
+        lowered, value = real(graph, target, *args), graph.current_node.meta.get("val")
+        if isinstance(value, torch.Tensor) and value.is_cuda:
+            return simulating.TO_DEVICE.get()(lowered, CUDA)
+        return lowered
 
     def _generate(self, real: Callable[..., Any], graph: Any) -> types.SimpleNamespace:
         """Generate the code, and neither load it nor put it in a cache."""
         graph.codegen()
         graph.cache_key, graph.cache_path, graph.cache_linemap = "simulated", None, []
+        self._gm = graph.module
         self._outputs = [
-            (out.get_size(), out.get_stride(), out.get_dtype()) if out.has_tensor_output() else None
+            (out.get_size(), out.get_stride(), out.get_dtype(), out.get_device())
+            if out.has_tensor_output()
+            else None
             for out in graph.graph_outputs
         ]
+        self._operands = {
+            kernel.fx_node: [each.maybe_get_stride() for each in kernel.inputs]
+            for kernel in graph.operations
+            if isinstance(kernel, simulating.FALLBACK_KERNEL.get())
+            and getattr(kernel.fx_node.target, "namespace", "aten") not in ("aten", "prims")
+        }
         return types.SimpleNamespace(call=self._call)
 
     def _rank(self, choices: Sequence[Any], *args: Any, **kwargs: Any) -> dict[Any, float]:
@@ -95,84 +98,63 @@ class SimulatedGraph:
         return {choice: 1.0 + place for place, choice in enumerate(ranked)}
 
     def _call(self, args: list[Any]) -> list[Any]:
-        layouts = [self._evaluated(layout, args) for layout in self._outputs]
+        evaluated = functools.partial(_evaluated, self._symbols(args))
+        sizes, strides = (
+            [layout and evaluated(layout[part]) for layout in self._outputs] for part in (0, 1)
+        )
         expected = self._gm.graph.output_node().args[0]
         assert isinstance(expected, Sequence)
-        pairs = list(zip(layouts, expected, strict=True))
-        if self._computing() or any(layout is None and node is not None for layout, node in pairs):
-            results = self._gm.forward(*args)
-            return [_laid_out(*each) for each in zip(results, layouts, strict=True)]
-        return [layout and _allocated(layout) for layout in layouts]
+        unknown = (
+            node is not None and None in (size, stride)
+            for node, size, stride in zip(expected, sizes, strides, strict=True)
+        )
+        if not (self._computing() or any(unknown)):
+            return [
+                layout and allocated(self._ops, size, stride, *layout[2:])
+                for layout, size, stride in zip(self._outputs, sizes, strides, strict=True)
+            ]
 
-    def _evaluated(self, layout: _SymbolicLayout | None, args: list[Any]) -> _SymbolicLayout | None:
-        """A layout in this call's sizes, if they decide it."""
-        if layout is None:
-            return None
+        def operand_strides(node: Node) -> list[list[int] | None] | None:
+            if node.target is torch.ops.aten.as_strided.default:
+                return [evaluated(node.all_input_nodes[0].meta["val"].stride())]
+            return list(map(evaluated, self._operands[node])) if node in self._operands else None
+
+        results = interpreter.run(self._gm, args, self._ops, operand_strides)
+        with simulating.NO_DISPATCH_MODES.get()(), self._ops.intercepted():
+            return list(map(interpreter.with_strides, results, strides))
+
+    def _symbols(self, args: list[Any]) -> dict[Any, int]:
+        """The value of each symbol in this call's sizes and strides."""
         pairs = list(zip(self._inputs, args, strict=True))
         for fake, real in list(pairs):
             if isinstance(fake, torch.Tensor):
                 pairs += zip(fake.shape + fake.stride(), real.shape + real.stride(), strict=True)
-        known = {fake.node.expr: real for fake, real in pairs if isinstance(fake, torch.SymInt)}
-        try:
-            size, stride = (
-                [int(n if isinstance(n, int) else n.subs(known)) for n in part]
-                for part in layout[:2]
-            )
-        except TypeError:  # a size that depends on values
-            return None
-        return size, stride, layout[2]
+        return {fake.node.expr: real for fake, real in pairs if isinstance(fake, torch.SymInt)}
 
 
-def _allocated(layout: _SymbolicLayout) -> torch.Tensor:
-    return torch.empty_strided(layout[0], layout[1], dtype=layout[2], device="cpu")
+def allocated(ops: Ops, size: Any, stride: Any, dtype: torch.dtype, device: torch.device) -> Any:
+    """A result that is not computed."""
+    hollow = ops.memory.has_meta and device.type != "cpu"
+    with simulating.NO_DISPATCH_MODES.get()():
+        return torch.empty_strided(size, stride, dtype=dtype, device="meta" if hollow else "cpu")
 
 
-def _laid_out(result: Any, layout: _SymbolicLayout | None) -> Any:
-    """A result with the strides that the lowered graph gives it."""
-    if layout is None or not isinstance(result, torch.Tensor) or list(result.stride()) == layout[1]:
-        return result
-    laid_out = _allocated(layout)
-    copy_into(laid_out, result)
-    return laid_out
+def _evaluated(symbols: dict[Any, int], sizes: Sequence[Any] | None) -> list[int] | None:
+    """None if one of them depends on values."""
+    if sizes is None:
+        return None
+    expressions = (n.node.expr if isinstance(n, torch.SymInt) else n for n in sizes)
+    try:
+        return [int(n if isinstance(n, int) else n.subs(symbols)) for n in expressions]
+    except TypeError:
+        return None
 
 
-def _relabelled(gm: GraphModule, on_gpu: Callable[[torch.Tensor], torch.Tensor]) -> GraphModule:
-    relabelled = GraphModule(gm, copy.deepcopy(gm.graph))
-    relabelled.meta = dict(gm.meta)
-    for node in list(relabelled.graph.nodes):
-        if "_for_cpu" in str(node.target) or "mkldnn" in str(node.target):
-            raise CannotTell(f"how a GPU lowers what the CPU traces as {node.target}")
-        attribute = getattr(gm, node.target, None) if node.op == "get_attr" else None
-        if isinstance(attribute, GraphModule):
-            setattr(relabelled, node.target, _relabelled(attribute, on_gpu))
-        elif isinstance(attribute, torch.Tensor):
-            continue
-        elif node.target is torch.ops.aten.lift_fresh_copy.default:  # real values: copy them over
-            with relabelled.graph.inserting_after(node):
-                moved = relabelled.graph.call_function(torch.ops.prims.device_put.default)
-            node.replace_all_uses_with(moved)
-            moved.args, moved.meta["val"] = (node, _CUDA), on_gpu(node.meta["val"])
-        else:
-            node.args, node.kwargs = torch.fx.node.map_aggregate(
-                (node.args, node.kwargs), lambda x: _CUDA if isinstance(x, torch.device) else x
-            )
-            if "val" in node.meta:
-                node.meta["val"] = eager.map_tensors(on_gpu, node.meta["val"])
-    relabelled.recompile()
-    return relabelled
-
-
-class _OnCpu(TorchFunctionMode):
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        kwargs = dict(kwargs or {})
-        if str(kwargs.get("device")).startswith("cuda"):
-            kwargs["device"] = torch.device("cpu")
-        return func(*args, **kwargs)
-
-
-def _on_cpu(real: Callable[..., Any], *args: Any) -> Any:
-    """Constant folding makes real tensors."""
-    with _OnCpu():
-        return real(*args)
+def _relabel(gm: GraphModule) -> None:
+    """Where every tensor is on the GPU, so are those that the graph makes on "cpu"."""
+    for module in gm.modules():
+        if isinstance(module, GraphModule):
+            for node in module.graph.nodes:
+                given = (node.args, node.kwargs)
+                node.args, node.kwargs = torch.fx.node.map_aggregate(given, devices.on_gpu)
+            module.recompile()

@@ -3,61 +3,102 @@
 import contextlib
 import functools
 import sys
+import traceback
 import types
 from collections.abc import Iterator
 from typing import Any
+from unittest import mock
 
 import torch
 
 from ..._torch import gpu_facts, private
 from ...rules.gpus import Gpu
 
+CUDA = torch.device("cuda", 0)
 _CACHED = type(functools.cache(print))
+_TOOLS = ("torch", "triton", "pytest_padmm")
+_pretended: Gpu | None = None
 
 
 @contextlib.contextmanager
 def pretending(gpu: Gpu) -> Iterator[None]:
-    """Patch each function through which Inductor and Triton ask about the GPU.
+    """Patch each function through which Inductor, Triton and a model ask about the GPU.
 
     Torch caches many of the answers, so those caches are cleared before and after. If torch asks
     by a new route, it finds no driver and the compile fails; beside a real GPU it would get that
     GPU's answer, which the test of agreement with an H100 is there to see.
     """
+    global _pretended
+    if gpu == _pretended:
+        yield
+        return
     properties = _properties(gpu)
-    really_available = torch.cuda.is_available
-
-    def available() -> bool:
-        caller = sys._getframe(1).f_globals.get("__name__", "")
-        return caller.startswith(gpu_facts.BELIEVERS) or really_available()
-
+    interface = {
+        "is_available": lambda: True,
+        "current_device": lambda: 0,
+        "is_bf16_supported": lambda including_emulation=False: True,
+        "get_device_properties": lambda device=None: properties,
+        "Worker.get_device_properties": lambda device=None: properties,
+    }
     facts = {
-        gpu_facts.CUDA["is_available"]: available,
+        **{gpu_facts.INTERFACE[name]: staticmethod(fact) for name, fact in interface.items()},
         gpu_facts.CUDA["device.__enter__"]: lambda self: None,
         gpu_facts.CUDA["device.__exit__"]: lambda self, *error: False,
-        gpu_facts.CUDA["current_device"]: lambda: 0,
-        gpu_facts.CUDA["get_device_properties"]: lambda device=None: properties,
-        gpu_facts.CUDA["get_device_capability"]: lambda device=None: gpu.capability,
-        gpu_facts.CUDA["get_device_name"]: lambda device=None: gpu.name,
-        gpu_facts.CUDA["is_tf32_supported"]: lambda: True,
         gpu_facts.MAX_CLOCK_RATE: lambda device=None: gpu.sm_mhz,
-        gpu_facts.INTERFACE["is_available"]: staticmethod(lambda: True),
-        gpu_facts.INTERFACE["current_device"]: staticmethod(lambda: 0),
-        gpu_facts.INTERFACE["is_bf16_supported"]: staticmethod(
-            lambda including_emulation=False: True
-        ),
-        gpu_facts.INTERFACE["get_device_properties"]: staticmethod(lambda device=None: properties),
-        gpu_facts.INTERFACE["Worker.get_device_properties"]: staticmethod(
-            lambda device=None: properties
-        ),
         gpu_facts.TRITON_DRIVER: _driver(gpu),
-        gpu_facts.ACCELERATOR: lambda: torch.device("cuda", 0),
+        gpu_facts.ACCELERATOR: lambda: CUDA,
     }
+    before, _pretended = _pretended, gpu
     _forget()
     try:
-        with private.together(*(name.replace(fact) for name, fact in facts.items())):
+        with answering(gpu), private.together(*(name.replace(x) for name, x in facts.items())):
             yield
     finally:
+        _pretended = before
         _forget()
+
+
+def answering(gpu: Gpu) -> private.Patch:
+    """Patch what lies under `torch.cuda`, so that its public functions describe this GPU.
+
+    They stay themselves, since Dynamo folds them to constants only then.
+    """
+
+    def describe(device: int) -> types.SimpleNamespace:
+        return _properties(gpu)
+
+    count = gpu_facts.DEVICE_COUNT.get()
+    has_real_gpu = torch.cuda.is_available()
+    if has_real_gpu:
+        torch.cuda.init()  # starting later would overwrite a patch
+    facts = {
+        gpu_facts.DEVICE_COUNT: count if has_real_gpu else lambda: int(_may_believe()),
+        gpu_facts.DRIVER["_lazy_init"]: lambda: None,
+        gpu_facts.DRIVER["_device_count_nvml"]: lambda: -1,
+        gpu_facts.CURRENT_DEVICE: lambda: 0,
+        gpu_facts.IS_CAPTURING: lambda: False,
+    }
+    return private.together(
+        *(name.replace(fact) for name, fact in facts.items()),
+        mock.patch.object(torch.cuda, gpu_facts.PROPERTIES, describe, create=True),
+    )
+
+
+def is_users(module: str) -> bool:
+    """Whether a module is a model's code, and not that of torch, Triton or this package."""
+    return module.partition(".")[0] not in _TOOLS
+
+
+def _may_believe() -> bool:
+    """Whether whoever asks for the count of GPUs gets one. A module's import would remember it."""
+    frames = [frame for frame, _ in traceback.walk_stack(sys._getframe(2))]
+    modules = [str(frame.f_globals.get("__name__")) for frame in frames]
+    asker = next(depth for depth, name in enumerate(modules) if not name.startswith("torch.cuda"))
+    if not any(frame.f_code.co_name == "is_available" for frame in frames[:asker]):
+        return True
+    importing = any(name.startswith("importlib") for name in modules)
+    believes = is_users(modules[asker]) and not importing
+    return believes or modules[asker].startswith(gpu_facts.BELIEVERS)
 
 
 def _properties(gpu: Gpu) -> types.SimpleNamespace:

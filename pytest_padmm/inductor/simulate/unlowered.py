@@ -7,9 +7,12 @@ import torch
 from torch.fx import GraphModule
 
 from ..._torch import compiling
+from . import interpreter
+from .graph import allocated
+from .ops import Ops
 
 
-def unlowered(gm: GraphModule, computing: Callable[[], bool]) -> Any:
+def unlowered(gm: GraphModule, ops: Ops, computing: Callable[[], bool]) -> Any:
     """What Inductor's inner compile returns. It only allocates while `computing()` is false."""
     results = gm.graph.output_node().args[0]
     examples = torch.fx.node.map_arg(results, lambda node: node.meta["val"])
@@ -22,9 +25,7 @@ def unlowered(gm: GraphModule, computing: Callable[[], bool]) -> Any:
 
     def call(args: list[Any]) -> Any:
         if computing() or not static:
-            return gm.forward(*args)
-        return [
-            torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device="cpu") for x in examples
-        ]
+            return interpreter.run(gm, args, ops)
+        return [allocated(ops, x.shape, x.stride(), x.dtype, x.device) for x in examples]
 
     return compiling.boxed(call)

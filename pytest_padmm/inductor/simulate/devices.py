@@ -1,0 +1,96 @@
+"""Have a tensor say that it is on the GPU, to a model's code and to Dynamo."""
+
+import contextlib
+import dataclasses
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+from unittest import mock
+
+import torch
+
+from ..._torch import eager, private, simulating
+from .memory import Memory
+from .ops import Ops
+from .properties import CUDA, is_users
+
+_ON_THE_GPU = {"device": CUDA, "is_cuda": True, "is_cpu": False, "is_meta": False}
+
+
+def shown_to_python(ops: Ops) -> private.Patch:
+    """Patch the attributes that tell a tensor's device, for code that runs between graphs.
+
+    Torch itself gets the truth, or it would call the driver. If an attribute is added, a branch on
+    it is taken as on the CPU.
+    """
+
+    def attribute(name: str) -> property:
+        truth = getattr(torch.Tensor, name).__get__
+
+        @torch.compiler.disable
+        def get(tensor: torch.Tensor) -> Any:
+            if ops.is_computing or simulating.is_fake(tensor) or not _asked_by_a_model():
+                return truth(tensor)
+            return _ON_THE_GPU[name] if ops.memory.is_on_gpu(tensor) else truth(tensor)
+
+        return property(get)
+
+    return private.together(
+        *(mock.patch.object(torch.Tensor, name, attribute(name)) for name in _ON_THE_GPU)
+    )
+
+
+def _asked_by_a_model() -> bool:
+    frame = sys._getframe(2)
+    while frame.f_globals.get("__name__") == simulating.DISABLING and frame.f_back:
+        frame = frame.f_back
+    module = str(frame.f_globals.get("__name__"))
+    return is_users(module) or module.startswith(simulating.SEES_THE_GPU)
+
+
+def shown_to_tracing(memory: Memory) -> private.Patch:
+    """Patch how fake tensors are made from real ones and by ops, so that they are CUDA's.
+
+    Tracing then follows CUDA's rules by itself. If torch makes them by another route, they stay on
+    the CPU, and the compile fails where the two devices meet.
+    """
+
+    def describe(real: Callable[..., Any], describer: Any, tensor: Any, **options: Any) -> Any:
+        found = real(describer, tensor, **options)
+        on_gpu = not simulating.is_fake(tensor) and memory.is_on_gpu(tensor)
+        return dataclasses.replace(found, device=CUDA) if on_gpu else found
+
+    def dispatch(
+        real: Callable[..., Any], mode: Any, op: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if not memory.has_meta and hasattr(op, "overloadpacket"):
+            args, kwargs = tuple(map(on_gpu, args)), {k: on_gpu(x) for k, x in kwargs.items()}
+            if simulating.is_factory(op) and not kwargs.get("device"):
+                kwargs["device"] = CUDA
+        if kwargs.get("device") is None or not args:
+            return real(mode, op, types, args, kwargs)
+        with _without_constants(args):
+            return real(mode, op, types, args, kwargs)
+
+    return private.together(
+        simulating.DESCRIBE_TENSOR.wrap(describe), simulating.FAKE_DISPATCH.wrap(dispatch)
+    )
+
+
+def on_gpu(value: Any) -> Any:
+    """An op's argument, with the GPU in place of the CPU."""
+    return CUDA if isinstance(value, torch.device) and value.type == "cpu" else value
+
+
+@contextlib.contextmanager
+def _without_constants(args: Any) -> Iterator[None]:
+    """An op on fake tensors with known values is run for real, which would need the driver."""
+    known = [(t, t.constant) for t in eager.tensors(args) if simulating.is_fake(t)]  # type: ignore[attr-defined]
+    for tensor, _ in known:
+        tensor.constant = None  # type: ignore[attr-defined]
+    try:
+        yield
+    finally:
+        for tensor, constant in known:
+            tensor.constant = constant  # type: ignore[attr-defined]

@@ -1,0 +1,118 @@
+"""`Simulation`: all that stands in for a GPU while one function is called and compiled."""
+
+import contextlib
+import re
+import traceback
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from ..._torch import compiling, dynamo, gpu_facts, private, simulating
+from ...errors import CannotTell
+from ...rules.gpus import Gpu
+from .. import triton_interpreter
+from ..capture.sites import user_line
+from . import attention, autocast, autograd, devices, properties
+from .memory import Memory
+from .ops import Ops
+
+_NO_DRIVER = re.compile("no NVIDIA driver|CUDA driver|No CUDA GPUs|active drivers|libcuda")
+
+
+def settings(gpu: Gpu) -> private.Patch:
+    """What a test may set before it compiles: autocast, and the order of attention's backends."""
+    return private.together(autocast.joined(gpu), attention.in_its_order(gpu))
+
+
+class Simulation:
+    """Graphs are traced on fake CUDA tensors. Calls run on CPU and meta tensors."""
+
+    def __init__(self, gpu: Gpu, inputs: Iterable[torch.Tensor] = ()) -> None:
+        self._gpu = gpu
+        self.ops = Ops(Memory(inputs))
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        """The block in which to call the function, compiled or not."""
+        simulating.STUB_DEVICE_GUARD.get()()
+        with (
+            self._naming_what_is_missing(),
+            properties.pretending(self._gpu),
+            attention.in_its_order(self._gpu),
+            attention.chosen_by_rule(self._gpu),
+            autocast.between_graphs(self._gpu, self.ops.memory),
+            simulating.CONV_BACKEND.wrap(_convolution_backend),
+            simulating.lists_made_on_cpu(),
+            triton_interpreter.interpreting(self.ops.memory.values, self.ops.memory.lose),
+            dynamo.COMPILE_FRAME.wrap(self._compile_frame),
+            devices.shown_to_python(self.ops),
+            self.ops.intercepted(),
+        ):
+            yield
+
+    def tracing(self) -> private.Patch:
+        """The block, inside `running`, in which to compile.
+
+        Constant folding and the random state would need the driver, and get the CPU instead. If
+        torch adds such a step, the test is skipped with the line.
+        """
+        return private.together(
+            simulating.NO_DISPATCH_MODES.get()(),
+            devices.shown_to_tracing(self.ops.memory),
+            autograd.in_python(),
+            compiling.FOLD_CONSTANT.wrap(_on_cpu),
+            simulating.PROXY_CONSTANTS.replace(-1),
+            gpu_facts.RANDOM_STATE["get_rng_state"].replace(lambda *_: torch.get_rng_state()),
+            gpu_facts.RANDOM_STATE["set_rng_state"].replace(lambda *_: None),
+        )
+
+    def _compile_frame(self, real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        with self.tracing():
+            return real(*args, **kwargs)
+
+    @contextlib.contextmanager
+    def _naming_what_is_missing(self) -> Iterator[None]:
+        try:
+            yield
+        except CannotTell:
+            raise
+        except Exception as error:
+            cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+            if _NO_DRIVER.search(str(error)):
+                raise CannotTell(f"what {_line(error)} does, since it needs a GPU") from error
+            if self.ops.made_up:
+                read = f"the values that {self.ops.made_up[-1]} reads from a meta tensor"
+                raise CannotTell(f"{read}: with zeros, {_line(error)} raises {cause}") from error
+            if self.ops.memory.has_meta and re.search(r"\bmeta\b", cause, re.IGNORECASE):
+                raise CannotTell(f"what {_line(error)} does with a meta tensor: {cause}") from error
+            raise
+
+
+def _line(error: BaseException) -> str:
+    frames = [(each.f_code.co_filename, n) for each, n in traceback.walk_tb(error.__traceback__)]
+    frames += ((file, int(n)) for file, n in re.findall(r'File "(.+)", line (\d+)', str(error)))
+    return user_line(frames) or "the function"
+
+
+def _convolution_backend(real: Callable[..., Any], image: Any, *args: Any, **kwargs: Any) -> Any:
+    """Fake tensors ask for it only to lay the result out, which all of CUDA's backends do alike."""
+    if image.is_cuda and torch.backends.cudnn.enabled:
+        return simulating.CUDNN_CONV.get()
+    return real(image, *args, **kwargs)
+
+
+class _OnCpu(TorchFunctionMode):
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        def moved(value: Any) -> Any:
+            return torch.device("cpu") if isinstance(value, torch.device) else value
+
+        return func(*map(moved, args), **{k: moved(x) for k, x in (kwargs or {}).items()})
+
+
+def _on_cpu(real: Callable[..., Any], *args: Any) -> Any:
+    with _OnCpu():
+        return real(*args)

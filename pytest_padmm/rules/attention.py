@@ -1,0 +1,166 @@
+"""Which backend of `scaled_dot_product_attention` torch takes on an A100, an H100 or a B200.
+
+Sizes may be symbolic, and are compared only where torch compares them.
+"""
+
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+from .releases import Series
+
+Kernel = Literal["cudnn", "flash", "efficient", "math"]
+_HALF = ("float16", "bfloat16")
+_MOST_CUDNN_BATCH = 65535
+
+UNBATCHED_SINCE = (2, 14)  # three dims are taken as a batch of one
+INFINITE_MASK_SINCE = (2, 14)  # before it, cuDNN gets a mask of -65504
+_BROADCAST_HEADS_SINCE = (2, 14)
+_EFFICIENT_GROUPS_SINCE = (2, 14)
+_COARSE_DROPOUT_SINCE = (2, 14)  # cuDNN is used only for multiples of 1/16
+_BATCH_LIMIT_SINCE = (2, 14)
+_EFFICIENT_OFFSETS_SINCE = (2, 14)
+
+
+class Platform(NamedTuple):
+    capability: tuple[int, int]
+    series: Series
+    cudnn: int  # such as 91900
+
+
+class Tensor(NamedTuple):
+    size: tuple[int, ...]
+    last_stride: int
+    offset: int
+    dtype: str
+    requires_grad: bool
+
+
+class Attention(NamedTuple):
+    query: Tensor
+    key: Tensor
+    value: Tensor
+    mask: Tensor | None
+    dropout: float
+    is_causal: bool
+    enable_gqa: bool
+    grad_enabled: bool
+    deterministic: bool
+
+    @property
+    def operands(self) -> tuple[Tensor, Tensor, Tensor]:
+        return self.query, self.key, self.value
+
+    @property
+    def training(self) -> bool:
+        return self.grad_enabled and any(each.requires_grad for each in self.operands)
+
+
+def prefers_cudnn(platform: Platform) -> bool:
+    return platform.capability[0] in (9, 10) and platform.cudnn > 91500
+
+
+def order(cudnn_first: bool) -> list[Kernel]:
+    others: list[Kernel] = ["flash", "efficient", "math"]
+    return ["cudnn", *others] if cudnn_first else [*others, "cudnn"]
+
+
+def choose(asked: Attention, platform: Platform, tried: Iterable[Kernel]) -> Kernel | None:
+    """The first backend that takes the call."""
+    rules = {"cudnn": _cudnn_takes, "flash": _flash_takes, "efficient": _efficient_takes}
+    for kernel in tried:
+        if kernel == "math" or (_is_plain(asked) and rules[kernel](asked, platform)):
+            return kernel
+    return None
+
+
+def _is_plain(asked: Attention) -> bool:
+    """What every fused backend needs."""
+    if any(len(each.size) != 4 for each in asked.operands):
+        return False
+    query, key, value = (each.size for each in asked.operands)
+    if asked.mask and asked.mask.last_stride != 1:
+        return False
+    return query[0] == key[0] and query[0] == value[0] and query[2] != 0 and key[2] != 0
+
+
+def _rows_are_dense(asked: Attention) -> bool:
+    return all(each.last_stride == 1 for each in asked.operands)
+
+
+def _heads_fit(asked: Attention, platform: Platform, groups: bool, uneven: bool = False) -> bool:
+    """`uneven` says whether keys and values may be grouped differently."""
+    queries, keys, values = (each.size[1] for each in asked.operands)
+    if asked.enable_gqa and groups:
+        return (uneven or keys == values) and queries % keys == 0 and queries % values == 0
+    if queries == keys and queries == values:
+        return True
+    return platform.series >= _BROADCAST_HEADS_SINCE and keys == 1 and values == 1
+
+
+def _flash_takes(asked: Attention, platform: Platform) -> bool:
+    query, key, value = (each.size for each in asked.operands)
+    return (
+        asked.query.dtype in _HALF
+        and not asked.mask
+        and query[3] == key[3] == value[3] <= 256
+        and not (asked.is_causal and query[2] != key[2])
+        and (_rows_are_dense(asked) or query[3] == 1)
+        and _heads_fit(asked, platform, groups=True)
+    )
+
+
+def _efficient_takes(asked: Attention, platform: Platform) -> bool:
+    query, key, value = (each.size for each in asked.operands)
+    alignment = 8 if asked.query.dtype in _HALF else 4
+    offsets = [each.offset for each in asked.operands if isinstance(each.offset, int)]
+    return (
+        asked.query.dtype in (*_HALF, "float32")
+        and query[3] == key[3]
+        and all(size > 0 and size % alignment == 0 for size in (query[3], value[3]))
+        and not (
+            platform.series >= _EFFICIENT_OFFSETS_SINCE and any(n % alignment for n in offsets)
+        )
+        and _rows_are_dense(asked)
+        and _heads_fit(asked, platform, groups=platform.series >= _EFFICIENT_GROUPS_SINCE)
+    )
+
+
+def _cudnn_takes(asked: Attention, platform: Platform) -> bool:
+    query, key = asked.query.size, asked.key.size
+    coarse = platform.series >= _COARSE_DROPOUT_SINCE
+    return (
+        asked.query.dtype in _HALF
+        and not asked.deterministic
+        and _cudnn_takes_mask(asked)
+        and not (coarse and asked.dropout * 16 % 1)
+        and not (platform.series >= _BATCH_LIMIT_SINCE and max(query[:2]) > _MOST_CUDNN_BATCH)
+        and _cudnn_takes_head_sizes(asked, platform)
+        and key[2] != 1
+        and not (asked.dropout and query[2] == 1)
+        and _rows_are_dense(asked)
+        and _heads_fit(asked, platform, groups=True, uneven=True)
+    )
+
+
+def _cudnn_takes_mask(asked: Attention) -> bool:
+    if asked.mask is None:
+        return True
+    if asked.mask.requires_grad or len(asked.mask.size) not in (2, 4):
+        return False
+    scores = (*asked.query.size[:3], asked.key.size[2])
+    pairs = zip(reversed(asked.mask.size), reversed(scores), strict=False)
+    return all(size == full or size == 1 for size, full in pairs)
+
+
+def _cudnn_takes_head_sizes(asked: Attention, platform: Platform) -> bool:
+    sizes = (asked.query.size[3], asked.value.size[3])
+    major = platform.capability[0]
+    if any(size % 8 for size in sizes):
+        return False
+    if max(sizes) <= 128:
+        return True
+    if platform.series < (2, 14):
+        return (major == 9 and max(sizes) <= 256) or (major == 10 and sizes == (192, 128))
+    if major < 9 or max(sizes) > 256:
+        return False
+    return sizes in ((192, 128), (256, 256)) or not asked.training
