@@ -16,7 +16,8 @@ members(
     "torch.utils._pytree:",
     *("keystr", "tree_leaves", "tree_leaves_with_path", "tree_map", "tree_map_only"),
 )
-members("torch:ops.aten.add.Tensor.", "_schema.is_mutable", "overloadpacket")
+_FAKE_TENSOR = Private("torch._subclasses.fake_tensor:FakeTensor")
+members("torch:ops.aten.add.Tensor.", "_schema.is_mutable", "_schema.arguments", "overloadpacket")
 _pytree = Private("torch.utils._pytree:").get()
 
 
@@ -45,6 +46,22 @@ def writes_arguments(op: Any) -> bool:
     return bool(op._schema.is_mutable)
 
 
+def named_arguments(op: Any, args: Any, kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments that were given, by their names in the op's schema."""
+    names = [argument.name for argument in op._schema.arguments]
+    return dict(zip(names, args, strict=False)) | dict(kwargs)
+
+
+def is_fake(tensor: torch.Tensor) -> bool:
+    return isinstance(tensor, _FAKE_TENSOR.get())
+
+
+def module_members(module: torch.nn.Module) -> dict[str, Any]:
+    """Its own parameters, buffers and modules, with no call of a method that it may override."""
+    held = vars(module)
+    return {k: v for kind in ("_parameters", "_buffers", "_modules") for k, v in held[kind].items()}
+
+
 def decomposition(op: Any) -> Callable[..., Any] | None:
     """Torch's own statement of an op in simpler ones."""
     found: Callable[..., Any] | None = _DECOMPOSITIONS.get().get(op)
@@ -68,20 +85,16 @@ def map_tensors(change: Callable[[torch.Tensor], Any], tree: Any) -> Any:
     return _pytree.tree_map_only(torch.Tensor, change, tree)
 
 
-def scaled_matmul(func: Any, args: Any, kwargs: Mapping[str, Any]) -> dict[str, Any] | None:
-    """The arguments of a scaled matmul with scalar or row-wise scales, by their usual names."""
-    for op in (ops.SCALED_MM.get(), ops.SCALED_MM_V2.get()):
-        if func in (op, op.default, getattr(torch, op.__name__)):
-            names = [argument.name for argument in op.default._schema.arguments]
-            given = dict(zip(names, args, strict=False)) | dict(kwargs)
-            a, b, scale_a, scale_b = (
-                given.get(name, given.get("input")) for name in (*names[:2], "scale_a", "scale_b")
-            )
-            scales = list(tensors((scale_a, scale_b)))
-            if len(scales) == 2 and all(1 in scale.shape or not scale.ndim for scale in scales):
-                more = {name: given.get(name) for name in ("bias", "scale_result", "out_dtype")}
-                return {"a": a, "b": b, "scale_a": scales[0], "scale_b": scales[1], **more}
-    return None
+def special_matmul(func: Any, args: Any, kwargs: Mapping[str, Any]) -> dict[str, Any] | None:
+    """The arguments of a scaled or grouped matmul by their names, with A as `a` and B as `b`."""
+    name = getattr(getattr(func, "overloadpacket", func), "__name__", None)
+    if name not in ops.SCALED_MATMULS and name not in ops.GROUPED_MATMULS:
+        return None
+    op = getattr(torch.ops.aten, name)
+    if func not in (op, op.default, getattr(torch, name)):
+        return None
+    given = named_arguments(op.default, args, kwargs)
+    return given | {"a": given.get("self", given.get("input")), "b": given["mat2"]}
 
 
 def profiler_is_busy() -> bool:

@@ -5,9 +5,13 @@ from .private import Private, members
 INT_MM = Private("torch:ops.aten._int_mm")
 SCALED_MM = Private("torch:ops.aten._scaled_mm")
 SCALED_MM_V2 = Private("torch:ops.aten._scaled_mm_v2")
+GROUPED_MM = Private("torch:ops.aten._grouped_mm")
+SCALED_GROUPED_MM = Private("torch:ops.aten._scaled_grouped_mm")
+SCALED_GROUPED_MM_V2 = Private("torch:ops.aten._scaled_grouped_mm_v2")
 UNSAFE_VIEW = Private("torch:ops.aten._unsafe_view")
 # For the suites, which test the functions and need not name them.
 SCALED_MM_FUNCTION = Private("torch:_scaled_mm")
+SCALED_GROUPED_MM_FUNCTION = Private("torch:_scaled_grouped_mm")
 INT_MM_FUNCTION = Private("torch:_int_mm")
 
 
@@ -17,15 +21,28 @@ def _listed(*names: str) -> set[str]:
 
 COPIES = _listed("_to_copy", "copy")
 MATMULS = _listed("mm", "bmm", "addmm", "baddbmm", "addbmm", "mv", "addmv", "dot")
+SCALED_MATMULS = _listed("_scaled_mm", "_scaled_mm_v2", "_scaled_grouped_mm", "_scaled_grouped_mm_v2")
+GROUPED_MATMULS = _listed("_grouped_mm", "_scaled_grouped_mm", "_scaled_grouped_mm_v2")
+ADDITIONS = _listed("add", "sub", "rsub")
+CORRECTLY_ROUNDED = ADDITIONS | COPIES | _listed("mul")
+EXPONENTIALS = _listed("exp", "exp2", "sigmoid", "silu", "pow")
+# A GPU's fast versions of these promise an absolute error, and not a relative one.
+ABSOLUTELY_ACCURATE = _listed("sin", "cos", "log", "log2", "log10")
 # Sums of their arguments' elements or of products of them.
-SUMS = MATMULS | _listed(
+SUMS = MATMULS | SCALED_MATMULS | GROUPED_MATMULS | _listed(
     "sum", "mean", "cumsum", "convolution", "convolution_backward", "avg_pool2d", "avg_pool3d",
     "_adaptive_avg_pool2d", "embedding_dense_backward", "index_add", "scatter_add",
+    "avg_pool2d_backward", "_adaptive_avg_pool2d_backward", "max_pool2d_with_indices_backward",
 )  # fmt: skip
-# Ops with sums inside, which are taken apart to reach them.
+# Ops with sums or differences inside, which are taken apart to reach them.
 COMPOUND = _listed(
     "_softmax", "_log_softmax", "_softmax_backward_data", "_log_softmax_backward_data",
     "native_layer_norm", "native_layer_norm_backward", "native_group_norm", "nll_loss_forward",
+    "native_group_norm_backward", "native_batch_norm", "native_batch_norm_backward",
+    "cudnn_batch_norm", "cudnn_batch_norm_backward", "_fused_rms_norm_backward",
+    "gelu", "gelu_backward", "silu_backward", "tanh_backward", "sigmoid_backward", "mish_backward",
+    "addcmul", "addcdiv", "lerp", "logsumexp", "_safe_softmax", "elu", "hardswish", "hardsigmoid",
+    "binary_cross_entropy_with_logits",
 )  # fmt: skip
 # Ops that only move or choose elements.
 MOVES = _listed(
@@ -33,7 +50,7 @@ MOVES = _listed(
     "where", "masked_fill", "_unsafe_view", "neg", "abs", "relu", "threshold_backward", "max",
     "min", "amax", "amin", "maximum", "minimum", "sort", "topk", "clamp", "flip", "roll",
     "repeat", "tril", "triu", "slice_backward", "select_backward", "lift_fresh", "fill", "zero",
-    "max_pool2d_with_indices",
+    "max_pool2d_with_indices", "index_put", "index_copy", "scatter", "slice_scatter", "histc",
 )  # fmt: skip
 # Ops that turn whole numbers into whole numbers, with at most one rounding at the end.
 RING = _listed(

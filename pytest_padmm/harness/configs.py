@@ -39,7 +39,7 @@ def _try_configs(
 ) -> None:
     """One kernel varies at a time, while the others keep a config that was right."""
     call = Call(reference_fn, args, {}, backward=False)
-    expected = Expected(reference_fn, call)
+    expected = Expected(reference_fn, call, stands_in=True)
     offered: dict[Any, list[Any]] = {}
     chosen: dict[Any, Any] = {}
 

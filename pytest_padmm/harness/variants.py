@@ -58,13 +58,12 @@ def with_timings(run: R, timings: Sequence[Timings | None]) -> R:
 
 @contextlib.contextmanager
 def no_trace(run: Compiled, call: Call) -> Iterator[None]:
-    """Put the call's inputs and the run's gradients back afterwards."""
-    now = call.start.changed()
+    """Start from the call's first inputs. Put them and the run's gradients back afterwards."""
     gradients = [(leaf, leaf.grad) for leaf, _ in run.first().gradients.values()]
     try:
-        yield
+        with call.start.rewound():
+            yield
     finally:
-        call.start.restore(now)
         for leaf, gradient in gradients:
             leaf.grad = gradient
 

@@ -12,8 +12,8 @@ import torch
 from .._torch import eager
 from ..tensors import fills
 from ..tensors.layouts import Geometry
-from . import exactness
-from .snapshot import Snapshot, inputs_of
+from . import aliases, exactness, objects
+from .snapshot import Snapshot, has_values
 
 _SEED = 0x5EED
 
@@ -25,13 +25,31 @@ class Outcome:
     output: Any
     # Each leaf that got a gradient, with the gradient, by the leaf's id.
     gradients: dict[int, tuple[torch.Tensor, torch.Tensor]] = field(default_factory=dict)
-    mutated: dict[str, torch.Tensor] = field(default_factory=dict)
+    mutated: dict[str, Any] = field(default_factory=dict)
+    # The output's leaves by name, as they were on return: a cache among them changes later.
+    results: dict[str, Any] = field(default_factory=dict)
+    shared: aliases.Pairs = frozenset()
+    random_state: list[torch.Tensor] = field(default_factory=list)  # after the call
+
+    def __post_init__(self) -> None:
+        if not self.results:
+            self.results = {f"output{k}": v for k, v in objects.results(self.output).items()}
 
     def copy(self) -> "Outcome":
         """The same values in memory that no later call writes to, with the same strides."""
-        gradients = {key: (leaf, _copy(grad)) for key, (leaf, grad) in self.gradients.items()}
-        output = eager.map_tensors(_copy, self.output)
-        return dataclasses.replace(self, output=output, gradients=gradients)
+        copies: dict[int, torch.Tensor] = {}
+
+        def once(value: Any) -> Any:
+            if has_values(value) and id(value) not in copies:
+                copies[id(value)] = _copy(value)
+            return copies.get(id(value), value)
+
+        return dataclasses.replace(
+            self,
+            output=eager.map_tensors(once, self.output),
+            gradients={key: (leaf, once(grad)) for key, (leaf, grad) in self.gradients.items()},
+            results={name: once(value) for name, value in self.results.items()},
+        )
 
 
 class Call:
@@ -45,7 +63,7 @@ class Call:
         backward: bool,
     ) -> None:
         self.args, self.kwargs, self.backward = args, dict(kwargs), backward
-        self.start = Snapshot(inputs_of(fn, args, kwargs))
+        self.start = Snapshot(fn, args, kwargs)
         tensors = self.start.tensors.values()
         self._modes = (torch.is_inference_mode_enabled(), torch.is_grad_enabled())
         self._autocast = {
@@ -57,7 +75,7 @@ class Call:
     def whole(self) -> bool:
         """Whether the inputs are small whole numbers."""
         values = map(self.start.value, self.start.tensors)
-        floats = (tensor for tensor in values if tensor.is_floating_point())
+        floats = (t for t in values if has_values(t) and t.is_floating_point())
         return all(exactness.is_whole(tensor, exactness.OPERAND_LIMIT) for tensor in floats)
 
     @functools.cached_property
@@ -82,18 +100,22 @@ class Call:
             output = fn(*self.args, **self.kwargs)
             with exactness.full_precision_sums(full_precision_backward):
                 gradients = self.backward_pass(output) if self.backward else {}
-        return Outcome(output, gradients)
+            outcome = Outcome(output, gradients, random_state=random_state())
+        inputs = {input_name(name): tensor for name, tensor in self.start.tensors.items()}
+        outcome.shared = aliases.shared(outcome.results, inputs)
+        return outcome
 
     def repeat(self, make: Callable[[], Outcome]) -> Outcome:
-        """Start from the inputs' first values, and leave the inputs as they are now."""
-        now = self.start.changed()
-        self.start.restore()
-        try:
+        """Start from the inputs as they were at first, and leave them as they are now."""
+        with self.start.rewound():
             outcome = make()
             outcome.mutated = self.start.changed() | outcome.mutated
-            return outcome.copy() if outcome.mutated or now else outcome
-        finally:
-            self.start.restore(now)
+            returns_input = any(other not in outcome.results for _, other in outcome.shared)
+            return outcome.copy() if outcome.mutated or returns_input else outcome
+
+
+def input_name(name: str) -> str:
+    return f"the input {name}"
 
 
 class BackwardPass:
@@ -104,7 +126,8 @@ class BackwardPass:
         self._cotangents: dict[tuple[int, torch.Size], torch.Tensor] = {}
 
     def __call__(self, output: Any) -> dict[int, tuple[torch.Tensor, torch.Tensor]]:
-        roots = {i: t for i, t in enumerate(eager.tensors(output)) if t.requires_grad}
+        tensors = (t for t in objects.results(output).values() if isinstance(t, torch.Tensor))
+        roots = {i: t for i, t in enumerate(tensors) if t.requires_grad}
         if not roots:
             raise ValueError("backward=True, but no output requires a gradient")
         leaves = _leaves(list(roots.values()))
@@ -114,6 +137,8 @@ class BackwardPass:
         return {id(leaf): (leaf, gradient) for leaf, gradient in pairs if gradient is not None}
 
     def _cotangent(self, index: int, root: torch.Tensor) -> torch.Tensor:
+        if not has_values(root):
+            return torch.empty_like(root)
         key = (index, root.shape)
         if key not in self._cotangents:
             dtype = root.dtype if root.is_floating_point() else torch.float32
@@ -133,6 +158,11 @@ def seeded() -> Iterator[None]:
         for gpu in gpus:
             torch.cuda.default_generators[gpu].manual_seed(_SEED)
         yield
+
+
+def random_state() -> list[torch.Tensor]:
+    on_gpu = [torch.cuda.get_rng_state()] if torch.cuda.is_initialized() else []
+    return [torch.get_rng_state(), *on_gpu]
 
 
 def _leaves(roots: list[torch.Tensor]) -> list[torch.Tensor]:

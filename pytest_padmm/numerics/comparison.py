@@ -1,139 +1,112 @@
-"""Judge one tensor against eager's and against a float64 reference."""
+"""Judge one tensor against eager's and against a float64 reference, and word what is wrong."""
 
 import math
-from dataclasses import dataclass
 
 import torch
 
 from . import regions
+from .allowance import ELEMENT_JITTERS, LINE_JITTERS, Allowance, ErrorSize, distance, real
 
-# How many times eager's error is allowed, in norm and at the worst element.
-FACTOR = 4.0
-# Eager is no yardstick when it misses the reference by this much of the reference's norm
-# and by this many times what rounding explains.
-_ASTRAY_SHARE = 0.25
-_ASTRAY_ROUNDINGS = 64.0
-_SETTLED_ELEMENTS = 64
-
-
-@dataclass(frozen=True)
-class ErrorSize:
-    """How large an error is."""
-
-    norm: float = 0.0
-    worst: float = 0.0
-
-    @classmethod
-    def of(cls, error: torch.Tensor) -> "ErrorSize":
-        worst = float(error.max()) if error.numel() else 0.0
-        if not 0 < worst < math.inf:
-            return cls(worst, worst)
-        return cls(worst * float(torch.linalg.vector_norm(error / worst)), worst)
-
-
-class Floor:
-    """The error that rounding alone explains, from runs of eager with every rounding jittered.
-
-    The jitter is a whole unit in the last place, where rounding moves by half of one at
-    most. So half of it is allowed when many elements average out, and up to 4.5 times it
-    when a single element, such as a loss, may be unlucky.
-    """
-
-    def __init__(self) -> None:
-        self._sizes: list[ErrorSize] = []
-
-    def add(self, jittered: torch.Tensor, eager: torch.Tensor) -> None:
-        moved = _distance(_real(jittered), _real(eager))
-        self._sizes.append(ErrorSize.of(moved.nan_to_num_(0.0, 0.0, 0.0)))
-
-    @property
-    def elements(self) -> float:
-        """About how many elements carry the noise."""
-        return min((s.norm / s.worst) ** 2 if s.worst else 1.0 for s in self._sizes)
-
-    @property
-    def settled(self) -> bool:
-        """Whether another run would hardly change the estimate."""
-        return bool(self._sizes) and len(self._sizes) * self.elements >= _SETTLED_ELEMENTS
-
-    @property
-    def size(self) -> ErrorSize:
-        if not self._sizes:
-            return ErrorSize()
-        share = 0.5 + 4 / math.sqrt(self.elements)
-        norm = math.hypot(*(s.norm for s in self._sizes)) / math.sqrt(len(self._sizes))
-        worst = math.hypot(*(s.worst for s in self._sizes)) / math.sqrt(len(self._sizes))
-        return ErrorSize(share * norm, share * worst)
+_SHORTEST_LINE = 16
 
 
 class Comparison:
-    """One result of the code under test, beside eager's and the reference's."""
+    """One floating-point result of the code under test."""
 
-    def __init__(
-        self, name: str, actual: torch.Tensor, eager: torch.Tensor, reference: torch.Tensor
-    ) -> None:
-        self.name = name
-        self.floor = Floor()
-        self._actual, self._eager, self._reference = map(_real, (actual, eager, reference))
-        self._error = ErrorSize.of(self._errors())
-        eager_errors = _distance(self._eager, self._reference).nan_to_num_(0.0, 0.0, 0.0)
-        self._eager_error = ErrorSize.of(eager_errors)
-        self._scale = ErrorSize.of(self._reference.abs().nan_to_num_(0.0, 0.0, 0.0))
+    def __init__(self, name: str, actual: torch.Tensor, allowance: Allowance) -> None:
+        self.name, self.allowance = name, allowance
+        self._actual = real(actual)
+        self._eager, self._reference = allowance.eager, allowance.reference
+        errors = self._errors()
+        self._error = ErrorSize.of(errors)
+        self._drift = allowance.drift_of(self._actual)
+        # What the jitter has to explain of each element's error, if anything.
+        excess = errors.sub_(allowance.without_jitter()).nan_to_num_(0.0, 0.0, 0.0).clamp_(min=0)
+        self._excess = excess.to(allowance.jitter.dtype) if excess.any() else None
 
     @property
     def relative_error(self) -> float:
         """0 where it has no meaning."""
-        error, scale = self._error.norm, self._scale.norm
+        error, scale = self._error.norm, self.allowance.scale.norm
         return error / scale if scale and math.isfinite(error / scale) else 0.0
 
     @property
-    def _allowed(self) -> ErrorSize:
-        eager, floor = self._eager_error, self.floor.size
-        return ErrorSize(FACTOR * eager.norm + floor.norm, FACTOR * eager.worst + floor.worst)
+    def has_finite(self) -> bool:
+        return bool(self._actual.double().isfinite().any())
 
     @property
-    def _within(self) -> bool:
-        allowed = self._allowed
-        return self._error.norm <= allowed.norm and self._error.worst <= allowed.worst
+    def in_doubt(self) -> bool:
+        """Whether another jittered run could turn a failure into a pass."""
+        if math.isinf(self._error.worst):
+            return False
+        return self.allowance.astray or not self._is_within()
 
-    @property
-    def _astray(self) -> bool:
-        explained = _ASTRAY_ROUNDINGS * self.floor.size.norm
-        return self._eager_error.norm > max(_ASTRAY_SHARE * self._scale.norm, explained)
+    def _is_within(self) -> bool:
+        whole = self.allowance.whole
+        if self._error.norm > whole.norm or self._error.worst > whole.worst:
+            return False
+        return abs(self._drift) <= self.allowance.drift and not self._beyond_jitter().any()
 
-    @property
-    def needs_floor(self) -> bool:
-        """Whether a better estimate of the floor could turn a failure into a pass."""
-        return self._astray or (not self._within and math.isfinite(self._error.worst))
+    def _beyond_jitter(self) -> torch.Tensor:
+        """The elements that are too far off, or else those of the rows and columns that are."""
+        if self._excess is None:
+            return torch.zeros_like(self._actual, dtype=torch.bool)
+        jitters = (self._excess / self.allowance.jitter).nan_to_num_(0.0, math.inf)
+        bad = jitters > ELEMENT_JITTERS
+        if not bad.any():
+            squares = jitters.square_()
+            for dim in range(squares.ndim)[-2:]:
+                if squares.shape[dim] >= _SHORTEST_LINE:
+                    bad |= squares.mean(dim, keepdim=True) > LINE_JITTERS**2
+        return bad
 
     def fault(self) -> str | None:
         """Why the result is wrong, if it is."""
-        if self._actual.numel() and not self._actual.double().isfinite().any():
-            return f"{self.name} has no finite element, so there is nothing to compare"
-        if self._astray:
+        allowance, whole = self.allowance, self.allowance.whole
+        if nan := self.nan_fault():
+            return nan
+        if allowance.astray:
             return (
-                f"{self.name} cannot be judged: eager itself is {self._eager_error.norm:.3g} "
-                f"from the float64 reference, whose norm is {self._scale.norm:.3g}; pass a "
+                f"{self.name} cannot be judged: eager itself is {allowance.eager_error.norm:.3g} "
+                f"from the float64 reference, whose norm is {allowance.scale.norm:.3g}; pass a "
                 "reference function that means the same in float64"
             )
-        if self._within:
+        if self._is_within():
             return None
-        errors, allowed = self._errors(), self._allowed
-        bad = errors > allowed.worst
-        if math.isinf(self._error.worst):
-            headline, bad = "has an unexpected NaN or infinity", errors.isinf()
-        elif bad.any():
-            headline = "is wrong"
-        else:
-            headline = "has lost precision"
-            bad = errors > allowed.norm / math.sqrt(errors.numel())
+        errors = self._errors()
+        headline, bad = "is wrong", (errors > whole.worst) | self._beyond_jitter()
+        if not bad.any() and abs(self._drift) > allowance.drift:
+            side = "large" if self._drift > 0 else "small"
+            headline = (
+                f"is wrong: on average it is {100 * abs(self._drift):.3g}% too {side}, "
+                f"where {100 * allowance.drift:.3g}% is allowed"
+            )
+            bad = (self._actual.double().abs() - self._reference.abs()) * self._drift > 0
+        elif not bad.any():
+            headline, bad = "has lost precision", errors > whole.norm / math.sqrt(errors.numel())
+        own = allowance.without_jitter().add_(allowance.jitter, alpha=ELEMENT_JITTERS)
         return (
-            f"{self._report(headline, errors, bad)}\n"
-            f"  worst error {self._error.worst:.3g}, eager's {self._eager_error.worst:.3g}, "
-            f"allowed {allowed.worst:.3g}\n"
-            f"  error in norm {self._error.norm:.3g}, eager's {self._eager_error.norm:.3g}, "
-            f"allowed {allowed.norm:.3g}"
+            f"{self._report(headline, errors, bad, own.clamp_(max=whole.worst))}\n"
+            f"  worst error {self._error.worst:.3g}, eager's {allowance.eager_error.worst:.3g}, "
+            f"allowed {whole.worst:.3g}\n"
+            f"  error in norm {self._error.norm:.3g}, eager's {allowance.eager_error.norm:.3g}, "
+            f"allowed {whole.norm:.3g}"
         )
+
+    def nan_fault(self) -> str | None:
+        if math.isfinite(self._error.worst):
+            return self._nan_throughout()
+        errors = self._errors()
+        headline = "has an unexpected NaN or infinity"
+        return self._nan_throughout() or self._report(headline, errors, errors.isinf())
+
+    def _nan_throughout(self) -> str | None:
+        if not self._actual.numel() or not self._actual.double().isnan().all():
+            return None
+        found = f"{self.name} is NaN throughout: it has no finite element"
+        if count := int(self._eager.double().isfinite().sum()):
+            return f"{found}, where eager's has {count:,}"
+        return f"{found}, and neither has eager's, so look at the function and its inputs"
 
     @property
     def eager_is_exact(self) -> bool:
@@ -144,15 +117,15 @@ class Comparison:
         bad = self._inexact(self._actual)
         if not bad.any():
             return None
-        errors = self._errors().masked_fill_(~bad, -1.0)
-        return self._report("is not the float64 result rounded once", errors, bad)
+        headline = "is not the float64 result rounded once"
+        return self._nan_throughout() or self._report(headline, self._errors(), bad)
 
     def _inexact(self, tensor: torch.Tensor) -> torch.Tensor:
         return tensor.double() != self._reference.to(tensor.dtype).double()
 
     def _errors(self) -> torch.Tensor:
         """Each element's error: infinite for a NaN or infinity that nothing else has there."""
-        errors = _distance(self._actual, self._reference)
+        errors = distance(self._actual, self._reference)
         odd = ~errors.isfinite()
         if odd.any():
             actual, eager, reference = (
@@ -162,8 +135,15 @@ class Comparison:
             errors[odd] = torch.where(expected, 0.0, math.inf).to(errors)
         return errors
 
-    def _report(self, headline: str, errors: torch.Tensor, bad: torch.Tensor) -> str:
-        at = tuple(map(int, torch.unravel_index(errors.argmax(), errors.shape)))
+    def _report(
+        self,
+        headline: str,
+        errors: torch.Tensor,
+        bad: torch.Tensor,
+        allowed: torch.Tensor | None = None,
+    ) -> str:
+        worst = errors.masked_fill(~bad, -1.0).argmax()
+        at = tuple(map(int, torch.unravel_index(worst, errors.shape)))
         got, eager, reference = (
             float(tensor[at]) for tensor in (self._actual, self._eager, self._reference)
         )
@@ -171,21 +151,34 @@ class Comparison:
             f"{self.name} {headline}\n{_whereabouts(bad)}\n"
             f"  worst element at {at}: got {got:.9g}, eager {eager:.9g}, float64 {reference:.9g}\n"
             f"  its error {abs(got - reference):.3g}, eager's there {abs(eager - reference):.3g}"
+            + ("" if allowed is None else f", allowed there {float(allowed[at]):.3g}")
         )
 
 
-def discrete_fault(
-    name: str, actual: torch.Tensor, eager: torch.Tensor, reference: torch.Tensor
-) -> str | None:
-    """Integers and booleans must be eager's or the reference's, which differ at near ties."""
-    bad = (actual != eager) & (actual != reference)
-    if not bad.any():
-        return None
-    at = tuple(bad.nonzero()[0].tolist())
-    return (
-        f"{name} is wrong\n{_whereabouts(bad)}\n"
-        f"  first at {at}: got {actual[at].item()}, eager {eager[at].item()}"
-    )
+class DiscreteComparison:
+    """Integers and booleans must be eager's, or what rounding makes of them at a near tie."""
+
+    def __init__(self, name: str, actual: torch.Tensor, eager: torch.Tensor) -> None:
+        self.name, self._actual, self._eager = name, actual, eager
+        self._bad = actual != eager
+
+    def add(self, other: object) -> None:
+        """Take the result of the float64 run, or of a jittered one."""
+        if isinstance(other, torch.Tensor) and other.shape == self._actual.shape:
+            self._bad &= self._actual != other
+
+    @property
+    def in_doubt(self) -> bool:
+        return bool(self._bad.any())
+
+    def fault(self) -> str | None:
+        if not self.in_doubt:
+            return None
+        at = tuple(self._bad.nonzero()[0].tolist())
+        return (
+            f"{self.name} is wrong\n{_whereabouts(self._bad)}\n"
+            f"  first at {at}: got {self._actual[at].item()}, eager {self._eager[at].item()}"
+        )
 
 
 def _whereabouts(bad: torch.Tensor) -> str:
@@ -193,15 +186,6 @@ def _whereabouts(bad: torch.Tensor) -> str:
         f"  {int(bad.count_nonzero()):,} of {bad.numel():,} elements of size "
         f"{tuple(bad.shape)}: {regions.describe(bad)}"
     )
-
-
-def _real(tensor: torch.Tensor) -> torch.Tensor:
-    tensor = tensor.detach()
-    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
-
-
-def _distance(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
-    return left.to(torch.float64, copy=True).sub_(right.double()).abs_()
 
 
 def _same(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:

@@ -30,8 +30,10 @@ def is_whole(tensor: torch.Tensor, limit: float) -> bool:
     if not tensor.numel():
         return True
     tensor = tensor.detach()
+    if tensor.dtype == torch.float4_e2m1fn_x2 or tensor.layout != torch.strided:
+        return False
     if tensor.dtype.itemsize == 1:
-        tensor = tensor.half()
+        tensor = tensor.float()
     # The first row settles it for random values.
     parts = (tensor[(0,) * (tensor.ndim - 1)], tensor)
     return all(not part.frac().any() and float(part.abs().max()) < limit for part in parts)
@@ -39,4 +41,6 @@ def is_whole(tensor: torch.Tensor, limit: float) -> bool:
 
 def is_unrounded(tensor: torch.Tensor) -> bool:
     """Whether a tensor is whole and too small to have been rounded when it was stored."""
+    if tensor.dtype == torch.float4_e2m1fn_x2:
+        return False
     return is_whole(tensor, min(1 / torch.finfo(tensor.dtype).eps, OPERAND_LIMIT))

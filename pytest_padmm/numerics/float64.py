@@ -8,15 +8,23 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from .._torch import eager
-from ..tensors.fp8 import scaled_mm_reference, unrounded_scaled_mm
+from ..tensors.fp8 import scaled_mm_reference
+from . import matmuls
 
 _CASTS = (torch.Tensor.half, torch.Tensor.bfloat16, torch.Tensor.float)
+
+_WITH_OUT_DTYPE = {
+    form: getattr(torch, name)
+    for name in ("mm", "bmm", "addmm", "baddbmm")
+    for form in (getattr(torch, name), getattr(torch.ops.aten, name).dtype)
+}
 
 
 def widest(dtype: torch.dtype) -> torch.dtype:
     if dtype.is_complex:
         return torch.complex128
-    return torch.float64 if dtype.is_floating_point else dtype
+    packed = dtype == torch.float4_e2m1fn_x2
+    return torch.float64 if dtype.is_floating_point and not packed else dtype
 
 
 class Float64(TorchFunctionMode):
@@ -41,17 +49,22 @@ class Float64(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
+        kwargs = kwargs or {}
         ours = func is scaled_mm_reference
-        if scaled := kwargs if ours else eager.scaled_matmul(func, args, kwargs or {}):
-            dtype = scaled["out_dtype"] or scaled["a"].dtype
-            twins = eager.map_tensors(self.twin, scaled)
-            return unrounded_scaled_mm(**twins | {"out_dtype": dtype})
-        args, kwargs = eager.map_leaves(self._promote, (args, kwargs or {}))
+        if given := kwargs if ours else eager.special_matmul(func, args, kwargs):
+            return matmuls.unrounded(given, self.twin)
+        if func is torch.Tensor.view and _is_cast_of_bytes(args):
+            return func(*args, **kwargs)
+        args, kwargs = eager.map_leaves(self._promote, (args, kwargs))
+        if func in _WITH_OUT_DTYPE:
+            func, args = _WITH_OUT_DTYPE[func], [a for a in args if not isinstance(a, torch.dtype)]
+            kwargs.pop("out_dtype", None)
         return (torch.Tensor.double if func in _CASTS else func)(*args, **kwargs)
 
     def _promote(self, value: Any) -> Any:
         if isinstance(value, torch.dtype):
-            return widest(value)
+            # A cast to fp8 stays: it is a part of what the function means.
+            return value if value.itemsize == 1 else widest(value)
         return self.twin(value) if isinstance(value, torch.Tensor) else value
 
     def twin(self, tensor: torch.Tensor) -> torch.Tensor:
@@ -62,7 +75,7 @@ class Float64(TorchFunctionMode):
         return self._twins[id(tensor)][1]
 
     def _widen(self, tensor: torch.Tensor) -> torch.Tensor:
-        if not tensor.is_leaf:
+        if not tensor.is_leaf or tensor.layout != torch.strided:
             return tensor.to(widest(tensor.dtype))
         storage = tensor.untyped_storage()
         key = (storage.data_ptr(), tensor.dtype)
@@ -74,3 +87,7 @@ class Float64(TorchFunctionMode):
             tensor.shape, tensor.stride(), tensor.storage_offset()
         )
         return twin.detach().requires_grad_(tensor.requires_grad)
+
+
+def _is_cast_of_bytes(args: Any) -> bool:
+    return isinstance(args[-1], torch.dtype) and args[0].dtype.itemsize == args[-1].itemsize == 1

@@ -1,6 +1,8 @@
 """Hold what some code produced against eager and against float64."""
 
 import contextlib
+import dataclasses
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -8,14 +10,16 @@ import torch
 
 from .._torch import eager
 from ..tensors import guards
-from . import comparison
-from .calls import Call, Outcome
+from . import aliases, forms
+from .allowance import Allowance
+from .calls import Call, Outcome, input_name
+from .comparison import Comparison, DiscreteComparison
 from .exactness import full_precision_sums
 from .float64 import Float64
 from .jitter import Jitter
-from .tape import Tape
+from .tape import NoReplay, Tape
 
-_MOST_JITTERED_RUNS = 8
+_MOST_JITTERED_RUNS = 16
 _MOST_FAULTS_SHOWN = 5
 
 
@@ -29,7 +33,9 @@ def assert_matches(
     """
     __tracebackhide__ = True
     call = Call(reference_fn, args, {}, backward=False)
-    expected = Expected(reference_fn, call)
+    expected = Expected(reference_fn, call, stands_in=True)
+    if expected.caveat:
+        warnings.warn(expected.caveat, stacklevel=2)
     faults = expected.faults(Outcome(actual), exact=exact, check_inputs=False)
     guarded = filter(None, map(guards.guard_of, eager.tensors((actual, args))))
     fail_on(faults + [damage for guard in guarded if (damage := guard.damage())])
@@ -44,77 +50,126 @@ def fail_on(faults: list[str], heading: str = "") -> None:
 
 
 class Expected:
-    """The eager and float64 outcomes of a call."""
+    """The eager and float64 outcomes of a call. `stands_in` says that `fn` is only a reference."""
 
-    def __init__(self, fn: Callable[..., Any], call: Call, full_precision: bool = False) -> None:
+    def __init__(
+        self,
+        fn: Callable[..., Any],
+        call: Call,
+        full_precision: bool = False,
+        stands_in: bool = False,
+    ) -> None:
         self._fn, self._call = fn, call
         self.tape = Tape()
         self.error = 0.0  # the largest finite one of the outcomes so far, relative and in norm
+        self.caveat: str | None = None  # what makes the check weaker than usual
         with full_precision_sums(full_precision):
-            self._eager = self._intercepted(self.tape.record)
-        self._reference = call.repeat(self._in_float64)
+            self.eager = self._intercepted(self.tape.record)
+        try:
+            reference = self._results(call.repeat(self._in_float64))
+        except NoReplay as op:
+            reference = {}
+            self.caveat = (
+                f"values were held to eager alone: its random draws ({op}) cannot be replayed "
+                "in float64"
+            )
+        self._reference = {name: forms.as_tensor(value) for name, value in reference.items()}
+        results = {k: forms.as_tensor(v) for k, v in self._results(self.eager).items()}
+        self._allowances = {
+            name: Allowance(value, self._reference.get(name))
+            for name, value in results.items()
+            if forms.is_inexact(value) and self._is_like_reference(name, value)
+        }
+        dtypes = (each.eager.dtype for each in self._allowances.values() if stands_in)
+        self._kernel = min(dtypes, key=lambda dtype: dtype.itemsize, default=None)
+        self._jittered: list[dict[str, Any]] = []  # each run's integers and booleans
 
-    def faults(
+    def faults(self, actual: Outcome, **options: Any) -> list[str]:
+        """Everything that is wrong with an outcome."""
+        return list(self.faults_by_name(actual, **options).values())
+
+    def faults_by_name(
         self,
         actual: Outcome,
         *,
         exact: bool | None,
         check_stride: bool = False,
         check_inputs: bool = True,
-    ) -> list[str]:
-        """Everything that is wrong with an outcome."""
-        inputs = sorted({*actual.mutated, *self._eager.mutated}) if check_inputs else []
-        got, eager, reference = (
-            self._results(outcome, inputs) for outcome in (actual, self._eager, self._reference)
-        )
-        if got.keys() != eager.keys():
-            return [f"{name} is missing" for name in eager if name not in got] + [
-                f"{name} is there, but not in eager" for name in got if name not in eager
-            ]
-        if not any(isinstance(value, torch.Tensor) for value in eager.values()):
-            return ["the function returns no tensor and changes none: there is nothing to compare"]
+        check_values: bool = True,
+    ) -> dict[str, str]:
+        """In the order of the results. Without `check_values`, elements need only be finite."""
+        got, wanted = self._paired(actual, check_inputs)
+        if got.keys() != wanted.keys():
+            return {name: f"{name} is missing" for name in wanted if name not in got} | {
+                name: f"{name} is there, but not in eager" for name in got if name not in wanted
+            }
+        if not any(isinstance(forms.as_tensor(v), torch.Tensor) for v in wanted.values()):
+            return {"": "the function returns no tensor and changes none: there is nothing to compare"}
 
-        faults: list[str | None] = []
-        comparisons = []
-        for name, expected in eager.items():
-            value = got[name]
-            strided = check_stride and name.startswith("output")
-            if form := _form_fault(name, value, expected, strided):
-                faults.append(form)
-            elif not isinstance(expected, torch.Tensor):
+        faults: dict[str, str | None] = {}
+        floats: list[Comparison] = []
+        discrete: list[DiscreteComparison] = []
+        unwritten = set(map(input_name, actual.mutated.keys() - self.eager.mutated.keys()))
+        for name in wanted:
+            strided = check_stride and name in actual.results
+            faults[name] = forms.fault(name, got[name], wanted[name], strided)
+            value, expected = forms.as_tensor(got[name]), forms.as_tensor(wanted[name])
+            if faults[name] or not isinstance(expected, torch.Tensor):
                 continue
-            elif getattr(reference.get(name), "shape", None) != expected.shape:
-                faults.append(f"{name} cannot be judged: it has another shape in float64")
-            elif name in map(_input_name, set(inputs) - set(self._eager.mutated)):
-                changed = comparison.discrete_fault(name, value, expected, expected)
-                faults.append(changed and f"{changed}\n  eager does not write to it")
-            elif expected.is_floating_point() or expected.is_complex():
-                comparisons.append(comparison.Comparison(name, value, expected, reference[name]))
+            if name in unwritten:
+                changed = DiscreteComparison(name, value, expected).fault()
+                faults[name] = changed and f"{changed}\n  eager does not write to it"
+            elif not self._is_like_reference(name, expected):
+                faults[name] = f"{name} cannot be judged: it has another shape in float64"
+            elif name in self._allowances:
+                floats.append(Comparison(name, value, self._allowances[name]))
             else:
-                faults.append(comparison.discrete_fault(name, value, expected, reference[name]))
+                discrete.append(DiscreteComparison(name, value, expected))
 
-        self.error = max([self.error, *(each.relative_error for each in comparisons)])
-        if exact is None:
-            exact = self.tape.exact and all(each.eager_is_exact for each in comparisons)
-        if exact:
-            faults += (each.exact_fault() for each in comparisons)
+        if check_values:
+            faults |= self._value_faults(floats, discrete, exact)
         else:
-            self._estimate_floors(comparisons, inputs)
-            faults += (each.fault() for each in comparisons)
-        return [fault for fault in faults if fault]
+            faults |= {each.name: each.nan_fault() for each in floats}
+        if floats and not any(faults.values()) and not any(each.has_finite for each in floats):
+            name = floats[0].name
+            if not discrete and any(each.allowance.eager.numel() for each in floats):
+                faults[name] = f"{name} has no finite element, so there is nothing to compare"
+        if check_stride:
+            faults |= aliases.faults(actual.shared, self.eager.shared)
+        return {name: fault for name, fault in faults.items() if fault}
 
-    def _estimate_floors(self, comparisons: list[comparison.Comparison], inputs: list[str]) -> None:
-        """Only a result that eager's own error does not cover needs a floor."""
-        doubtful = [each for each in comparisons if each.needs_floor]
-        eager = self._results(self._eager, inputs)
-        for seed in range(_MOST_JITTERED_RUNS):
-            if not doubtful:
+    def _value_faults(
+        self, floats: list[Comparison], discrete: list[DiscreteComparison], exact: bool | None
+    ) -> dict[str, str | None]:
+        self.error = max([self.error, *(each.relative_error for each in floats)])
+        if exact is None:
+            exact = self.tape.exact and all(each.eager_is_exact for each in floats)
+        for each in discrete:
+            for results in (self._reference, *([] if exact else self._jittered)):
+                each.add(results.get(each.name))
+        doubtful: list[Comparison | DiscreteComparison] = [] if exact else [*floats, *discrete]
+        while len(self._jittered) < _MOST_JITTERED_RUNS:
+            if not (doubtful := [each for each in doubtful if each.in_doubt]):
                 break
-            jittered = self._results(self._intercepted(Jitter(seed)), inputs)
-            for each in doubtful:
-                if getattr(jittered.get(each.name), "shape", None) == eager[each.name].shape:
-                    each.floor.add(jittered[each.name], eager[each.name])
-            doubtful = [each for each in doubtful if not each.floor.settled]
+            self._jitter()
+            for each in discrete:
+                each.add(self._jittered[-1].get(each.name))
+        faults = {each.name: each.fault() for each in discrete}
+        if exact:
+            return faults | {each.name: each.exact_fault() for each in floats}
+        # One that was within its allowance stays so, though a later run may lower an estimate.
+        return faults | {e.name: e.fault() if e in doubtful else e.nan_fault() for e in floats}
+
+    def _jitter(self) -> None:
+        outcome = self._intercepted(Jitter(len(self._jittered), self._kernel))
+        results = {name: forms.as_tensor(value) for name, value in self._results(outcome).items()}
+        for name, allowance in self._allowances.items():
+            allowance.add(results.pop(name, None))
+        self._jittered.append(results)
+
+    def _is_like_reference(self, name: str, value: torch.Tensor) -> bool:
+        reference = self._reference.get(name)
+        return reference is None or getattr(reference, "shape", None) == value.shape
 
     def _intercepted(self, handler: eager.Handler) -> Outcome:
         def make() -> Outcome:
@@ -126,40 +181,55 @@ class Expected:
     def _in_float64(self) -> Outcome:
         promoter = Float64()
 
-        def promoted(*args: Any, **kwargs: Any) -> Any:
+        def twin(value: Any) -> Any:
+            return promoter.twin(value) if isinstance(value, torch.Tensor) else value
+
+        def promoted(*args: Any, **kwargs: Any) -> dict[str, Any]:
             with promoter.promoting():
                 output = self._fn(*args, **kwargs)
-            return eager.map_tensors(promoter.twin, output)
+            return {name: twin(value) for name, value in Outcome(output).results.items()}
 
         with _explained(), eager.intercept(self.tape.replay):
             outcome = self._call.make(promoted)
         gradients = {
-            key: (leaf, outcome.gradients[id(promoter.twin(leaf))][1])
-            for key, (leaf, _) in self._eager.gradients.items()
-            if id(promoter.twin(leaf)) in outcome.gradients
+            key: (leaf, outcome.gradients[id(twin(leaf))][1])
+            for key, (leaf, _) in self.eager.gradients.items()
+            if id(twin(leaf)) in outcome.gradients
         }
-        tensors = self._call.start.tensors
+        now = self._call.start.current()
+        for name, tensor in self._call.start.tensors.items():
+            if tensor.is_leaf and twin(tensor).grad is not None:
+                now[f"{name}.grad"] = twin(tensor).grad
         mutated = {
-            name: guards.distinct(promoter.twin(tensors[name]).detach()).clone()
-            for name in self._eager.mutated
+            name: twin(now[name]).detach().clone()
+            for name in self.eager.mutated
+            if isinstance(now.get(name), torch.Tensor)
         }
-        return Outcome(outcome.output, gradients, mutated)
+        return Outcome(None, gradients, mutated, results=outcome.output)
 
-    def _results(self, outcome: Outcome, inputs: list[str]) -> dict[str, Any]:
+    def _paired(self, actual: Outcome, check_inputs: bool) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The results of an outcome and of eager, with each input that either has changed."""
+        inputs = sorted({*actual.mutated, *self.eager.mutated}) if check_inputs else []
+        first = {name: self._call.start.value(name) for name in inputs}
+
+        def results(outcome: Outcome) -> dict[str, Any]:
+            mutated = {name: outcome.mutated.get(name, first[name]) for name in inputs}
+            return self._results(dataclasses.replace(outcome, mutated=mutated))
+
+        return results(actual), results(self.eager)
+
+    def _results(self, outcome: Outcome) -> dict[str, Any]:
         """An outcome's outputs, gradients and changed inputs, by the names that failures use."""
-        start = self._call.start
-        names = {id(tensor): name for name, tensor in start.tensors.items()}
-        results = {f"output{path}": leaf for path, leaf in eager.leaves(outcome.output).items()}
+        names = {id(tensor): name for name, tensor in self._call.start.tensors.items()}
+        results = dict(outcome.results)
         for key, (leaf, gradient) in outcome.gradients.items():
             name = names.get(key, f"the tensor of size {tuple(leaf.shape)} at {key:#x}")
-            results[f"the gradient of {name}"] = gradient
-        for name in inputs:
-            results[_input_name(name)] = outcome.mutated.get(name, start.value(name))
-        return results
+            results[gradient_name(name)] = gradient
+        return results | {input_name(name): value for name, value in outcome.mutated.items()}
 
 
-def _input_name(name: str) -> str:
-    return f"the input {name}"
+def gradient_name(name: str) -> str:
+    return f"the gradient of {name}"
 
 
 @contextlib.contextmanager
@@ -172,32 +242,3 @@ def _explained() -> Iterator[None]:
             "If it cannot run so, pass a reference function that can."
         )
         raise
-
-
-def _form_fault(name: str, value: Any, expected: Any, check_stride: bool) -> str | None:
-    """A difference in anything but a tensor's elements."""
-    if isinstance(value, torch.Tensor) != isinstance(expected, torch.Tensor):
-        return f"{name} is a {type(value).__name__}, eager's a {type(expected).__name__}"
-    if not isinstance(expected, torch.Tensor):
-        return _plain_fault(name, value, expected)
-    for what, got, wanted in (
-        ("size", tuple(value.shape), tuple(expected.shape)),
-        ("dtype", value.dtype, expected.dtype),
-        ("device", value.device, expected.device),
-    ):
-        if got != wanted:
-            return f"{name} has {what} {got}, eager's has {wanted}"
-    # The stride of a dim of one element addresses nothing.
-    strides = zip(value.shape, value.stride(), expected.stride(), strict=True)
-    if check_stride and value.numel() and any(n > 1 and a != b for n, a, b in strides):
-        return f"{name} has strides {value.stride()}, eager's has {expected.stride()}"
-    return None
-
-
-def _plain_fault(name: str, value: Any, expected: Any) -> str | None:
-    if isinstance(expected, (int, float, str, bytes, type(None), torch.dtype, torch.device)):
-        return None if value == expected else f"{name} is {value!r}, eager's is {expected!r}"
-    return (
-        f"{name} is a {type(expected).__name__}, which cannot be compared: "
-        "return tensors in tuples, lists or dicts"
-    )

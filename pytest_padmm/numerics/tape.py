@@ -6,8 +6,12 @@ from typing import Any
 import torch
 
 from .._torch import eager, ops
-from . import exactness
+from . import attention_dropout, exactness
 from .float64 import widest
+
+
+class NoReplay(Exception):
+    """The float64 run asks for a draw that eager did not make, or that could not be read."""
 
 
 class Tape:
@@ -17,36 +21,49 @@ class Tape:
         self._draws: dict[str, collections.deque[Any]] = collections.defaultdict(collections.deque)
         self.exact = True
         self.random = False
+        self.fused_attention: set[str] = set()  # the names of its kernels
 
     def record(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         name = eager.op_name(op)
         if self.exact and not op.is_view:
             operands = _floats((args, kwargs))
             self.exact = all(map(exactness.is_unrounded, operands))
+        if "attention" in name:
+            self.fused_attention.add(name)
+        if attention_dropout.applies(op, args, kwargs):
+            return self._record_attention(op, args, kwargs)
         result = op(*args, **kwargs)
         if self.exact and not op.is_view and (results := _floats(result)):
             self.exact = (
                 name in ops.RING or name.startswith(("zeros", "ones", "new_zeros"))
             ) and all(exactness.is_whole(tensor, exactness.SUM_LIMIT) for tensor in results)
-            self.exact &= all(x == int(x) for x in (*args, *kwargs.values()) if type(x) is float)
+            self.exact &= all(x.is_integer() for x in (*args, *kwargs.values()) if type(x) is float)
         if _draws(op, args):
             self.random = True
-            self._draws[name].append(eager.map_tensors(torch.clone, result))
+            drawn = result[1] if name == "native_dropout" else result
+            self._draws[name].append(eager.map_tensors(torch.clone, drawn))
+        return result
+
+    def _record_attention(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """In float64 attention is not fused, and its dropout is the device's usual one."""
+        self.exact, self.random = False, True
+        result, kept = attention_dropout.run_and_read(op, args, kwargs)
+        self._draws["native_dropout" if args[0].is_cuda else "bernoulli"].append(kept)
         return result
 
     def replay(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if not _draws(op, args):
             return op(*args, **kwargs)
         name = eager.op_name(op)
-        if not self._draws[name]:
-            raise AssertionError(
-                f"no float64 reference: it calls the random op {name} where eager does not, as "
-                "attention with dropout does; switch that dropout off or pass a reference function"
-            )
-        drawn = self._draws[name].popleft()
+        drawn = self._draws[name].popleft() if self._draws[name] else None
+        masks = name in ("native_dropout", "bernoulli")
+        if drawn is None or (masks and drawn.numel() != args[0].numel()):
+            raise NoReplay(name)
+        if masks:
+            drawn = drawn.reshape(args[0].shape)
         if name == "native_dropout":
             kept = 1 - args[1]
-            return args[0] * drawn[1] * (1 / kept if kept else 0.0), drawn[1]
+            return args[0] * drawn * (1 / kept if kept else 0.0), drawn
         if eager.writes_arguments(op):
             return kwargs.get("out", args[0]).copy_(drawn)
         return eager.map_tensors(lambda tensor: tensor.to(widest(tensor.dtype)), drawn)

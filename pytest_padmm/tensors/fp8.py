@@ -6,6 +6,8 @@ import torch
 from torch.overrides import handle_torch_function, has_torch_function
 
 from ..rules.scaled import FP8_TYPES
+from ..rules.scalings import SCALINGS, scaling_of
+from . import scales
 from .fills import FLOAT_DTYPES
 
 _FNUZ_GPUS = ("gfx940", "gfx941", "gfx942")
@@ -34,29 +36,50 @@ def scaled_mm_reference(
     bias: torch.Tensor | None = None,
     scale_result: torch.Tensor | None = None,
     out_dtype: torch.dtype | None = None,
+    *,
+    v2: bool = False,
 ) -> torch.Tensor:
     """The scaled matmul in float64, rounded once to `out_dtype`, which is A's by default.
 
-    An fp8 result is first multiplied by `scale_result`, and saturates.
+    An fp8 result is first multiplied by `scale_result`, and saturates. The scales' sizes and
+    dtypes say which scaling is meant. With `v2` they are laid out as for `F.scaled_mm`.
     """
     if has_torch_function((a, b)):  # as one op, so that a float64 run keeps its dtypes' meaning
         operands = {"a": a, "b": b, "scale_a": scale_a, "scale_b": scale_b, "bias": bias}
         given: dict[str, Any] = {**operands, "scale_result": scale_result, "out_dtype": out_dtype}
-        return handle_torch_function(scaled_mm_reference, (a, b), **given)
+        return handle_torch_function(scaled_mm_reference, (a, b), **given, v2=v2)
     dtype = out_dtype or a.dtype
-    return unrounded_scaled_mm(a, b, scale_a, scale_b, bias, scale_result, dtype).to(dtype)
+    left, right = scaled_matrices(a, b, scale_a, scale_b, v2)
+    return finished(left @ right, bias, scale_result, dtype).to(dtype)
 
 
-def unrounded_scaled_mm(
-    a: torch.Tensor,
-    b: torch.Tensor,
-    scale_a: torch.Tensor,
-    scale_b: torch.Tensor,
+def scaled_matrices(
+    a: torch.Tensor, b: torch.Tensor, scale_a: torch.Tensor, scale_b: torch.Tensor, v2: bool
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """A and B in float64, each element multiplied by its scale."""
+    scaling = scaling_of(a, b, scale_a, scale_b, v2)
+    if scaling is None and all(1 in scale.shape or not scale.ndim for scale in (scale_a, scale_b)):
+        scaling = "rowwise"  # a scalar beside a row-wise scale has a meaning, though no kernel
+    if scaling is None:
+        raise ValueError(
+            f"scales of sizes {tuple(scale_a.shape)} and {tuple(scale_b.shape)} fit no scaling of "
+            f"matrices of sizes {tuple(a.shape)} and {tuple(b.shape)}"
+        )
+    (left, right), swizzled = SCALINGS[scaling], platform(a.device) == "cuda"
+    flipped = scale_b.t() if right.endswith("128") and not v2 else scale_b
+    return (
+        scales.applied(a, scale_a, left, v2, swizzled),
+        scales.applied(b.t(), flipped, right, v2, swizzled).t(),
+    )
+
+
+def finished(
+    result: torch.Tensor,
     bias: torch.Tensor | None,
     scale_result: torch.Tensor | None,
     out_dtype: torch.dtype,
 ) -> torch.Tensor:
-    result = (a.double() @ b.double()) * scale_a.double() * scale_b.double()
+    """What follows the sums of a scaled matmul, short of rounding."""
     if bias is not None:
         result = result + bias.double().reshape(-1)
     if out_dtype.itemsize == 1:

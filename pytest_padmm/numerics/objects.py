@@ -1,0 +1,148 @@
+"""Walk whatever a model takes or returns: containers, modules, dataclasses, caches, closures."""
+
+import argparse
+import collections
+import contextlib
+import enum
+import functools
+import inspect
+import sys
+import types
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+
+from .._torch import eager
+
+Parts = list[tuple[str, Any]]
+_SEQUENCES = (list, tuple, collections.deque, collections.UserList)
+_NAMESPACES = (torch.nn.Module, types.SimpleNamespace, argparse.Namespace)
+# Their objects hold no state of a model, and some of them lead to the whole test session.
+_MACHINERY = {"_pytest", "pluggy", "pytest_padmm", "numpy", "sympy", "triton"}
+
+
+def results(output: Any) -> dict[str, Any]:
+    """The leaves of what a call returned, by path such as `[0].cache.layers[1].keys`."""
+    found: dict[str, Any] = {}
+
+    def visit(path: str, value: Any, above: tuple[int, ...]) -> None:
+        parts = None if isinstance(value, torch.nn.Module) else _data(value)
+        if parts is None:
+            found[path] = value
+        elif id(value) not in above:
+            for step, part in parts:
+                visit(path + step, part, (*above, id(value)))
+
+    visit("", output, ())
+    return found
+
+
+def reachable(roots: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Everything that the roots lead to, with its path. Each object is entered once."""
+    entered: dict[int, object] = {}
+    waiting = list(roots.items())[::-1]
+    while waiting:
+        path, value = waiting.pop()
+        if id(value) in entered:
+            continue
+        yield path.removeprefix("."), value
+        parts = _captured(value) or _data(value)
+        if parts is not None:
+            entered[id(value)] = value
+            waiting += ((path + step, part) for step, part in reversed(parts))
+
+
+def has_state(value: object) -> bool:
+    """Whether an object's attributes belong to a model, and not to Python or to a tool."""
+    if isinstance(value, _NAMESPACES):
+        return True
+    if isinstance(value, (torch.Tensor, type, enum.Enum, types.ModuleType)):
+        return False
+    holds = hasattr(type(value), "__slots__") or bool(type(value).__dictoffset__)
+    return holds and not _is_machinery(type(value).__module__)
+
+
+def slots(value: object) -> dict[str, Any]:
+    """The attributes that an object keeps outside its `__dict__`."""
+    found = {}
+    for owner in type(value).__mro__:
+        for name, member in vars(owner).items() if "__slots__" in vars(owner) else ():
+            if isinstance(member, types.MemberDescriptorType):
+                with contextlib.suppress(AttributeError):
+                    found[name] = member.__get__(value)
+    return found
+
+
+def cells(function: types.FunctionType) -> dict[str, types.CellType]:
+    """The closure's cells that are filled."""
+    found = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):
+            _ = cell.cell_contents
+            found[name] = cell
+    return found
+
+
+def used_globals(function: types.FunctionType) -> dict[str, Any]:
+    codes = [function.__code__]
+    for code in codes:
+        codes += filter(inspect.iscode, code.co_consts)
+    known = function.__globals__
+    return {name: known[name] for code in codes for name in code.co_names if name in known}
+
+
+def is_users_function(value: object) -> bool:
+    if not inspect.isfunction(value):
+        return False
+    home = str(value.__globals__.get("__name__"))
+    return home.partition(".")[0] != "torch" and not _is_machinery(home)
+
+
+def _is_machinery(module: str) -> bool:
+    package, _, rest = str(module).partition(".")
+    if package == "torch":
+        return not rest or rest.startswith(("_", "fx", "cuda", "backends", "autograd"))
+    return package in _MACHINERY or (package in sys.stdlib_module_names and package != "__main__")
+
+
+def _data(value: Any) -> Parts | None:
+    """What a container or an object holds, each with its step of a path. None for a leaf."""
+    if isinstance(value, (dict, collections.UserDict, types.MappingProxyType)):
+        return [(f"[{_key(key)}]", part) for key, part in value.items()]
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return [(f".{name}", part) for name, part in zip(value._fields, value, strict=True)]
+    if isinstance(value, _SEQUENCES):
+        return [(f"[{index}]", part) for index, part in enumerate(value)]
+    if not has_state(value):
+        return None
+    held = getattr(value, "__dict__", {}) | slots(value)
+    if isinstance(value, torch.nn.Module):
+        held = eager.module_members(value) | held
+    return [(f".{name}", part) for name, part in held.items()]
+
+
+def _key(key: object) -> str:
+    """An optimizer keys its state by tensors, whose text would change with their values."""
+    return f"<tensor at {id(key):#x}>" if isinstance(key, torch.Tensor) else repr(key)
+
+
+def _captured(value: Any) -> Parts | None:
+    """What a callable brings along, and a tensor's gradient."""
+    held: dict[str, Any] = {}
+    if isinstance(value, torch.Tensor):
+        held = {"grad": value.grad} if value.is_leaf and value.grad is not None else {}
+    elif isinstance(value, functools.partial):
+        held = {"func": value.func, "args": value.args, **value.keywords}
+    elif inspect.ismethod(value):
+        held = {"self": value.__self__}
+    elif is_users_function(value):
+        held = {name: cell.cell_contents for name, cell in cells(value).items()}
+        for name, part in used_globals(value).items():
+            # A function of another module would lead on through whole libraries.
+            if not inspect.isfunction(part) or part.__globals__ is value.__globals__:
+                held[name] = part
+        held |= {"defaults": value.__defaults__} if value.__defaults__ else {}
+    elif inspect.isfunction(value) and hasattr(value, "__wrapped__"):  # as by `torch.no_grad()`
+        return [("", value.__wrapped__)]
+    return [(f".{name}", part) for name, part in held.items()] or None
