@@ -3,11 +3,14 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from torch import bfloat16
 
 from pytest_padmm import assert_matches
 
 from .marks import ON_A_GPU, ON_HARDWARE, known_fault
 from .workloads import FORCED, OPS, TORCH, TRITON_ONLY, Operand, scaled_matmul, tensors
+
+ON_THE_CPU = pytest.mark.padmm(targets=["cpu"])
 
 
 @pytest.mark.parametrize("backward", [False, True], ids=["inference", "training"])
@@ -23,6 +26,36 @@ def test_padded_strides_do_not_escape(op, backward, request, strided, inductor):
     run.assert_matches_eager()
 
     known_fault(request, 177546, TORCH <= (2, 15))
+    run.assert_matches_eager(check_stride=True)
+
+
+@ON_THE_CPU
+def test_a_view_by_strides_reads_the_unpadded_result(request, strided, inductor):
+    def fn(a, b):
+        return (a @ b).as_strided((4, 4), (5, 1)) + 1
+
+    run = inductor(fn, strided((8, 13)), strided((13, 5)), config=FORCED)
+    assert run.matmuls[0].padding == (0, 3, 3)
+
+    known_fault(request, "as_strided reads the padded result", True, strict=TORCH <= (2, 14))
+    run.assert_matches_eager()
+
+
+@ON_THE_CPU
+def test_the_gradient_of_a_maximum_finds_its_element(request, strided, inductor):
+    operands = tensors(strided, map(Operand, [(16, 48), (48, 32)]), bfloat16, requires_grad=True)
+    run = inductor(lambda a, b: (a @ b * 0.3).amax(-1), *operands, backward=True)
+
+    known_fault(request, "the gradients are NaN", True, strict=TORCH <= (2, 14))
+    run.assert_matches_eager()
+
+
+@ON_THE_CPU
+def test_two_outputs_do_not_come_to_share_memory(request, strided, inductor):
+    run = inductor(lambda a, b: (y := a @ b, y + 0), strided((16, 48)), strided((48, 32)))
+    run.assert_matches_eager()
+
+    known_fault(request, 197893, TORCH > (2, 11), strict=TORCH == (2, 14))
     run.assert_matches_eager(check_stride=True)
 
 

@@ -52,6 +52,13 @@ def named_arguments(op: Any, args: Any, kwargs: Mapping[str, Any]) -> dict[str, 
     return dict(zip(names, args, strict=False)) | dict(kwargs)
 
 
+def written(op: Any, args: Any, kwargs: Mapping[str, Any]) -> list[torch.Tensor]:
+    """The tensors that the op writes to."""
+    given = named_arguments(op, args, kwargs)
+    names = [each.name for each in op._schema.arguments if each.is_write]
+    return list(tensors([given.get(name) for name in names]))
+
+
 def is_fake(tensor: torch.Tensor) -> bool:
     return isinstance(tensor, _FAKE_TENSOR.get())
 

@@ -21,18 +21,23 @@ def _listed(*names: str) -> set[str]:
 
 COPIES = _listed("_to_copy", "copy")
 MATMULS = _listed("mm", "bmm", "addmm", "baddbmm", "addbmm", "mv", "addmv", "dot")
-SCALED_MATMULS = _listed("_scaled_mm", "_scaled_mm_v2", "_scaled_grouped_mm", "_scaled_grouped_mm_v2")
+SCALED_MATMULS = _listed(
+    "_scaled_mm", "_scaled_mm_v2", "_scaled_grouped_mm", "_scaled_grouped_mm_v2"
+)
 GROUPED_MATMULS = _listed("_grouped_mm", "_scaled_grouped_mm", "_scaled_grouped_mm_v2")
 ADDITIONS = _listed("add", "sub", "rsub")
 CORRECTLY_ROUNDED = ADDITIONS | COPIES | _listed("mul")
 EXPONENTIALS = _listed("exp", "exp2", "sigmoid", "silu", "pow")
-# A GPU's fast versions of these promise an absolute error, and not a relative one.
-ABSOLUTELY_ACCURATE = _listed("sin", "cos", "log", "log2", "log10")
+RELATIVELY_ACCURATE = CORRECTLY_ROUNDED | _listed("div", "reciprocal", "sqrt", "rsqrt")
+# Small whole numbers stay exact in these, and models count on that for masks and positions.
+COUNTING = CORRECTLY_ROUNDED | _listed("sum", "cumsum")
 # Sums of their arguments' elements or of products of them.
 SUMS = MATMULS | SCALED_MATMULS | GROUPED_MATMULS | _listed(
     "sum", "mean", "cumsum", "convolution", "convolution_backward", "avg_pool2d", "avg_pool3d",
     "_adaptive_avg_pool2d", "embedding_dense_backward", "index_add", "scatter_add",
     "avg_pool2d_backward", "_adaptive_avg_pool2d_backward", "max_pool2d_with_indices_backward",
+    "var_mean", "std_mean", "upsample_bilinear2d", "upsample_bilinear2d_backward",
+    "upsample_nearest2d_backward",
 )  # fmt: skip
 # Ops with sums or differences inside, which are taken apart to reach them.
 COMPOUND = _listed(
@@ -44,13 +49,14 @@ COMPOUND = _listed(
     "addcmul", "addcdiv", "lerp", "logsumexp", "_safe_softmax", "elu", "hardswish", "hardsigmoid",
     "binary_cross_entropy_with_logits",
 )  # fmt: skip
-# Ops that only move or choose elements.
+# Ops that only move or choose elements, or whose results are whole.
 MOVES = _listed(
     "cat", "stack", "clone", "constant_pad_nd", "index", "index_select", "gather", "embedding",
     "where", "masked_fill", "_unsafe_view", "neg", "abs", "relu", "threshold_backward", "max",
     "min", "amax", "amin", "maximum", "minimum", "sort", "topk", "clamp", "flip", "roll",
     "repeat", "tril", "triu", "slice_backward", "select_backward", "lift_fresh", "fill", "zero",
     "max_pool2d_with_indices", "index_put", "index_copy", "scatter", "slice_scatter", "histc",
+    "floor", "ceil", "round", "trunc", "sign", "sgn", "clamp_min", "clamp_max", "hardtanh",
 )  # fmt: skip
 # Ops that turn whole numbers into whole numbers, with at most one rounding at the end.
 RING = _listed(

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from ..numerics import edge_arguments
-from ..numerics.calls import Call
+from ..numerics.calls import Call, Outcome
 from ..numerics.matching import Expected, fail_on
 from . import candidates, variants
 from .compiled import Compiled
@@ -39,16 +39,29 @@ class Run(Compiled):
         expected = Expected(reference or fn, call, full_precision)
         if expected.tape.random and not self.compiler.settings["fallback_random"]:
             raise ValueError("random ops match eager's only with fallback_random, which is off")
+        if expected.caveat:
+            self.recipe.note(expected.caveat)
 
+        judge = functools.partial(self._faults, expected, check_stride=check_stride)
         if first is not None:
-            fail_on(expected.faults(first, exact=False, check_stride=check_stride))
-        again = call.repeat(lambda: self.make(call, full_precision))
-        faults = expected.faults(again, exact=exact, check_stride=check_stride)
+            fail_on(judge(first, exact=False))
+        faults = judge(call.repeat(lambda: self.make(call, full_precision)), exact=exact)
         self.error = max(self.error or 0.0, expected.error)
         first_was_checked = args is None and not full_precision
         fail_on(faults, "the first call was right, but in a second one " * first_was_checked)
         if self.target.simulated_gpu and any(graph.padded_buffers for graph in self.graphs):
             self.cannot_tell("values that pass through padded strides")
+
+    def _faults(self, expected: Expected, outcome: Outcome, **options: Any) -> list[str]:
+        faults = expected.faults(outcome, **options)
+        # Each attention kernel draws its dropout in its own way, and a simulated GPU has none.
+        may_differ = expected.tape.attention_dropout or self.target.simulated_gpu
+        if faults and may_differ and expected.drew_otherwise(outcome):
+            self.cannot_tell(
+                "values, since the compiled code draws other random numbers than eager"
+            )
+            return expected.faults(outcome, **options, check_values=False)
+        return faults
 
     def assert_every_candidate(
         self, reference: Callable[..., Any] | None = None, *, odd_sizes: bool = True

@@ -1,27 +1,35 @@
 """`Allowance`: how far one result may lie from the float64 reference, and in which ways.
 
 It is made of eager's own error, and of how far runs of eager move when their roundings are
-jittered. Each further run can only explain more, so runs are made while a result is in doubt.
+jittered. Those runs are made only while a result is in doubt.
 """
 
 import functools
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import torch
 
+from . import pieces
+
 # How many times eager's error is allowed over a whole tensor, and at each element.
 FACTOR = 4.0
 _ELEMENT_FACTOR = 2.0
-# How many times the furthest jitter is allowed at each element, and on average along a line.
-ELEMENT_JITTERS = 3.0
-LINE_JITTERS = 1.25
+# How many of its own units an element may be off, and a row or column in root mean square. On a
+# plain matmul these come to about what the whole tensor is allowed: they only decide where
+# elements differ in scale.
+ELEMENT_UNITS = 16.0
+LINE_UNITS = 3.0
+_COARSEST_EAGER = 4.0  # in jitters
 # Eager is no yardstick when it misses the reference by this much of the reference's norm
 # and by this many times what rounding explains.
 _ASTRAY_SHARE = 0.25
 _ASTRAY_ROUNDINGS = 64.0
 _AGREEING_SHARE = 0.1
 _LARGEST_DRIFT = 0.5
+# Tensor cores truncate, and a constant is rounded alike for all elements: neither averages out.
+_DRIFT_FLOOR = 2 * torch.finfo(torch.bfloat16).eps
 
 
 @dataclass(frozen=True)
@@ -32,11 +40,16 @@ class ErrorSize:
     worst: float = 0.0
 
     @classmethod
-    def of(cls, error: torch.Tensor) -> "ErrorSize":
-        worst = float(error.max()) if error.numel() else 0.0
-        if not 0 < worst < math.inf:
-            return cls(worst, worst)
-        return cls(worst * math.sqrt(float((error / worst).square_().sum())), worst)
+    def of(cls, errors: Iterable[torch.Tensor]) -> "ErrorSize":
+        """From its pieces."""
+        norms, worsts = [], [0.0]
+        for piece in errors:
+            worsts.append(worst := float(piece.max()) if piece.numel() else 0.0)
+            scalable = 0 < worst < math.inf
+            norms.append(
+                worst * float((piece / worst).square_().sum()) ** 0.5 if scalable else worst
+            )
+        return cls(math.hypot(*norms), max(worsts))
 
 
 class Allowance:
@@ -45,26 +58,53 @@ class Allowance:
     def __init__(self, eager: torch.Tensor, reference: torch.Tensor | None) -> None:
         self.eager = real(eager)
         self._info = torch.finfo(self.eager.dtype)
-        self._dtype = torch.float64 if self.eager.dtype == torch.float64 else torch.float32
+        self.dtype = torch.float64 if self.eager.dtype == torch.float64 else torch.float32
         self._unaided = reference is None
         self.reference = _usable(self.eager if reference is None else real(reference), self.eager)
-        self.eager_error = ErrorSize.of(finite(distance(self.eager, self.reference)))
-        self.scale = ErrorSize.of(finite(self.reference.abs()))
-        self.eager_drift = self.drift_of(self.eager)
         self._moves: list[ErrorSize] = []
         self._drifts: list[float] = []
-        # The furthest that each element has moved.
-        self.jitter = self.eager.new_zeros((), dtype=self._dtype)
+        # For each element, the root of the sum of the squares of its moves.
+        self.jitter = self.eager.new_zeros((), dtype=self.dtype).expand(self.eager.shape)
+        self.unit = 0.0  # an element's unit is its jitter times this
+
+    @functools.cached_property
+    def eager_error(self) -> ErrorSize:
+        return ErrorSize.of(pieces.each(_finite_distance, self.eager, self.reference))
+
+    @functools.cached_property
+    def scale(self) -> ErrorSize:
+        return ErrorSize.of(pieces.each(lambda piece: finite(piece.abs()), self.reference))
+
+    @functools.cached_property
+    def _eager_drift(self) -> float:
+        return self.drift_of(self.eager)
 
     def add(self, jittered: object) -> None:
         """Take one more jittered run's result."""
-        if isinstance(jittered, torch.Tensor) and real(jittered).shape == self.eager.shape:
-            values = real(jittered).to(self._dtype)
-            moved = (values - self.eager.to(self._dtype)).abs_()
+        if not isinstance(jittered, torch.Tensor) or real(jittered).shape != self.eager.shape:
+            return
+        if not self._moves:
+            self.jitter = self.jitter.new_zeros(self.jitter.shape)
+
+        def move(values: torch.Tensor, eager: torch.Tensor, jitter: torch.Tensor) -> torch.Tensor:
+            moved = (values.to(self.dtype) - eager.to(self.dtype)).abs_()
             # An element that overflows in one run is bounded only with the whole tensor.
-            self.jitter = moved.nan_to_num(math.inf, math.inf).clamp_(min=self.jitter)
-            self._moves.append(ErrorSize.of(finite(moved)))
-            self._drifts.append(abs(self.drift_of(values) - self.eager_drift))
+            jitter.hypot_(moved.nan_to_num(math.inf, math.inf))
+            return finite(moved)
+
+        self._moves.append(ErrorSize.of(pieces.each(move, real(jittered), self.eager, self.jitter)))
+        self._drifts.append(abs(self.drift_of(real(jittered)) - self._eager_drift))
+        self.unit = self._coarseness() / math.sqrt(len(self._moves))
+
+    def _coarseness(self) -> float:
+        """1, or more where eager's own kernels round more coarsely than the jitter does."""
+
+        def jitters(eager: torch.Tensor, exact: torch.Tensor, jitter: torch.Tensor) -> torch.Tensor:
+            ratios = distance(eager, exact).div_(jitter).mul_(math.sqrt(len(self._moves)))
+            return finite(ratios).clamp_(max=_COARSEST_EAGER)
+
+        total = pieces.total(jitters, self.eager, self.reference, self.jitter)
+        return max(1.0, 2 * total / max(self.eager.numel(), 1))
 
     @property
     def floor(self) -> ErrorSize:
@@ -94,24 +134,25 @@ class Allowance:
 
     @property
     def drift(self) -> float:
-        rounding = min(self._info.eps, torch.finfo(torch.bfloat16).eps)
-        jitter = ELEMENT_JITTERS * max(self._drifts, default=0.0)
-        return FACTOR * abs(self.eager_drift) + jitter + 2 * rounding
+        return FACTOR * (abs(self._eager_drift) + max(self._drifts, default=0.0)) + _DRIFT_FLOOR
 
-    def without_jitter(self) -> torch.Tensor:
-        """Each element's allowance so far as eager's error and the last rounding make it."""
-        flushed = max(self._info.tiny * self._info.eps, torch.finfo(self._dtype).tiny)
-        own = distance(self.eager, self.reference).mul_(_ELEMENT_FACTOR)
-        own.add_(self.reference.abs(), alpha=self._info.eps).add_(flushed)
+    def without_jitter(self, eager: torch.Tensor, reference: torch.Tensor) -> torch.Tensor:
+        """Some elements' allowance, so far as eager's error and the last rounding make it."""
+        flushed = max(self._info.tiny * self._info.eps, torch.finfo(self.dtype).tiny)
+        own = distance(eager, reference).mul_(_ELEMENT_FACTOR)
+        own.add_(reference.abs(), alpha=self._info.eps).add_(flushed)
         return own.nan_to_num_(math.inf, math.inf)
 
     def drift_of(self, values: torch.Tensor) -> float:
         """The mean relative error. Rounding averages out of it, and a wrong scale does not."""
-        if not values.numel():
-            return 0.0
-        ratios = values.to(self._dtype) / self.reference.to(self._dtype)
-        ratios = ratios.sub_(1).nan_to_num_(0.0, 0.0, 0.0).clamp_(-_LARGEST_DRIFT, _LARGEST_DRIFT)
-        return float(ratios.mean())
+
+        def ratios(own: torch.Tensor, eager: torch.Tensor, exact: torch.Tensor) -> torch.Tensor:
+            exact = exact.to(self.dtype)
+            noise = (eager.to(self.dtype) / exact).sub_(1).abs_() > _LARGEST_DRIFT
+            found = finite((own.to(self.dtype) / exact).sub_(1)).masked_fill_(noise, 0)
+            return found.clamp_(-_LARGEST_DRIFT, _LARGEST_DRIFT)
+
+        return pieces.total(ratios, values, self.eager, self.reference) / max(values.numel(), 1)
 
     @property
     def astray(self) -> bool:
@@ -123,18 +164,28 @@ class Allowance:
     @functools.cached_property
     def _agrees_in_part(self) -> bool:
         """As where only some rows are fully masked, which a narrow dtype flattens."""
-        size = self.reference.abs()
-        close = distance(self.eager, self.reference) < size * max(8 * self._info.eps, 2**-10)
-        return bool(close.sum() > _AGREEING_SHARE * size.count_nonzero())
+        share = min(max(8 * self._info.eps, 2**-10), 2**-4)
+
+        def close(eager: torch.Tensor, reference: torch.Tensor) -> torch.Tensor:
+            return distance(eager, reference) < reference.abs() * share
+
+        agreeing = pieces.total(close, self.eager, self.reference)
+        return agreeing > _AGREEING_SHARE * int(self.reference.count_nonzero())
 
 
 def _usable(reference: torch.Tensor, eager: torch.Tensor) -> torch.Tensor:
     """Eager's element stands in where only float64's is out of range, as `finfo(dtype).min` is."""
-    reference = reference.double()
-    lost = ~(reference.abs() <= torch.finfo(eager.dtype).max)
-    if not lost.any():
+
+    def lost(exact: torch.Tensor, own: torch.Tensor) -> torch.Tensor:
+        return ~(exact.abs() <= torch.finfo(own.dtype).max) & own.double().isfinite()
+
+    def mended(exact: torch.Tensor, own: torch.Tensor) -> torch.Tensor:
+        return torch.where(lost(exact, own), own.double(), exact)
+
+    reference = reference.to(eager.device, torch.float64)
+    if not pieces.anywhere(lost, reference, eager):
         return reference
-    return torch.where(lost & eager.double().isfinite(), eager.double(), reference)
+    return pieces.joined(mended, torch.float64, reference, eager)
 
 
 def real(tensor: torch.Tensor) -> torch.Tensor:
@@ -148,3 +199,7 @@ def distance(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
 
 def finite(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.nan_to_num_(0.0, 0.0, 0.0)
+
+
+def _finite_distance(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
+    return finite(distance(left, right))

@@ -12,7 +12,7 @@ import torch
 from .._torch import eager
 
 _BIASES = ("attn_bias", "attn_mask")
-_DEVIATIONS = 8
+_LARGEST_MISS = 0.03  # several roundings in bfloat16
 
 
 def applies(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
@@ -49,7 +49,7 @@ def run_and_read(
         kept = _kept(attend, given["value"])
     finally:
         generator.set_state(after)
-    return result, kept if _is_plausible(kept, given) else None
+    return result, kept if _explains(kept, given, next(iter(eager.tensors(result)))) else None
 
 
 def _kept(attend: Any, value: torch.Tensor) -> torch.Tensor:
@@ -62,15 +62,21 @@ def _kept(attend: Any, value: torch.Tensor) -> torch.Tensor:
     return torch.cat(columns, -1)[..., :keys]
 
 
-def _is_plausible(kept: torch.Tensor, given: dict[str, Any]) -> bool:
-    """Whether about as many are kept as should be, of the weights that can be seen."""
-    seen = kept.new_ones(kept.shape[-2:])
+def _explains(kept: torch.Tensor, given: dict[str, Any], output: torch.Tensor) -> bool:
+    """Whether dropping these weights gives the kernel's own result, in the last head."""
+
+    def last(tensor: torch.Tensor) -> torch.Tensor:
+        return tensor[(-1,) * (tensor.ndim - 2)].double()
+
+    query, key, value = (last(given[name]) for name in ("query", "key", "value"))
+    scores = query @ key.t() * (given.get("scale") or query.shape[-1] ** -0.5)
+    scores += sum(last(given[name]) for name in _BIASES if given.get(name) is not None)
     if given.get("is_causal"):
-        seen.tril_()
-    count, share = int(seen.sum()) * kept[..., 0, 0].numel(), 1 - given["dropout_p"]
-    spread = _DEVIATIONS * (count * share * (1 - share)) ** 0.5
-    # Some kernels round the probability to a sixteenth.
-    return bool(abs(int(kept.sum()) - count * share) <= spread + count / 16)
+        scores.masked_fill_(torch.ones_like(scores, dtype=torch.bool).triu_(1), -torch.inf)
+    expected = (scores.softmax(-1).nan_to_num_(0.0) * last(kept)) @ value / (1 - given["dropout_p"])
+    misses = (expected - last(output)).norm(dim=-1) / expected.norm(dim=-1)
+    # The median, since a fully masked row means something else in each kernel.
+    return bool(misses.nan_to_num_(0.0).quantile(0.5) < _LARGEST_MISS)
 
 
 def _zeros(tensor: torch.Tensor) -> torch.Tensor:

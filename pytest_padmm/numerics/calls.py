@@ -62,7 +62,7 @@ class Call:
         kwargs: Mapping[str, Any],
         backward: bool,
     ) -> None:
-        self.args, self.kwargs, self.backward = args, dict(kwargs), backward
+        self.fn, self.args, self.kwargs, self.backward = fn, args, dict(kwargs), backward
         self.start = Snapshot(fn, args, kwargs)
         tensors = self.start.tensors.values()
         self._modes = (torch.is_inference_mode_enabled(), torch.is_grad_enabled())

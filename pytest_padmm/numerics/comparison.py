@@ -1,11 +1,12 @@
 """Judge one tensor against eager's and against a float64 reference, and word what is wrong."""
 
+import functools
 import math
 
 import torch
 
-from . import regions
-from .allowance import ELEMENT_JITTERS, LINE_JITTERS, Allowance, ErrorSize, distance, real
+from . import pieces, regions
+from .allowance import ELEMENT_UNITS, LINE_UNITS, Allowance, ErrorSize, distance, finite, real
 
 _SHORTEST_LINE = 16
 
@@ -17,12 +18,8 @@ class Comparison:
         self.name, self.allowance = name, allowance
         self._actual = real(actual)
         self._eager, self._reference = allowance.eager, allowance.reference
-        errors = self._errors()
-        self._error = ErrorSize.of(errors)
-        self._drift = allowance.drift_of(self._actual)
-        # What the jitter has to explain of each element's error, if anything.
-        excess = errors.sub_(allowance.without_jitter()).nan_to_num_(0.0, 0.0, 0.0).clamp_(min=0)
-        self._excess = excess.to(allowance.jitter.dtype) if excess.any() else None
+        self._all = self._actual, self._eager, self._reference
+        self._error = ErrorSize.of(pieces.each(_errors, *self._all))
 
     @property
     def relative_error(self) -> float:
@@ -32,7 +29,7 @@ class Comparison:
 
     @property
     def has_finite(self) -> bool:
-        return bool(self._actual.double().isfinite().any())
+        return pieces.anywhere(lambda piece: piece.double().isfinite(), self._actual)
 
     @property
     def in_doubt(self) -> bool:
@@ -41,23 +38,33 @@ class Comparison:
             return False
         return self.allowance.astray or not self._is_within()
 
+    @functools.cached_property
+    def _drift(self) -> float:
+        return self.allowance.drift_of(self._actual)
+
     def _is_within(self) -> bool:
         whole = self.allowance.whole
         if self._error.norm > whole.norm or self._error.worst > whole.worst:
             return False
-        return abs(self._drift) <= self.allowance.drift and not self._beyond_jitter().any()
+        if not pieces.anywhere(lambda a, b: a.double() != b.double(), self._actual, self._eager):
+            return True
+        return not self._beyond_their_own().any() and abs(self._drift) <= self.allowance.drift
 
-    def _beyond_jitter(self) -> torch.Tensor:
-        """The elements that are too far off, or else those of the rows and columns that are."""
-        if self._excess is None:
-            return torch.zeros_like(self._actual, dtype=torch.bool)
-        jitters = (self._excess / self.allowance.jitter).nan_to_num_(0.0, math.inf)
-        bad = jitters > ELEMENT_JITTERS
+    def _beyond_their_own(self) -> torch.Tensor:
+        """The elements that are too far off for their own scale, or else such rows and columns."""
+        allowance = self.allowance
+
+        def in_units(*piece: torch.Tensor) -> torch.Tensor:
+            excess = finite(_errors(*piece[:3]).sub_(allowance.without_jitter(*piece[1:3])))
+            return excess.clamp_(min=0).div_(piece[3]).div_(allowance.unit).nan_to_num_(0, math.inf)
+
+        units = pieces.joined(in_units, torch.float32, *self._all, allowance.jitter)
+        bad = units > ELEMENT_UNITS
         if not bad.any():
-            squares = jitters.square_()
+            squares = units.square_()
             for dim in range(squares.ndim)[-2:]:
                 if squares.shape[dim] >= _SHORTEST_LINE:
-                    bad |= squares.mean(dim, keepdim=True) > LINE_JITTERS**2
+                    bad |= squares.mean(dim, keepdim=True) > LINE_UNITS**2
         return bad
 
     def fault(self) -> str | None:
@@ -73,8 +80,8 @@ class Comparison:
             )
         if self._is_within():
             return None
-        errors = self._errors()
-        headline, bad = "is wrong", (errors > whole.worst) | self._beyond_jitter()
+        errors = self._all_errors()
+        headline, bad = "is wrong", (errors > whole.worst) | self._beyond_their_own()
         if not bad.any() and abs(self._drift) > allowance.drift:
             side = "large" if self._drift > 0 else "small"
             headline = (
@@ -84,9 +91,8 @@ class Comparison:
             bad = (self._actual.double().abs() - self._reference.abs()) * self._drift > 0
         elif not bad.any():
             headline, bad = "has lost precision", errors > whole.norm / math.sqrt(errors.numel())
-        own = allowance.without_jitter().add_(allowance.jitter, alpha=ELEMENT_JITTERS)
         return (
-            f"{self._report(headline, errors, bad, own.clamp_(max=whole.worst))}\n"
+            f"{self._report(headline, errors, bad, with_allowance=True)}\n"
             f"  worst error {self._error.worst:.3g}, eager's {allowance.eager_error.worst:.3g}, "
             f"allowed {whole.worst:.3g}\n"
             f"  error in norm {self._error.norm:.3g}, eager's {allowance.eager_error.norm:.3g}, "
@@ -96,12 +102,13 @@ class Comparison:
     def nan_fault(self) -> str | None:
         if math.isfinite(self._error.worst):
             return self._nan_throughout()
-        errors = self._errors()
+        errors = self._all_errors()
         headline = "has an unexpected NaN or infinity"
         return self._nan_throughout() or self._report(headline, errors, errors.isinf())
 
     def _nan_throughout(self) -> str | None:
-        if not self._actual.numel() or not self._actual.double().isnan().all():
+        actual = self._actual
+        if not actual.numel() or pieces.anywhere(lambda piece: ~piece.double().isnan(), actual):
             return None
         found = f"{self.name} is NaN throughout: it has no finite element"
         if count := int(self._eager.double().isfinite().sum()):
@@ -110,37 +117,27 @@ class Comparison:
 
     @property
     def eager_is_exact(self) -> bool:
-        return not self._inexact(self._eager).any()
+        return not pieces.anywhere(_inexact, self._eager, self._reference)
 
     def exact_fault(self) -> str | None:
         """Why the result is not the float64 one rounded once, if it is not."""
-        bad = self._inexact(self._actual)
+        bad = pieces.joined(_inexact, torch.bool, self._actual, self._reference)
         if not bad.any():
             return None
         headline = "is not the float64 result rounded once"
-        return self._nan_throughout() or self._report(headline, self._errors(), bad)
+        return self._nan_throughout() or self._report(headline, self._all_errors(), bad)
 
-    def _inexact(self, tensor: torch.Tensor) -> torch.Tensor:
-        return tensor.double() != self._reference.to(tensor.dtype).double()
+    def _all_errors(self) -> torch.Tensor:
+        return pieces.joined(_errors, torch.float64, *self._all)
 
-    def _errors(self) -> torch.Tensor:
-        """Each element's error: infinite for a NaN or infinity that nothing else has there."""
-        errors = distance(self._actual, self._reference)
-        odd = ~errors.isfinite()
-        if odd.any():
-            actual, eager, reference = (
-                tensor.double()[odd] for tensor in (self._actual, self._eager, self._reference)
-            )
-            expected = _same(actual, eager) | _same(actual, reference)
-            errors[odd] = torch.where(expected, 0.0, math.inf).to(errors)
-        return errors
+    def _allowed_at(self, at: tuple[int, ...]) -> float:
+        allowance = self.allowance
+        own = float(allowance.without_jitter(self._eager[at], self._reference[at]))
+        own += ELEMENT_UNITS * allowance.unit * float(allowance.jitter[at])
+        return min(own, allowance.whole.worst)
 
     def _report(
-        self,
-        headline: str,
-        errors: torch.Tensor,
-        bad: torch.Tensor,
-        allowed: torch.Tensor | None = None,
+        self, headline: str, errors: torch.Tensor, bad: torch.Tensor, with_allowance: bool = False
     ) -> str:
         worst = errors.masked_fill(~bad, -1.0).argmax()
         at = tuple(map(int, torch.unravel_index(worst, errors.shape)))
@@ -151,7 +148,7 @@ class Comparison:
             f"{self.name} {headline}\n{_whereabouts(bad)}\n"
             f"  worst element at {at}: got {got:.9g}, eager {eager:.9g}, float64 {reference:.9g}\n"
             f"  its error {abs(got - reference):.3g}, eager's there {abs(eager - reference):.3g}"
-            + ("" if allowed is None else f", allowed there {float(allowed[at]):.3g}")
+            + (f", allowed there {self._allowed_at(at):.3g}" if with_allowance else "")
         )
 
 
@@ -179,6 +176,21 @@ class DiscreteComparison:
             f"{self.name} is wrong\n{_whereabouts(self._bad)}\n"
             f"  first at {at}: got {self._actual[at].item()}, eager {self._eager[at].item()}"
         )
+
+
+def _errors(actual: torch.Tensor, eager: torch.Tensor, reference: torch.Tensor) -> torch.Tensor:
+    """Each element's error: infinite for a NaN or infinity that nothing else has there."""
+    errors = distance(actual, reference)
+    odd = ~errors.isfinite()
+    if odd.any():
+        actual, eager, reference = (tensor.double()[odd] for tensor in (actual, eager, reference))
+        expected = _same(actual, eager) | _same(actual, reference)
+        errors[odd] = torch.where(expected, 0.0, math.inf).to(errors)
+    return errors
+
+
+def _inexact(tensor: torch.Tensor, reference: torch.Tensor) -> torch.Tensor:
+    return tensor.double() != reference.to(tensor.dtype).double()
 
 
 def _whereabouts(bad: torch.Tensor) -> str:

@@ -7,13 +7,15 @@ equal, as they do under real rounding: a row that a large mask has flattened sta
 
 import math
 import random
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from .._torch import eager, ops
 from ..tensors.guards import copy_into
-from . import exactness, matmuls
+from . import exactness, matmuls, pieces
+from .allowance import finite
+from .snapshot import has_values
 
 _TF32_EPSILON = 2.0**-10
 # What libraries promise for functions such as exp, in units in the last place.
@@ -34,7 +36,7 @@ class Jitter:
 
     def __call__(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         name = eager.op_name(op)
-        operands = [t for t in eager.tensors(args) if t.is_floating_point() and not t.is_meta]
+        operands = [t for t in eager.tensors(args) if _is_movable(t)]
         sums = name in ops.SUMS or _accumulates(op, name, args, kwargs)
         if not operands or not (sums or _rounds(op, name)):
             return op(*args, **kwargs)
@@ -42,42 +44,44 @@ class Jitter:
             return self._in_parts(op, parts, args, kwargs)
 
         # These come first, since the op may overwrite its arguments.
-        whole = name not in ops.SCALED_MATMULS and all(map(exactness.is_unrounded, operands))
+        whole = name in ops.COUNTING and all(map(exactness.is_unrounded, operands))
         magnitudes = _magnitudes(op, args, kwargs) if sums and "out" not in kwargs else []
         unrounded = None
         if name in ops.ADDITIONS and operands[0].dtype.itemsize == 2 and "out" not in kwargs:
             unrounded = op(*eager.map_tensors(_widened, args), **kwargs)
         result = op(*args, **kwargs)
 
-        results = list(eager.tensors(result))
+        results = list(eager.tensors(result)) or eager.written(op, args, kwargs)
         if "attention" in name and "backward" not in name:
             results = results[:1]  # the rest is bookkeeping for its backward kernel
         for index, tensor in enumerate(results):
-            if not tensor.is_floating_point() or not tensor.numel() or tensor.is_meta:
+            if not _is_movable(tensor) or not tensor.numel():
                 continue
             # A cast to fp8 is a part of the function's meaning, and no liberty of a compiler's.
             if name in ops.COPIES and not 1 < tensor.dtype.itemsize < operands[-1].dtype.itemsize:
                 continue
-            if tensor.layout == torch.strided and not (whole and exactness.is_unrounded(tensor)):
-                value = tensor.to(_accumulator(tensor.dtype))
+            if not (whole and exactness.is_unrounded(tensor)):
                 summed = magnitudes[index] if magnitudes else None
-                step = self._step(op, operands, tensor, value.abs(), summed)
-                self._move(tensor, value, step, value if unrounded is None else unrounded)
+                self._move(tensor, self._step(op, operands, tensor, summed), unrounded)
         return result
 
     def _in_parts(self, op: Any, parts: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """The values of the op's jittered parts, in the layout of its own result."""
-        writes = eager.writes_arguments(op) or "batch_norm" in eager.op_name(op)
-        copies = eager.map_tensors(torch.clone, (args, kwargs)) if writes else (args, kwargs)
+        given = args, kwargs
+        # Batch norm writes its running statistics, though its schema does not say so.
+        statistics = "batch_norm" in eager.op_name(op) and "backward" not in eager.op_name(op)
+        writes = statistics or eager.writes_arguments(op)
+        copies = eager.map_tensors(torch.clone, given) if writes else given
         result = op(*args, **kwargs)
         with eager.intercept(self):
             jittered = parts(*copies[0], **copies[1])
-        for own, part in zip(
-            eager.leaves(result).values(), eager.leaves(jittered).values(), strict=False
-        ):
+        pairs = [*zip(eager.leaves(result).values(), eager.leaves(jittered).values(), strict=False)]
+        if statistics:
+            pairs += zip(args[3:5], copies[0][3:5], strict=True)
+        for own, part in pairs:
             both = isinstance(own, torch.Tensor) and isinstance(part, torch.Tensor)
             if both and own.is_floating_point() and own.shape == part.shape and own is not part:
-                own.copy_(part)
+                copy_into(own, part)
         return result
 
     def _step(
@@ -85,34 +89,35 @@ class Jitter:
         op: Any,
         operands: list[torch.Tensor],
         result: torch.Tensor,
-        size: torch.Tensor,
         summed: torch.Tensor | None,
-    ) -> torch.Tensor:
-        """How far each element of a result moves."""
+    ) -> "_Step":
         name, info = eager.op_name(op), torch.finfo(result.dtype)
         terms = _terms(name, operands, result)
         narrow = self._kernel not in (None, torch.float64)
-        fine = torch.finfo(torch.float32 if narrow else size.dtype).eps
+        fine = torch.finfo(torch.float32 if narrow else _accumulator(result.dtype)).eps
         # Just over half an epsilon rounds to the next value of the dtype.
         relative = 0.51 * info.eps
         if terms > 1 or summed is not None:
             relative += 0.5 * fine * math.sqrt(terms)
         elif name not in ops.CORRECTLY_ROUNDED:
             relative += _FUNCTION_ULPS * fine
-        step = size * relative
+
         if summed is not None:
             coarse = self._term_error(name, operands, result, terms)
-            step.add_(summed, alpha=0.5 * fine + coarse / math.sqrt(terms))
-        elif name in ops.EXPONENTIALS:  # of their argument, which is multiplied by log2(e) first
-            step.addcmul_(size, size.log().abs_().nan_to_num_(0.0, 0.0, 0.0), value=fine)
-        elif name in ops.ABSOLUTELY_ACCURATE:
-            step += _FUNCTION_ULPS * fine
-        elif size.ndim and not _is_elementwise(op, name):
-            # What it sums is unknown. The median stands for it, which no outlier moves.
-            step.add_(size.median(-1, keepdim=True).values, alpha=0.5 * info.eps + 4 * fine)
-        if result.dtype == torch.float16:
-            step.add_(size.sign(), alpha=0.51 * info.eps * info.tiny)  # subnormals are coarser
-        return step.nan_to_num_(0.0, 0.0, 0.0)
+            return _Step(relative, summed, 0.5 * fine + coarse / math.sqrt(terms))
+        if name in ops.EXPONENTIALS:  # their argument is multiplied by log2(e) first
+            return _Step(relative, by_logarithm=fine)
+        if name in ops.RELATIVELY_ACCURATE or "dropout" in name:
+            return _Step(relative)
+        if torch.Tag.pointwise in op.tags:
+            # A fast formula may subtract inside, so that a result near zero is not more exact.
+            argument = operands[0].to(result.device, _accumulator(result.dtype))
+            return _Step(relative, argument.abs().clamp_(max=1), _FUNCTION_ULPS * fine)
+        # What it sums is unknown. The median of a row stands for it, which no outlier moves.
+        sizes = result.to(_accumulator(result.dtype)).abs()
+        if sizes.ndim:
+            sizes = sizes.sort(-1).values.narrow(-1, sizes.shape[-1] // 2, 1)
+        return _Step(relative, sizes, 0.5 * info.eps + 4 * fine)
 
     def _term_error(
         self, name: str, operands: list[torch.Tensor], result: torch.Tensor, terms: float
@@ -125,26 +130,47 @@ class Jitter:
             errors.append(0.5 * min(torch.finfo(self._kernel).eps, torch.finfo(torch.bfloat16).eps))
         return max(errors)
 
-    def _move(
-        self, tensor: torch.Tensor, value: torch.Tensor, step: torch.Tensor, key: torch.Tensor
-    ) -> None:
-        bits = key.view(torch.int64 if key.dtype == torch.float64 else torch.int32)
-        half = 1 << (8 * bits.dtype.itemsize - 1)
+    def _move(self, tensor: torch.Tensor, step: "_Step", unrounded: torch.Tensor | None) -> None:
+        """`unrounded` tells apart the elements that only eager's narrow dtype has made equal."""
+        info, wide = torch.finfo(tensor.dtype), _accumulator(tensor.dtype)
+        half = 1 << (8 * wide.itemsize - 1)
         factor, offset = (self._random.randrange(-half, half) for _ in range(2))
-        moved = step.copysign_((bits * (factor | 1)).add_(offset)).add_(value)
-        # A probability stays one, which some kernels assert, and the lowest number stays finite.
-        largest = torch.finfo(tensor.dtype).max
-        limit = torch.where(value.abs() <= 1, 1.0, value.new_tensor(largest)).maximum(value.abs())
-        copy_into(tensor, moved.clamp_(-limit, limit))
+        others = (tensor if each is None else each for each in (step.of, unrounded))
+        for target, of, key in pieces.of(tensor, *(each.expand(tensor.shape) for each in others)):
+            value = target.to(wide)
+            size = value.abs()
+            moved = size * step.relative
+            if step.of is not None:
+                moved.add_(of, alpha=step.share)
+            if step.by_logarithm:
+                moved.addcmul_(size, finite(size.log().abs_()), value=step.by_logarithm)
+            if tensor.dtype == torch.float16:
+                moved.add_(size.sign(), alpha=0.51 * info.eps * info.tiny)  # subnormals are coarser
+            bits = key.to(wide).view(torch.int64 if wide == torch.float64 else torch.int32)
+            finite(moved).copysign_((bits * (factor | 1)).add_(offset)).add_(value)
+            # Some kernels assert that a probability is one, and the lowest number stays finite.
+            limit = torch.full_like(size, info.max)
+            if step.of is None:
+                limit.masked_fill_(size <= 1, 1)
+            limit = limit.maximum(size)
+            copy_into(target, moved.clamp_(-limit, limit))
+
+
+class _Step(NamedTuple):
+    """How far each element moves: by a share of itself, and by a share of another tensor's."""
+
+    relative: float
+    of: torch.Tensor | None = None
+    share: float = 0.0
+    by_logarithm: float = 0.0  # a share of itself for each unit of its logarithm
+
+
+def _is_movable(tensor: torch.Tensor) -> bool:
+    return tensor.is_floating_point() and has_values(tensor)
 
 
 def _accumulates(op: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     return "index_put" in name and bool(eager.named_arguments(op, args, kwargs).get("accumulate"))
-
-
-def _is_elementwise(op: Any, name: str) -> bool:
-    in_place = eager.writes_arguments(op)
-    return in_place or torch.Tag.pointwise in op.tags or name in ops.COPIES or "dropout" in name
 
 
 def _rounds(op: Any, name: str) -> bool:
@@ -156,23 +182,30 @@ def _rounds(op: Any, name: str) -> bool:
 
 def _magnitudes(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[torch.Tensor]:
     """For each result, the sum of the magnitudes of its terms."""
+
     def magnitude(value: Any) -> Any:
         if not isinstance(value, torch.Tensor):
             return value
-        return value.to(_accumulator(value.dtype)).abs() if value.is_floating_point() else value
+        if not value.is_floating_point():
+            return value.clone()
+        return value.to(_accumulator(value.dtype), copy=True).abs_()
 
     if given := eager.special_matmul(op, args, kwargs):
         return [matmuls.magnitudes(given).float()]
     if eager.op_name(op) in ops.MATMULS:  # an `out_dtype` is for half operands only
         op, args = getattr(torch, eager.op_name(op)), tuple(eager.tensors(args))
-    kept = {k: abs(v) if k in ("alpha", "beta") else v for k, v in kwargs.items() if "dtype" not in k}
-    return [each.abs() for each in eager.tensors(op(*eager.map_leaves(magnitude, args), **kept))]
+    kept = {
+        k: abs(v) if k in ("alpha", "beta") else v for k, v in kwargs.items() if "dtype" not in k
+    }
+    return [each.abs_() for each in eager.tensors(op(*eager.map_leaves(magnitude, args), **kept))]
 
 
 def _terms(name: str, operands: list[torch.Tensor], result: torch.Tensor) -> float:
     """About how many terms each element of a result sums."""
     if name in ops.SCALED_MATMULS or name in ops.GROUPED_MATMULS:
         return max(operands[0].shape[-1], 1)
+    if "foreach" in name:
+        return 1
     if name in ops.MATMULS:
         return max(operands[-2].shape[-1], 1)
     if name == "convolution":

@@ -65,6 +65,7 @@ class Expected:
         self.caveat: str | None = None  # what makes the check weaker than usual
         with full_precision_sums(full_precision):
             self.eager = self._intercepted(self.tape.record)
+        self._names = {id(tensor): name for name, tensor in call.start.tensors.items()}
         try:
             reference = self._results(call.repeat(self._in_float64))
         except NoReplay as op:
@@ -83,6 +84,11 @@ class Expected:
         dtypes = (each.eager.dtype for each in self._allowances.values() if stands_in)
         self._kernel = min(dtypes, key=lambda dtype: dtype.itemsize, default=None)
         self._jittered: list[dict[str, Any]] = []  # each run's integers and booleans
+
+    def drew_otherwise(self, actual: Outcome) -> bool:
+        """Whether a call took more or fewer random numbers than eager's did."""
+        states = zip(actual.random_state, self.eager.random_state, strict=False)
+        return self.tape.random and not all(torch.equal(*pair) for pair in states)
 
     def faults(self, actual: Outcome, **options: Any) -> list[str]:
         """Everything that is wrong with an outcome."""
@@ -104,7 +110,9 @@ class Expected:
                 name: f"{name} is there, but not in eager" for name in got if name not in wanted
             }
         if not any(isinstance(forms.as_tensor(v), torch.Tensor) for v in wanted.values()):
-            return {"": "the function returns no tensor and changes none: there is nothing to compare"}
+            return {
+                "": "the function returns no tensor and changes none: there is nothing to compare"
+            }
 
         faults: dict[str, str | None] = {}
         floats: list[Comparison] = []
@@ -196,6 +204,9 @@ class Expected:
             for key, (leaf, _) in self.eager.gradients.items()
             if id(twin(leaf)) in outcome.gradients
         }
+        # A leaf that both runs met outlives a call, though no name leads to it.
+        for key, (leaf, _) in gradients.items():
+            self._names.setdefault(key, f"the tensor of size {tuple(leaf.shape)} at {key:#x}")
         now = self._call.start.current()
         for name, tensor in self._call.start.tensors.items():
             if tensor.is_leaf and twin(tensor).grad is not None:
@@ -209,7 +220,10 @@ class Expected:
 
     def _paired(self, actual: Outcome, check_inputs: bool) -> tuple[dict[str, Any], dict[str, Any]]:
         """The results of an outcome and of eager, with each input that either has changed."""
-        inputs = sorted({*actual.mutated, *self.eager.mutated}) if check_inputs else []
+        changed = set(actual.mutated)
+        if self._fn is not self._call.fn:  # a reference need not keep the function's own books
+            changed &= self._call.start.tensors.keys()
+        inputs = sorted({*changed, *self.eager.mutated}) if check_inputs else []
         first = {name: self._call.start.value(name) for name in inputs}
 
         def results(outcome: Outcome) -> dict[str, Any]:
@@ -220,11 +234,10 @@ class Expected:
 
     def _results(self, outcome: Outcome) -> dict[str, Any]:
         """An outcome's outputs, gradients and changed inputs, by the names that failures use."""
-        names = {id(tensor): name for name, tensor in self._call.start.tensors.items()}
         results = dict(outcome.results)
-        for key, (leaf, gradient) in outcome.gradients.items():
-            name = names.get(key, f"the tensor of size {tuple(leaf.shape)} at {key:#x}")
-            results[gradient_name(name)] = gradient
+        for key, (_, gradient) in outcome.gradients.items():
+            if key in self._names:
+                results[gradient_name(self._names[key])] = gradient
         return results | {input_name(name): value for name, value in outcome.mutated.items()}
 
 

@@ -80,7 +80,9 @@ def _groups(given: dict[str, Any], original: dict[str, Any]) -> Iterator[_Matric
             parts = list(matrix)
         else:
             parts = [matrix[:, span] if along_k else matrix[span] for span in spans]
-        pairs = zip(*(eager.tensors(x.get(f"scale_{name}")) for x in (given, original)), strict=True)
+        pairs = zip(
+            *(eager.tensors(x.get(f"scale_{name}")) for x in (given, original)), strict=True
+        )
         for level, (scale, stored) in enumerate(pairs):
             if level:  # nvfp4's second scale, one for each group
                 parts = [part * each for part, each in zip(parts, scale.flatten(), strict=True)]

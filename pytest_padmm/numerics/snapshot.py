@@ -132,7 +132,7 @@ def _places(value: Any) -> Iterator[_Place]:
         yield _of_mapping(value)
     elif isinstance(value, (list, set, collections.deque, collections.UserList)):
         add = value.update if isinstance(value, set) else value.extend
-        yield _Place(lambda: list(value), lambda held: (value.clear(), add(held)))  # type: ignore[func-returns-value]
+        yield _Place(lambda: list(value), lambda held: (value.clear(), add(held)))
     elif isinstance(value, torch.Generator):
         yield _Place(lambda: [value.get_state()], lambda held: value.set_state(held[0]))
     elif isinstance(value, torch.Tensor) and value.is_leaf and value.requires_grad:

@@ -21,15 +21,13 @@ class Tape:
         self._draws: dict[str, collections.deque[Any]] = collections.defaultdict(collections.deque)
         self.exact = True
         self.random = False
-        self.fused_attention: set[str] = set()  # the names of its kernels
+        self.attention_dropout = False  # inside a fused kernel
 
     def record(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         name = eager.op_name(op)
         if self.exact and not op.is_view:
             operands = _floats((args, kwargs))
             self.exact = all(map(exactness.is_unrounded, operands))
-        if "attention" in name:
-            self.fused_attention.add(name)
         if attention_dropout.applies(op, args, kwargs):
             return self._record_attention(op, args, kwargs)
         result = op(*args, **kwargs)
@@ -46,7 +44,7 @@ class Tape:
 
     def _record_attention(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """In float64 attention is not fused, and its dropout is the device's usual one."""
-        self.exact, self.random = False, True
+        self.exact, self.random, self.attention_dropout = False, True, True
         result, kept = attention_dropout.run_and_read(op, args, kwargs)
         self._draws["native_dropout" if args[0].is_cuda else "bernoulli"].append(kept)
         return result
