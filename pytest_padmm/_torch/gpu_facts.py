@@ -28,7 +28,7 @@ members("triton:", "compile", "compiler.ASTSource")
 # random generators would go on to use it.
 BELIEVERS = (
     *("torch._inductor.", "torch.utils._triton", "torch.amp.", "torch.nn.functional"),
-    *("torch._dynamo.variables.torch", "torch._meta_registrations"),
+    *("torch._dynamo.variables.torch", "torch._meta_registrations", "torch._utils"),
 )
 # Modules whose cached functions remember facts about the GPU. A test fails if another cached
 # function reads one.

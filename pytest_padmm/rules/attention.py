@@ -10,15 +10,17 @@ from .releases import Series
 
 Kernel = Literal["cudnn", "flash", "efficient", "math"]
 _HALF = ("float16", "bfloat16")
-_MOST_CUDNN_BATCH = 65535
+_LARGEST_BATCH = 65535
+_CUDNN_WITHOUT_B200_DECODE = range(92100, 92600)  # seen with 9.24, and not with 9.20 or 9.26
 
 UNBATCHED_SINCE = (2, 14)  # three dims are taken as a batch of one
-INFINITE_MASK_SINCE = (2, 14)  # before it, cuDNN gets a mask of -65504
+INFINITE_MASK_SINCE = (2, 12)  # before it, cuDNN gets a mask of -65504
 _BROADCAST_HEADS_SINCE = (2, 14)
 _EFFICIENT_GROUPS_SINCE = (2, 14)
-_COARSE_DROPOUT_SINCE = (2, 14)  # cuDNN is used only for multiples of 1/16
-_BATCH_LIMIT_SINCE = (2, 14)
-_EFFICIENT_OFFSETS_SINCE = (2, 14)
+_COARSE_DROPOUT_SINCE = (2, 12)  # cuDNN is used only for multiples of 1/16
+_CUDNN_BATCH_LIMIT_SINCE = (2, 13)
+_FLASH_BATCH_LIMIT_SINCE = (2, 15)
+_EFFICIENT_OFFSETS_SINCE = (2, 13)
 
 
 class Platform(NamedTuple):
@@ -104,6 +106,7 @@ def _flash_takes(asked: Attention, platform: Platform) -> bool:
         and not asked.mask
         and query[3] == key[3] == value[3] <= 256
         and not (asked.is_causal and query[2] != key[2])
+        and not (platform.series >= _FLASH_BATCH_LIMIT_SINCE and query[0] > _LARGEST_BATCH)
         and (_rows_are_dense(asked) or query[3] == 1)
         and _heads_fit(asked, platform, groups=True)
     )
@@ -127,16 +130,17 @@ def _efficient_takes(asked: Attention, platform: Platform) -> bool:
 
 def _cudnn_takes(asked: Attention, platform: Platform) -> bool:
     query, key = asked.query.size, asked.key.size
+    no_decode = platform.capability[0] == 10 and platform.cudnn in _CUDNN_WITHOUT_B200_DECODE
     coarse = platform.series >= _COARSE_DROPOUT_SINCE
     return (
         asked.query.dtype in _HALF
         and not asked.deterministic
         and _cudnn_takes_mask(asked)
         and not (coarse and asked.dropout * 16 % 1)
-        and not (platform.series >= _BATCH_LIMIT_SINCE and max(query[:2]) > _MOST_CUDNN_BATCH)
+        and not (platform.series >= _CUDNN_BATCH_LIMIT_SINCE and max(query[:2]) > _LARGEST_BATCH)
         and _cudnn_takes_head_sizes(asked, platform)
         and key[2] != 1
-        and not (asked.dropout and query[2] == 1)
+        and not ((asked.dropout or no_decode) and query[2] == 1)
         and _rows_are_dense(asked)
         and _heads_fit(asked, platform, groups=True, uneven=True)
     )

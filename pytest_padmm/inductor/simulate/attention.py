@@ -60,7 +60,7 @@ def chosen_by_rule(gpu: Gpu) -> Iterator[None]:
 
     @torch.compiler.disable
     def kernel(query: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
-        if query.is_meta or (query.is_cuda and simulating.is_fake(query)):
+        if not query.is_cpu:
             return _attention(gpu, query, *args, **kwargs)
         return original.call_boxed(simulating.keys("CPU"), query, *args, **kwargs)
 
