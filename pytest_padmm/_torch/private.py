@@ -88,6 +88,12 @@ class Private:
 
         return self.replace(staticmethod(wrapped) if static else wrapped)
 
+    def wrap_uncompiled(self, wrapper: Callable[..., Any]) -> Patch:
+        """`wrap` for what runs between graphs. It keeps its signature, and Dynamo passes it by."""
+        real = self.get()
+        wrapped = functools.wraps(real)(lambda *args, **kwargs: wrapper(real, *args, **kwargs))
+        return self.replace(torch.compiler.disable(wrapped))
+
     def force(self, value: object) -> Patch:
         """Override a config entry, even where an environment variable forces it."""
         self.get()

@@ -60,8 +60,8 @@ FALLBACK_KERNEL = Private("torch._inductor.ir:FallbackKernel")
 JIT_FUNCTION = members("triton.runtime.jit:JITFunction.", "run", "__call__")
 INTERPRETED_FUNCTION = Private("triton.runtime.interpreter:InterpretedFunction")
 
-# Torch's own code that must see a tensor's simulated device, as a user's code does.
-SEES_THE_GPU = ("torch.optim.", "torch._dynamo.variables.optimizer")
+# It asks a real parameter for its device.
+TRACES_OPTIMIZERS = "torch._dynamo.variables.optimizer"
 # The frames between a function under `torch.compiler.disable` and its caller.
 DISABLING = "torch._dynamo.eval_frame"
 

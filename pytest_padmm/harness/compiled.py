@@ -4,12 +4,13 @@ import contextlib
 import functools
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from .._torch import eager
 from ..codecheck.code import Code
-from ..errors import CompileError
+from ..errors import CannotTell, CompileError
 from ..inductor import ptx
 from ..inductor.capture.decisions import StandIn
 from ..inductor.capture.records import Graph, Matmul, PaddedBuffer
@@ -19,6 +20,8 @@ from ..inductor.targets import Target
 from ..numerics.calls import Call, Outcome
 from ..rules.signature import FIRST_OPS
 from ..timing.lock import GpuLock
+
+NO_VALUES = "values, which meta tensors do not have"
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,8 @@ class Recipe:
     candidate: Forced = None
     # Told what the user should know of a result, which skips nothing.
     note: Callable[[str], None] = lambda text: None
+    # Ends the test with what the target cannot tell. Without it, `CannotTell` is raised.
+    skip: Callable[[str], None] = lambda what: None
 
 
 def given_timings(timings: Sequence[float] | None) -> StandIn:
@@ -83,7 +88,10 @@ class Compiled:
                 "nothing reached Inductor: the function has no tensor operation that Dynamo "
                 "traces, or compiling is switched off (TORCHDYNAMO_DISABLE, torch.compiler.disable)"
             )
-        if lazy and not self.compiler.has_graph_breaks:
+        if self.has_meta:
+            self._outcome = Outcome(outcome.output)
+            self.call.start.restore()
+        elif lazy and not self.compiler.has_graph_breaks:
             self.call.start.restore()
         else:
             self._keep(outcome)
@@ -105,8 +113,33 @@ class Compiled:
     def make(
         self, call: Call, full_precision: bool = False, values_unused: bool = False
     ) -> Outcome:
-        with self.compiler.checking(full_precision, values_unused):
+        with self.on_target(), self.compiler.checking(full_precision, values_unused):
             return call.make(self.compiler.call, full_precision)
+
+    @contextlib.contextmanager
+    def on_target(self) -> Iterator[None]:
+        """The block in which to call the function, compiled or not."""
+        simulation = self.compiler.simulation
+        try:
+            with self.compiler.on_target():
+                yield
+        except CannotTell as what:
+            self.recipe.skip(str(what))
+            raise
+        for line in dict.fromkeys(simulation.ops.made_up if simulation else ()):
+            self.recipe.note(f"{self.target.name} took zeros where {line} reads a meta tensor")
+
+    @property
+    def has_meta(self) -> bool:
+        """Whether one of its inputs is a meta tensor."""
+        return self.compiler.has_meta_inputs or any(
+            tensor.is_meta for tensor in self.call.start.tensors.values()
+        )
+
+    def require_values(self) -> None:
+        if self.has_meta:
+            self.recipe.skip(NO_VALUES)
+            raise CannotTell(NO_VALUES)
 
     @property
     def target(self) -> Target:
@@ -133,6 +166,7 @@ class Compiled:
     @property
     def output(self) -> Any:
         """What the first call returned."""
+        self.require_values()
         return self.first().output
 
     @property
@@ -183,7 +217,9 @@ class Compiled:
         modes = contextlib.nullcontext() if args or kwargs else call.modes()
         if not (args or kwargs):
             args, kwargs = call.args, call.kwargs
-        with self.compiler.active(), modes:
+        if simulation := self.compiler.simulation:
+            simulation.ops.memory.add(eager.tensors((args, kwargs)))
+        with self.on_target(), self.compiler.active(), modes:
             output = self.compiler.call(*args, **kwargs)
             if call.backward:
                 call.backward_pass(output)

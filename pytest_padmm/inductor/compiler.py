@@ -10,7 +10,7 @@ from typing import Any
 
 from torch.fx import GraphModule
 
-from .._torch import compiling, private
+from .._torch import compiling, eager, private
 from ..numerics.exactness import full_precision_sums
 from ..timing.lock import GpuLock, Use
 from . import benchmarking, caches, dynamo
@@ -61,7 +61,7 @@ class Compiler:
         self.settings = Settings(asked, options.pop("mode", None), options.get("dynamic"))
         self.graphs: list[Graph] = []
         self.calls: list[int] = []  # of each graph that Dynamo traced
-        self.has_graph_breaks = False
+        self.has_graph_breaks = self.has_meta_inputs = False
         self._target, self._lock, self._candidate = target, lock, candidate
         self._full_precision = self._values_unused = False
         caller = user_line([(f.f_code.co_filename, n) for f, n in traceback.walk_stack(None)][::-1])
@@ -118,6 +118,7 @@ class Compiler:
         # After a graph break, Python code may branch on the values.
         self.has_graph_breaks |= not dynamo.is_whole_function(gm)
         self._values_unused &= not self.has_graph_breaks
+        self.has_meta_inputs |= any(tensor.is_meta for tensor in eager.tensors(inputs))
         trace = len(self.calls)
         self.calls.append(0)
         lower = functools.partial(self._lower, trace)

@@ -44,16 +44,11 @@ def interpreting(
         finally:
             kernel.configs = every
 
-    def uncompiled(name: private.Private, wrapper: Callable[..., Any]) -> private.Patch:
-        real = name.get()
-        method = functools.wraps(real)(lambda *args, **kwargs: wrapper(real, *args, **kwargs))
-        return name.replace(torch.compiler.disable(method))
-
     if not simulating.INTERPRETED_FUNCTION.is_expected:
         return private.together()
     return private.together(
-        uncompiled(simulating.JIT_FUNCTION["run"], launch),
-        uncompiled(autotuning.RUN_TRITON_AUTOTUNER, tune),
+        simulating.JIT_FUNCTION["run"].wrap_uncompiled(launch),
+        autotuning.RUN_TRITON_AUTOTUNER.wrap_uncompiled(tune),
     )
 
 

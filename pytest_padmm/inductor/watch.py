@@ -11,6 +11,7 @@ from ..timing.lock import GpuLock
 from . import benchmarking
 from .capture.records import Graph
 from .compiler import Compiler
+from .simulate.simulation import Simulation
 from .targets import Target
 
 
@@ -23,15 +24,20 @@ def watching(target: Target, lock: GpuLock) -> Iterator[Callable[[], list[Graph]
     nothing is watched, and a run that watched nothing fails.
     """
     compilers: list[Compiler] = []
+    # The tests were written for the machine that they run on, so only traced code finds a GPU.
+    simulation = Simulation(target.simulated_gpu, to_users=False) if target.simulated_gpu else None
 
     def compile_graph(
         real: Callable[..., Any], backend: Any, gm: Any, inputs: Any, **kw: Any
     ) -> Any:
-        if target.device.type not in {tensor.device.type for tensor in eager.tensors(inputs)}:
+        devices = {tensor.device.type for tensor in eager.tensors(inputs)}
+        if not simulation and target.device.type not in devices:
             return real(backend, gm, inputs, **kw)
         theirs = compiling.FALLBACK_RANDOM.get()
         config = {"fallback_random": theirs, **backend.config, **(kw.get("config_patches") or {})}
-        compilers.append(Compiler(None, target, config, lambda site: None, lock, {}))
+        compilers.append(
+            Compiler(None, target, config, lambda site: None, lock, {}, None, simulation)
+        )
         return compilers[-1].compile_graph(gm, inputs)
 
     torch.compiler.reset()
@@ -39,6 +45,7 @@ def watching(target: Target, lock: GpuLock) -> Iterator[Callable[[], list[Graph]
         with (
             compiling.CALL_BACKEND.wrap(compile_graph),
             benchmarking.steadied(lock),
+            simulation.running() if simulation else contextlib.nullcontext(),
         ):
             yield lambda: [graph for compiler in compilers for graph in compiler.graphs]
     finally:

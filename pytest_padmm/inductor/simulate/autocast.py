@@ -42,18 +42,12 @@ def joined(gpu: Gpu, entered: Callable[[], None] = lambda: None) -> Iterator[Non
     wrappers = {"__init__": start, "__enter__": switch, "__exit__": switch}
     try:
         follow("cpu" if torch.is_autocast_enabled("cpu") else "cuda")
-        with private.together(*(_wrapped(name, each) for name, each in wrappers.items())):
+        patches = (simulating.AUTOCAST[name].wrap_uncompiled(f) for name, f in wrappers.items())
+        with private.together(*patches):
             yield
     finally:
         for device, state in before.items():
             _set(device, *state)
-
-
-def _wrapped(name: str, wrapper: Callable[..., Any]) -> private.Patch:
-    """Dynamo reads the method's signature, and must not compile it."""
-    real = simulating.AUTOCAST[name].get()
-    method = functools.wraps(real)(lambda *args, **kwargs: wrapper(real, *args, **kwargs))
-    return simulating.AUTOCAST[name].replace(torch.compiler.disable(method))
 
 
 def _get(device: str) -> tuple[bool, torch.dtype]:

@@ -17,7 +17,7 @@ from .properties import CUDA, is_users
 _ON_THE_GPU = {"device": CUDA, "is_cuda": True, "is_cpu": False, "is_meta": False}
 
 
-def shown_to_python(ops: Ops) -> private.Patch:
+def shown_to_python(ops: Ops, to_users: bool) -> private.Patch:
     """Patch the attributes that tell a tensor's device, for code that runs between graphs.
 
     Torch itself gets the truth, or it would call the driver. If an attribute is added, a branch on
@@ -29,7 +29,7 @@ def shown_to_python(ops: Ops) -> private.Patch:
 
         @torch.compiler.disable
         def get(tensor: torch.Tensor) -> Any:
-            if ops.is_computing or simulating.is_fake(tensor) or not _asked_by_a_model():
+            if ops.is_computing or simulating.is_fake(tensor) or not _is_told(to_users):
                 return truth(tensor)
             return _ON_THE_GPU[name] if ops.memory.is_on_gpu(tensor) else truth(tensor)
 
@@ -40,12 +40,13 @@ def shown_to_python(ops: Ops) -> private.Patch:
     )
 
 
-def _asked_by_a_model() -> bool:
+def _is_told(to_users: bool) -> bool:
     frame = sys._getframe(2)
     while frame.f_globals.get("__name__") == simulating.DISABLING and frame.f_back:
         frame = frame.f_back
     module = str(frame.f_globals.get("__name__"))
-    return is_users(module) or module.startswith(simulating.SEES_THE_GPU)
+    is_models = is_users(module) or module.startswith("torch.optim.")
+    return (to_users and is_models) or module == simulating.TRACES_OPTIMIZERS
 
 
 def shown_to_tracing(memory: Memory) -> private.Patch:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
-from ..._torch import autotuning, compiling, simulating
+from ..._torch import autotuning, compiling, eager, simulating
 from . import devices, interpreter
 from .ops import Ops
 from .properties import CUDA
@@ -110,7 +110,7 @@ class SimulatedGraph:
         )
         if not (self._computing() or any(unknown)):
             return [
-                layout and allocated(self._ops, size, stride, *layout[2:])
+                layout and allocated(self._ops, args, size, stride, *layout[2:])
                 for layout, size, stride in zip(self._outputs, sizes, strides, strict=True)
             ]
 
@@ -132,9 +132,12 @@ class SimulatedGraph:
         return {fake.node.expr: real for fake, real in pairs if isinstance(fake, torch.SymInt)}
 
 
-def allocated(ops: Ops, size: Any, stride: Any, dtype: torch.dtype, device: torch.device) -> Any:
+def allocated(
+    ops: Ops, args: list[Any], size: Any, stride: Any, dtype: torch.dtype, device: torch.device
+) -> Any:
     """A result that is not computed."""
-    hollow = ops.memory.has_meta and device.type != "cpu"
+    has_meta = ops.memory.has_meta or any(tensor.is_meta for tensor in eager.tensors(args))
+    hollow = has_meta and device.type != "cpu"
     with simulating.NO_DISPATCH_MODES.get()():
         return torch.empty_strided(size, stride, dtype=dtype, device="meta" if hollow else "cpu")
 

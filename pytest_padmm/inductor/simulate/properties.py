@@ -2,10 +2,11 @@
 
 import contextlib
 import functools
+import itertools
 import sys
 import traceback
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
 
@@ -21,7 +22,7 @@ _pretended: Gpu | None = None
 
 
 @contextlib.contextmanager
-def pretending(gpu: Gpu) -> Iterator[None]:
+def pretending(gpu: Gpu, to_users: bool = False) -> Iterator[None]:
     """Patch each function through which Inductor, Triton and a model ask about the GPU.
 
     Torch caches many of the answers, so those caches are cleared before and after. If torch asks
@@ -51,28 +52,30 @@ def pretending(gpu: Gpu) -> Iterator[None]:
     before, _pretended = _pretended, gpu
     _forget()
     try:
-        with answering(gpu), private.together(*(name.replace(x) for name, x in facts.items())):
+        patches = (name.replace(fact) for name, fact in facts.items())
+        with answering(gpu, to_users), private.together(*patches):
             yield
     finally:
         _pretended = before
         _forget()
 
 
-def answering(gpu: Gpu) -> private.Patch:
+def answering(gpu: Gpu, to_users: bool = False) -> private.Patch:
     """Patch what lies under `torch.cuda`, so that its public functions describe this GPU.
 
-    They stay themselves, since Dynamo folds them to constants only then.
+    They stay themselves, since Dynamo folds them to constants only then. `to_users` says
+    whether code that is not compiled finds CUDA available.
     """
 
     def describe(device: int) -> types.SimpleNamespace:
         return _properties(gpu)
 
-    count = gpu_facts.DEVICE_COUNT.get()
-    has_real_gpu = torch.cuda.is_available()
-    if has_real_gpu:
+    def count(real: Callable[[], int]) -> int:
+        return real() if has_real_gpu() else int(_may_believe(to_users))
+
+    if has_real_gpu():
         torch.cuda.init()  # starting later would overwrite a patch
     facts = {
-        gpu_facts.DEVICE_COUNT: count if has_real_gpu else lambda: int(_may_believe()),
         gpu_facts.DRIVER["_lazy_init"]: lambda: None,
         gpu_facts.DRIVER["_device_count_nvml"]: lambda: -1,
         gpu_facts.CURRENT_DEVICE: lambda: 0,
@@ -80,8 +83,15 @@ def answering(gpu: Gpu) -> private.Patch:
     }
     return private.together(
         *(name.replace(fact) for name, fact in facts.items()),
+        gpu_facts.DEVICE_COUNT.wrap(count),
         mock.patch.object(torch.cuda, gpu_facts.PROPERTIES, describe, create=True),
     )
+
+
+@functools.cache
+def has_real_gpu() -> bool:
+    """First asked before any patch."""
+    return torch.cuda.is_available()
 
 
 def is_users(module: str) -> bool:
@@ -89,15 +99,17 @@ def is_users(module: str) -> bool:
     return module.partition(".")[0] not in _TOOLS
 
 
-def _may_believe() -> bool:
+def _may_believe(to_users: bool) -> bool:
     """Whether whoever asks for the count of GPUs gets one. A module's import would remember it."""
-    frames = [frame for frame, _ in traceback.walk_stack(sys._getframe(2))]
+    frames = [frame for frame, _ in traceback.walk_stack(sys._getframe(1))]
+    ours = ("pytest_padmm.inductor.simulate", "pytest_padmm._torch")
+    frames = list(itertools.dropwhile(lambda f: f.f_globals["__name__"].startswith(ours), frames))
     modules = [str(frame.f_globals.get("__name__")) for frame in frames]
     asker = next(depth for depth, name in enumerate(modules) if not name.startswith("torch.cuda"))
     if not any(frame.f_code.co_name == "is_available" for frame in frames[:asker]):
         return True
     importing = any(name.startswith("importlib") for name in modules)
-    believes = is_users(modules[asker]) and not importing
+    believes = to_users and is_users(modules[asker]) and not importing
     return believes or modules[asker].startswith(gpu_facts.BELIEVERS)
 
 

@@ -21,36 +21,53 @@ from .ops import Ops
 _NO_DRIVER = re.compile("no NVIDIA driver|CUDA driver|No CUDA GPUs|active drivers|libcuda")
 
 
-def settings(gpu: Gpu) -> private.Patch:
+@contextlib.contextmanager
+def settings(gpu: Gpu) -> Iterator[None]:
     """What a test may set before it compiles: autocast, and the order of attention's backends."""
-    return private.together(autocast.joined(gpu), attention.in_its_order(gpu))
+    with autocast.joined(gpu), attention.in_its_order(gpu):
+        yield
 
 
 class Simulation:
-    """Graphs are traced on fake CUDA tensors. Calls run on CPU and meta tensors."""
+    """Graphs are traced on fake CUDA tensors. Calls run on CPU and meta tensors.
 
-    def __init__(self, gpu: Gpu, inputs: Iterable[torch.Tensor] = ()) -> None:
-        self._gpu = gpu
+    `to_users` says whether code that is not compiled is told of the GPU too.
+    """
+
+    def __init__(
+        self, gpu: Gpu, inputs: Iterable[torch.Tensor] = (), to_users: bool = True
+    ) -> None:
+        self._gpu, self._to_users = gpu, to_users
+        self._is_running = False
         self.ops = Ops(Memory(inputs))
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
         """The block in which to call the function, compiled or not."""
+        was_running, self._is_running = self._is_running, True
+        try:
+            with self._naming_what_is_missing(), self._patches(was_running):
+                yield
+        finally:
+            self._is_running = was_running
+
+    def _patches(self, are_applied: bool) -> private.Patch:
+        if are_applied:
+            return private.together()
         simulating.STUB_DEVICE_GUARD.get()()
-        with (
-            self._naming_what_is_missing(),
-            properties.pretending(self._gpu),
+        memory = self.ops.memory
+        return private.together(
+            properties.pretending(self._gpu, self._to_users),
             attention.in_its_order(self._gpu),
             attention.chosen_by_rule(self._gpu),
-            autocast.between_graphs(self._gpu, self.ops.memory),
+            autocast.between_graphs(self._gpu, memory),
             simulating.CONV_BACKEND.wrap(_convolution_backend),
             simulating.lists_made_on_cpu(),
-            triton_interpreter.interpreting(self.ops.memory.values, self.ops.memory.lose),
+            triton_interpreter.interpreting(memory.values, memory.lose),
             dynamo.COMPILE_FRAME.wrap(self._compile_frame),
-            devices.shown_to_python(self.ops),
+            devices.shown_to_python(self.ops, self._to_users),
             self.ops.intercepted(),
-        ):
-            yield
+        )
 
     def tracing(self) -> private.Patch:
         """The block, inside `running`, in which to compile.

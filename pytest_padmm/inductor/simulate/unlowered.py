@@ -26,6 +26,6 @@ def unlowered(gm: GraphModule, ops: Ops, computing: Callable[[], bool]) -> Any:
     def call(args: list[Any]) -> Any:
         if computing() or not static:
             return interpreter.run(gm, args, ops)
-        return [allocated(ops, x.shape, x.stride(), x.dtype, x.device) for x in examples]
+        return [allocated(ops, args, x.shape, x.stride(), x.dtype, x.device) for x in examples]
 
     return compiling.boxed(call)

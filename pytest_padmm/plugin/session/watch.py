@@ -19,10 +19,9 @@ _CHECK = "watched"
 
 class Watcher:
     def __init__(self, config: pytest.Config) -> None:
-        real = [name for name in ("cuda", "cpu") if name in targets.chosen(config)]
-        if not real:
-            raise pytest.UsageError("--padmm-watch needs the cuda or the cpu target")
-        self._target = target(real[0])
+        chosen = targets.chosen(config)
+        real = [name for name in ("cuda", "cpu") if name in chosen]
+        self._target = target((real or chosen)[0])
 
     @pytest.fixture(autouse=True)
     def _padmm_watch(self, request: pytest.FixtureRequest) -> Iterator[None]:
