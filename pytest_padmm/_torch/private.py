@@ -33,6 +33,7 @@ class Private:
     path: str
     since: releases.Series = releases.OLDEST
     before: releases.Series | None = None  # the first release without it
+    cuda_only: bool = False  # whether a CPU-only build lacks it
 
     def __post_init__(self) -> None:
         LISTED.append(self)
@@ -46,7 +47,8 @@ class Private:
         series = releases.series(torch.__version__)
         in_range = series >= self.since and not (self.before and series >= self.before)
         package = self.path.partition(":")[0].partition(".")[0]
-        return in_range and importlib.util.find_spec(package) is not None
+        built = bool(torch.version.cuda) or not self.cuda_only
+        return in_range and built and importlib.util.find_spec(package) is not None
 
     @property
     def exists(self) -> bool:
@@ -85,6 +87,12 @@ class Private:
             return wrapper(real, *args, **kwargs)
 
         return self.replace(staticmethod(wrapped) if static else wrapped)
+
+    def wrap_uncompiled(self, wrapper: Callable[..., Any]) -> Patch:
+        """`wrap` for what runs between graphs. It keeps its signature, and Dynamo passes it by."""
+        real = self.get()
+        wrapped = functools.wraps(real)(lambda *args, **kwargs: wrapper(real, *args, **kwargs))
+        return self.replace(torch.compiler.disable(wrapped))
 
     def force(self, value: object) -> Patch:
         """Override a config entry, even where an environment variable forces it."""
