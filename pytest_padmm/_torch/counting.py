@@ -1,7 +1,7 @@
 """Inductor's scheduled graph, Dynamo's graph breaks, and the ops that run between graphs."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from .private import Private, members
@@ -30,6 +30,9 @@ members("torch._inductor.scheduler:BaseSchedulerNode.", "get_nodes", "is_extern"
 members("torch._inductor.scheduler:SchedulerNode.", "get_ranges", "is_reduction")
 members("torch._inductor.ir:IRNode.", "get_layout", "get_device")
 members("torch._inductor.ir:ExternKernel.", "get_subgraphs")
+
+# The attribute of a lowered graph that holds the function which runs it.
+GRAPH_CALL = "current_callable"
 
 Observer = Callable[[Any, tuple[Any, ...], dict[str, Any], Any], None]
 
@@ -76,11 +79,6 @@ def without(mode: Any) -> Iterator[None]:
         yield
     finally:
         swap(len(above), [mode, *above])
-
-
-def named_arguments(op: Any, args: Any, kwargs: Mapping[str, Any]) -> dict[str, Any]:
-    names = (argument.name for argument in op._schema.arguments)
-    return dict(zip(names, args, strict=False)) | dict(kwargs)
 
 
 def loop_graphs(node: Any) -> list[Any]:

@@ -43,7 +43,7 @@ def counted(reading: Reading) -> Sequence[Kernel]:
     meter, workload = Meter(target(_SIMULATED)), workloads.build(case, "meta")[reading.phase]
     with meter.recording():
         meter.function(workload)()
-    kernels = meter.counts().kernels
+    kernels = meter.counts()[0].kernels
     if case.params["dtype"] in ("tf32", "float32") and case.family != "aten":
         return [replace(each, dtype=case.params["dtype"]) for each in kernels]
     return kernels
@@ -54,7 +54,7 @@ def _compiled(op: str, rows: int, columns: int, backward: bool) -> Sequence[Kern
     arguments = workloads.fused_arguments("cpu", rows, columns, backward)
     recipe = Recipe(fn, target(_SIMULATED), GpuLock())
     with contextlib.closing(Compiled(recipe, Call(fn, tuple(arguments), {}, backward))) as run:
-        return run.compiler.meter.counts().kernels
+        return run.cost.counts.kernels
 
 
 def _attention(

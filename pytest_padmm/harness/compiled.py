@@ -6,15 +6,19 @@ import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from .._torch import eager
 from ..codecheck.code import Code
+from ..cost.rates import rates_for
+from ..cost.step import Cost
 from ..errors import CannotTell, CompileError
 from ..inductor import ptx
 from ..inductor.capture.decisions import StandIn
 from ..inductor.capture.records import Graph, Matmul, PaddedBuffer
 from ..inductor.compiler import Compiler, Forced
+from ..inductor.count.gpu import described
 from ..inductor.simulate.simulation import Simulation
 from ..inductor.targets import Target
 from ..numerics.calls import Call, Outcome
@@ -41,6 +45,7 @@ class Recipe:
     note: Callable[[str], None] = lambda text: None
     # Ends the test with what the target cannot tell. Without it, `CannotTell` is raised.
     skip: Callable[[str], None] = lambda what: None
+    rates: Path | None = None  # where the GPU's own calibration is, if it has one
 
 
 def given_timings(timings: Sequence[float] | None) -> StandIn:
@@ -70,6 +75,7 @@ class Compiled:
             Simulation(gpu, call.start.tensors.values()) if gpu else None,
         )
         self._outcome: Outcome | None = None
+        self._cost: Cost | None = None
         started = time.process_time()  # leaves out waiting, for the GPU or for a compiler
         try:
             self._compile()
@@ -81,7 +87,10 @@ class Compiled:
     def _compile(self) -> None:
         # Without a GPU its matmuls may be too large to compute, so values wait until asked for.
         lazy = self.target.simulated_gpu is not None or not self.target.lowers
-        outcome = self.make(self.call, values_unused=lazy)
+        meter = self.compiler.meter
+        with self.on_target(), self.compiler.checking(values_unused=lazy), meter.recording():
+            outcome = self.call.make(meter.function(self.compiler.call))
+        meter.keep((outcome.results, list(outcome.gradients.values())))
         self._calls = list(self.compiler.calls)
         if not self.compiler.graphs:
             raise CompileError(
@@ -203,6 +212,18 @@ class Compiled:
     def considered_stride_padding(self) -> bool:
         """Whether Inductor padded any strides, even ones that it later laid out afresh."""
         return any(graph.considered_stride_padding for graph in self.graphs)
+
+    @property
+    def cost(self) -> Cost:
+        """What the first call cost, forward and backward, and the recompiles of every call."""
+        try:
+            counts, unknown = self.compiler.meter.counts()
+        except CannotTell as what:
+            self.recipe.skip(str(what))
+            raise
+        if self._cost is None or self._cost.counts != counts:
+            self._cost = Cost(counts, rates_for(described(self.target), self.recipe.rates), unknown)
+        return self._cost
 
     @property
     def code(self) -> Code:

@@ -20,6 +20,8 @@ from .capture.lowering import Lowering
 from .capture.nodes import matmuls_within
 from .capture.records import Graph, Phase
 from .capture.sites import Sites, user_line
+from .count.meter import Meter
+from .count.scheduled import LoweredGraph
 from .pin.backend import Pinned
 from .poison import Poison
 from .settings import Settings
@@ -50,6 +52,7 @@ class Compiler:
         compile_options: Mapping[str, Any],
         candidate: Forced = None,
         simulation: Simulation | None = None,
+        meter: Meter | None = None,
     ) -> None:
         options = dict(compile_options)
         self._pinned = options.pop("backend", None)
@@ -71,6 +74,7 @@ class Compiler:
         if simulation is None and target.simulated_gpu:
             simulation = Simulation(target.simulated_gpu)
         self.simulation = simulation
+        self.meter = meter or Meter(target, simulation)
         self._traced = None if fn is None else dynamo.Traced(fn, self.compile_graph, **options)
         self._folder = tempfile.TemporaryDirectory(prefix="padmm-")
 
@@ -107,11 +111,14 @@ class Compiler:
     def close(self) -> None:
         if self._traced is not None:
             self._traced.close()
+        self.meter.close()
         self._folder.cleanup()
 
     def _compiling(self) -> private.Patch:
         return private.together(
-            self._lock.holding(Use.NONE), caches.isolated(Path(self._folder.name))
+            self._lock.holding(Use.NONE),
+            caches.isolated(Path(self._folder.name)),
+            self.meter.paused(),
         )
 
     def compile_graph(self, gm: GraphModule, inputs: list[Any]) -> Callable[..., Any]:
@@ -121,6 +128,7 @@ class Compiler:
         self.has_meta_inputs |= any(tensor.is_meta for tensor in eager.tensors(inputs))
         trace = len(self.calls)
         self.calls.append(0)
+        self.meter.note_compile()
         lower = functools.partial(self._lower, trace)
         with (
             self._compiling(),
@@ -183,4 +191,14 @@ class Compiler:
         self.graphs.append(
             Graph(phase, tuning.matmuls, buffers, lowering.code or "", considered, guessed, trace)
         )
+        lowered = LoweredGraph(
+            lowering.graph,
+            phase,
+            tuning.matmuls,
+            options.get("static_input_idxs", ()) if phase == "forward" else (),
+            bool(options.get("is_inference")),
+            self._target.is_real_gpu,
+            lowering.in_place,
+        )
+        self.meter.follow(compiled, lowered, (id(self), trace))
         return compiled

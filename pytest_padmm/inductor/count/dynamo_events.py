@@ -2,10 +2,9 @@
 
 import collections
 import re
-from collections.abc import Callable
 from typing import Any
 
-from ..._torch import counting, dynamo, private
+from ..._torch import counting, dynamo
 from ...cost.counts import Stall
 from .places import Spots, user_lines
 
@@ -26,16 +25,8 @@ class DynamoEvents:
         each_time = ([each] * max(len(self._callers[at]), 1) for at, each in self._breaks.items())
         return tuple(each for same in each_time for each in same)
 
-    def watching(self) -> private.Patch:
-        """Patch the method by which Dynamo logs a break, since it keeps no list of them.
-
-        It logs one break again for each function around it, so they are told apart by their lines.
-        If torch stops calling the method, the tests that plant a break fail.
-        """
-        return counting.LOG_GRAPH_BREAK.wrap(self._log)
-
-    def _log(self, real: Callable[..., None], tracer: Any, *args: Any, **kwargs: Any) -> None:
-        error = kwargs["exc"] if "exc" in kwargs else args[-1]
+    def note_break(self, tracer: Any, error: Exception) -> None:
+        """Dynamo logs one break again for each function around it, so lines tell them apart."""
         stack = getattr(error, "real_stack", None) or ()
         lines = user_lines((frame.filename, frame.lineno) for frame in stack)
         spot = self._spots.here(tracer.f_locals.get("self"))
@@ -43,10 +34,8 @@ class DynamoEvents:
         reason = self._breaks[source].reason if source in self._breaks else _reason(error)
         self._breaks[source] = Stall(reason, source, spot.module)
         self._callers[source].update(lines[-2:-1])
-        real(tracer, *args, **kwargs)
 
     def note_compile(self) -> None:
-        """Call it for each graph that Dynamo hands over."""
         current, tracer = dynamo.CURRENT_COMPILE_ID.get()(), dynamo.CURRENT_FRAME.get()()
         earlier = self._compiles[current.frame_id]
         if earlier and current.frame_compile_id not in earlier:

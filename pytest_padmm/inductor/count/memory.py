@@ -8,9 +8,25 @@ import itertools
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
+
+
+class Storage(NamedTuple):
+    """A weak reference holds no memory, and keeps a later storage from having the same identity."""
+
+    identity: StorageWeakRef
+    bytes: int
+
+
+def storage_of(tensor: torch.Tensor) -> Storage | None:
+    if tensor.layout != torch.strided:
+        return None
+    storage = tensor.untyped_storage()
+    size = storage.nbytes()
+    return Storage(StorageWeakRef(storage), size if isinstance(size, int) else 0)
 
 
 @dataclass
@@ -33,31 +49,28 @@ class Timeline:
         self._blocks.append(block)
         return block
 
-    def name(self, tensor: torch.Tensor, block: Block) -> None:
-        """From now on the tensor and its views stand for this block."""
-        if storage := _storage(tensor):
-            self._by_storage[storage[0]] = block
+    def name(self, storage: Storage, block: Block) -> None:
+        """From now on the storage stands for this block."""
+        self._by_storage[storage.identity] = block
 
-    def read(self, tensor: torch.Tensor, step: float) -> Block:
+    def read(self, storage: Storage, step: float) -> Block:
         """A tensor that no kernel of the call made is a weight or an input, and stays."""
-        block = self._block(tensor, 0, math.inf, "")
+        block = self._block(storage, 0, math.inf, "")
         block.last = max(block.last, step)
         return block
 
-    def write(self, tensor: torch.Tensor, module: str) -> None:
-        self._block(tensor, self.step, self.step, module)
+    def write(self, storage: Storage, module: str) -> None:
+        self._block(storage, self.step, self.step, module)
 
-    def keep(self, tensors: Iterable[torch.Tensor]) -> None:
-        for storage in filter(None, map(_storage, tensors)):
-            if storage[0] in self._by_storage:
-                self._by_storage[storage[0]].last = math.inf
+    def keep(self, storages: Iterable[Storage]) -> None:
+        for storage in storages:
+            if storage.identity in self._by_storage:
+                self._by_storage[storage.identity].last = math.inf
 
-    def _block(self, tensor: torch.Tensor, first: int, last: float, module: str) -> Block:
-        if not (storage := _storage(tensor)):
-            return Block(0, first, last)
-        if storage[0] not in self._by_storage:
-            self._by_storage[storage[0]] = self.allocate(Block(storage[1], first, last, module))
-        return self._by_storage[storage[0]]
+    def _block(self, storage: Storage, first: int, last: float, module: str) -> Block:
+        if storage.identity not in self._by_storage:
+            self.name(storage, self.allocate(Block(storage.bytes, first, last, module)))
+        return self._by_storage[storage.identity]
 
     def peak(self) -> tuple[int, str]:
         """The bytes, and the module that made the largest tensor among them."""
@@ -70,12 +83,3 @@ class Timeline:
         most, when = max(zip(totals, steps, strict=True), default=(0, 0))
         made = (each for each in self._blocks if 0 < each.first <= when <= each.last)
         return most, max(made, key=lambda each: each.bytes, default=Block(0, 0, 0)).module
-
-
-def _storage(tensor: torch.Tensor) -> tuple[StorageWeakRef, int] | None:
-    """A weak reference keeps a later storage from having the same identity."""
-    if tensor.layout != torch.strided:
-        return None
-    storage = tensor.untyped_storage()
-    size = storage.nbytes()
-    return StorageWeakRef(storage), size if isinstance(size, int) else 0

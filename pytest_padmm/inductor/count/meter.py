@@ -1,61 +1,69 @@
-"""`Meter`: add up the graphs that one call runs, and the ops that run eagerly between them."""
+"""`Meter`: note what one call runs, and count it when someone asks."""
 
 import collections
 import contextlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import functools
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from msgspec.structs import replace
 
-from ..._torch import counting, eager, private
-from ...cost.counts import Counts, Kernel, Stall
-from ...cost.library_ops import OpCall, Operand, kernels_of
+from ..._torch import counting, dynamo, eager, private
+from ...cost.counts import Counts
 from ...errors import CannotTell
-from ...rules.operands import dtype_name
-from ..capture.lowering import Lowering
-from ..capture.records import Graph
+from ..simulate.simulation import Simulation
 from ..targets import Target
-from . import op_calls, scheduled
+from . import op_calls
 from .dynamo_events import DynamoEvents
-from .memory import Block, Timeline
-from .places import Spot, Spots, joined
-from .scheduled import GraphCounts, GraphFacts
+from .eager_ops import EagerOps
+from .memory import Storage, storage_of
+from .places import Spot, Spots
+from .scheduled import LoweredGraph
+from .tally import EagerOp, GraphRun, Tally
+
+UNKNOWN = "what a step costs on a GPU"
 
 
 class Meter:
-    """It counts only inside `recording`, and on a target that is a GPU or simulates one.
+    """It notes calls only inside `recording`, and on a target that is a GPU or simulates one.
 
-    Counting must never fail a test that does not ask for a cost, so an error in it is kept until
-    `counts` is called.
+    A test that asks for no cost must not pay for one. So a schedule is counted only in `counts`, an
+    error is kept until then, and nothing stays patched after `recording`.
     """
 
-    UNKNOWN = "what a step costs on a GPU"
-
-    def __init__(self, target: Target) -> None:
-        self._target = target
+    def __init__(self, target: Target, simulation: Simulation | None = None) -> None:
+        self._target, self._simulation = target, simulation
         self.works = target.lowers and (target.is_real_gpu or target.simulated_gpu is not None)
-        self._spots, self._timeline = Spots(), Timeline()
-        self.events = DynamoEvents(self._spots)
-        self._kernels: list[Kernel] = []
-        self._syncs: list[Stall] = []
-        self.unknown: dict[str, None] = {}  # what the counts leave out or guess, in order
+        self._spots = Spots()
+        self._dynamo = DynamoEvents(self._spots)
+        self._eager_ops = EagerOps(self._spots, self._on_gpu)
+        self._events: list[GraphRun | EagerOp] | None = []
+        self._kept: list[Storage] = []
+        self._tally: Tally | None = None
         self._error: Exception | None = None
         self._mode: Any = None
-        self._recording = self._in_function = False
+        self._patches: contextlib.ExitStack | None = None  # while it records
+        self._in_function = False
         self._callers: dict[object, list[Spot]] = collections.defaultdict(list)  # of each trace
-        self._forward_ops: dict[int, Spot] = {}  # by autograd's sequence number
 
-    def counts(self) -> Counts:
+    def counts(self) -> tuple[Counts, list[str]]:
+        """The counts, and what they leave out or guess."""
         if not self.works:
-            raise CannotTell(self.UNKNOWN)
-        if self._error:
-            raise private.changed(
-                f"counting a step's cost fails ({self._error!r})"
-            ) from self._error
-        peak_bytes, peak_module = self._timeline.peak()
-        stalls = (self.events.breaks, tuple(self._syncs), tuple(self.events.recompiles))
-        return Counts(tuple(self._kernels), peak_bytes, *stalls, peak_module)
+            raise CannotTell(UNKNOWN)
+        if self._tally is None and self._error is None:
+            if self._events is None:
+                raise RuntimeError("this run ended with its test")
+            with self._guarded():
+                self._tally = Tally(self._events, self._kept)
+        if self._error or not (tally := self._tally):
+            raise private.changed(f"counting the cost fails ({self._error!r})") from self._error
+        stalls = (self._dynamo.breaks, tuple(tally.syncs), tuple(self._dynamo.recompiles))
+        counts = Counts(tuple(tally.kernels), tally.peak_bytes, *stalls, tally.peak_module)
+        return counts, list(tally.unknown)
+
+    def close(self) -> None:
+        """Let go of Inductor's graphs."""
+        self._events = None
 
     @contextlib.contextmanager
     def recording(self, eager_ops: bool = True) -> Iterator[None]:
@@ -63,13 +71,15 @@ class Meter:
         if not self.works:
             yield
             return
-        self._mode = counting.observer(self._eager_op) if eager_ops else None
-        self._recording = True
         try:
-            with self.events.watching(), self._mode or contextlib.nullcontext():
+            with contextlib.ExitStack() as self._patches:
+                self._patches.enter_context(counting.LOG_GRAPH_BREAK.wrap(self._log_break))
+                if eager_ops:
+                    self._mode = self._patches.enter_context(counting.observer(self._eager_op))
+                    self._patches.enter_context(dynamo.COMPILE_FRAME.wrap(self._unobserved))
                 yield
         finally:
-            self._recording, self._mode = False, None
+            self._patches = self._mode = None
             self._spots.forget()
 
     def function(self, fn: Callable[..., Any]) -> Callable[..., Any]:
@@ -80,17 +90,88 @@ class Meter:
             finally:
                 self._in_function = False
 
-        return counted if self._recording else fn
+        return counted if self._patches else fn
 
     def keep(self, results: object) -> None:
         """These tensors are alive when the call ends."""
         if self.works:
             with self._guarded():
-                self._timeline.keep(eager.tensors(results))
+                self._kept += filter(None, map(self._storage, eager.tensors(results)))
 
     def paused(self) -> private.Patch:
         """For compiling a graph and for running it, whose ops are counted from its schedule."""
         return counting.without(self._mode) if self._mode else contextlib.nullcontext()
+
+    def note_compile(self) -> None:
+        """Call it for each graph that Dynamo hands over, in any call."""
+        if self.works:
+            with self._guarded():
+                self._dynamo.note_compile()
+
+    def follow(self, compiled: Any, graph: LoweredGraph, trace: object) -> None:
+        """Note each run of a graph that was just lowered. `trace` is shared with its backward."""
+        if self._patches and graph.scheduled and hasattr(compiled, counting.GRAPH_CALL):
+            run = getattr(compiled, counting.GRAPH_CALL)
+            setattr(compiled, counting.GRAPH_CALL, functools.partial(self._run, run, graph, trace))
+            self._patches.callback(setattr, compiled, counting.GRAPH_CALL, run)
+
+    def _run(
+        self, run: Callable[..., Any], graph: LoweredGraph, trace: object, args: list[Any]
+    ) -> Any:
+        outputs: list[Storage | None] = []
+        with self.paused():
+            with self._guarded():
+                sizes = tuple(each if isinstance(each, int) else None for each in args)
+                caller, inputs = self._caller(trace, graph), list(map(self._storage, args))
+                self._note(GraphRun(graph, sizes, op_calls.tf32(), caller, inputs, outputs))
+            results = run(args)
+            with self._guarded():
+                outputs += map(self._storage, results)
+        return results
+
+    def _caller(self, trace: object, graph: LoweredGraph) -> Spot:
+        """A trace's backward graphs run in the reverse order of its forward ones."""
+        callers = self._callers[trace]
+        if graph.phase == "forward":
+            callers.append(self._spots.here())
+            return callers[-1]
+        return callers.pop() if callers else Spot()
+
+    def _eager_op(self, op: Any, args: Any, kwargs: dict[str, Any], result: Any) -> None:
+        with self._guarded():
+            node = counting.AUTOGRAD_NODE.get()()
+            if (self._in_function or node) and not counting.COMPILE_CONTEXT.get()():
+                arguments = eager.named_arguments(op, args, kwargs)
+                self._note(self._eager_ops.counted(op, arguments, result, node))
+
+    def _note(self, event: GraphRun | EagerOp | None) -> None:
+        if event is not None and self._events is not None:
+            self._events.append(event)
+
+    def _log_break(self, real: Callable[..., None], tracer: Any, *args: Any, **kw: Any) -> None:
+        """Dynamo keeps no list of its breaks, so the method by which it logs them is patched.
+
+        If torch stops calling it, the tests that plant a break fail.
+        """
+        with self._guarded():
+            self._dynamo.note_break(tracer, kw["exc"] if "exc" in kw else args[-1])
+        real(tracer, *args, **kw)
+
+    def _unobserved(self, real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Dynamo compiles a frame as it would with nobody counting."""
+        with self.paused():
+            return real(*args, **kwargs)
+
+    def _on_gpu(self, tensor: torch.Tensor) -> bool:
+        if eager.is_fake(tensor):
+            return False
+        if self._simulation:
+            return self._simulation.ops.memory.is_on_gpu(tensor)
+        return tensor.device.type in ("meta", self._target.device.type)
+
+    def _storage(self, value: object) -> Storage | None:
+        is_counted = isinstance(value, torch.Tensor) and self._on_gpu(value)
+        return storage_of(value) if is_counted else None  # type: ignore[arg-type]
 
     @contextlib.contextmanager
     def _guarded(self) -> Iterator[None]:
@@ -98,153 +179,3 @@ class Meter:
             yield
         except Exception as error:
             self._error = self._error or error
-
-    def follow(
-        self,
-        compiled: Any,
-        graph: Graph,
-        lowering: Lowering,
-        options: Mapping[str, Any],
-        trace: object,
-    ) -> None:
-        """Count a lowered graph now, and add it each time that it runs."""
-        if not (self._recording and lowering.graph and hasattr(compiled, "current_callable")):
-            return
-        forward = graph.phase == "forward"
-        facts = GraphFacts(
-            graph.phase,
-            graph.matmuls,
-            options.get("static_input_idxs", ()) if forward else (),
-            bool(options.get("is_inference")),
-            self._target.is_real_gpu,
-            self._spots,
-            lowering.in_place,
-        )
-        counts, run = GraphCounts(), compiled.current_callable
-        with self._guarded():
-            counts = scheduled.count(lowering.graph, facts)
-        sizes: set[tuple[int, ...]] = set()
-
-        def counted(args: list[Any]) -> Any:
-            if not self._recording:
-                return run(args)
-            blocks: dict[str, Block] = {}
-            with self.paused():
-                with self._guarded():
-                    sizes.add(tuple(each for each in args if isinstance(each, int)))
-                    if len(sizes) > 1:
-                        self.unknown[
-                            "a dynamic graph ran at several sizes, and counts at its first"
-                        ] = None
-                    blocks = self._add(counts, args, self._caller(trace, forward))
-                results = run(args)
-                with self._guarded():
-                    self._name_results(counts, blocks, results)
-            return results
-
-        compiled.current_callable = counted
-
-    def _caller(self, trace: object, forward: bool) -> Spot:
-        """A trace's backward graphs run in the reverse order of its forward ones."""
-        callers = self._callers[trace]
-        if forward:
-            callers.append(self._spots.here())
-            return callers[-1]
-        return callers.pop() if callers else Spot()
-
-    def _add(self, counts: GraphCounts, args: Sequence[Any], caller: Spot) -> dict[str, Block]:
-        def placed(item: Any) -> Any:
-            module = joined(caller.module, item.module)
-            return replace(item, module=module, source=item.source or caller.source)
-
-        self._kernels += map(placed, counts.kernels)
-        self._syncs += map(placed, counts.syncs)
-        self.unknown |= dict.fromkeys(counts.unknown)
-        timeline, start, blocks = self._timeline, self._timeline.step, {}
-        for name, given in zip(counts.inputs, args, strict=False):
-            if isinstance(given, torch.Tensor) and self._on_gpu(given):
-                blocks[name] = timeline.read(given, start + counts.last_read.get(name, 0))
-        for name, block in counts.blocks.items():
-            first, last = start + block.first, start + block.last
-            module = joined(caller.module, block.module)
-            blocks[name] = timeline.allocate(Block(block.bytes, first, last, module))
-        for name, old in counts.overwrites.items():
-            if old in blocks and blocks[old].last == blocks[name].first:
-                blocks[old].last -= 1
-        timeline.step += counts.steps
-        return blocks
-
-    def _name_results(self, counts: GraphCounts, blocks: Mapping[str, Block], results: Any) -> None:
-        for name, result in zip(counts.outputs, results, strict=False):
-            if name in blocks and isinstance(result, torch.Tensor):
-                blocks[name].last = max(blocks[name].last, self._timeline.step)
-                self._timeline.name(result, blocks[name])
-
-    def _on_gpu(self, tensor: torch.Tensor) -> bool:
-        return tensor.device.type in ("meta", "cuda", self._target.device.type)
-
-    def _eager_op(
-        self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any
-    ) -> None:
-        node = counting.AUTOGRAD_NODE.get()()
-        if (self._in_function or node) and not counting.COMPILE_CONTEXT.get()():
-            with self._guarded():
-                self._add_eager(op, counting.named_arguments(op, args, kwargs), result, node)
-
-    def _add_eager(self, op: Any, arguments: dict[str, Any], result: Any, node: Any) -> None:
-        given = list(eager.tensors({key: each for key, each in arguments.items() if key != "out"}))
-        made = list(eager.tensors(result))
-        name, on_gpu = op_calls.name_of(op), list(map(self._on_gpu, (*given, *made)))
-        reason = op_calls.sync_reason(op, arguments, any(t.dtype == torch.bool for t in given[1:]))
-        if (
-            name in ("to_copy", "copy")
-            and len(set(on_gpu)) > 1
-            and not arguments.get("non_blocking")
-        ):
-            reason = op_calls.copy_reason(to_host=not on_gpu[-1])
-        if not any(on_gpu) or not (reason or op_calls.launches(op)):
-            return
-        if node:
-            spot = self._forward_ops.get(counting.sequence_number(node), Spot())
-        else:
-            spot = self._spots.here()
-            self._forward_ops.setdefault(counting.NEXT_SEQUENCE_NUMBER.get()() - 1, spot)
-        if reason:
-            self._syncs.append(Stall(reason, spot.source, spot.module))
-        if not op_calls.launches(op):
-            return
-        self._timeline.step += 1
-        for tensor in filter(self._on_gpu, given):
-            self._timeline.read(tensor, self._timeline.step)
-        for tensor in filter(self._on_gpu, made):
-            self._timeline.write(tensor, spot.module)
-        inputs, outputs = ([_operand(t) for t in side if _is_dense(t)] for side in (given, made))
-        copies_weight = (
-            name in ("to_copy", "clone", "cat", "stack")
-            and all(isinstance(each, torch.nn.Parameter) for each in given)
-            and not (name == "to_copy" and torch.is_grad_enabled() and given[0].requires_grad)
-        )
-        more = (
-            "eager",
-            *["weight_copy"] * copies_weight,
-            *["math_attention"] * (name == "safe_softmax"),
-        )
-        self._kernels += (
-            replace(
-                each,
-                traits=(*each.traits, *more),
-                phase="backward" if node else "forward",
-                module=spot.module,
-                source=spot.source,
-            )
-            for each in kernels_of(OpCall(name, inputs, outputs, arguments, op_calls.tf32()))
-        )
-
-
-def _is_dense(tensor: torch.Tensor) -> bool:
-    return tensor.layout == torch.strided and not tensor.is_nested
-
-
-def _operand(tensor: torch.Tensor) -> Operand:
-    dtype, offset = tensor.dtype, int(tensor.storage_offset())
-    return Operand(tuple(tensor.shape), tensor.stride(), dtype_name(dtype), dtype.itemsize, offset)

@@ -1,6 +1,7 @@
 """Count one graph from Inductor's schedule, once its code is generated."""
 
 import collections
+import dataclasses
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -41,21 +42,26 @@ class GraphCounts:
 
 
 @dataclass(frozen=True)
-class GraphFacts:
-    """What is known of a graph beside its schedule."""
+class LoweredGraph:
+    """A graph whose code is generated, and what is known of it beside its schedule."""
 
+    scheduled: Any  # Inductor's own
     phase: str
     matmuls: Sequence[Matmul]
     weights: Collection[int]  # the positions of parameters and buffers among its inputs
     is_inference: bool
     is_timed: bool  # a real GPU's timings decided on its padding
-    spots: Spots
     in_place: Mapping[str, str]  # the buffers that a kernel writes over one that it reads
 
 
-def count(graph: Any, facts: GraphFacts) -> GraphCounts:
-    with compiling.VIRTUALIZED.get().set_graph_handler(graph):
-        return _Schedule(graph, facts).counted()
+def count(
+    lowered: LoweredGraph, sizes: Sequence[int | None], tf32: tuple[bool, bool], spots: Spots
+) -> GraphCounts:
+    """Of one run. `sizes` has its integer arguments, which are a dynamic graph's symbols."""
+    graph = lowered.scheduled
+    given = zip(map(graph.graph_inputs.get, graph.graph_input_names), sizes, strict=False)
+    symbols = {each: n for each, n in given if n is not None and getattr(each, "is_Symbol", False)}
+    return _Schedule(lowered, symbols, tf32, spots).counted()
 
 
 def _is(node: Any, *kinds: str) -> bool:
@@ -63,8 +69,11 @@ def _is(node: Any, *kinds: str) -> bool:
 
 
 class _Schedule:
-    def __init__(self, graph: Any, facts: GraphFacts) -> None:
-        self._graph, self._facts = graph, facts
+    def __init__(
+        self, facts: LoweredGraph, symbols: Mapping[Any, int], tf32: tuple[bool, bool], spots: Spots
+    ) -> None:
+        graph = self._graph = facts.scheduled
+        self._facts, self._symbols, self._tf32, self._spots = facts, symbols, tf32, spots
         self._counts = GraphCounts(inputs=list(graph.graph_input_names))
         self._weights = {name for at, name in enumerate(self._counts.inputs) if at in facts.weights}
         self._matmuls = {
@@ -79,6 +88,8 @@ class _Schedule:
                 self._results[node.node.inputs[0].get_name()].append(node.node)
 
     def _hint(self, size: Any) -> int:
+        if not (isinstance(size, int) or size.is_Integer):
+            size = size.expand(identity=True).xreplace(self._symbols)
         if isinstance(size, int) or size.is_Integer:
             return int(size)
         if self._graph.sizevars.shape_env.size_hint(size, allow_none=True) is None:
@@ -86,6 +97,10 @@ class _Schedule:
         return int(self._graph.sizevars.optimization_hint(size))
 
     def counted(self) -> GraphCounts:
+        with compiling.VIRTUALIZED.get().set_graph_handler(self._graph):
+            return self._counted()
+
+    def _counted(self) -> GraphCounts:
         counts = self._counts
         for node in self._nodes:
             if not _is(node.node, "MultiOutput"):
@@ -114,10 +129,10 @@ class _Schedule:
         if node.is_extern() or template:
             call = (template or node).node
             origin = self._origin(call, _origins([template or node]))
-            spot = self._facts.spots.of_node(origin.meta) if origin else Spot()
+            spot = self._spots.of_node(origin.meta) if origin else Spot()
             kernels = list(self._library(call, origin, spot))
             return spot, [_in_math_attention(each, [origin]) for each in kernels]
-        spots = (self._facts.spots.of_node(each.meta) for each in origins)
+        spots = (self._spots.of_node(each.meta) for each in origins)
         spot = max(
             collections.Counter(filter(any, spots)).items(),
             key=lambda each: each[1],
@@ -162,7 +177,7 @@ class _Schedule:
             if not op_calls.launches(op):
                 return
             if origin and hasattr(origin.target, "overloadpacket"):
-                arguments = counting.named_arguments(origin.target, origin.args, origin.kwargs)
+                arguments = eager.named_arguments(origin.target, origin.args, origin.kwargs)
             has_mask = any(each.get_dtype() == torch.bool for each in given[1:])
             if reason := op_calls.sync_reason(op, arguments, has_mask):
                 self._sync(reason, spot)
@@ -172,16 +187,16 @@ class _Schedule:
         ):  # with its own generator
             after = origin.args[origin.args.index(inner) + 1 :]
             name = op_calls.name_of(inner)
-            arguments = counting.named_arguments(inner, after, origin.kwargs)
+            arguments = eager.named_arguments(inner, after, origin.kwargs)
         else:
             name = f"higher_order::{getattr(op, '__name__', type(call).__name__)}"
         inputs, outputs = ([self._operand(each) for each in side] for side in (given, made))
-        for kernel in kernels_of(OpCall(name, inputs, outputs, arguments, op_calls.tf32())):
+        for kernel in kernels_of(OpCall(name, inputs, outputs, arguments, self._tf32)):
             yield self._with_padding(kernel, inputs) if kernel.kind == "matmul" else kernel
 
     def _subgraphs(self, call: Any, subgraphs: list[Any], spot: Spot) -> Iterator[Kernel]:
-        facts = GraphFacts(**vars(self._facts) | {"weights": ()})
-        inner = [count(each.graph, facts) for each in subgraphs]
+        parts = (dataclasses.replace(self._facts, scheduled=g.graph, weights=()) for g in subgraphs)
+        inner = [_Schedule(g, self._symbols, self._tf32, self._spots).counted() for g in parts]
         if _is(call, "Conditional", "WhileLoop"):
             self._sync("torch.cond or while_loop", spot)
             self._counts.unknown.append(

@@ -1,0 +1,161 @@
+"""Judge the cost estimate and the cost check by the H100's stored timings, with no GPU.
+
+Usage: python benchmarks/cost_gate.py [PATTERN] [--cache FOLDER] [--messages]
+
+The H100's side is tests/data/h100_steps.json, so this needs the torch and the transformers that
+recorded it. Each step is compiled on sm_90 as a test would compile it, with none of the H100's
+timings replayed. That takes about half an hour; `--cache` keeps each step's counts, so that other
+rates or another comparison are judged in seconds. Empty the folder after a change to the counting.
+"""
+
+import argparse
+import contextlib
+import functools
+import re
+import statistics
+import sys
+import time
+from pathlib import Path
+
+sys.path[:0] = [str(ROOT := Path(__file__).parents[1]), str(ROOT / "tests")]
+
+import model_changes  # noqa: E402
+import msgspec  # noqa: E402
+import whole_models  # noqa: E402
+
+from pytest_padmm.cost import estimate  # noqa: E402
+from pytest_padmm.cost.counts import Counts  # noqa: E402
+from pytest_padmm.cost.rates import rates_for  # noqa: E402
+from pytest_padmm.gate.compare.cost import COST, record  # noqa: E402
+from pytest_padmm.gate.compare.kind import Context  # noqa: E402
+from pytest_padmm.harness.compiled import Recipe  # noqa: E402
+from pytest_padmm.harness.run import Run  # noqa: E402
+from pytest_padmm.inductor.targets import target  # noqa: E402
+from pytest_padmm.numerics.calls import Call  # noqa: E402
+from pytest_padmm.rules.gpus import GPUS  # noqa: E402
+from pytest_padmm.timing.lock import GpuLock  # noqa: E402
+
+STEPS = whole_models.STEPS | model_changes.STEPS
+RATES = rates_for(GPUS["sm_90"])
+CONTEXT = Context("1", threshold=3, torches=("", ""))
+LEAST_US, MOST_ERROR, MOST_MEDIAN_ERROR = 1000, 0.15, 0.07
+HARMLESS, HARMFUL, MOST_OVERHEAD = 0.01, 0.05, 0.1
+
+
+class Counted(msgspec.Struct):
+    counts: Counts
+    compile_s: float
+    check_s: float  # CPU time, as the compile's is
+
+
+def compiled(name):
+    fn, kwargs, options = STEPS[name]("meta")
+    return Run(Recipe(fn, target("sm_90"), GpuLock()), Call(fn, (), kwargs, options["backward"] if options else False))
+
+
+def checked(run):
+    started = time.process_time()
+    counts = run.cost.counts
+    finding(counts, counts)
+    return Counted(counts, run.compile_s, time.process_time() - started)
+
+
+@functools.cache
+def counted(name, cache):
+    path = cache and cache / f"{name}.json"
+    if path and path.exists():
+        return msgspec.json.decode(path.read_bytes(), type=Counted)
+    with contextlib.closing(compiled(name)) as run:
+        found = checked(run)
+    if path:
+        cache.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(msgspec.json.encode(found))
+    return found
+
+
+def finding(before, now):
+    stored = COST.storable(record(before, "sm_90", RATES))
+    (found,) = COST.compare(stored, record(now, "sm_90", RATES), CONTEXT)
+    return found
+
+
+def measured_us(name):
+    return whole_models.h100()["steps"].get(name, {}).get("kernel_us")
+
+
+def judge_estimates(names, count):
+    errors = {}
+    print(f"{'step':30} {'H100 us':>8} {'estimate':>8}")
+    for name in names:
+        real, estimated = measured_us(name), estimate.total_us(count(name).counts.kernels, RATES)
+        error = estimated / real - 1
+        if real >= LEAST_US:
+            errors[name] = abs(error)
+        remark = "under 1 ms" if real < LEAST_US else "MISS" * (abs(error) > MOST_ERROR)
+        print(f"{name:30} {real:8.0f} {estimated:8.0f} {error:+7.1%} {remark}", flush=True)
+    if not errors:
+        return 0
+    misses, median = sum(each > MOST_ERROR for each in errors.values()), statistics.median(errors.values())
+    print(f"{len(errors) - misses} of {len(errors)} within {MOST_ERROR:.0%}, median {median:.1%}\n")
+    return misses + (median > MOST_MEDIAN_ERROR)
+
+
+def judge_changes(changes, count, messages):
+    """A change that was not timed is held to what it is meant to be, and is not added up."""
+    misses = timed = 0
+    print(f"{'change':38} {'H100':>8} {'estimate':>8}")
+    for change in changes:
+        sides = (change.before, change.after)
+        before, now = (count(name).counts for name in sides)
+        found, times = finding(before, now), list(map(measured_us, sides))
+        real = times[1] / times[0] - 1 if all(times) else None
+        was, is_now = (estimate.total_us(each.kernels, RATES) for each in (before, now))
+        fault = _fault(change, found, real)
+        timed, misses = timed + (real is not None), misses + bool(fault)
+        shown = "untimed" if real is None else f"{real:+.1%}"
+        colour = "red" if found.is_regression else "green"
+        print(f"{change.name:38} {shown:>8} {is_now / was - 1:+8.1%} {colour:5} {fault}", flush=True)
+        if found.message and (messages or fault):
+            print(*(f"    {line}" for line in found.message.splitlines()), sep="\n")
+    print(f"{len(changes) - misses} of {len(changes)} judged rightly; {timed} were timed\n")
+    return misses
+
+
+def _fault(change, found, real):
+    stalls = change.stalls
+    harmful = stalls or (change.cause if real is None else real >= HARMFUL)
+    harmless = not stalls and (not change.cause if real is None else real < HARMLESS)
+    if not found.is_regression:
+        return "MISS: it should be red" * bool(harmful)
+    if harmless:
+        return "MISS: it should be green"
+    first = re.split(r"\n(?! {10})", found.message)[1]
+    is_right = not change.cause or re.search(change.cause, first, re.DOTALL)
+    return "" if is_right else f"MISS: the first cause should match {change.cause}"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("pattern", nargs="?", default="")
+    parser.add_argument("--cache", type=Path, metavar="FOLDER")
+    parser.add_argument("--messages", action="store_true", help="show what each check says")
+    args = parser.parse_args()
+    if not whole_models.is_as_recorded("llama"):
+        parser.error(f"the H100 ran {whole_models.h100()['versions']}: install those")
+    chosen, seen = re.compile(args.pattern).search, {}
+
+    def count(name):
+        return seen.setdefault(name, counted(name, args.cache))
+
+    misses = judge_estimates(list(filter(chosen, whole_models.SIXTEEN)), count)
+    changes = [each for each in model_changes.CHANGES if chosen(each.name)]
+    misses += judge_changes(changes, count, args.messages)
+    if not seen:
+        parser.error(f"no step or change matches {args.pattern}")
+    shares = [each.check_s / each.compile_s for each in seen.values()]
+    print(f"the check adds {statistics.median(shares):.1%} to a compile, and at most {max(shares):.1%}")
+    return bool(misses) or max(shares) > MOST_OVERHEAD
+
+
+if __name__ == "__main__":
+    sys.exit(main())
