@@ -64,11 +64,10 @@ class Call:
     ) -> None:
         self.fn, self.args, self.kwargs, self.backward = fn, args, dict(kwargs), backward
         self.start = Snapshot(fn, args, kwargs)
-        tensors = self.start.tensors.values()
         self._modes = (torch.is_inference_mode_enabled(), torch.is_grad_enabled())
         self._autocast = {
             kind: (torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind))
-            for kind in {tensor.device.type for tensor in tensors} & {"cpu", "cuda"}
+            for kind in ("cpu", "cuda")
         }
 
     @functools.cached_property

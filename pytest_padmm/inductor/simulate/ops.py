@@ -123,4 +123,4 @@ def _call(op: Any, device: torch.device, args: Any, kwargs: dict[str, Any]) -> A
 
 
 def _moved(device: torch.device, value: Any) -> Any:
-    return device if isinstance(value, torch.device) and value.type == "cuda" else value
+    return device if isinstance(value, torch.device) and value.type != "cpu" else value

@@ -113,11 +113,11 @@ def _line(error: BaseException) -> str:
     return user_line(frames) or "the function"
 
 
-def _convolution_backend(real: Callable[..., Any], image: Any, *args: Any, **kwargs: Any) -> Any:
+def _convolution_backend(real: Callable[..., Any], input: Any, *args: Any, **kwargs: Any) -> Any:
     """Fake tensors ask for it only to lay the result out, which all of CUDA's backends do alike."""
-    if image.is_cuda and torch.backends.cudnn.enabled:
+    if input.is_cuda and torch.backends.cudnn.enabled:
         return simulating.CUDNN_CONV.get()
-    return real(image, *args, **kwargs)
+    return real(input, *args, **kwargs)
 
 
 class _OnCpu(TorchFunctionMode):
