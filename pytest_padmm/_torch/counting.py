@@ -1,7 +1,7 @@
 """Inductor's scheduled graph, Dynamo's graph breaks, and the ops that run between graphs."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from .private import Private, members
@@ -11,6 +11,7 @@ IR = members(
     *("MultiOutput", "NonOwningLayout", "DeviceCopy", "DynamicScalar", "UserDefinedTritonKernel"),
     *("Conditional", "WhileLoop", "Layout"),
 )
+MIXED_REDUCTIONS = Private("torch._inductor.scheduler:FusedMixOrderReductions")
 MEMORY_DEP = Private("torch._inductor.dependencies:MemoryDep")
 MAKE_IN_PLACE = Private("torch._inductor.codegen.common:KernelArgs.make_inplace")
 LOG_GRAPH_BREAK = Private(
@@ -28,7 +29,7 @@ _MODES = members(
 members("torch.utils._python_dispatch:TorchDispatchMode.", "ignore_compile_internals")
 members("torch._inductor.scheduler:BaseSchedulerNode.", "get_nodes", "is_extern", "is_template")
 members("torch._inductor.scheduler:SchedulerNode.", "get_ranges", "is_reduction")
-members("torch._inductor.ir:IRNode.", "get_layout", "get_device")
+members("torch._inductor.ir:IRNode.", "get_layout", "get_device", "get_reduction_type")
 members("torch._inductor.ir:ExternKernel.", "get_subgraphs")
 
 # The attribute of a lowered graph that holds the function which runs it.
@@ -84,6 +85,12 @@ def without(mode: Any) -> Iterator[None]:
 def loop_graphs(node: Any) -> list[Any]:
     """What a scheduled pointwise op or reduction does for one element, as FX graphs."""
     return [block.graph for block in (node._body.root_block, *node._body.subblocks.values())]
+
+
+def loop_indices(node: Any) -> Mapping[str, Any]:
+    """The index expressions that those graphs refer to by name."""
+    indices: Mapping[str, Any] = node._body.indexing_exprs
+    return indices
 
 
 def sequence_number(autograd_node: Any) -> int:

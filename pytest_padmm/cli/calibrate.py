@@ -1,20 +1,31 @@
-"""Time microbenchmarks on this GPU, and write the readings that its cost estimates rest on."""
+"""Time microbenchmarks on this GPU, and fit the rates that its cost estimates rest on."""
 
 import argparse
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from ..errors import UsageError
+from ..gate import launch
+from ..gate.store import Store
+
+if TYPE_CHECKING:
+    from ..cost.calibrate.readings import Readings
+
+_MOST_LISTED = 5
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("readings", type=Path, help="the JSON file to write")
+    parser.add_argument("--rates", type=Path, metavar="FILE", help="default: among the baselines")
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument("--save-readings", type=Path, metavar="FILE", help="keep what was timed")
+    source.add_argument("--readings", type=Path, metavar="FILE", help="fit those, with no GPU")
     parser.add_argument(
         "--workers",
         type=int,
-        default=min(os.cpu_count() or 1, 16),
+        default=min(os.cpu_count() or 1, 4),
         help="processes that prepare the microbenchmarks; each takes up to 4 GB of the GPU",
     )
     parser.add_argument(
@@ -23,17 +34,48 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from ..cost import rates
+    from ..harness.calibration import rates_of
+    from ..inductor.targets import unmet_need
+
+    if args.workers < 1:
+        raise UsageError("--workers is at least 1")
+    measured = _read(args.readings) if args.readings else _measured(args)
+    failed = [each for each in measured.readings if each.error]
+    print(f"{measured.gpu}: {len(measured.readings) - len(failed)} readings, {len(failed)} failed")
+    for error in list(dict.fromkeys(each.error for each in failed))[:_MOST_LISTED]:
+        print(f"  {error}")
+    if need := unmet_need("sm_90"):
+        raise UsageError(f"the microbenchmarks are counted on a simulated GPU, but {need}")
+    fitted = rates_of(measured)
+    path = args.rates or Store(launch.baselines_folder()).rates_path(measured.gpu)
+    rates.write(path, fitted)
+    if fitted.assumed:
+        print(f"assumed, since no reading bears on them: {'; '.join(fitted.assumed)}")
+    print(f"wrote {path}")
+    return 0
+
+
+def _read(path: Path) -> "Readings":
+    from ..cost.calibrate.readings import Readings
+
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=Readings)
+    except msgspec.DecodeError as error:
+        raise UsageError(f"{path} holds no readings: {error}") from None
+
+
+def _measured(args: argparse.Namespace) -> "Readings":
     import torch
 
     from ..cost.calibrate.cases import microbenchmarks
     from ..cost.calibrate.measure import measure
 
     if not torch.cuda.is_available():
-        raise UsageError("calibrating needs a CUDA GPU")
+        raise UsageError("calibrating needs a CUDA GPU, or --readings from one")
+    if args.save_readings:
+        args.save_readings.touch()  # a wrong path should not cost the measurement
     measured = measure(microbenchmarks(), args.workers, args.warm_up)
-    args.readings.write_bytes(msgspec.json.encode(measured))
-    failed = [each for each in measured.readings if each.error]
-    for each in failed[:20]:
-        print(f"failed: {each.case.family} {each.case.params}: {each.error}")
-    print(f"{len(measured.readings)} readings in {measured.seconds} s, {len(failed)} failed")
-    return 0
+    if args.save_readings:
+        args.save_readings.write_bytes(msgspec.json.encode(measured))
+    return measured

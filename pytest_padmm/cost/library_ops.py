@@ -5,14 +5,17 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from .counts import ALIGNED, SECTOR, Kernel, KernelKind
 
 # Where the two matrices are among each matmul's tensors.
 _MATMULS = {
     **dict.fromkeys(("mm", "bmm", "int_mm", "scaled_mm", "scaled_mm_v2", "mv", "dot"), 0),
     **dict.fromkeys(("addmm", "baddbmm", "addmv", "addmm_activation"), 1),
-    **dict.fromkeys(("grouped_mm", "scaled_grouped_mm"), 0),
 }
+# Torch's own, and custom ops with the same arguments, such as transformers' fallback.
+_GROUPED = re.compile(r"(?:\w+::)?_?(?:scaled_)?grouped_mm")
 _ATTENTION = re.compile(r"(?:scaled_dot_product_)?(cudnn|flash|efficient)_attention(_\w+ward)?\Z")
 # They read only the elements that they write.
 _GATHERS = ("embedding", "index", "index_select", "gather", "take")
@@ -47,7 +50,9 @@ def kernels_of(call: OpCall) -> list[Kernel]:
     if not (call.inputs or call.outputs):
         return []
     if call.name in _MATMULS:
-        return [_matmul(call)]
+        return [_matmul(call, _MATMULS[call.name])]
+    if _GROUPED.match(call.name) and _are_matrices(call):
+        return _grouped(call)
     if call.name in ("convolution", "convolution_backward"):
         return _convolution(call)
     if found := _ATTENTION.match(call.name):
@@ -61,7 +66,13 @@ def kernels_of(call: OpCall) -> list[Kernel]:
     largest = max(every, key=lambda each: each.bytes)
     kind: KernelKind = "opaque" if "::" in call.name else "aten"
     shape = (math.prod(largest.size),)
-    return [Kernel(kind, call.name, largest.dtype, shape, {"plain": sum(sizes)})] * any(sizes)
+    name = "column_sum" if call.name == "sum" and _keeps_columns(call) else call.name
+    return [Kernel(kind, name, largest.dtype, shape, {"plain": sum(sizes)})] * any(sizes)
+
+
+def _keeps_columns(call: OpCall) -> bool:
+    summed, rank = call.arguments.get("dim"), len(call.inputs[0].size)
+    return bool(summed and rank) and all(axis % rank != rank - 1 for axis in summed or ())
 
 
 def _traffic(*operands: Operand) -> dict[str, int]:
@@ -72,8 +83,26 @@ def _precision(dtype: str, tf32: bool) -> str:
     return "tf32" if tf32 and dtype == "float32" else dtype
 
 
-def _matmul(call: OpCall) -> Kernel:
-    first = _MATMULS[call.name]
+def _are_matrices(call: OpCall) -> bool:
+    ranks = [len(each.size) for each in (*call.inputs[:2], *call.outputs[:1])]
+    return len(ranks) == 3 and set(ranks) <= {2, 3}
+
+
+def _grouped(call: OpCall) -> list[Kernel]:
+    """Only torch's own op in a narrow dtype is one kernel. Else the host loops over the groups."""
+    whole = _matmul(call, 0)
+    a, b, result = *call.inputs[:2], call.outputs[0]
+    if a.itemsize <= 2 and "::" not in call.name:
+        return [whole]
+    groups = max([each.size[0] for each in (a, b, result) if len(each.size) == 3] or [1]) or 1
+    # The operands' ranks tell which of the batch, M, K and N is shared out.
+    axis = {(3, 3): 0, (2, 3): 1, (2, 2): 2, (3, 2): 3}[len(a.size), len(b.size)]
+    shape = tuple(-(-n // groups) if at == axis else n for at, n in enumerate(whole.shape))
+    traffic = {"plain": whole.bytes_moved // groups}
+    return [replace(whole, shape=shape, traffic=traffic, flops=whole.flops // groups)] * groups
+
+
+def _matmul(call: OpCall, first: int) -> Kernel:
     a, b = call.inputs[first : first + 2]
     if len(a.size) == 1:
         a = a._replace(size=(1, *a.size), stride=(0, *a.stride))

@@ -59,6 +59,11 @@ def read(path: Path) -> Rates:
         raise BaselineError(f"cannot read the rates {path}: {error}") from None
 
 
+def write(path: Path, rates: Rates) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(msgspec.json.format(msgspec.json.encode(rates), indent=1) + b"\n")
+
+
 @functools.cache
 def _shipped() -> Rates:
     return read(SHIPPED)

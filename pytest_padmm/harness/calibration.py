@@ -34,11 +34,8 @@ def counted(reading: Reading) -> Sequence[Kernel]:
         return _attention(reading.phase == "backward", **case.params)
     if case.family == "compiled":
         return _compiled(**case.params)
-    if (
-        case.params.get("op") in ("to_host", "histogram")
-        or ("groups" in case.params
-        and case.family == "matmul")
-    ):
+    is_grouped = case.family == "matmul" and "groups" in case.params
+    if is_grouped or case.params.get("op") in ("to_host", "histogram"):
         return []
     meter, workload = Meter(target(_SIMULATED)), workloads.build(case, "meta")[reading.phase]
     with meter.recording():

@@ -11,14 +11,13 @@ from typing import Any
 
 from .._torch import eager
 from ..codecheck.code import Code
-from ..cost.rates import rates_for
 from ..cost.step import Cost
 from ..errors import CannotTell, CompileError
 from ..inductor import ptx
 from ..inductor.capture.decisions import StandIn
 from ..inductor.capture.records import Graph, Matmul, PaddedBuffer
 from ..inductor.compiler import Compiler, Forced
-from ..inductor.count.gpu import described
+from ..inductor.count.gpu import rates_on
 from ..inductor.simulate.simulation import Simulation
 from ..inductor.targets import Target
 from ..numerics.calls import Call, Outcome
@@ -45,7 +44,8 @@ class Recipe:
     note: Callable[[str], None] = lambda text: None
     # Ends the test with what the target cannot tell. Without it, `CannotTell` is raised.
     skip: Callable[[str], None] = lambda what: None
-    rates: Path | None = None  # where the GPU's own calibration is, if it has one
+    # Where the GPU of this name has its own calibration, if it has one.
+    rates_path: Callable[[str], Path | None] = lambda gpu_name: None
 
 
 def given_timings(timings: Sequence[float] | None) -> StandIn:
@@ -222,7 +222,7 @@ class Compiled:
             self.recipe.skip(str(what))
             raise
         if self._cost is None or self._cost.counts != counts:
-            self._cost = Cost(counts, rates_for(described(self.target), self.recipe.rates), unknown)
+            self._cost = Cost(counts, rates_on(self.target, self.recipe.rates_path), unknown)
         return self._cost
 
     @property

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -11,13 +11,19 @@ from ..timing.lock import GpuLock
 from . import benchmarking
 from .capture.records import Graph
 from .compiler import Compiler
+from .count.meter import Meter
 from .simulate.simulation import Simulation
 from .targets import Target
 
 
+class Watched(NamedTuple):
+    graphs: Callable[[], list[Graph]]  # those so far
+    meter: Meter
+
+
 @contextlib.contextmanager
-def watching(target: Target, lock: GpuLock) -> Iterator[Callable[[], list[Graph]]]:
-    """Yields a function that lists the graphs so far. Those for another device are left alone.
+def watching(target: Target, lock: GpuLock) -> Iterator[Watched]:
+    """Graphs for another device are left alone. Ops that run eagerly are not counted.
 
     Dynamo forgets its code before and after, since a function that it knows makes no decisions.
     The patch is on the backend that `torch.compile` makes for Inductor. If torch goes around it,
@@ -26,6 +32,7 @@ def watching(target: Target, lock: GpuLock) -> Iterator[Callable[[], list[Graph]
     compilers: list[Compiler] = []
     # The tests were written for the machine that they run on, so only traced code finds a GPU.
     simulation = Simulation(target.simulated_gpu, to_users=False) if target.simulated_gpu else None
+    meter = Meter(target, simulation)
 
     def compile_graph(
         real: Callable[..., Any], backend: Any, gm: Any, inputs: Any, **kw: Any
@@ -36,7 +43,7 @@ def watching(target: Target, lock: GpuLock) -> Iterator[Callable[[], list[Graph]
         theirs = compiling.FALLBACK_RANDOM.get()
         config = {"fallback_random": theirs, **backend.config, **(kw.get("config_patches") or {})}
         compilers.append(
-            Compiler(None, target, config, lambda site: None, lock, {}, None, simulation)
+            Compiler(None, target, config, lambda site: None, lock, {}, None, simulation, meter)
         )
         return compilers[-1].compile_graph(gm, inputs)
 
@@ -46,8 +53,9 @@ def watching(target: Target, lock: GpuLock) -> Iterator[Callable[[], list[Graph]
             compiling.CALL_BACKEND.wrap(compile_graph),
             benchmarking.steadied(lock),
             simulation.running() if simulation else contextlib.nullcontext(),
+            meter.recording(eager_ops=False),
         ):
-            yield lambda: [graph for compiler in compilers for graph in compiler.graphs]
+            yield Watched(lambda: [graph for each in compilers for graph in each.graphs], meter)
     finally:
         torch.compiler.reset()
         for compiler in compilers:

@@ -71,7 +71,7 @@ def _uses(reading: Reading, kernels: Sequence[Kernel]) -> list[tuple[str, Sequen
         return [("aten", kernels), ("fused", plain)]
     if len(kernels) > 1 or ("groups" in params and family == "matmul"):
         return []
-    if params.get("op") in ("transpose", "broadcast_add", "to_host", "column_sum", "flat_sort"):
+    if params.get("op") in ("transpose", "broadcast_add", "to_host", "flat_sort"):
         return []  # the counts do not tell these from their op's usual use
     names = estimate.classes(kernels[0])
     # A matmul of a layout that was not measured takes the rates of all that were.
@@ -112,6 +112,8 @@ def _fitted(samples: Sequence[Sample], start: Roofline, most_gb_per_s: float) ->
         return [*misses, _PULL * (x[0] - start.overlap), *(_PULL * n for n in x[1:])]
 
     bounds = ([0.0, *[-8.0] * len(first)], [1.0, *[8.0] * len(first)])
+    if start.weights.keys() >= _FUSED.keys():  # the rate is the unit that its weights are in
+        bounds[0][2], bounds[1][2] = -1e-9, 1e-9
     bounds[1][3] = min(8, math.log(most_gb_per_s / gb_per_s))
     x = np.array([start.overlap, *[0.0] * len(first)])
     return roofline(least_squares(errors, x, bounds=bounds, loss="soft_l1", f_scale=0.1).x, 3)

@@ -2,11 +2,11 @@
 
 import collections
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import torch
-from torch.fx import Node
+from torch.fx import Node, map_arg
 
 from ..._torch import counting
 from ...cost.counts import ALIGNED, Kernel
@@ -24,6 +24,7 @@ _CLASSES = {
 _FREE = ("constant", "store", "store_reduction", "output", "get_index", "getitem")
 # The order of a smaller tensor's elements makes no difference.
 _LEAST_TO_CLASSIFY = 1 << 16
+_LONGEST_ROW_IN_REGISTERS = 1024
 
 
 class FusedKernel:
@@ -34,12 +35,24 @@ class FusedKernel:
         self._written = {dep.name for node in nodes for dep in node.read_writes.writes}
         reductions = (self._ranges(node)[1] for node in nodes if node.is_reduction())
         self._reduced = max(reductions, default=1)
+        self._passes = list(self._passes_over_a_row())
+
+    def _passes_over_a_row(self) -> Iterator[int]:
+        """A node that needs a reduction's result runs in a later one."""
+        ready: dict[str, int] = {}
+        for node in self._nodes:
+            own = max((ready.get(dep.name, 0) for dep in node.read_writes.reads), default=0)
+            ready |= {dep.name: own + node.is_reduction() for dep in node.read_writes.writes}
+            yield own
 
     def counted(self, op: str) -> Kernel:
         arithmetic = collections.Counter[str]()
-        for node in self._nodes:
-            for name in self._operations(node):
-                arithmetic[name] += math.prod(self._ranges(node))
+        values: dict[Hashable, int] = {}
+        for node, own in zip(self._nodes, self._passes, strict=True):
+            elements = math.prod(self._ranges(node))
+            scope = elements, own * (self._reduced > _LONGEST_ROW_IN_REGISTERS)
+            for name in self._operations(node, scope, values):
+                arithmetic[name] += elements
         traffic, dtype = self._traffic()
         if any(name.endswith("64") for name in arithmetic):
             dtype = "float64"
@@ -50,10 +63,18 @@ class FusedKernel:
         kept, reduced = (math.prod(map(self._hint, sizes)) for sizes in node.get_ranges())
         return kept, reduced
 
-    def _operations(self, node: Any) -> Iterator[str]:
+    def _operations(self, node: Any, scope: Hashable, values: dict[Hashable, int]) -> Iterator[str]:
+        """What nodes of one scope compute alike, the kernel computes once: `values` numbers it."""
+        indices = counting.loop_indices(node)
+        wide: set[Node] = set()
+        numbers: dict[Node, int] = {}
         for body in counting.loop_graphs(node):
-            wide: set[Node] = set()
             for step in body.nodes:
+                what: object = map_arg((step.args, step.kwargs), lambda each: [numbers[each]])
+                if step.target == "get_index":
+                    what = indices.get(step.args[0])
+                known = len(values)
+                numbers[step] = values.setdefault((scope, step.target, str(what)), known)
                 if step.op != "call_method" or step.target in _FREE:
                     continue
                 dtypes = [each for each in step.args if isinstance(each, torch.dtype)]
@@ -63,22 +84,20 @@ class FusedKernel:
                 if dtypes[0] == torch.float64 if dtypes else reads_wide:
                     wide.add(step)
                 name = step.args[3] if step.target == "reduction" else step.target
-                yield _CLASSES.get(str(name), "simple") + "64" * (step in wide)
+                if numbers[step] == known:
+                    yield _CLASSES.get(str(name), "simple") + "64" * (step in wide)
 
     def _traffic(self) -> tuple[dict[str, int], str]:
         """A buffer is read once however many nodes read it, unless they wait for a reduction."""
-        passes: dict[str, int] = {}  # in which pass over a row each buffer is ready
         reads: dict[str, dict[Any, tuple[int, str]]] = collections.defaultdict(dict)
         read_in: dict[str, set[int]] = collections.defaultdict(set)
         traffic, dtypes = collections.Counter[str](), collections.Counter[str]()
-        for node in self._nodes:
-            own = max((passes.get(dep.name, 0) for dep in node.read_writes.reads), default=0)
+        for node, own in zip(self._nodes, self._passes, strict=True):
             for dep in filter(_is_access, node.read_writes.reads):
                 if dep.name not in self._written:
                     reads[dep.name][dep.index] = self._access(dep, node)
                     read_in[dep.name].add(own)
             for dep in filter(_is_access, node.read_writes.writes):
-                passes[dep.name] = own + node.is_reduction()
                 if dep.name not in self._graph.removed_buffers:
                     size, way = self._access(dep, node)
                     traffic["atomic" if dep.mode == "atomic_add" else way] += size

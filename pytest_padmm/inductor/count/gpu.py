@@ -1,12 +1,22 @@
 """The GPU whose rates price a target's counts."""
 
+from collections.abc import Callable
+from pathlib import Path
+
 import torch
 
+from ...cost.rates import Rates, rates_for
 from ...rules.gpus import Gpu
 from ..targets import Target
 
 
-def described(target: Target) -> Gpu:
+def rates_on(target: Target, own: Callable[[str], Path | None]) -> Rates:
+    """`own` tells from a GPU's name where its calibration would be."""
+    gpu = _described(target)
+    return rates_for(gpu, own(gpu.name))
+
+
+def _described(target: Target) -> Gpu:
     if target.simulated_gpu:
         return target.simulated_gpu
     gpu = torch.cuda.get_device_properties(target.device)

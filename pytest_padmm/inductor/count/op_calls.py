@@ -29,6 +29,8 @@ def sync_reason(op: Any, arguments: Mapping[str, Any], has_mask: bool) -> str | 
     name = name_of(op)
     if name == "local_scalar_dense":
         return ".item()"
+    if name == "transformers::grouped_mm_fallback":
+        return f"{name}()"
     if name == "index":
         return "indexing with a mask" if has_mask else None
     if _READS_VALUES.isdisjoint(op.tags) or arguments.get("output_size") is not None:

@@ -23,6 +23,7 @@ from .places import Spot, Spots
 
 _MOST_OPS_IN_A_NAME = 3
 _UNNAMED = ("view", "unsafe_view", "permute", "t", "transpose", "expand", "slice", "unsqueeze")
+_ROWS_IN_A_PARTIAL_SUM = 16
 _TIMED = ("timed", "cached")
 
 
@@ -81,6 +82,7 @@ class _Schedule:
             for each in sorted(facts.matmuls, key=lambda each: each.padded)
         }
         self._nodes = graph.scheduler.nodes if graph.scheduler else []
+        self._removed = graph.scheduler.removed_ops if graph.scheduler else ()
         self._in_place = facts.in_place
         self._results = collections.defaultdict[str, list[Any]](list)  # of ops that have several
         for node in self._nodes:
@@ -103,7 +105,7 @@ class _Schedule:
     def _counted(self) -> GraphCounts:
         counts = self._counts
         for node in self._nodes:
-            if not _is(node.node, "MultiOutput"):
+            if not (_is(node.node, "MultiOutput") or node.get_name() in self._removed):
                 counts.steps += 1
                 spot, kernels = self._step(node)
                 phase = self._facts.phase
@@ -143,7 +145,15 @@ class _Schedule:
         kernel = FusedKernel(parts, self._graph, self._hint).counted(_name(origins))
         if self._copies_weight(node, kernel, origins):
             kernel = replace(kernel, traits=("weight_copy",))
-        return spot, [_in_math_attention(kernel, origins)]
+        return spot, [_in_math_attention(kernel, origins), *self._last_sums(node, kernel)]
+
+    def _last_sums(self, node: Any, kernel: Kernel) -> list[Kernel]:
+        """A kernel that reduces rows and columns at once leaves ATen to finish each column sum."""
+        if not isinstance(node, counting.MIXED_REDUCTIONS.get()):
+            return []
+        elements = kernel.shape[0] // _ROWS_IN_A_PARTIAL_SUM
+        last = Kernel("aten", "column_sum", "float32", (elements,), {"plain": 4 * elements})
+        return [last for each in node.node2.get_nodes() if each.node.get_reduction_type()]
 
     def _origin(self, call: Any, origins: list[Node]) -> Node | None:
         """The node that a library call or a template was lowered from."""
@@ -237,7 +247,6 @@ class _Schedule:
         copied = [
             m * k * bool(odd[0] or odd[1]) * (not free[0]),
             k * n * bool(odd[1] or odd[2]) * (not free[1]),
-            m * n * bool(odd[0] or odd[2]) * matmul.exposed,
         ]
         rows = (k if kernel.layout[0] == "n" else m, n if kernel.layout[1] == "n" else k, n)
         return replace(

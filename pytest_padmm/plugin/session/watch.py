@@ -1,16 +1,19 @@
-"""`--padmm-watch`: gate the padding decisions of tests that use none of the fixtures."""
+"""`--padmm-watch`: gate the padding decisions and the costs of tests that use none of the fixtures."""
 
 from collections.abc import Iterator
 
 import pytest
 
+from ...cost.step import Cost
 from ...gate.compare.padding import PADDING
+from ...inductor.count.gpu import rates_on
 from ...inductor.targets import target
 from ...inductor.watch import watching
 from ..checks import deferred
 from ..checks.baselines import BaselineChecks
+from ..checks.cost import check_cost
 from ..checks.padding import padding_of_graphs
-from ..checks.stash import RESULT
+from ..checks.stash import RESULT, STORES
 from ..config import targets, warning_filters
 from ..fixtures import padmm_target
 
@@ -36,18 +39,25 @@ class Watcher:
             if state.skipped:
                 return []
             checks = BaselineChecks(request, self._target)
-            stored = _CHECK in checks.expected.padding
+            stored, graphs = _CHECK in checks.expected.padding, watched.graphs
             if graphs() or stored:
                 request.node.stash[targets.OPENED] = (self._target.name, self._target.description)
             else:
                 del request.node.stash[RESULT]
             if graphs() or (stored and not (checks.updating or state.untold or state.broken)):
                 checks.check(PADDING, _CHECK, padding_of_graphs(graphs()))
+            # A baseline from before costs were watched passes, until an update adds its cost.
+            is_older = stored and _CHECK not in checks.expected.cost and not checks.recording
+            if graphs() and watched.meter.works and not is_older:
+                counts, unknown = watched.meter.counts()
+                rates = rates_on(self._target, request.config.stash[STORES][0].rates_path)
+                cost = Cost(counts, rates, unknown)
+                check_cost(checks, _CHECK, cost, self._target, state.notes.append)
             return []
 
         with (
             padmm_target.occupied(self._target, request) as lock,
-            watching(self._target, lock) as graphs,
+            watching(self._target, lock) as watched,
         ):
             deferred.add(request, check)
             yield
