@@ -200,7 +200,8 @@ def differences(name, found):
         there, here = collections.Counter(real[kind]), collections.Counter(found[kind])
         lines += (f"{count} fewer: {each}" for each, count in (there - here).items())
         lines += (f"{count} more: {each}" for each, count in (here - there).items())
-    for kind, allowed in (("graphs", 0), ("triton_launches", 0.02)):
+    # Each release fuses in its own way.
+    for kind, allowed in [("graphs", 0), ("triton_launches", 0.02)][: 1 + is_as_recorded(name)]:
         if abs(found[kind] - real[kind]) > allowed * real[kind]:
             lines.append(f"{found[kind]} {kind}, and {real[kind]} on the H100")
     return lines

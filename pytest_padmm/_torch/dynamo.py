@@ -23,7 +23,16 @@ SIZES_OF_ONE_FRAME = Private("torch._dynamo.pgo:CodeState")
 CODES_SEEN = Private("torch._dynamo.convert_frame:input_codes.seen")
 CACHE_ENTRIES = Private("torch._dynamo.eval_frame:_debug_get_cache_entry_list")
 RESET_CODE = Private("torch._dynamo.eval_frame:reset_code")
+CONVERT_FRAME = Private("torch._dynamo.convert_frame:ConvertFrame.__call__")
+SET_STRATEGY = Private("torch._dynamo.eval_frame:set_code_exec_strategy")
+_STRATEGY = Private("torch._dynamo.types:FrameExecStrategy")
+_DEFAULT_ACTION = Private("torch._dynamo.types:FrameAction.DEFAULT")
 TRACE_LOG = "torch.__trace"
+
+
+def default_strategy() -> object:
+    """That of code which Dynamo has not seen: it is compiled, and so is what it calls."""
+    return _STRATEGY.get()(_DEFAULT_ACTION.get(), _DEFAULT_ACTION.get())
 
 
 def is_compiled(fn: object) -> bool:

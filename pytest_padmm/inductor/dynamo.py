@@ -50,6 +50,41 @@ class _OwnBackend:
         return self.compile_graph(gm, inputs)
 
 
+class _OwnSkips:
+    """The frames that Dynamo gave up on in one run.
+
+    It marks their code for good, and models share code such as transformers' decorators, so one
+    model would change the next one's graphs. The patch notes each mark, which then holds only while
+    this run is active. If torch marks code by another route, the isolation tests fail.
+    """
+
+    def __init__(self) -> None:
+        self._marks: dict[int, tuple[types.CodeType, Any]] = {}
+        self._mark, self._unmarked = dynamo.SET_STRATEGY.get(), dynamo.default_strategy()
+        for seen in list(dynamo.CODES_SEEN.get()):
+            if code := seen():
+                self._mark(code, self._unmarked)
+
+    @contextlib.contextmanager
+    def applied(self) -> Iterator[None]:
+        for code, strategy in self._marks.values():
+            self._mark(code, strategy)
+        try:
+            with dynamo.CONVERT_FRAME.wrap(self._convert):
+                yield
+        finally:
+            for code, _ in self._marks.values():
+                self._mark(code, self._unmarked)
+
+    def _convert(
+        self, real: Callable[..., Any], converter: Any, frame: Any, *args: Any, **kwargs: Any
+    ) -> Any:
+        result = real(converter, frame, *args, **kwargs)
+        if result.apply_to_code and result.guarded_code is None:
+            self._marks[id(frame.f_code)] = (frame.f_code, result.frame_exec_strategy)
+        return result
+
+
 class Traced:
     """`torch.compile` of a function, unaffected by other compiles and invisible to them."""
 
@@ -61,6 +96,7 @@ class Traced:
         self._backend = _OwnBackend(compile_graph)
         self._settings = dynamo.PATCH_DYNAMO_CONFIG.get()
         self._sizes_seen = collections.defaultdict[Any, Any](dynamo.SIZES_OF_ONE_FRAME.get())
+        self._skips = _OwnSkips()
         self.call = torch.compile(_own_frame(fn), backend=self._backend, **options)
 
     @contextlib.contextmanager
@@ -76,6 +112,7 @@ class Traced:
             with (
                 self._settings(_SETTINGS),
                 dynamo.SIZES_SEEN.replace(self._sizes_seen),
+                self._skips.applied(),
                 _trace_log_uncaptured(),
             ):
                 yield

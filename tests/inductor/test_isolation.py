@@ -51,6 +51,36 @@ def test_torch_is_left_as_it_was(fails, padmm_target, strided, monkeypatch):
     assert cache_entries(with_a_break.__code__) == []
 
 
+def repeated(step, x, times):
+    for _ in range(times):
+        x = step(x).cos()
+    return x
+
+
+def test_a_frame_that_one_run_gave_up_on_is_compiled_by_the_next(strided, inductor):
+    def broken(x):
+        torch._dynamo.graph_break()  # inside a loop, so the loop's frame runs eagerly
+        return x.sin()
+
+    def whole(x):
+        return x.sin()
+
+    def outer(step, x):
+        x = x + 1
+        torch._dynamo.graph_break()
+        return torch.compiler.disable(lambda: repeated(step, x, 2), recursive=False)()
+
+    x = strided((5, 7))
+    alone = inductor(outer, whole, x).code
+    first = inductor(outer, broken, x)
+    assert "cos" in str(alone)
+    assert "cos" not in str(first.code)
+    assert "cos" in str(inductor(outer, whole, x).code)
+    graphs = len(first.graphs)
+    first()
+    assert len(first.graphs) == graphs
+
+
 def test_the_graph_cache_is_on_again_after_a_run(strided, inductor):
     with config.patch(fx_graph_cache=True):
         inductor(torch.mm, strided((5, 7)), strided((7, 9)))

@@ -108,9 +108,8 @@ def test_what_cannot_be_told_is_skipped_and_still_gated(project):
         test_a="""
         import torch
 
-        def test_attention(strided, inductor):
-            x = strided((2, 2, 8, 16))
-            inductor(torch.nn.functional.scaled_dot_product_attention, x, x, x)
+        def test_values(inductor):
+            inductor(torch.neg, torch.ones(3, device="meta")).assert_matches_eager()
 
         def test_strides(strided, inductor, padding_baseline):
             run = inductor(torch.neg, strided((3, 2047)), config={"pad_outputs": True})
@@ -126,7 +125,7 @@ def test_what_cannot_be_told_is_skipped_and_still_gated(project):
     result.assert_outcomes(skipped=3)
     result.stdout.fnmatch_lines_random(
         [
-            "1 skipped: sm_90 cannot tell how a GPU lowers *attention*",
+            "1 skipped: sm_90 cannot tell values, which meta tensors do not have",
             "1 skipped: sm_90 cannot tell values that pass through padded strides",
             "1 skipped: sm_90 cannot tell whether ATen or a template wins autotuning",
             "  baselines/sm_90/*/test_a.json",

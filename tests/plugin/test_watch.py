@@ -1,5 +1,9 @@
 """`--padmm-watch` on a suite that knows nothing of the plugin."""
 
+import pytest
+
+from pytest_padmm.inductor.targets import unmet_need
+
 MODULE = """
 import os, unittest, torch
 
@@ -67,3 +71,13 @@ def test_a_pinned_compile_is_watched_too(project):
     project.run("--padmm", "--padmm-watch", "--padmm-update").assert_outcomes(passed=1)
     (matmul,) = project.stored()["test_it"]["padding"]["watched"]["products"]
     assert (matmul["padding"], matmul["reason"]) == ([0, 11, 0], "pinned")
+
+
+@pytest.mark.skipif(bool(unmet_need("sm_90")), reason="needs a CUDA build and triton")
+def test_a_simulated_gpu_can_be_watched(project, monkeypatch):
+    project.write(test_a=MODULE)
+    project.run(*WATCH, "--padmm-update", target="sm_90").assert_outcomes(passed=3)
+    assert [path.name for path in (project.path / "baselines").iterdir()] == ["sm_90"]
+    project.run(*WATCH, target="sm_90").assert_outcomes(passed=3)
+    monkeypatch.setenv("LOSE", "1")
+    project.run(*WATCH, target="sm_90").assert_outcomes(passed=1, failed=2)

@@ -1,0 +1,88 @@
+"""Meta tensors on a simulated GPU."""
+
+import psutil
+import pytest
+import torch
+
+from pytest_padmm.inductor.targets import unmet_need
+
+pytestmark = [
+    pytest.mark.padmm(targets=["sm_90"]),
+    pytest.mark.skipif(bool(unmet_need("sm_90")), reason="needs a CUDA build and triton"),
+]
+
+
+def test_a_captured_model_of_terabytes_keeps_its_tie_and_takes_no_memory(inductor):
+    with torch.device("meta"):
+        table, head = torch.nn.Embedding(1 << 24, 1 << 16), torch.nn.Linear(1 << 16, 1 << 24, False)
+        ids = torch.zeros(64, dtype=torch.int64)
+    head.weight = table.weight
+    before = psutil.Process().memory_info().rss
+    run = inductor(lambda ids: head(table(ids)).sum(), ids, backward=True)
+    assert psutil.Process().memory_info().rss - before < 1 << 30
+    assert len(run.matmuls) == 3
+    assert head.weight is table.weight
+    assert head.weight.is_meta
+    assert str(run.code).count("(16777216, 65536), (65536, 1))") > 0
+
+
+def test_small_real_tensors_keep_their_values(inductor):
+    weight = torch.empty(24, 32, device="meta")
+
+    def fn(x, lengths):
+        return [part @ weight for part in x.split((lengths * 2).cumsum(0).tolist())]
+
+    run = inductor(fn, torch.empty(14, 24, device="meta"), torch.tensor([2, 3]))
+    assert [each.shape for each in run.matmuls] == [(4, 24, 32), (10, 24, 32)]
+
+
+def test_a_small_real_weight_gets_a_gradient_beside_meta_ones(inductor):
+    weight = torch.empty(24, 32, device="meta", requires_grad=True)
+    x = torch.randn(16, 24, requires_grad=True)
+    assert len(inductor(lambda x: (x @ weight).sin(), x, backward=True).matmuls) == 3
+
+
+def test_reads_of_missing_values_and_requests_for_them(project):
+    project.write(
+        test_a="""
+        import torch
+
+        def goes_on(x):
+            return x @ x if x.sum().item() == 0 else x
+
+        def divides(x):
+            return x * (1 / x.sum().item())
+
+        def test_zeros(inductor, padding_baseline):
+            padding_baseline.check(inductor(goes_on, torch.empty(8, 8, device="meta")))
+
+        def test_no_way_on(inductor):
+            inductor(divides, torch.empty(8, 8, device="meta"))
+
+        def test_output(inductor):
+            inductor(torch.neg, torch.empty(8, device="meta")).output
+
+        def test_captured(inductor):
+            weight = torch.empty(8, device="meta")
+            inductor(lambda: -weight).assert_matches_eager()
+        """
+    )
+    result = project.run("--padmm", "--padmm-update", target="sm_90")
+    result.assert_outcomes(passed=1, skipped=3)
+    result.stdout.fnmatch_lines_random(
+        [
+            "*sm_90 took zeros where test_a.py:4 reads a meta tensor*",
+            "1 skipped: sm_90 cannot tell the values that test_a.py:7 reads*ZeroDivisionError*",
+            "2 skipped: sm_90 cannot tell values, which meta tensors do not have",
+        ]
+    )
+    result = project.run("-rs", target="cpu")
+    result.assert_outcomes(skipped=4)
+    result.stdout.fnmatch_lines(["*needs a simulated GPU*meta tensors have no values*"])
+
+
+def test_dynamic_sizes_are_traced_once(inductor):
+    layer = torch.nn.Linear(24, 32, device="meta")
+    run = inductor(layer, torch.empty(16, 24, device="meta"), dynamic=True)
+    assert run(torch.empty(99, 24, device="meta")).shape == (99, 32)
+    assert len(run.graphs) == 1

@@ -1,0 +1,29 @@
+"""Whole steps on the simulated H100, against what the real one compiled.
+
+benchmarks/simulated_steps.py compares them all. These few have the same matmuls, attention and
+graphs in every supported torch.
+"""
+
+import pytest
+import whole_models
+
+from pytest_padmm.inductor.targets import unmet_need
+
+pytestmark = pytest.mark.skipif(bool(unmet_need("sm_90")), reason="needs a CUDA build and triton")
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("name", "needs"),
+    [
+        ("xlm_roberta-training", "transformers"),
+        ("whisper-inference", "transformers"),
+        ("eva02-inference", "timm"),
+    ],
+)
+def test_a_step_compiles_as_on_the_h100(name, needs):
+    pytest.importorskip(needs)
+    with whole_models.simulated(name) as run:
+        found = whole_models.facts(run)
+    assert whole_models.differences(name, found) == []
+    assert whole_models.differences(name, found | {"attention": {"flash_attention": 1}})
