@@ -66,8 +66,8 @@ def test_autocast_as_a_decorator_made_before_the_test(project):
 @both_devices
 def test_device_branches_and_new_tensors(device, inductor):
     def on_gpu(x):
-        named = x.device.type == "cuda" and x.is_cuda and torch.cuda.is_available()
-        assert named and torch.cuda.get_device_capability() == (9, 0)
+        assert (x.device.type, x.is_cuda, torch.cuda.is_available()) == ("cuda", True, True)
+        assert torch.cuda.get_device_capability() == (9, 0)
         return x + torch.ones(32, device="cuda") + torch.arange(32, device=x.device)
 
     def fn(a, b):
