@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from .inductor.capture.records import PaddedBuffer as PaddedBuffer
     from .inductor.capture.records import Product as Product
     from .numerics.matching import assert_matches as assert_matches
+    from .rules.dense import matmul_violations as matmul_violations
+    from .rules.grouped import grouped_mm_violations as grouped_mm_violations
     from .rules.scaled import fp8_linear_violations as fp8_linear_violations
     from .rules.scaled import scaled_mm_violations as scaled_mm_violations
     from .tensors.factories import scaled_operands as scaled_operands
@@ -44,6 +46,8 @@ _HOMES = {
     "assert_matches": ".numerics.matching",
     "audit_run": ".audit.auditing",
     "fp8_linear_violations": ".rules.scaled",
+    "grouped_mm_violations": ".rules.grouped",
+    "matmul_violations": ".rules.dense",
     "pinned": ".align.pinned",
     "scaled_mm_reference": ".tensors.fp8",
     "scaled_mm_violations": ".rules.scaled",

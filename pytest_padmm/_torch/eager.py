@@ -21,8 +21,11 @@ members("torch:ops.aten.add.Tensor.", "_schema.is_mutable", "_schema.arguments",
 _pytree = Private("torch.utils._pytree:").get()
 
 
-def intercept(handler: Handler) -> Patch:
-    """Send each op, backward ones too, to `handler(op, args, kwargs)`, which must run it."""
+def intercept(handler: Handler, opaque: Callable[[Any], Any] = lambda result: result) -> Patch:
+    """Send each op, backward ones too, to `handler(op, args, kwargs)`, which must run it.
+
+    An op that holds others, such as `cond`, hides them. Its result goes through `opaque`.
+    """
 
     class Mode(_DISPATCH_MODE.get()):  # type: ignore[misc]
         supports_higher_order_operators = True
@@ -31,7 +34,7 @@ def intercept(handler: Handler) -> Patch:
             self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
         ) -> Any:
             if not hasattr(op, "overloadpacket"):
-                return op(*args, **(kwargs or {}))
+                return opaque(op(*args, **(kwargs or {})))
             return handler(op, args, kwargs or {})
 
     return Mode()

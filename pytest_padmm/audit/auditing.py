@@ -79,7 +79,7 @@ def audit_run(run: Run, progress: Progress = lambda text: None) -> Audit:
 
 
 def of_run(run: Run, timer: Timer | None, progress: Progress) -> Findings:
-    every = run_matmuls.grouped(run.matmuls_per_call)
+    every = run_matmuls.grouped(run.products_per_call)
     odd = list(filter(run_matmuls.is_misaligned, every))
     others = len(every) - len(odd)
     if timer is None:

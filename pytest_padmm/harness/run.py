@@ -36,7 +36,7 @@ class Run(Compiled):
             with call.modes():
                 call = Call(fn, tuple(args), call.kwargs, call.backward)
         full_precision = call.whole if exact is None else exact
-        expected = Expected(reference or fn, call, full_precision)
+        expected = Expected(reference or fn, call, full_precision, stands_in=reference is not None)
         if expected.tape.random and not self.compiler.settings["fallback_random"]:
             raise ValueError("random ops match eager's only with fallback_random, which is off")
         if expected.caveat:

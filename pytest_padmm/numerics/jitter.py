@@ -65,6 +65,14 @@ class Jitter:
                 self._move(tensor, self._step(op, operands, tensor, summed), unrounded)
         return result
 
+    def opaque(self, result: Any) -> Any:
+        """Move the result of an op whose parts cannot be seen."""
+        for tensor in eager.tensors(result):
+            if _is_movable(tensor) and tensor.numel():
+                own, fine = (torch.finfo(t).eps for t in (tensor.dtype, _accumulator(tensor.dtype)))
+                self._move(tensor, _unknown_step(tensor, 0.51 * own + 4 * fine, fine), None)
+        return result
+
     def _in_parts(self, op: Any, parts: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """The values of the op's jittered parts, in the layout of its own result."""
         given = args, kwargs
@@ -113,11 +121,7 @@ class Jitter:
             # A fast formula may subtract inside, so that a result near zero is not more exact.
             argument = operands[0].to(result.device, _accumulator(result.dtype))
             return _Step(relative, argument.abs().clamp_(max=1), _FUNCTION_ULPS * fine)
-        # What it sums is unknown. The median of a row stands for it, which no outlier moves.
-        sizes = result.to(_accumulator(result.dtype)).abs()
-        if sizes.ndim:
-            sizes = sizes.sort(-1).values.narrow(-1, sizes.shape[-1] // 2, 1)
-        return _Step(relative, sizes, 0.5 * info.eps + 4 * fine)
+        return _unknown_step(result, relative, fine)
 
     def _term_error(
         self, name: str, operands: list[torch.Tensor], result: torch.Tensor, terms: float
@@ -163,6 +167,14 @@ class _Step(NamedTuple):
     of: torch.Tensor | None = None
     share: float = 0.0
     by_logarithm: float = 0.0  # a share of itself for each unit of its logarithm
+
+
+def _unknown_step(result: torch.Tensor, relative: float, fine: float) -> _Step:
+    """For an op that may sum anything. A row's median stands for that, which no outlier moves."""
+    sizes = result.to(_accumulator(result.dtype)).abs()
+    if sizes.ndim:
+        sizes = sizes.sort(-1).values.narrow(-1, sizes.shape[-1] // 2, 1)
+    return _Step(relative, sizes, 0.5 * torch.finfo(result.dtype).eps + 4 * fine)
 
 
 def _is_movable(tensor: torch.Tensor) -> bool:

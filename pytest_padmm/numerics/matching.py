@@ -169,7 +169,8 @@ class Expected:
         return faults | {e.name: e.fault() if e in doubtful else e.nan_fault() for e in floats}
 
     def _jitter(self) -> None:
-        outcome = self._intercepted(Jitter(len(self._jittered), self._kernel))
+        jitter = Jitter(len(self._jittered), self._kernel)
+        outcome = self._intercepted(jitter, jitter.opaque)
         results = {name: forms.as_tensor(value) for name, value in self._results(outcome).items()}
         for name, allowance in self._allowances.items():
             allowance.add(results.pop(name, None))
@@ -179,9 +180,9 @@ class Expected:
         reference = self._reference.get(name)
         return reference is None or getattr(reference, "shape", None) == value.shape
 
-    def _intercepted(self, handler: eager.Handler) -> Outcome:
+    def _intercepted(self, handler: eager.Handler, *opaque: Callable[[Any], Any]) -> Outcome:
         def make() -> Outcome:
-            with eager.intercept(handler):
+            with eager.intercept(handler, *opaque):
                 return self._call.make(self._fn)
 
         return self._call.repeat(make)

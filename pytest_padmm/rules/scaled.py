@@ -1,8 +1,9 @@
-"""The contract of a scaled fp8 matmul, checked from sizes, strides and dtypes alone."""
+"""The contract of a scaled fp8 or fp4 matmul, checked from sizes, strides and dtypes alone."""
 
 import math
 from collections.abc import Iterator
 
+from . import scalings
 from .operands import Tensor, dtype_name
 
 MULTIPLE = 16
@@ -22,8 +23,12 @@ def scaled_mm_violations(
     out_dtype: object = None,
     *,
     platform: str = "cuda",
+    v2: bool = False,
 ) -> list[str]:
-    """Why a GPU would refuse this call of a scaled matmul. It is empty for a valid call."""
+    """Why a GPU would refuse this call of a scaled matmul. It is empty for a valid call.
+
+    With `v2`, block scales are laid out as for `F.scaled_mm`.
+    """
     if platform not in FP8_TYPES:
         raise ValueError(f"platform is one of {', '.join(FP8_TYPES)}; got {platform!r}")
     flat = [
@@ -34,7 +39,14 @@ def scaled_mm_violations(
     if flat:
         return flat
     result = dtype_name(out_dtype or a.dtype)
-    found = [*_operands(a, b, platform), *_scales(a, b, scale_a, scale_b, result, platform)]
+    scaling = scalings.scaling_of(a, b, scale_a, scale_b, v2)
+    found = list(_operands(a, b, platform, packed=scaling in ("mxfp4", "nvfp4")))
+    if scaling in (None, "scalar", "rowwise"):
+        found += _scales(a, b, scale_a, scale_b, result, platform)
+        if scaling is None and len(scale_a.shape) == 2 and scale_a.shape[1] > 1:
+            found.append(_block_sizes(a, b, v2))
+    else:
+        found += _block_scales(a, b, (scale_a, scale_b), scaling, result, platform, v2)
     if result not in (*_HALVES, "float32", *FP8_TYPES[platform]) and out_dtype:
         found.append(f"the result cannot be {result}")
     if scale_result is not None and not (_is_scalar(scale_result) and _is_float32(scale_result)):
@@ -63,8 +75,8 @@ def _divisible(dim: str, size: int) -> Iterator[str]:
         yield f"{dim} is {size}, not a multiple of {MULTIPLE}"
 
 
-def _operands(a: Tensor, b: Tensor, platform: str) -> Iterator[str]:
-    allowed = FP8_TYPES[platform]
+def _operands(a: Tensor, b: Tensor, platform: str, packed: bool) -> Iterator[str]:
+    allowed = (scalings.FP4,) if packed else FP8_TYPES[platform]
     for name, operand, order, unit in (("A", a, "row", 1), ("B", b, "column", 0)):
         if (dtype := dtype_name(operand.dtype)) not in allowed:
             yield f"{name} is {dtype}, not {' or '.join(allowed)}"
@@ -79,7 +91,7 @@ def _operands(a: Tensor, b: Tensor, platform: str) -> Iterator[str]:
         yield "A and B are both float8_e5m2"
     if a.shape[1] != b.shape[0]:
         yield f"A has {a.shape[1]} columns, and B has {b.shape[0]} rows"
-    yield from _divisible("K", a.shape[1])
+    yield from _divisible("K in bytes" if packed else "K", a.shape[1])
     yield from _divisible("N", b.shape[1])
 
 
@@ -102,6 +114,43 @@ def _scales(
             yield f"with row-wise scales the result is {' or '.join(results)}, not {result}"
         if platform != "cuda" and "e4m3" not in dtype_name(b.dtype):
             yield f"with row-wise scales B is e4m3, not {dtype_name(b.dtype)}"
+
+
+def _block_scales(
+    a: Tensor,
+    b: Tensor,
+    scales: tuple[Tensor, Tensor],
+    scaling: str,
+    result: str,
+    platform: str,
+    v2: bool,
+) -> Iterator[str]:
+    recipes = scalings.SCALINGS[scaling]
+    narrow = scalings.NARROW_SCALES.get(recipes[0])
+    if platform != "cuda" and (platform == "gfx942" or recipes[0] != "1x32"):
+        yield f"{platform} has no {scaling} scales"
+    if narrow and result not in (allowed := _HALVES + ("float32",) * (platform == "cuda")):
+        yield f"with {scaling} scales the result is {' or '.join(allowed)}, not {result}"
+    placements = scalings.placements(scaling, a.shape[0], scalings.terms(a), b.shape[1], v2)
+    for name, scale, (size, stride) in zip("AB", scales, placements, strict=True):
+        if dtype_name(scale.dtype) != (narrow or "float32"):
+            yield f"the scale of {name} is {dtype_name(scale.dtype)}, not {narrow or 'float32'}"
+        if not narrow:
+            dims = zip(size, stride, scale.stride(), strict=True)
+            if any(length > 1 and wanted != got for length, wanted, got in dims):
+                yield f"the scale of {name} has strides {tuple(scale.stride())}, not {stride}"
+        elif not scale.is_contiguous():
+            yield f"the scale of {name} is not contiguous"
+        elif platform == "cuda" and math.prod(scale.shape) != size[0]:  # ROCm's differ by release
+            yield (
+                f"the scale of {name} has {math.prod(scale.shape)} elements, not {size[0]}: it is "
+                f"stored in whole tiles of {scalings.TILE_ROWS} by {scalings.TILE_COLUMNS}"
+            )
+
+
+def _block_sizes(a: Tensor, b: Tensor, v2: bool) -> str:
+    (left, _), (right, _) = scalings.placements("blockwise", a.shape[0], a.shape[1], b.shape[1], v2)
+    return f"1x128 by 128x128 block scales would have sizes {left} and {right}"
 
 
 def _bias(bias: Tensor, n: int, result: str) -> Iterator[str]:

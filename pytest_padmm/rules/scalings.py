@@ -77,11 +77,11 @@ def placements(scaling: str, m: int, k: int, n: int, v2: bool) -> tuple[_Placeme
 
 def scaling_of(a: Tensor, b: Tensor, scale_a: Tensor, scale_b: Tensor, v2: bool) -> str | None:
     """The one that the scales' dtypes and sizes ask for, if any."""
-    if recipe := recipe_of_dtype(scale_a.dtype) or recipe_of_dtype(scale_b.dtype):
-        return "nvfp4" if recipe == "1x16" else "mxfp4" if dtype_name(a.dtype) == FP4 else "mxfp8"
     sizes = [tuple(scale_a.shape), tuple(scale_b.shape)]
     if math.prod(sizes[0]) == math.prod(sizes[1]) == 1:
         return "scalar"
+    if recipe := recipe_of_dtype(scale_a.dtype) or recipe_of_dtype(scale_b.dtype):
+        return "nvfp4" if recipe == "1x16" else "mxfp4" if dtype_name(a.dtype) == FP4 else "mxfp8"
     for scaling in ("rowwise", "blockwise", "blockwise_1d", "blockwise_swapped"):
         wanted = placements(scaling, a.shape[0], a.shape[1], b.shape[1], v2)
         if sizes == [size for size, _ in wanted]:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import torch
 
 from .._torch.dynamo import MARK_DYNAMIC
-from ..rules import scaled
+from ..rules import scaled, scalings
 from ..rules.operands import dtype_name
-from . import fp8, layouts, strided
+from . import fills, fp8, guards, layouts, scales, strided
 
 _unused_seeds = itertools.count(1 << 30)
 
@@ -65,38 +65,63 @@ def scaled_operands(
     magnitude: float = 1.0,
     seed: int | None = None,
     device: torch.device | str = "cpu",
+    v2: bool = False,
 ) -> ScaledOperands:
     """Valid operands of an (m, k, n) scaled matmul, in poisoned memory.
 
     Scales are uneven on purpose, so that a swapped, dropped or misread one shows: those of A
     lie below `magnitude` and those of B above it, and neighbours differ. With exact values
     they are powers of two. `dtype` is one fp8 type or two, by default the device's e4m3.
+    With `v2`, block scales are laid out as for `F.scaled_mm`.
     """
     if len(shape) != 3:
         raise ValueError(f"shape is (m, k, n), got {tuple(shape)}")
-    if scaling not in ("scalar", "rowwise"):
-        raise ValueError(f"scaling is scalar or rowwise, got {scaling!r}")
-    (m, k, n), device = shape, torch.device(device)
+    if scaling not in scalings.SCALINGS:
+        *most, last = scalings.SCALINGS
+        raise ValueError(f"scaling is {', '.join(most)} or {last}, got {scaling!r}")
+    (m, k, n), device, packed = shape, torch.device(device), scaling.endswith("fp4")
+    if packed and (dtype not in (None, torch.float4_e2m1fn_x2) or k % 2):
+        raise ValueError(f"{scaling} packs two fp4 numbers in a byte: give no dtype, and an even k")
     dtype = dtype or fp8.native_types(device)[0]
     left, right = (dtype, dtype) if isinstance(dtype, torch.dtype) else dtype
     seed = 4 * (next(_unused_seeds) if seed is None else seed)
+    narrow = scalings.NARROW_SCALES.get(scalings.SCALINGS[scaling][0])
+    placed_a, placed_b = scalings.placements(scaling, m, k, n, v2)
 
-    def scale(size: tuple[int, ...], lowest: int, seed: int) -> torch.Tensor:
-        tensor = strided_tensor(size if scaling == "rowwise" else (), seed=seed, device=device)
-        powers = (lowest + torch.arange(tensor.numel(), device=device) % 3).view(tensor.shape)
+    def scale(size: tuple[int, ...], stride: Sequence[int], lowest: int, seed: int) -> torch.Tensor:
+        blockwise = scaling.startswith("blockwise")
+        tensor = strided_tensor(size, stride if blockwise else None, seed=seed, device=device)
+        steps = torch.arange(tensor.numel(), device=device).view(size)
+        if blockwise and tensor.numel():  # neighbours differ along both dims
+            steps = steps // size[1] + steps % size[1]
+        powers = lowest + steps % 3
         spread = 1 if values == "exact" else 1 + tensor.sigmoid() / 2
-        return tensor.copy_(magnitude * spread * powers.float().exp2())
+        tensor.copy_(magnitude * spread * powers.float().exp2())
+        return _in_poison(tensor.to(getattr(torch, narrow))) if narrow else tensor
 
-    operands = ScaledOperands(
-        strided_tensor((m, k), dtype=left, values=values, seed=seed, device=device),
-        strided_tensor((k, n), (1, k), dtype=right, values=values, seed=seed + 1, device=device),
-        scale((m, 1), -4, seed + 2),
-        scale((1, n), 1, seed + 3),
-    )
+    if packed:
+        strided.check_kind(torch.float32, values)
+        a, b = (
+            scales.packed(fills.draw((rows, k), torch.float32, device, values, seed + index))
+            for index, rows in enumerate((m, n))
+        )
+        a, b = (_in_poison(each.view(torch.float4_e2m1fn_x2)) for each in (a, b.t()))
+    else:
+        a = strided_tensor((m, k), dtype=left, values=values, seed=seed, device=device)
+        b = strided_tensor((k, n), (1, k), dtype=right, values=values, seed=seed + 1, device=device)
+    operands = ScaledOperands(a, b, scale(*placed_a, -4, seed + 2), scale(*placed_b, 1, seed + 3))
     # The dtypes name the platform, so that any GPU's operands can be made anywhere.
     platform = "gfx942" if dtype_name(left).endswith("fnuz") else fp8.platform(device)
     if faults := scaled.scaled_mm_violations(
-        *operands, out_dtype=torch.bfloat16, platform=platform
+        *operands, out_dtype=torch.bfloat16, platform=platform, v2=v2
     ):
         raise ValueError(f"no scaled matmul takes these operands: {'; '.join(faults)}")
     return operands
+
+
+def _in_poison(tensor: torch.Tensor) -> torch.Tensor:
+    """A guarded copy of a tensor of one-byte elements."""
+    geometry = layouts.Geometry(tuple(tensor.shape), tensor.stride(), 0)
+    guarded = guards.allocate(geometry, tensor.dtype, tensor.device)
+    guarded.view(torch.uint8).copy_(tensor.view(torch.uint8))
+    return guarded

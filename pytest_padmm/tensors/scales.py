@@ -20,6 +20,13 @@ def unpacked(matrix: torch.Tensor) -> torch.Tensor:
     return table[torch.stack([codes % 16, codes // 16], -1).flatten(-2)]
 
 
+def packed(matrix: torch.Tensor) -> torch.Tensor:
+    """The bytes of a matrix in fp4, each number rounded to the nearest."""
+    magnitudes = matrix.new_tensor(FP4_MAGNITUDES)
+    codes = (matrix.abs()[..., None] - magnitudes).abs().argmin(-1) + 8 * (matrix < 0)
+    return (codes[:, 0::2] + 16 * codes[:, 1::2]).to(torch.uint8)
+
+
 def swizzled_offsets(rows: int, columns: int, device: torch.device) -> torch.Tensor:
     """Where each block's scale lies. A tile interleaves its four bands of 32 rows."""
     row = torch.arange(rows, device=device)[:, None]

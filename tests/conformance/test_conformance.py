@@ -71,7 +71,7 @@ def test_a_broken_one_does_not(old, new, test, project):
         (lambda: unswizzle(torch.ones(16, 32).half(), (-1, 3)), "rows and columns"),
         (lambda: scaled_operands((4, 20, 16)), "K is 20, not a multiple of 16"),
         (lambda: scaled_operands((4, 16, 16), dtype=torch.float16), "A is float16"),
-        (lambda: scaled_operands((4, 16, 16), scaling="block"), "scalar or rowwise"),
+        (lambda: scaled_operands((4, 16, 16), scaling="block"), "scalar, rowwise, blockwise"),
     ],
 )
 def test_bad_input_names_its_cause(call, cause):

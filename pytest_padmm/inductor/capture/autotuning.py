@@ -18,6 +18,7 @@ Choose = Callable[[int], int | None]
 # Where each matmul's A stands among the operands of a selection.
 _MATRICES = {
     "mm": [0], "bmm": [0], "int_mm": [0], "scaled_mm": [0], "addmm": [1], "mm_plus_mm": [0, 2],
+    "baddbmm": [1], "grouped_mm": [0], "scaled_grouped_mm": [0],
 }  # fmt: skip
 _OPTION = re.compile(r"(\w+)=('[^']*'|[^,]+)")
 

@@ -20,6 +20,16 @@ OPS = PADDED_OPS | {
     ops.INT_MM.get().default: "int_mm",
     ops.SCALED_MM.get().default: "scaled_mm",
     ops.SCALED_MM_V2.get().default: "scaled_mm",
+    ops.GROUPED_MM.get().default: "grouped_mm",
+    ops.SCALED_GROUPED_MM.get().default: "scaled_grouped_mm",
+    ops.SCALED_GROUPED_MM_V2.get().default: "scaled_grouped_mm",
+    torch.ops.aten.baddbmm.default: "baddbmm",
+    torch.ops.aten.addbmm.default: "addbmm",
+    # With `out_dtype`.
+    torch.ops.aten.mm.dtype: "mm_dtype",
+    torch.ops.aten.addmm.dtype: "addmm_dtype",
+    torch.ops.aten.bmm.dtype: "bmm_dtype",
+    torch.ops.aten.baddbmm.dtype: "baddbmm_dtype",
 }
 
 
@@ -42,7 +52,7 @@ def matmuls_within(gm: GraphModule) -> Iterator[Node]:
 
 
 def operands(node: Node) -> tuple[torch.Tensor, torch.Tensor]:
-    left, right = node.args[-2:] if node.target in PADDED_OPS else node.args[:2]
+    left, right = node.args[1:3] if "add" in OPS[node.target] else node.args[:2]  # after a bias
     assert isinstance(left, Node)
     assert isinstance(right, Node)
     return left.meta["val"], right.meta["val"]
@@ -61,8 +71,11 @@ def signature(node: Node) -> Signature:
 
 
 def sizes(dtype: torch.dtype, left: Sequence[int], right: Sequence[int]) -> Signature:
-    """The signature, without layouts, of a matmul of operands with these sizes."""
-    batch = left[0] if len(left) == 3 else None
+    """The signature, without layouts, of a matmul of operands with these sizes.
+
+    A grouped matmul that splits a dim among its groups has that dim's whole size, and no batch.
+    """
+    batch = left[0] if len(left) == len(right) == 3 else None
     return Signature((left[-2], left[-1], right[-1]), dtype_name(dtype), (), batch)
 
 

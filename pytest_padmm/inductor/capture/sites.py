@@ -100,7 +100,7 @@ class Sites:
         return Matmul(
             op=OPS[node.target],
             shape=site.signature.shape,
-            batch=example(left.shape[0]) if left.ndim == 3 else None,
+            batch=nodes.signature(node).batch,
             dtype=left.dtype,
             traced_dtype=site.dtype,
             padding=(m, k, n),
@@ -153,7 +153,8 @@ def _describe(node: Node) -> Site:
     config = compiling.CONFIG.get()
     operands = [each.meta["val"] for each in node.args if isinstance(each, Node)]
     all_symbolic = any(not any(isinstance(d, int) for d in t.shape) for t in operands)
-    eligible = bool(alignment) and 0 not in shape and not all_symbolic
+    padded_op = node.target in nodes.PADDED_OPS
+    eligible = padded_op and bool(alignment) and 0 not in shape and not all_symbolic
     if not eligible:
         reason = "ineligible"
     elif not any((m, k, n)):
