@@ -6,14 +6,18 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from ..numerics import edge_arguments
-from ..numerics.calls import Call, Outcome
-from ..numerics.matching import Expected, fail_on
+from ..numerics.matching import fail_on
 from . import candidates, variants
 from .compiled import Compiled
+from .explain import search
+from .explain.explanation import Explanation
+from .value_check import ValueCheck
 
 
 class Run(Compiled):
     error: float | None = None  # the largest that a value check saw, relative and in norm
+    explains = False  # whether a failed value check ends with its explanation
+    _failed: dict[str, Any] | None = None  # the arguments of the last one
 
     def assert_matches_eager(
         self,
@@ -30,38 +34,30 @@ class Run(Compiled):
         once, which by default is asked of sums and products of small whole numbers.
         """
         __tracebackhide__ = True
-        fn, call = self.recipe.fn, self.call
-        first = self.first() if args is None else None
-        if args is not None:
-            with call.modes():
-                call = Call(fn, tuple(args), call.kwargs, call.backward)
-        full_precision = call.whole if exact is None else exact
-        expected = Expected(reference or fn, call, full_precision, stands_in=reference is not None)
-        if expected.tape.random and not self.compiler.settings["fallback_random"]:
-            raise ValueError("random ops match eager's only with fallback_random, which is off")
-        if expected.caveat:
-            self.recipe.note(expected.caveat)
-
-        judge = functools.partial(self._faults, expected, check_stride=check_stride)
-        if first is not None:
-            fail_on(judge(first, exact=False))
-        faults = judge(call.repeat(lambda: self.make(call, full_precision)), exact=exact)
-        self.error = max(self.error or 0.0, expected.error)
-        first_was_checked = args is None and not full_precision
-        fail_on(faults, "the first call was right, but in a second one " * first_was_checked)
+        options = {
+            "check_stride": check_stride,
+            "reference": reference,
+            "args": args,
+            "exact": exact,
+        }
+        check = ValueCheck(self, check_stride, reference, args, exact)
+        faults = check.faults(self)
+        self.error = max(self.error or 0.0, check.expected.error)
+        if faults:
+            self._failed = options
+            explanation = f"\n{search.explain(self, check, faults)}" if self.explains else ""
+            fail_on(list(faults.values()), ending=explanation)
         if self.target.simulated_gpu and any(graph.padded_buffers for graph in self.graphs):
             self.cannot_tell("values that pass through padded strides")
 
-    def _faults(self, expected: Expected, outcome: Outcome, **options: Any) -> list[str]:
-        faults = expected.faults(outcome, **options)
-        # Each attention kernel draws its dropout in its own way, and a simulated GPU has none.
-        may_differ = expected.tape.attention_dropout or self.target.simulated_gpu
-        if faults and may_differ and expected.drew_otherwise(outcome):
-            self.cannot_tell(
-                "values, since the compiled code draws other random numbers than eager"
-            )
-            return expected.faults(outcome, **options, check_values=False)
-        return faults
+    def explain(self, **options: Any) -> Explanation:
+        """Which one change cures a failed value check, and in which module the values first part.
+
+        It takes the arguments of `assert_matches_eager`, and by default those of the last call of
+        it that failed. It compiles the function again, at most ten times.
+        """
+        check = ValueCheck(self, **(options or self._failed or {}))
+        return search.explain(self, check, check.faults(self))
 
     def assert_every_candidate(
         self, reference: Callable[..., Any] | None = None, *, odd_sizes: bool = True

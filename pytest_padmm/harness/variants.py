@@ -14,7 +14,7 @@ from ..inductor.capture.sites import Site
 from ..inductor.compiler import Forced
 from ..inductor.pin.backend import Pinned
 from ..numerics.calls import Call
-from .compiled import Compiled
+from .compiled import Compiled, Recipe
 
 R = TypeVar("R", bound=Compiled)
 _MOST_UNSTABLE_KINDS = 3
@@ -31,16 +31,9 @@ def variant(
     config: Mapping[str, Any] | None = None,
 ) -> Iterator[R]:
     """Another compile, which leaves no trace. Timed decisions stay unless `turned`."""
-    timings = [
-        _turned(each) if (each.shape, each.dtype) in turned else each.timings
-        for each in run.matmuls
-    ]
-    recipe = replace(
-        run.recipe,
-        config={**run.recipe.config, **(config or {})},
-        stand_in=_answering(run, timings),
-        candidate=run.recipe.candidate if candidate is None else candidate,
-    )
+    recipe = recipe_with(run, config or {}, turned)
+    if candidate is not None:
+        recipe = replace(recipe, candidate=candidate)
     if backend:
         recipe = replace(recipe, compile_options={**recipe.compile_options, "backend": backend})
     call = run.call
@@ -48,6 +41,18 @@ def variant(
         call = Call(recipe.fn, args, call.kwargs, call.backward)
     with no_trace(run, call), contextlib.closing(type(run)(recipe, call)) as other:
         yield other
+
+
+def recipe_with(
+    run: Compiled, config: Mapping[str, Any], turned: Collection[tuple[Dims, torch.dtype]] = ()
+) -> Recipe:
+    """The run's own, with more settings and with its timed decisions fixed."""
+    timings = [
+        _turned(each) if (each.shape, each.dtype) in turned else each.timings
+        for each in run.matmuls
+    ]
+    merged = {**run.recipe.config, **config}
+    return replace(run.recipe, config=merged, stand_in=_answering(run, timings))
 
 
 def with_timings(run: R, timings: Sequence[Timings | None]) -> R:

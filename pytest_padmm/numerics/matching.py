@@ -41,12 +41,12 @@ def assert_matches(
     fail_on(faults + [damage for guard in guarded if (damage := guard.damage())])
 
 
-def fail_on(faults: list[str], heading: str = "") -> None:
+def fail_on(faults: list[str], heading: str = "", ending: str = "") -> None:
     __tracebackhide__ = True
     if faults:
         more = len(faults) - _MOST_FAULTS_SHOWN
         tail = [f"and {more} more"] if more > 0 else []
-        raise AssertionError(heading + "\n".join(faults[:_MOST_FAULTS_SHOWN] + tail))
+        raise AssertionError(heading + "\n".join(faults[:_MOST_FAULTS_SHOWN] + tail) + ending)
 
 
 class Expected:
@@ -67,23 +67,27 @@ class Expected:
             self.eager = self._intercepted(self.tape.record)
         self._names = {id(tensor): name for name, tensor in call.start.tensors.items()}
         try:
-            reference = self._results(call.repeat(self._in_float64))
+            reference = self.results(call.repeat(self._in_float64))
         except NoReplay as op:
             reference = {}
             self.caveat = (
                 f"values were held to eager alone: its random draws ({op}) cannot be replayed "
                 "in float64"
             )
-        self._reference = {name: forms.as_tensor(value) for name, value in reference.items()}
-        results = {k: forms.as_tensor(v) for k, v in self._results(self.eager).items()}
+        self.reference = {name: forms.as_tensor(value) for name, value in reference.items()}
+        results = {k: forms.as_tensor(v) for k, v in self.results(self.eager).items()}
         self._allowances = {
-            name: Allowance(value, self._reference.get(name))
+            name: Allowance(value, self.reference.get(name))
             for name, value in results.items()
             if forms.is_inexact(value) and self._is_like_reference(name, value)
         }
         dtypes = (each.eager.dtype for each in self._allowances.values() if stands_in)
         self._kernel = min(dtypes, key=lambda dtype: dtype.itemsize, default=None)
         self._jittered: list[dict[str, Any]] = []  # each run's integers and booleans
+
+    @property
+    def jittered_runs(self) -> int:
+        return len(self._jittered)
 
     def drew_otherwise(self, actual: Outcome) -> bool:
         """Whether a call took more or fewer random numbers than eager's did."""
@@ -153,7 +157,7 @@ class Expected:
         if exact is None:
             exact = self.tape.exact and all(each.eager_is_exact for each in floats)
         for each in discrete:
-            for results in (self._reference, *([] if exact else self._jittered)):
+            for results in (self.reference, *([] if exact else self._jittered)):
                 each.add(results.get(each.name))
         doubtful: list[Comparison | DiscreteComparison] = [] if exact else [*floats, *discrete]
         while len(self._jittered) < _MOST_JITTERED_RUNS:
@@ -171,13 +175,13 @@ class Expected:
     def _jitter(self) -> None:
         jitter = Jitter(len(self._jittered), self._kernel)
         outcome = self._intercepted(jitter, jitter.opaque)
-        results = {name: forms.as_tensor(value) for name, value in self._results(outcome).items()}
+        results = {name: forms.as_tensor(value) for name, value in self.results(outcome).items()}
         for name, allowance in self._allowances.items():
             allowance.add(results.pop(name, None))
         self._jittered.append(results)
 
     def _is_like_reference(self, name: str, value: torch.Tensor) -> bool:
-        reference = self._reference.get(name)
+        reference = self.reference.get(name)
         return reference is None or getattr(reference, "shape", None) == value.shape
 
     def _intercepted(self, handler: eager.Handler, *opaque: Callable[[Any], Any]) -> Outcome:
@@ -229,11 +233,11 @@ class Expected:
 
         def results(outcome: Outcome) -> dict[str, Any]:
             mutated = {name: outcome.mutated.get(name, first[name]) for name in inputs}
-            return self._results(dataclasses.replace(outcome, mutated=mutated))
+            return self.results(dataclasses.replace(outcome, mutated=mutated))
 
         return results(actual), results(self.eager)
 
-    def _results(self, outcome: Outcome) -> dict[str, Any]:
+    def results(self, outcome: Outcome) -> dict[str, Any]:
         """An outcome's outputs, gradients and changed inputs, by the names that failures use."""
         results = dict(outcome.results)
         for key, (_, gradient) in outcome.gradients.items():

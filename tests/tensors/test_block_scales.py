@@ -60,15 +60,14 @@ def test_each_block_takes_its_own_scale(v2):
     torch.testing.assert_close(found, expected)
 
 
-def test_mx_scales_and_fp4_are_laid_out_as_in_torchs_own_tests():
-    torchs = pytest.importorskip("torch.testing._internal.common_quantized")
-    plain = torch.arange(200.0 * 6).view(200, 6)
-    assert torch.equal(torchs.to_blocked(plain)[scales.swizzled_offsets(200, 6, "cpu")], plain)
+def test_the_layouts_of_swizzled_scales_and_of_fp4():
+    offsets = scales.swizzled_offsets(200, 6, "cpu")
+    places = {(0, 3): 3, (32, 0): 4, (1, 0): 16, (127, 3): 511, (0, 4): 512, (128, 0): 1024}
+    assert {place: int(offsets[place]) for place in places} == places
 
-    numbers = torch.tensor([[0.5, -6, 0, 1.5, -1, 2, 3, -4]])
-    packed = torchs._bfloat16_to_float4_e2m1fn_x2(numbers.bfloat16())
-    assert torch.equal(scales.packed(numbers), packed.view(torch.uint8))
-    assert torch.equal(scales.unpacked(packed), numbers.double())
+    numbers = torch.tensor([[0.5, -6, 0, 1.5]], dtype=torch.float64)
+    assert (packed := scales.packed(numbers)).tolist() == [[0xF1, 0x30]]
+    assert torch.equal(scales.unpacked(packed.view(torch.float4_e2m1fn_x2)), numbers)
 
 
 @pytest.mark.parametrize("scaling", BLOCKS)

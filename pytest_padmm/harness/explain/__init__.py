@@ -1,0 +1,1 @@
+"""Find the one change that cures a failed value check, and the module where it begins."""
