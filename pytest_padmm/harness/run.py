@@ -68,6 +68,7 @@ class Run(Compiled):
         arguments cut to odd sizes. Returns the number of trials.
         """
         __tracebackhide__ = True
+        self.require_values()
         if not self.target.is_real_gpu:
             self.cannot_tell("what a candidate's Triton code computes")
             return 0

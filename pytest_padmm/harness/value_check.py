@@ -19,6 +19,7 @@ class ValueCheck:
         args: Sequence[Any] | None = None,
         exact: bool | None = None,
     ) -> None:
+        run.require_values()
         self.check_stride, self.reference, self.exact = check_stride, reference, exact
         self._run, fn, call = run, run.recipe.fn, run.call
         if args is None:
@@ -28,7 +29,9 @@ class ValueCheck:
                 call = Call(fn, tuple(args), call.kwargs, call.backward)
         self.call = call
         self.full_precision = call.whole if exact is None else exact
-        self.expected = Expected(reference or fn, call, self.full_precision, reference is not None)
+        self.expected = Expected(
+            reference or fn, call, self.full_precision, reference is not None, run.on_target
+        )
         if self.expected.tape.random and not run.compiler.settings["fallback_random"]:
             raise ValueError("random ops match eager's only with fallback_random, which is off")
         if self.expected.caveat:

@@ -50,7 +50,10 @@ def fail_on(faults: list[str], heading: str = "", ending: str = "") -> None:
 
 
 class Expected:
-    """The eager and float64 outcomes of a call. `stands_in` says that `fn` is only a reference."""
+    """The eager and float64 outcomes of a call.
+
+    `stands_in` says that `fn` is only a reference. `on_target` gives the block in which it runs.
+    """
 
     def __init__(
         self,
@@ -58,8 +61,9 @@ class Expected:
         call: Call,
         full_precision: bool = False,
         stands_in: bool = False,
+        on_target: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext,
     ) -> None:
-        self._fn, self._call = fn, call
+        self._fn, self._call, self._on_target = fn, call, on_target
         self.tape = Tape()
         self.error = 0.0  # the largest finite one of the outcomes so far, relative and in norm
         self.caveat: str | None = None  # what makes the check weaker than usual
@@ -186,7 +190,7 @@ class Expected:
 
     def _intercepted(self, handler: eager.Handler, *opaque: Callable[[Any], Any]) -> Outcome:
         def make() -> Outcome:
-            with eager.intercept(handler, *opaque):
+            with self._on_target(), eager.intercept(handler, *opaque):
                 return self._call.make(self._fn)
 
         return self._call.repeat(make)
@@ -202,7 +206,7 @@ class Expected:
                 output = self._fn(*args, **kwargs)
             return {name: twin(value) for name, value in Outcome(output).results.items()}
 
-        with _explained(), eager.intercept(self.tape.replay):
+        with self._on_target(), _explained(), eager.intercept(self.tape.replay):
             outcome = self._call.make(promoted)
         gradients = {
             key: (leaf, outcome.gradients[id(twin(leaf))][1])

@@ -118,6 +118,7 @@ class _Search:
         backend: Callable[..., Any] = passes.LOOK_UP_BACKEND.get()(change.backend)
         with (
             contextlib.closing(Traced(run.recipe.fn, backend, **options)) as traced,
+            run.on_target(),
             traced.active(),
             full_precision_sums(check.full_precision),
         ):
