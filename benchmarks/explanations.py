@@ -10,17 +10,17 @@ import functools
 import sys
 from pathlib import Path
 
-sys.path[:0] = [str(Path(__file__).parents[1]), str(Path(__file__).parents[1] / "tests")]
+sys.path.insert(0, str(Path(__file__).parents[1]))
 
 import pytest
 import torch
-from planted_settings import CURES
 from torch import nn
 
 from pytest_padmm.harness.explain.search import MOST_COMPILES
 from pytest_padmm.inductor.targets import target
 from pytest_padmm.plugin.fixtures.inductor import Inductor
 from pytest_padmm.timing.lock import GpuLock
+from tests.planted_settings import CURES
 
 
 class Mixer(nn.Module):

@@ -1,4 +1,4 @@
-"""`Allowance`: how far one result may lie from the float64 reference, and in which ways.
+"""`ValueAllowance`: how far one result may lie from the float64 reference, and in which ways.
 
 It is made of eager's own error, and of how far runs of eager move when their roundings are
 jittered. Those runs are made only while a result is in doubt.
@@ -52,7 +52,7 @@ class ErrorSize:
         return cls(math.hypot(*norms), max(worsts))
 
 
-class Allowance:
+class ValueAllowance:
     """With no reference, eager stands in for it, and the jitter for eager's error too."""
 
     def __init__(self, eager: torch.Tensor, reference: torch.Tensor | None) -> None:

@@ -6,7 +6,7 @@ import math
 import torch
 
 from . import pieces, regions
-from .allowance import ELEMENT_UNITS, LINE_UNITS, Allowance, ErrorSize, distance, finite, real
+from .allowance import ELEMENT_UNITS, LINE_UNITS, ErrorSize, ValueAllowance, distance, finite, real
 
 _SHORTEST_LINE = 16
 
@@ -14,7 +14,7 @@ _SHORTEST_LINE = 16
 class Comparison:
     """One floating-point result of the code under test."""
 
-    def __init__(self, name: str, actual: torch.Tensor, allowance: Allowance) -> None:
+    def __init__(self, name: str, actual: torch.Tensor, allowance: ValueAllowance) -> None:
         self.name, self.allowance = name, allowance
         self._actual = real(actual)
         self._eager, self._reference = allowance.eager, allowance.reference

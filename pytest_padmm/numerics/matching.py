@@ -11,7 +11,7 @@ import torch
 from .._torch import eager
 from ..tensors import guards
 from . import aliases, forms
-from .allowance import Allowance
+from .allowance import ValueAllowance
 from .calls import Call, Outcome, input_name
 from .comparison import Comparison, DiscreteComparison
 from .exactness import full_precision_sums
@@ -81,7 +81,7 @@ class Expected:
         self.reference = {name: forms.as_tensor(value) for name, value in reference.items()}
         results = {k: forms.as_tensor(v) for k, v in self.results(self.eager).items()}
         self._allowances = {
-            name: Allowance(value, self.reference.get(name))
+            name: ValueAllowance(value, self.reference.get(name))
             for name, value in results.items()
             if forms.is_inexact(value) and self._is_like_reference(name, value)
         }

@@ -113,28 +113,28 @@ class _Saved:
                 distinct(self.alias).copy_(self.copy)
 
 
-class _Place(NamedTuple):
+class _Holder(NamedTuple):
     """Somewhere that objects are held: how to list them, and how to put such a list back."""
 
     read: Callable[[], list[Any]]
     write: Callable[[list[Any]], object]
 
 
-def _put_back(places: list[_Place], contents: list[list[Any]]) -> None:
+def _put_back(places: list[_Holder], contents: list[list[Any]]) -> None:
     for place, wanted in zip(places, contents, strict=True):
         held = place.read()
         if len(held) != len(wanted) or not all(map(operator.is_, held, wanted)):
             place.write(wanted)
 
 
-def _places(value: Any) -> Iterator[_Place]:
+def _places(value: Any) -> Iterator[_Holder]:
     if isinstance(value, (dict, collections.UserDict)):
         yield _of_mapping(value)
     elif isinstance(value, (list, set, collections.deque, collections.UserList)):
         add = value.update if isinstance(value, set) else value.extend
-        yield _Place(lambda: list(value), lambda held: (value.clear(), add(held)))
+        yield _Holder(lambda: list(value), lambda held: (value.clear(), add(held)))
     elif isinstance(value, torch.Generator):
-        yield _Place(lambda: [value.get_state()], lambda held: value.set_state(held[0]))
+        yield _Holder(lambda: [value.get_state()], lambda held: value.set_state(held[0]))
     elif isinstance(value, torch.Tensor) and value.is_leaf and value.requires_grad:
         yield _of_attribute(value, "grad")
     elif objects.is_users_function(value):
@@ -146,23 +146,23 @@ def _places(value: Any) -> Iterator[_Place]:
             yield _of_mapping(vars(value))
 
 
-def _of_mapping(mapping: Any) -> _Place:
+def _of_mapping(mapping: Any) -> _Holder:
     def write(held: list[Any]) -> None:
         mapping.clear()
         for key, value in zip(held[: len(held) // 2], held[len(held) // 2 :], strict=True):
             mapping[key] = value
 
-    return _Place(lambda: [*mapping.keys(), *mapping.values()], write)
+    return _Holder(lambda: [*mapping.keys(), *mapping.values()], write)
 
 
-def _of_item(mapping: dict[str, Any], key: str) -> _Place:
-    return _Place(lambda: [mapping.get(key)], lambda held: mapping.update({key: held[0]}))
+def _of_item(mapping: dict[str, Any], key: str) -> _Holder:
+    return _Holder(lambda: [mapping.get(key)], lambda held: mapping.update({key: held[0]}))
 
 
-def _of_attribute(owner: object, name: str) -> _Place:
+def _of_attribute(owner: object, name: str) -> _Holder:
     assign = setattr if isinstance(owner, torch.Tensor) else object.__setattr__  # even if frozen
     write = functools.partial(assign, owner, name)
-    return _Place(lambda: [getattr(owner, name, None)], lambda held: write(held[0]))
+    return _Holder(lambda: [getattr(owner, name, None)], lambda held: write(held[0]))
 
 
 def has_values(value: object) -> bool:

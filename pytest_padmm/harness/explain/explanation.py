@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from .changes import Change
+from .changes import Remedy
 
 
 @dataclass(frozen=True)
@@ -10,7 +10,7 @@ class Explanation:
     """Its text ends with the setting that works around the fault."""
 
     fault: str | None  # the first line of the failure, or None if the check passes
-    cure: Change | None = None
+    cure: Remedy | None = None
     where: str | None = None  # such as "the output of layers.0.mlp"
     remarks: tuple[str, ...] = ()
     compiles: int = 0

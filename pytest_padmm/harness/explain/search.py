@@ -18,7 +18,7 @@ from ..compiled import Compiled
 from ..value_check import ValueCheck
 from ..variants import no_trace, variant
 from . import changes, modules
-from .changes import Change
+from .changes import Remedy
 from .explanation import Explanation
 
 MOST_COMPILES = 10
@@ -35,7 +35,7 @@ def explain(run: Compiled, check: ValueCheck, faults: dict[str, str]) -> Explana
         reproduced = False
         if modules.can_probe(check):
             reproduced, where = search.probe()
-        reproduced = reproduced or search.cures(Change("no change")) is False
+        reproduced = reproduced or search.cures(Remedy("no change")) is False
     if reproduced:
         cure = search.setting(changes.applicable(run, names)) or search.backend()
     else:
@@ -68,7 +68,7 @@ class _Search:
             )
         return fails, where
 
-    def setting(self, candidates: list[Change]) -> Change | None:
+    def setting(self, candidates: list[Remedy]) -> Remedy | None:
         if self.compiles == 1 and changes.SHAPE_PADDING in candidates:  # the usual one
             if self.cures(changes.SHAPE_PADDING):
                 return changes.SHAPE_PADDING
@@ -86,7 +86,7 @@ class _Search:
                 return change
         return None
 
-    def backend(self) -> Change | None:
+    def backend(self) -> Remedy | None:
         for change in changes.BACKENDS:
             if self.compiles == MOST_COMPILES:
                 self.remarks.append(f"no cure was found in {MOST_COMPILES} compiles")
@@ -97,7 +97,7 @@ class _Search:
         self.remarks.append("it fails with no compiler behind Dynamo too: look at the reference")
         return None
 
-    def cures(self, change: Change) -> bool | None:
+    def cures(self, change: Remedy) -> bool | None:
         """None if the function cannot be compiled so."""
         if change.setting not in self._tried:
             self.compiles += 1
@@ -107,7 +107,7 @@ class _Search:
                 self._tried[change.setting] = None
         return self._tried[change.setting]
 
-    def _faults(self, change: Change) -> dict[str, str]:
+    def _faults(self, change: Remedy) -> dict[str, str]:
         run, check = self._run, self._check
         if change.backend is None:
             with variant(run, config=change.config) as other:
