@@ -28,6 +28,7 @@ class ValueCheck:
             with call.modes():
                 call = Call(fn, tuple(args), call.kwargs, call.backward)
         self.call = call
+        self.replayed = True  # whether the last outcome drew eager's random numbers
         self.full_precision = call.whole if exact is None else exact
         self.expected = Expected(
             reference or fn, call, self.full_precision, reference is not None, run.on_target
@@ -54,7 +55,8 @@ class ValueCheck:
         found = expected.faults_by_name(outcome, exact=exact, check_stride=self.check_stride)
         # Each attention kernel draws its dropout in its own way, and a simulated GPU has none.
         may_differ = expected.tape.attention_dropout or self._run.target.simulated_gpu
-        if not (found and may_differ and expected.drew_otherwise(outcome)):
+        self.replayed = not (found and may_differ and expected.drew_otherwise(outcome))
+        if self.replayed:
             return found
         self._run.cannot_tell("values, since the compiled code draws other numbers than eager")
         return expected.faults_by_name(

@@ -24,18 +24,16 @@ _MACHINERY = {"_pytest", "pluggy", "pytest_padmm", "numpy", "sympy", "triton"}
 
 def results(output: Any) -> dict[str, Any]:
     """The leaves of what a call returned, by path such as `[0].cache.layers[1].keys`."""
-    found: dict[str, Any] = {}
+    return dict(_leaves("", output, ()))
 
-    def visit(path: str, value: Any, above: tuple[int, ...]) -> None:
-        parts = None if isinstance(value, torch.nn.Module) else _data(value)
-        if parts is None:
-            found[path] = value
-        elif id(value) not in above:
-            for step, part in parts:
-                visit(path + step, part, (*above, id(value)))
 
-    visit("", output, ())
-    return found
+def _leaves(path: str, value: Any, above: tuple[int, ...]) -> Iterator[tuple[str, Any]]:
+    parts = None if isinstance(value, torch.nn.Module) else _data(value)
+    if parts is None:
+        yield path, value
+    elif id(value) not in above:
+        for step, part in parts:
+            yield from _leaves(path + step, part, (*above, id(value)))
 
 
 def reachable(roots: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:

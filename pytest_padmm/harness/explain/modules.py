@@ -15,9 +15,8 @@ import torch
 
 from ...numerics.calls import Call
 from ...numerics.matching import gradient_name
-from ..compiled import Compiled
+from ..compiled import Compiled, Recipe
 from ..value_check import ValueCheck
-from ..variants import recipe_with
 
 _PROBE = re.compile(r"output\[1\]\['(\d+) (.*?)'\]")
 
@@ -27,13 +26,13 @@ def can_probe(check: ValueCheck) -> bool:
     return check.reference is None and any(check.call.start.modules)
 
 
-def first_wrong(run: Compiled, check: ValueCheck) -> tuple[bool, str | None]:
+def first_wrong(recipe: Recipe, check: ValueCheck) -> tuple[bool, str | None]:
     """Whether the check still fails with the hooks, and the module, if one is to blame."""
     start = check.call.start
-    with start.rewound(), _probed(run.recipe.fn, start.modules) as fn:
+    with start.rewound(), _probed(recipe.fn, start.modules) as fn:
         with check.call.modes():
             call = Call(fn, check.call.args, check.call.kwargs, check.call.backward)
-        recipe = replace(recipe_with(run, {}), fn=fn)
+        recipe = replace(recipe, fn=fn)
         with contextlib.closing(Compiled(recipe, call)) as probed:
             faults = ValueCheck(probed, check.check_stride, exact=check.exact).faults(probed)
             called = [found[2] for name in probed.first().results if (found := _PROBE.match(name))]
@@ -74,6 +73,7 @@ def _probed(
         outputs.clear()
         return output, kept
 
+    fn.__wrapped__ = original  # type: ignore[attr-defined]  # leads a snapshot to the model
     with contextlib.ExitStack() as hooks:
         for name, module in modules.items():
             if name:

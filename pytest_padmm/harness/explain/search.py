@@ -7,16 +7,17 @@ the number of a pass and not with a setting, so only its names for the passes ar
 
 import bisect
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from ..._torch import passes
 from ...errors import CannotTell, CompileError
 from ...inductor.dynamo import Traced
 from ...numerics.exactness import full_precision_sums
-from ..compiled import Compiled
+from ..compiled import Compiled, Recipe
 from ..value_check import ValueCheck
-from ..variants import no_trace, variant
+from ..variants import no_trace, recipe_with
 from . import changes, modules
 from .changes import Remedy
 from .explanation import Explanation
@@ -44,10 +45,15 @@ def explain(run: Compiled, check: ValueCheck, faults: dict[str, str]) -> Explana
     return Explanation(headline, cure, where, tuple(search.remarks), search.compiles)
 
 
+def _ignore(text: str) -> None:
+    pass
+
+
 class _Search:
     def __init__(self, run: Compiled, check: ValueCheck) -> None:
         self._run, self._check = run, check
         self._tried: dict[str, bool | None] = {}
+        self._was_replayed = check.replayed
         self.compiles = 0
         self.remarks: list[str] = []
 
@@ -55,7 +61,7 @@ class _Search:
         self.compiles += 1
         try:
             with no_trace(self._run, self._run.call):
-                fails, where = modules.first_wrong(self._run, self._check)
+                fails, where = modules.first_wrong(self._recipe({}), self._check)
         except _BROKEN as error:
             cause = str(error).partition("\n")[0]
             self.remarks.append(f"the modules' outputs could not be read: {cause}")
@@ -98,19 +104,30 @@ class _Search:
         return None
 
     def cures(self, change: Remedy) -> bool | None:
-        """None if the function cannot be compiled so."""
+        """None if the function cannot be compiled or checked so."""
         if change.setting not in self._tried:
             self.compiles += 1
             try:
-                self._tried[change.setting] = not self._faults(change)
+                cured = not self._faults(change)
+                # With other random draws, the values that were wrong have not been looked at.
+                blind = self._was_replayed and not self._check.replayed
+                self._tried[change.setting] = None if cured and blind else cured
             except _BROKEN:
                 self._tried[change.setting] = None
         return self._tried[change.setting]
 
+    def _recipe(self, config: Mapping[str, Any]) -> Recipe:
+        """What these compiles cannot tell must not turn the failed test into a skipped one."""
+        recipe = recipe_with(self._run, config)
+        return replace(recipe, skip=_ignore, cannot_tell=_ignore, note=_ignore)
+
     def _faults(self, change: Remedy) -> dict[str, str]:
         run, check = self._run, self._check
         if change.backend is None:
-            with variant(run, config=change.config) as other:
+            with (
+                no_trace(run, run.call),
+                contextlib.closing(Compiled(self._recipe(change.config), run.call)) as other,
+            ):
                 return check.faults(other)
         options = {
             k: v for k, v in run.recipe.compile_options.items() if k in ("dynamic", "fullgraph")

@@ -26,6 +26,7 @@ class Options(NamedTuple):
     threshold: float
     reports: list[Path]
     watch: bool
+    explain: bool
     inconclusive: str
     autotuner: str
     shard: tuple[int, int] | None
@@ -78,6 +79,7 @@ def declare(parser: pytest.Parser) -> None:
     files: dict[str, Any] = {"action": "append", "metavar": "FILE"}
     twins("--padmm-report", "write a .json, .md or .html report (repeatable)", "args", **files)
     twins("--padmm-watch", "gate every torch.compile of other tests too", "bool", **flag)
+    twins("--padmm-explain", "find the setting that cures each failed value check", "bool", **flag)
     group.addoption("--padmm-update", help="record the selected tests' baselines", **flag)
     group.addoption("--padmm-update-new", help="record only the missing baselines", **flag)
 
@@ -101,6 +103,7 @@ def read(config: pytest.Config) -> Options:
         threshold=percent(value("padmm_threshold") or _DEFAULT_THRESHOLD, "--padmm-threshold"),
         reports=[start / Path(name).expanduser() for name in value("padmm_report")],
         watch=value("padmm_watch"),
+        explain=value("padmm_explain"),
         inconclusive=(value("padmm_inconclusive") or "skip").lower(),
         autotuner=(value("padmm_autotuner") or "steady").lower(),
         shard=_shard(value("padmm_shard")),
