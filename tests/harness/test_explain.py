@@ -67,3 +67,20 @@ def test_a_fault_that_does_not_come_back_is_blamed_on_nothing(strided, inductor,
     found = run.explain()
     assert (found.cure, found.compiles) == (None, 1)
     assert "does not fail so" in str(found)
+
+
+def test_the_option_adds_the_explanation_to_a_failure(padmm_target, project, monkeypatch):
+    planted_settings.shape_padding(monkeypatch)
+    project.write(
+        test_a="""
+        import torch
+
+        def test_it(strided, inductor):
+            args = strided((5,)), strided((8, 8)), strided((8, 5))
+            inductor(torch.addmm, *args, config={"force_shape_pad": True}).assert_matches_eager()
+        """
+    )
+    project.run().stdout.no_fnmatch_line("*work around it*")
+    result = project.run("--padmm-explain")
+    result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines(["E *output is wrong", "E *work around it*'shape_padding': False*"])
