@@ -20,6 +20,7 @@ AXES = {
 }
 ALIGNED = 16  # bytes, which the fast kernels need
 SECTOR = 32  # bytes, which memory is read in
+GIVEN = "(weights and inputs)"  # in place of a module, for memory that the call did not allocate
 
 
 class _Counted(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -87,8 +88,11 @@ class Stall(_Counted, frozen=True):
 
 class Counts(_Counted, frozen=True):
     kernels: tuple[Kernel, ...]
-    peak_bytes: Count
+    peak: dict[str, Count]  # the bytes that are alive at the peak, by the module that made them
     graph_breaks: tuple[Stall, ...] = ()
     host_syncs: tuple[Stall, ...] = ()
     recompiles: tuple[Stall, ...] = ()
-    peak_module: str = ""  # where the largest tensor at the peak was made
+
+    @property
+    def peak_bytes(self) -> int:
+        return sum(self.peak.values())

@@ -5,6 +5,7 @@
 Each class of kernels has its own four rates. Arithmetic is counted in whole tiles.
 """
 
+import math
 import re
 from collections.abc import Iterable
 
@@ -28,14 +29,25 @@ def time_us(kernel: Kernel, rates: Rates) -> float:
         kernel, rates.rooflines[name or _LAST_RESORT.get(kernel.kind, "matmul half")]
     )
     if "may_be_padded" in kernel.traits:
-        return min(plain, time_us(aligned(kernel), rates) + padding_us(kernel, rates))
+        return min(plain, time_us(_padded(kernel), rates) + padding_us(kernel, rates))
     return plain
 
 
 def aligned(matmul: Kernel) -> Kernel:
-    """As it is once it is padded."""
-    alignment = tuple(max(each, ALIGNED) for each in matmul.alignment)
+    """As it would be at round sizes."""
+    alignment = (SECTOR,) * len(matmul.alignment)
     return replace(matmul, alignment=alignment, odd_size=0, pad_bytes=0, traits=())
+
+
+def _padded(matmul: Kernel) -> Kernel:
+    """As Inductor pads it, which is no further than it must."""
+    _, m, k, n = matmul.shape
+    rows = (k if matmul.layout[:1] == "n" else m, n if matmul.layout[1:] == "n" else k, n)
+    alignment = tuple(
+        was if was >= ALIGNED else math.gcd(_whole(size * itemsize(matmul.dtype), ALIGNED), SECTOR)
+        for was, size in zip(matmul.alignment, rows, strict=False)
+    )
+    return replace(aligned(matmul), alignment=alignment)
 
 
 def padding_us(matmul: Kernel, rates: Rates) -> float:

@@ -20,7 +20,7 @@ from .readings import Reading, Readings
 # and keeps each one that no microbenchmark bears on. They go by the length of libdevice's functions.
 _FUSED = {"divide": 4.0, "exp": 8.0, "tanh": 20.0, "erf": 24.0, "sin": 32.0, "simple64": 4.0}
 _FUSED |= {"divide64": 32.0, "exp64": 64.0, "tanh64": 96.0, "erf64": 128.0, "sin64": 128.0}
-_FUSED |= {"softmax": 20.0, "variance": 16.0, "softmax64": 128.0, "variance64": 64.0}
+_FUSED |= {"softmax": 20.0, "variance": 16.0, "row variance": 64.0, "softmax64": 128.0, "variance64": 64.0}
 _FUSED |= {"unaligned": 1.2, "strided": 1.2, "atomic": 2.0}
 _ATTENTION = {"softmax": 32.0, "bias": 32.0, "dropout": 32.0}
 _INSTRUCTIONS_A_CYCLE, _TYPICAL_MHZ, _BLOCKS_AN_SM = 128, 1900, 4
@@ -34,15 +34,20 @@ class Sample(NamedTuple):
     time_us: float
 
 
-def time_of(reading: Reading) -> float:
+def time_of(reading: Reading, kernels: slice = slice(None)) -> float:
     """In a step, some operands are in the L2 cache and some are not. Noise only adds time."""
-    return statistics.mean(min(map(sum, each)) for each in (reading.cold_us, reading.warm_us))
+    states = (reading.cold_us, reading.warm_us)
+    return statistics.mean(min(sum(each[kernels]) for each in repeats) for repeats in states)
 
 
 def fit(measured: Readings, counted: Sequence[tuple[Reading, Sequence[Kernel]]]) -> Rates:
     samples: dict[str, list[Sample]] = collections.defaultdict(list)
     for reading, kernels in counted:
-        if kernels and (time_us := time_of(reading)):
+        if reading.case.family == "compiled" and len(kernels) == len(reading.kernels):
+            for at, kernel in enumerate(kernels):
+                if kernel.kind == "fused":
+                    samples["fused"].append(Sample([kernel], time_of(reading, slice(at, at + 1))))
+        elif kernels and (time_us := time_of(reading)):
             for name, own in _uses(reading, kernels):
                 samples[name].append(Sample(own, time_us))
     if missing := {"aten", "fused", "matmul half"} - samples.keys():

@@ -27,8 +27,10 @@ _STALLS = {"graph_breaks": "graph break", "host_syncs": "host sync", "recompiles
 def record(counts: Counts, target: str, rates: Rates) -> StoredCost:
     """Repeated layers become one entry, so that a baseline does not grow with a model's depth."""
     stalls = {name: _grouped(getattr(counts, name)) for name in _STALLS}
-    kernels, module = _grouped(counts.kernels), _starred(counts.peak_module)
-    return StoredCost(replace(counts, kernels=kernels, peak_module=module, **stalls), target, rates)
+    peak = collections.Counter[str]()
+    for module, size in counts.peak.items():
+        peak[_starred(module)] += size
+    return StoredCost(Counts(_grouped(counts.kernels), dict(peak), **stalls), target, rates)
 
 
 def _starred(module: str) -> str:
@@ -51,8 +53,12 @@ class CostJudgement:
     now_us: float
     causes: list[Cause]
     memory: int  # 1 if the peak grew past the threshold, and -1 if it shrank as far
-    worse: bool
+    slower: bool  # or it has a new stall or slow path
     better: bool
+
+    @property
+    def worse(self) -> bool:
+        return self.slower or self.memory > 0
 
 
 def rates_of(now: StoredCost) -> Rates:
@@ -68,9 +74,9 @@ def judge(before: Counts, now: Counts, rates: Rates, threshold: float) -> CostJu
     stalls = _stall_causes(before, now)
     found = causes(before.kernels, now.kernels, rates, stalls)
     time, memory = beyond(before_us, now_us), beyond(before.peak_bytes, now.peak_bytes)
-    worse = 1 in (time, memory) or bool(stalls) or _has_new_slow_path(found, before, now, rates)
+    slower = time > 0 or bool(stalls) or _has_new_slow_path(found, before, now, rates)
     better = -1 in (time, memory) or bool(_stall_causes(now, before))
-    return CostJudgement(before_us, now_us, found, memory, worse, better)
+    return CostJudgement(before_us, now_us, found, memory, slower, better)
 
 
 def _stall_causes(before: Counts, now: Counts) -> list[Cause]:
@@ -115,8 +121,8 @@ def _compare(before: StoredCost, now: StoredCost, context: Context) -> Iterator[
     ordered = judged.causes if judged.worse else judged.causes[::-1]
     lines += cost_text.lines(ordered, judged.now_us)
     if judged.memory:
-        peaks = before.counts.peak_bytes, now.counts.peak_bytes
-        lines.append(cost_text.memory(*peaks, now.counts.peak_module))
+        is_the_cause = judged.memory > 0 and not judged.slower
+        lines.insert(1 if is_the_cause else len(lines), cost_text.memory(before.counts, now.counts))
     if not judged.worse:
         lines.append("  update the baseline to keep the gain")
     yield Finding("cost", name, "slower" if judged.worse else "faster", "\n".join(lines))

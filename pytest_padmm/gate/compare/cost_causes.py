@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from fractions import Fraction
 
 from msgspec.structs import replace
 
@@ -12,6 +13,8 @@ from ...cost import estimate
 from ...cost.counts import AXES, Kernel, Stall
 from ...cost.rates import Rates
 from ...cost.slow_paths import SlowPath, SlowPaths
+
+_GONE = "less work"
 
 
 @dataclass(frozen=True)
@@ -81,30 +84,49 @@ def causes(
     known = {each.work for each in before}
     found: dict[Hashable, Cause] = {}
     rest = []
-    for pair in _pairs(before, now, rates):
+    for pair in sorted(_pairs(before, now, rates), key=lambda each: -abs(each.added_us)):
         is_known = pair.now is not None and pair.now.work in known
         path = None if is_known else _new_slow_path(pair, *paths)
         why = path.why if path else _why(pair, is_known)
         if why is None:
             rest.append(pair)
             continue
-        cause = found.setdefault(why, Cause(why))
+        cause = found.setdefault((not path and _growth(pair)) or why, Cause(why))
         cause.pairs.append(pair)
         if path:
             wasted = path.estimated_us * pair.either.calls
             so_far = cause.slow_path.estimated_us if cause.slow_path else 0
             cause.slow_path = (cause.slow_path or path)._replace(estimated_us=so_far + wasted)
-    return sorted(_with_rest(list(found.values()), rest, stalls), key=lambda each: -each.added_us)
+    every = _with_rest(_with_replaced(list(found.values())), rest, stalls)
+    return sorted(every, key=lambda each: -max(each.added_us, 0 if each.stall else -math.inf))
+
+
+def _within(module: str, outer: str) -> bool:
+    return f"{module}.".startswith(f"{outer}.".lstrip("."))
+
+
+def _with_replaced(named: list[Cause]) -> list[Cause]:
+    """A kernel that is gone from a module which got dearer has been replaced there."""
+    dearer = [each for each in named if each.added_us > 0 and each.module and each.pairs[0].now]
+    dearer.sort(key=lambda each: (-len(each.module), bool(each.slow_path)))
+    for gone in (each for each in named if each.why == _GONE):
+        for pair in list(gone.pairs):
+            cause = next((c for c in dearer if _within(pair.either.module, c.module)), None)
+            if cause:
+                gone.pairs.remove(pair)
+                cause.others.append(pair)
+                if pair.either.kind == "attention" and cause.why == "new matmuls":
+                    cause.why = "attention is no longer one fused kernel"
+    return [each for each in named if each.pairs]
 
 
 def _with_rest(named: list[Cause], rest: list[KernelPair], stalls: Sequence[Cause]) -> list[Cause]:
     """Pointwise kernels change along with the matmuls of their module, or with a graph break."""
-    scopes = [(cause.module, abs(cause.added_us), cause) for cause in named]
+    scopes = [(cause.module, _reach(cause), cause) for cause in named]
     by_module: dict[str, Cause] = {}
     for pair in rest:
         module = pair.either.module
-        around = [each for each in scopes if f"{module}.".startswith(f"{each[0]}.".lstrip("."))]
-        # A cause does not take the blame for more than its own kernels cost.
+        around = [each for each in scopes if _within(module, each[0])]
         around = [
             each for each in around if each[1] >= abs(pair.added_us) and (each[0] or not stalls)
         ]
@@ -120,7 +142,23 @@ def _with_rest(named: list[Cause], rest: list[KernelPair], stalls: Sequence[Caus
             for each in cause.pairs
         )
         cause.why = "more kernels" if calls > 0 else "fewer kernels" if calls else "other kernels"
-    return [*named, *stalls, *by_module.values()]
+    return [*stalls, *named, *by_module.values()]
+
+
+def _reach(cause: Cause) -> float:
+    """It takes no blame for more than its own kernels cost, unless it took attention apart."""
+    if any(each.either.kind == "attention" for each in cause.others):
+        return math.inf
+    return sum(abs(each.added_us) for each in cause.pairs)
+
+
+def _growth(pair: KernelPair) -> Fraction | None:
+    """One edit, as of the batch, changes several sizes by one factor."""
+    before, now = pair.before, pair.now
+    if not (before and now and before.dtype == now.dtype):
+        return None
+    changed = [(was, size) for was, size in zip(before.shape, now.shape, strict=True) if was != size]
+    return Fraction(changed[-1][1], changed[-1][0] or 1) if changed else None
 
 
 def _new_slow_path(pair: KernelPair, before: SlowPaths, now: SlowPaths) -> SlowPath | None:
@@ -138,7 +176,7 @@ def _why(pair: KernelPair, is_known: bool) -> str | None:
     if not (before and now):
         kinds = "matmuls" if pair.either.kind == "matmul" else f"{pair.either.kind} kernels"
         return (
-            "less work"
+            _GONE
             if before
             else "more calls of the same kernels"
             if is_known

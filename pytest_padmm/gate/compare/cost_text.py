@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from ...cost.counts import Kernel
+from ...cost.counts import Counts, Kernel
 from .cost_causes import Cause, KernelPair
 
 _MOST_CAUSES = 6
@@ -30,10 +30,18 @@ def headline(subject: str, before_us: float, now_us: float, calibrated: bool) ->
     return f"{subject}: {duration(before_us)} -> {duration(now_us)} {estimated}, {_change(before_us, now_us)}"
 
 
-def memory(before: int, now: int, module: str) -> str:
-    sizes = " -> ".join(f"{each / 2**20:,.1f} MiB" for each in (before, now))
-    where = f"; its largest new tensor is from {module}" if module and now > before else ""
-    return f"  peak memory: {sizes} estimated, {_change(before, now)}{where}"
+def memory(before: Counts, now: Counts) -> str:
+    peaks = before.peak_bytes, now.peak_bytes
+    line = f"  peak memory: {' -> '.join(map(_mebibytes, peaks))} estimated, {_change(*peaks)}"
+    growth = {module: size - before.peak.get(module, 0) for module, size in now.peak.items()}
+    if peaks[1] < peaks[0]:
+        return line
+    module = max(growth, key=growth.__getitem__)
+    return f"{line}\n{_INDENT}{module or 'the step'}: {_mebibytes(growth[module])} more at the peak"
+
+
+def _mebibytes(size: int) -> str:
+    return f"{size / 2**20:,.1f} MiB" if size >= 2**20 else f"{size:,} bytes"
 
 
 def lines(causes: Sequence[Cause], step_us: float) -> Iterator[str]:
@@ -56,7 +64,7 @@ def _cause(cause: Cause) -> Iterator[str]:
         return
     pairs = sorted(cause.pairs, key=lambda each: -abs(each.added_us))
     lead = pairs[0].either
-    where = " ".join(filter(None, (module, lead.source and f"({lead.source})"))) or "the step"
+    where = f"{module or 'the step'}{f' ({lead.source})' * bool(lead.source)}"
     yield f"{cost}{', '.join(filter(None, (where, _times(lead.calls))))}: {cause.why}"
     inner = lead.module.removeprefix(module).lstrip(".")
     more = f", and {len(pairs) - 1} more" * (len(pairs) > 1)
@@ -79,7 +87,7 @@ def _pair(pair: KernelPair) -> str:
 
 
 def _kernel(kernel: Kernel) -> str:
-    moved = "" if kernel.flops else f", {kernel.bytes_moved / 2**20:,.1f} MiB"
+    moved = "" if kernel.flops else f", {_mebibytes(kernel.bytes_moved)}"
     return f"{'eager ' * ('eager' in kernel.traits)}{kernel}{moved}{_phase(kernel)}"
 
 

@@ -2,6 +2,7 @@
 
 import collections
 import re
+import textwrap
 from typing import Any
 
 from ..._torch import counting, dynamo
@@ -56,4 +57,4 @@ def _reason(error: Exception) -> str:
 
 def _first_line(text: str) -> str:
     line = re.sub(r" at 0x[0-9a-f]+", "", text.strip().partition("\n")[0])
-    return line[:_LONGEST_REASON]
+    return textwrap.shorten(line, _LONGEST_REASON, placeholder=" ...")

@@ -54,10 +54,13 @@ class FusedKernel:
             for name in self._operations(node, scope, values):
                 arithmetic[name] += elements
         traffic, dtype = self._traffic()
+        if self._reduced > _LONGEST_ROW_IN_REGISTERS and "strided" not in traffic:
+            # Welford's method then ends by combining a long row's lanes, which takes most of its time.
+            arithmetic["row variance"] = arithmetic.pop("variance", 0)
         if any(name.endswith("64") for name in arithmetic):
             dtype = "float64"
         shape = (max(math.prod(self._ranges(node)) for node in self._nodes), self._reduced)
-        return Kernel("fused", op, dtype, shape, traffic, arithmetic=dict(arithmetic))
+        return Kernel("fused", op, dtype, shape, traffic, arithmetic=dict(+arithmetic))
 
     def _ranges(self, node: Any) -> tuple[int, int]:
         kept, reduced = (math.prod(map(self._hint, sizes)) for sizes in node.get_ranges())

@@ -13,6 +13,8 @@ from typing import NamedTuple
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
+from ...cost.counts import GIVEN
+
 
 class Storage(NamedTuple):
     """A weak reference holds no memory, and keeps a later storage from having the same identity."""
@@ -55,7 +57,7 @@ class Timeline:
 
     def read(self, storage: Storage, step: float) -> Block:
         """A tensor that no kernel of the call made is a weight or an input, and stays."""
-        block = self._block(storage, 0, math.inf, "")
+        block = self._block(storage, 0, math.inf, GIVEN)
         block.last = max(block.last, step)
         return block
 
@@ -72,14 +74,16 @@ class Timeline:
             self.name(storage, self.allocate(Block(storage.bytes, first, last, module)))
         return self._by_storage[storage.identity]
 
-    def peak(self) -> tuple[int, str]:
-        """The bytes, and the module that made the largest tensor among them."""
+    def peak(self) -> dict[str, int]:
+        """The bytes at the peak, by the module that made them. Weights and inputs have `GIVEN`."""
         changes = collections.Counter[float]()
         for block in self._blocks:
             changes[block.first] += block.bytes
             changes[block.last + 1] -= block.bytes
         steps = sorted(changes)
         totals = itertools.accumulate(map(changes.__getitem__, steps))
-        most, when = max(zip(totals, steps, strict=True), default=(0, 0))
-        made = (each for each in self._blocks if 0 < each.first <= when <= each.last)
-        return most, max(made, key=lambda each: each.bytes, default=Block(0, 0, 0)).module
+        _, when = max(zip(totals, steps, strict=True), default=(0, 0))
+        alive = collections.Counter[str]()
+        for block in (each for each in self._blocks if each.first <= when <= each.last):
+            alive[block.module] += block.bytes
+        return dict(+alive)

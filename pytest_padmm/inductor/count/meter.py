@@ -58,7 +58,7 @@ class Meter:
         if self._error or not (tally := self._tally):
             raise private.changed(f"counting the cost fails ({self._error!r})") from self._error
         stalls = (self._dynamo.breaks, tuple(tally.syncs), tuple(self._dynamo.recompiles))
-        counts = Counts(tuple(tally.kernels), tally.peak_bytes, *stalls, tally.peak_module)
+        counts = Counts(tuple(tally.kernels), tally.peak, *stalls)
         return counts, list(tally.unknown)
 
     def close(self) -> None:

@@ -19,6 +19,10 @@ def name_of(op: Any) -> str:
     return name if op.namespace in _TORCHS_OWN else f"{op.namespace}::{name}"
 
 
+def is_library_op(name: str) -> bool:
+    return name.endswith(("mm", "_attention", "_attention_backward", "convolution")) or "::" in name
+
+
 def launches(op: Any) -> bool:
     changes_view = op.is_view or torch.Tag.inplace_view in op.tags
     return not (changes_view or name_of(op) in _NO_KERNEL or op.namespace in ("prim", "profiler"))

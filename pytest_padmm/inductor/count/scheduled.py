@@ -134,18 +134,29 @@ class _Schedule:
             spot = self._spots.of_node(origin.meta) if origin else Spot()
             kernels = list(self._library(call, origin, spot))
             return spot, [_in_math_attention(each, [origin]) for each in kernels]
-        spots = (self._spots.of_node(each.meta) for each in origins)
-        spot = max(
-            collections.Counter(filter(any, spots)).items(),
-            key=lambda each: each[1],
-            default=(Spot(), 0),
-        )[0]
+        own = self._largest(origins, parts)
+        spots = collections.Counter(self._spots.of_node(each.meta) for each in reversed(own))
+        spot = max(filter(any, spots), key=spots.__getitem__, default=Spot())
         if not (hasattr(parts[0], "get_ranges") and _on_gpu(parts[0].node)):
             return spot, []
-        kernel = FusedKernel(parts, self._graph, self._hint).counted(_name(origins))
+        kernel = FusedKernel(parts, self._graph, self._hint).counted(_name(own))
         if self._copies_weight(node, kernel, origins):
             kernel = replace(kernel, traits=("weight_copy",))
         return spot, [_in_math_attention(kernel, origins), *self._last_sums(node, kernel)]
+
+    def _largest(self, origins: list[Node], parts: Sequence[Any]) -> list[Node]:
+        """A kernel is named and placed by the ops on tensors of its own size, or on the largest."""
+        sizes = {each: self._elements(each) for each in origins}
+        working = {each: n for each, n in sizes.items() if any(_op_names([each]))} or sizes
+        ranges = (getattr(part, "get_ranges", list)() for part in parts)
+        own = max(math.prod(self._hint(n) for axes in each for n in axes) for each in ranges)
+        wanted = own if own in working.values() else max(working.values(), default=0)
+        return [each for each, elements in working.items() if elements == wanted]
+
+    def _elements(self, node: Node) -> int:
+        values = eager.tensors([each.meta.get("val") for each in (node, *node.all_input_nodes)])
+        sizes = ((n.node.expr if isinstance(n, torch.SymInt) else n for n in t.shape) for t in values)
+        return max((math.prod(map(self._hint, each)) for each in sizes), default=0)
 
     def _last_sums(self, node: Any, kernel: Kernel) -> list[Kernel]:
         """A kernel that reduces rows and columns at once leaves ATen to finish each column sum."""
@@ -243,16 +254,14 @@ class _Schedule:
         if not (matmul.padded or is_open):
             return kernel
         (m, k, n), odd, itemsize = matmul.shape, matmul.misalignment, matmul.dtype.itemsize
-        free = matmul.free_padding or (False, False)
-        copied = [
-            m * k * bool(odd[0] or odd[1]) * (not free[0]),
-            k * n * bool(odd[1] or odd[2]) * (not free[1]),
-        ]
+        # Inductor expects to fuse the pad of an intermediate, and then launches it by itself. The
+        # result is sliced, which copies nothing.
+        copied = m * k * bool(odd[0] or odd[1]) + k * n * bool(odd[1] or odd[2])
         rows = (k if kernel.layout[0] == "n" else m, n if kernel.layout[1] == "n" else k, n)
         return replace(
             kernel,
             traits=("padded" if matmul.padded else "may_be_padded",),
-            pad_bytes=2 * kernel.shape[0] * sum(copied) * itemsize,
+            pad_bytes=2 * kernel.shape[0] * copied * itemsize,
             odd_size=next((size for size in rows if size * itemsize % ALIGNED), kernel.odd_size),
         )
 
@@ -332,6 +341,7 @@ def _op_names(origins: list[Node]) -> Iterator[str]:
 
 def _name(origins: list[Node]) -> str:
     names = list(dict.fromkeys(_op_names(origins)))
+    names = [each for each in names if not op_calls.is_library_op(each)]  # it only feeds those
     names = [each for each in names if each != "to_copy"] or names or ["copy"]
     return "+".join(names[-_MOST_OPS_IN_A_NAME:])
 

@@ -44,7 +44,7 @@ class Tally:
             else:
                 self._add_eager(event)
         self._timeline.keep(kept)
-        self.peak_bytes, self.peak_module = self._timeline.peak()
+        self.peak = self._timeline.peak()
 
     def _add_eager(self, op: EagerOp) -> None:
         self.kernels += op.kernels
