@@ -7,9 +7,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .align.pinned import pinned as pinned
+    from .production.pinned import pinned as pinned
+    from .production.aligning import align as align
     from .audit.auditing import audit_run as audit_run
     from .codecheck.code import Code as Code
+    from .errors import AlignWarning as AlignWarning
     from .errors import CompileError as CompileError
     from .errors import PlanWarning as PlanWarning
     from .errors import TorchChangedError as TorchChangedError
@@ -30,6 +32,7 @@ if TYPE_CHECKING:
     from .tensors.swizzled import unswizzle as unswizzle
 
 _HOMES = {
+    "AlignWarning": ".errors",
     "Candidate": ".inductor.capture.records",
     "Code": ".codecheck.code",
     "CompileError": ".errors",
@@ -39,12 +42,13 @@ _HOMES = {
     "Product": ".inductor.capture.records",
     "Run": ".harness.run",
     "TorchChangedError": ".errors",
+    "align": ".production.aligning",
     "assert_every_config": ".harness.configs",
     "assert_guards_intact": ".tensors.guards",
     "assert_matches": ".numerics.matching",
     "audit_run": ".audit.auditing",
     "fp8_linear_violations": ".rules.scaled",
-    "pinned": ".align.pinned",
+    "pinned": ".production.pinned",
     "scaled_mm_reference": ".tensors.fp8",
     "scaled_mm_violations": ".rules.scaled",
     "scaled_operands": ".tensors.factories",

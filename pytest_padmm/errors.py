@@ -18,7 +18,11 @@ class UsageError(ValueError):
 
 
 class PlanWarning(UserWarning):
-    """A plan is for another GPU, or has an entry that matched nothing."""
+    """A plan is for another GPU or torch, or has an entry that matched nothing."""
+
+
+class AlignWarning(UserWarning):
+    """The weight of an aligned layer was replaced, so the layer runs unpadded."""
 
 
 class TimingError(RuntimeError):

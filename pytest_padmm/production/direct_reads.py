@@ -1,0 +1,69 @@
+"""Find the layers whose weight a model reads itself, as in `F.linear(x, self.proj.weight)`.
+
+Such a read gets the same values from an aligned layer. But it gains nothing, and it may count on a
+contiguous weight. It is looked for in bytecode, which a class has even where it has no source file.
+"""
+
+import dis
+import functools
+import inspect
+import types
+from collections.abc import Iterator
+
+from torch import nn
+
+_ABOUT_THE_WEIGHT = {"dtype", "device", "shape", "size", "ndim", "requires_grad", "is_cuda"}
+_ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD")
+
+
+def readers(model: nn.Module) -> dict[nn.Module, str]:
+    """For each module whose weight is read, the method that does it."""
+    found = {}
+    for owner in model.modules():
+        for path, method in _reads(type(owner)).items():
+            try:
+                found[owner.get_submodule(path)] = method
+            except AttributeError:
+                continue  # a tensor, or a layer that this model was built without
+    return found
+
+
+@functools.cache
+def _reads(kind: type[nn.Module]) -> dict[str, str]:
+    """Each `self.<path>.weight` that `forward` can reach through the class's own methods."""
+    found, names = {}, ["forward"]
+    for name in names:
+        for code in _definitions(kind, name):
+            found |= dict.fromkeys(_paths(code), f"{kind.__name__}.{name}")
+            names += [each for each in code.co_names if each not in names]
+    return found
+
+
+def _definitions(kind: type[nn.Module], name: str) -> Iterator[types.CodeType]:
+    """In the class and its bases, with the functions that are nested in them."""
+    members = (vars(base).get(name) for base in kind.__mro__ if base is not nn.Module)
+    functions = (each.fget if isinstance(each, property) else each for each in members)
+    unwrapped = (inspect.unwrap(each) for each in functions if inspect.isfunction(each))
+    codes = [each.__code__ for each in unwrapped if inspect.isfunction(each)]
+    for code in codes:
+        yield code
+        codes += (each for each in code.co_consts if isinstance(each, types.CodeType))
+
+
+def _paths(code: types.CodeType) -> Iterator[str]:
+    chain: list[str] = []
+    before = previous = None
+    for step in dis.get_instructions(code):
+        if step.opname in _ATTRIBUTE:
+            chain.append(step.argval)
+        elif step.opname != "EXTENDED_ARG":
+            if "weight" in chain and _is_self(previous) and before != "isinstance":
+                at = chain.index("weight")
+                if at and not _ABOUT_THE_WEIGHT.intersection(chain[at + 1 : at + 2]):
+                    yield ".".join(chain[:at])
+            chain, before, previous = [], previous, step.argval
+
+
+def _is_self(loaded: object) -> bool:
+    """From Python 3.13 on, one instruction can load two variables."""
+    return (loaded[-1:] if isinstance(loaded, tuple) else (loaded,)) == ("self",)

@@ -1,0 +1,184 @@
+"""The aligned form of `nn.Linear` and of transformers' `Conv1D`."""
+
+import functools
+import sys
+import types
+import warnings
+import weakref
+from collections.abc import Callable
+from typing import Any, Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from .._torch import modules
+from ..errors import AlignWarning
+from . import optimizers, storage
+
+Features = tuple[int, int]  # in and out
+_in_function_transform = modules.IN_FUNCTION_TRANSFORM.get()
+
+
+def kind_of(layer: nn.Module) -> type[nn.Module] | None:
+    """`nn.Linear` or `Conv1D`, if the layer is one. transformers is never imported for it."""
+    conv1d = getattr(sys.modules.get("transformers.pytorch_utils"), "Conv1D", nn.Linear)
+    return next((kind for kind in (nn.Linear, conv1d) if isinstance(layer, kind)), None)
+
+
+def features(layer: Any) -> Features | None:
+    """Of a linear layer, or of another library's stand-in for one."""
+    if kind_of(layer) not in (None, nn.Linear):
+        return layer.nx, layer.nf
+    sizes: Any = tuple(getattr(layer, name, None) for name in ("in_features", "out_features"))
+    return sizes if all(isinstance(size, int) for size in sizes) else None
+
+
+def weight_shape(layer: nn.Module, sizes: Features) -> tuple[int, int]:
+    return sizes[::-1] if isinstance(layer, nn.Linear) else sizes
+
+
+def convert(layer: Any, padded: Features) -> None:
+    if not isinstance(layer, AlignedLayer):
+        layer.__class__ = _aligned_class(type(layer))
+    layer.padded_features = padded
+    layer.store_padded()
+
+
+class AlignedLayer(nn.Module):
+    """Goes before a layer's own class, and multiplies by the padded weight while there is one.
+
+    Whenever there is none, the layer's own `forward` runs: slower, and never wrong.
+    """
+
+    weight: Tensor
+    bias: Tensor | None
+    padded_features: Features
+    padded: "_PaddedNow"
+
+    def forward(self, input: Tensor) -> Any:
+        weight, bias = self.weight, self.bias
+        padded, padded_bias = self._padded_tensors(weight, bias)
+        if padded is None or input.is_nested:
+            return super().forward(input)
+        matrix = storage.widened(weight, padded)
+        if not isinstance(self, nn.Linear):
+            matrix, weight = matrix.t(), weight.t()
+        n, k = weight.shape
+        more_n, more_k = matrix.shape[0] - n, matrix.shape[1] - k
+        if more_n and bias is not None:
+            stored = padded_bias is not None and padded_bias.shape[0] == n + more_n
+            bias = storage.widened(bias, padded_bias) if stored else F.pad(bias, (0, more_n))
+        output = F.linear(F.pad(input, (0, more_k)) if more_k else input, matrix, bias)
+        # Callers may `view` it. Inductor fuses the copy into whatever reads it.
+        return output[..., :n].clone(memory_format=torch.contiguous_format) if more_n else output
+
+    def _padded_tensors(self, weight: Tensor, bias: Tensor | None) -> tuple[Any, Any]:
+        if torch.compiler.is_exporting() or torch.jit.is_tracing() or _in_function_transform():
+            return None, None  # these would take a padded tensor for a constant
+        if not torch.compiler.is_dynamo_compiling():
+            return _padded_or_warn(weight), storage.padded_of(bias)
+        now = self.padded
+        # `functional_call` swaps parameters only in Dynamo's picture of the layer.
+        if now.weight is not weight or now.bias is not bias:
+            return None, None
+        return now.padded_weight, now.padded_bias
+
+    def store_padded(self) -> None:
+        self.padded = _PaddedNow(self)
+        sizes = features(self)
+        if sizes is None or not is_plain(self.weight):
+            return
+        shapes = [(self.weight, weight_shape(self, sizes), weight_shape(self, self.padded_features))]
+        if self.bias is not None and self.padded_features[1] != sizes[1]:
+            shapes.append((self.bias, sizes[1:], self.padded_features[1:]))
+        for parameter, shape, padded in shapes:
+            fits = parameter.shape == shape and all(map(int.__le__, shape, padded))
+            if fits and is_plain(parameter) and storage.has_own_memory(parameter):
+                storage.store(parameter, padded)
+                if not parameter.is_contiguous():
+                    optimizers.watch_steps()
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """`to` and its like give each parameter new memory of its own size, so pad that again."""
+        moved = any(map(storage.was_converted, self.parameters()))  # by a layer that it is tied to
+
+        def convert(tensor: Tensor) -> Tensor:
+            nonlocal moved
+            result = fn(tensor)
+            moved |= result is not tensor
+            return result
+
+        super()._apply(convert, recurse)
+        if moved:
+            self.store_padded()
+        return self
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self.store_padded()
+
+    def __reduce_ex__(self, protocol: object) -> Any:
+        """The class is made at run time, so pickle cannot find it by name."""
+        return _blank, (type(self).__bases__[1],), self.__getstate__()
+
+    def __repr__(self) -> str:
+        return "{} stored as {} -> {}".format(super().__repr__(), *self.padded_features)
+
+
+def is_plain(tensor: Tensor) -> bool:
+    floats = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+    return type(tensor) is nn.Parameter and tensor.dtype in floats and tensor.layout == torch.strided
+
+
+@functools.cache
+def _aligned_class(original: type[nn.Module]) -> type[AlignedLayer]:
+    """It keeps the name, by which initialisers and adapters often pick layers."""
+    return type(original.__name__, (AlignedLayer, original), {"__module__": __name__})
+
+
+def _blank(original: type[nn.Module]) -> AlignedLayer:
+    return object.__new__(_aligned_class(original))
+
+
+def _padded_or_warn(weight: Tensor) -> Tensor | None:
+    padded = storage.padded_of(weight)
+    if padded is None and type(weight) is nn.Parameter:
+        text = "the weight of an aligned layer was replaced, so it runs unpadded: call align again"
+        warnings.warn(text, AlignWarning, stacklevel=1)
+    return padded
+
+
+class _PaddedNow(types.ModuleType):
+    """A layer's padded tensors, looked up anew for each call of compiled code.
+
+    Dynamo has no guard on where a tensor's memory is, so after `weight.data = other` compiled code
+    would go on reading the old padded tensor. But it does not trace an attribute of a Python
+    module: it reads it, in its guards and again for the graph's inputs, at every call. A weight
+    that has moved then fails a guard, and the layer is compiled unpadded. If Dynamo comes to trace
+    these properties, the tests that compile an aligned layer with `fullgraph` fail.
+    """
+
+    def __init__(self, layer: AlignedLayer) -> None:
+        super().__init__(__name__)
+        self._layer: Callable[[], Any] = weakref.ref(layer)
+
+    @property
+    def weight(self) -> Any:
+        return self._layer().weight
+
+    @property
+    def bias(self) -> Any:
+        return self._layer().bias
+
+    @property
+    def padded_weight(self) -> Tensor | None:
+        return _padded_or_warn(self.weight)
+
+    @property
+    def padded_bias(self) -> Tensor | None:
+        return storage.padded_of(self.bias)
+
+    def __reduce__(self) -> Any:
+        """A copy of the layer makes its own."""
+        return type(None), ()

@@ -1,0 +1,105 @@
+"""Keep a parameter in the corner of a larger tensor of zeros.
+
+The parameter stays the same object, with its shape and its values, and only its memory moves. So
+whatever reads or writes it, be it an optimizer, a checkpoint or a tied embedding, finds what it
+always did, and cannot reach the padding. Only the layer's own matmul uses the padded tensor.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+# The padded tensor hangs on the parameter, so tied layers share it, and it is freed with it.
+_PADDED = "padmm_padded"
+
+
+def store(parameter: Tensor, shape: Sequence[int]) -> None:
+    """Move the parameter into a padded tensor, unless it is in one of that shape."""
+    if (padded := padded_of(parameter)) is not None and padded.shape == tuple(shape):
+        return
+    with torch.inference_mode(parameter.is_inference()), torch.no_grad():
+        zeros = parameter.new_zeros(shape)
+        parameter.data = corner(zeros, parameter.shape).copy_(parameter)
+        # A view of the parameter shares its version counter, so autograd still refuses a backward
+        # pass after an update. As a Parameter it has static sizes, and autocast caches its cast.
+        whole = parameter.detach().as_strided(zeros.shape, zeros.stride())
+        setattr(parameter, _PADDED, nn.Parameter(whole))
+
+
+def padded_of(parameter: Tensor | None) -> Tensor | None:
+    """The padded tensor, if the parameter is still its corner. Assigning to `.data` moves it."""
+    if type(parameter) is not nn.Parameter:
+        return None
+    padded: Tensor | None = getattr(parameter, _PADDED, None)
+    if padded is None:
+        return None
+    if was_converted(parameter):
+        delattr(parameter, _PADDED)  # or an offloaded weight would go on holding its GPU memory
+        return None
+    is_corner = (
+        parameter.untyped_storage() is padded.untyped_storage()
+        and parameter.stride() == padded.stride()
+        and parameter.storage_offset() == 0
+    )
+    return padded if is_corner else None
+
+
+def has_own_memory(parameter: Tensor) -> bool:
+    """Whether it is more than a part of someone else's buffer, which it would have to leave."""
+    padded = getattr(parameter, _PADDED, parameter)  # pickle gives that a storage of its own
+    return parameter.untyped_storage().nbytes() in (parameter.nbytes, padded.nbytes)
+
+
+def was_converted(parameter: Tensor) -> bool:
+    """Whether it was stored padded, and has since got another dtype or device."""
+    padded = getattr(parameter, _PADDED, parameter)
+    return (parameter.dtype, parameter.device) != (padded.dtype, padded.device)
+
+
+def corner(padded: Tensor, shape: Sequence[int]) -> Tensor:
+    return padded[tuple(slice(size) for size in shape)]
+
+
+def widened(parameter: Tensor, padded: Tensor) -> Tensor:
+    """The padded tensor, with its gradient going to the parameter."""
+    if not torch.is_grad_enabled():
+        return padded
+    if not parameter.requires_grad:
+        return padded.detach()
+    return _Widen.apply(parameter, padded.detach())  # type: ignore[no-any-return]
+
+
+class _Widen(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, parameter: Tensor, padded: Tensor) -> Tensor:
+        ctx.shape = parameter.shape
+        return padded.view_as(padded)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return corner(gradient, ctx.shape).contiguous(), None
+
+
+def trim_entries(model: nn.Module, entries: dict[str, Any], prefix: str, _: object) -> None:
+    """A hook of `state_dict` that hides the rows of padding behind a contiguous entry.
+
+    `torch.save` would write them, and safetensors refuses a tensor that does not fill its storage.
+    The entry still shares the parameter's memory, since averaging and loading write through it.
+    """
+    storages = (
+        each.untyped_storage()[: each.nbytes]
+        for each in model.parameters()
+        if padded_of(each) is not None and each.is_contiguous() and not each.is_meta
+    )
+    trimmed = {(each.data_ptr(), each.nbytes()): each for each in storages}
+    for key, entry in entries.items():
+        if trimmed and key.startswith(prefix) and type(entry) is Tensor and not entry.is_sparse:
+            storage = trimmed.get((entry.data_ptr(), entry.nbytes))
+            if storage is not None:
+                entries[key] = entry.new_empty(0).set_(storage, 0, entry.shape, entry.stride())
+
+
+def is_in_shared_memory(parameter: Tensor) -> bool:
+    return parameter.device.type == "cpu" and parameter.is_shared()

@@ -1,0 +1,28 @@
+"""Which layers `align` pads, and how far."""
+
+from collections.abc import Mapping
+
+from .plans import Choice
+from .signature import Signature
+
+_HALF, _EIGHT_BIT = 8, 16  # the elements in 16 bytes. Autocast can make any weight a half one
+_WIDE = 64  # 128 bytes of half precision
+
+
+def padded_size(size: int, quantizable: bool = False) -> int:
+    """A misaligned size goes to a multiple of 64, or of 16 where that would add much to it."""
+    if size % (_EIGHT_BIT if quantizable else _HALF) == 0:
+        return size
+    return size + -size % (_WIDE if size > 4 * _WIDE else _EIGHT_BIT)
+
+
+def is_worth_it(features: tuple[int, int], plan: Mapping[Signature, Choice]) -> bool:
+    """Whether the plan pads or rewrites the layer's matmul, or one of its two gradients'."""
+    for signature, choice in plan.items():
+        # The third size counts the tokens.
+        for first, second in ((1, 2), (0, 2)):
+            sizes = signature.shape[first], signature.shape[second]
+            changes = choice.kind != "padded" or choice.padding[first] or choice.padding[second]
+            if signature.batch is None and sorted(sizes) == sorted(features) and changes:
+                return True
+    return False
