@@ -7,8 +7,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .production.pinned import pinned as pinned
-    from .production.aligning import align as align
     from .audit.auditing import audit_run as audit_run
     from .codecheck.code import Code as Code
     from .errors import AlignWarning as AlignWarning
@@ -22,6 +20,8 @@ if TYPE_CHECKING:
     from .inductor.capture.records import PaddedBuffer as PaddedBuffer
     from .inductor.capture.records import Product as Product
     from .numerics.matching import assert_matches as assert_matches
+    from .production.aligning import align as align
+    from .production.pinned import pinned as pinned
     from .rules.scaled import fp8_linear_violations as fp8_linear_violations
     from .rules.scaled import scaled_mm_violations as scaled_mm_violations
     from .tensors.factories import scaled_operands as scaled_operands

@@ -1,5 +1,7 @@
 """Dynamo's frames, code caches and settings."""
 
+import torch
+
 from .private import Private, members
 
 COMPILE_FRAME = Private("torch._dynamo.convert_frame:_compile")
@@ -24,6 +26,14 @@ CODES_SEEN = Private("torch._dynamo.convert_frame:input_codes.seen")
 CACHE_ENTRIES = Private("torch._dynamo.eval_frame:_debug_get_cache_entry_list")
 RESET_CODE = Private("torch._dynamo.eval_frame:reset_code")
 TRACE_LOG = "torch.__trace"
+
+
+def switch_off_precompile_cache() -> bool:
+    """For the rest of the process. It tells whether the cache was on."""
+    was_on: bool = DYNAMO_SETTINGS["caching_precompile"].get()
+    if was_on:
+        torch._dynamo.config.caching_precompile = False
+    return was_on
 
 
 def is_compiled(fn: object) -> bool:

@@ -46,7 +46,7 @@ def align(
     if plan is not None:
         from .plan_file import read_plan  # only then, since it loads the file formats
 
-        planned = read_plan(plan).choices
+        planned = read_plan(plan).treatments
     result, obstacles = Alignment(), Obstacles(model)
     for name, layer in model.named_modules():
         sizes = layers.features(layer)

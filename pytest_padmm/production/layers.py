@@ -89,7 +89,9 @@ class AlignedLayer(nn.Module):
         sizes = features(self)
         if sizes is None or not is_plain(self.weight):
             return
-        shapes = [(self.weight, weight_shape(self, sizes), weight_shape(self, self.padded_features))]
+        shapes = [
+            (self.weight, weight_shape(self, sizes), weight_shape(self, self.padded_features))
+        ]
         if self.bias is not None and self.padded_features[1] != sizes[1]:
             shapes.append((self.bias, sizes[1:], self.padded_features[1:]))
         for parameter, shape, padded in shapes:
@@ -128,7 +130,9 @@ class AlignedLayer(nn.Module):
 
 def is_plain(tensor: Tensor) -> bool:
     floats = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
-    return type(tensor) is nn.Parameter and tensor.dtype in floats and tensor.layout == torch.strided
+    return (
+        type(tensor) is nn.Parameter and tensor.dtype in floats and tensor.layout == torch.strided
+    )
 
 
 @functools.cache

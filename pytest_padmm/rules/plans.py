@@ -1,7 +1,7 @@
-"""The ways in which a matmul can be padded."""
+"""The ways in which a plan can pad or rewrite a matmul."""
 
 import itertools
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from .shapes import NO_PADDING, Dims, alignment
 from .signature import Order as Order
@@ -9,11 +9,33 @@ from .signature import Signature as Signature
 from .signature import order as order
 
 _WIDE = 8  # 128 bytes, in units of 16
+Form = Literal["padded", "split", "transposed", "template"]
 
 
 class Choice(NamedTuple):
     padding: Dims = NO_PADDING
     own_layout: bool = True  # or a transposed operand is padded as Inductor does, row by row
+
+
+class SizeRange(NamedTuple):
+    """The values of one size for which an entry holds, both ends included."""
+
+    dim: int  # 0 for M, 1 for K and 2 for N
+    low: int
+    high: int | None = None
+
+
+class Treatment(NamedTuple):
+    """All that an entry of a plan does to its matmul."""
+
+    choice: Choice = Choice()
+    form: Form = "padded"
+    range: SizeRange | None = None
+
+
+def split_point(n: int, dtype: str) -> int:
+    """How many columns the first part of a split matmul has: whole blocks of 128 bytes."""
+    return n - n % (_WIDE * (alignment(dtype) or 1))
 
 
 def as_inductor(signature: Signature, padding: Dims) -> Choice:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from .plans import Choice
+from .plans import Treatment
 from .signature import Signature
 
 _HALF, _EIGHT_BIT = 8, 16  # the elements in 16 bytes. Autocast can make any weight a half one
@@ -16,13 +16,13 @@ def padded_size(size: int, quantizable: bool = False) -> int:
     return size + -size % (_WIDE if size > 4 * _WIDE else _EIGHT_BIT)
 
 
-def is_worth_it(features: tuple[int, int], plan: Mapping[Signature, Choice]) -> bool:
+def is_worth_it(features: tuple[int, int], plan: Mapping[Signature, Treatment]) -> bool:
     """Whether the plan pads or rewrites the layer's matmul, or one of its two gradients'."""
-    for signature, choice in plan.items():
+    for signature, (choice, form, _) in plan.items():
         # The third size counts the tokens.
         for first, second in ((1, 2), (0, 2)):
             sizes = signature.shape[first], signature.shape[second]
-            changes = choice.kind != "padded" or choice.padding[first] or choice.padding[second]
+            changes = form != "padded" or choice.padding[first] or choice.padding[second]
             if signature.batch is None and sorted(sizes) == sorted(features) and changes:
                 return True
     return False

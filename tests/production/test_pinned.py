@@ -29,8 +29,8 @@ def key(m, k, n, layouts=(N, N), batch=None):
 
 @pytest.fixture
 def backend(tmp_path):
-    def saved(choices, gpu=HERE):
-        plans.write(tmp_path / "plan.json", plans.of(choices, gpu, "2.11.0"))
+    def saved(choices, gpu=HERE, version=str(torch.__version__)):
+        plans.write(tmp_path / "plan.json", plans.of(choices, gpu, version))
         return pytest_padmm.pinned(tmp_path / "plan.json")
 
     return saved

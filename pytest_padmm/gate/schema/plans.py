@@ -1,5 +1,7 @@
 """A plan file. docs/reference.md describes the format."""
 
+import itertools
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Literal
@@ -7,14 +9,21 @@ from typing import Annotated, Literal
 from msgspec import Meta, field
 
 from ...errors import BaselineError
-from ...rules.plans import Choice
+from ...rules.plans import Choice, Form, SizeRange, Treatment
 from ...rules.signature import Order, Signature
 from . import files
 from .baselines import Record
 
 FORMAT = 1
+_SIZES: tuple[Literal["m", "k", "n"], ...] = ("m", "k", "n")
 _Length = Annotated[int, Meta(ge=1)]
 _Extra = Annotated[int, Meta(ge=0, le=1024)]
+
+
+class PinRange(Record, frozen=True):
+    size: Literal["m", "k", "n"]
+    low: _Length = 1
+    high: _Length | None = None
 
 
 class Pin(Record, frozen=True):
@@ -24,6 +33,24 @@ class Pin(Record, frozen=True):
     padding: tuple[_Extra, _Extra, _Extra]
     batch: _Length | None = None
     own_layout: bool = True
+    form: Form = "padded"
+    range: PinRange | None = None
+
+    def __post_init__(self) -> None:
+        if self.form == "split" and any(self.padding[:2]):
+            raise ValueError(f"{self.signature} is split, so only its N can be padded")
+        if span := self.treatment.range:
+            if not span.low <= self.shape[span.dim] <= (span.high or math.inf):
+                raise ValueError(f"{self.signature} lies outside its own range")
+            if self.padding[span.dim]:
+                raise ValueError(f"{self.signature} pads the size that has a range")
+
+    @property
+    def treatment(self) -> Treatment:
+        span = self.range and SizeRange(
+            _SIZES.index(self.range.size), self.range.low, self.range.high
+        )
+        return Treatment(Choice(self.padding, self.own_layout), self.form, span)
 
     @property
     def signature(self) -> Signature:
@@ -38,12 +65,20 @@ class Plan(Record, frozen=True):
 
     @property
     def choices(self) -> dict[Signature, Choice]:
-        return {pin.signature: Choice(pin.padding, pin.own_layout) for pin in self.matmuls}
+        return {pin.signature: pin.treatment.choice for pin in self.matmuls}
+
+    @property
+    def treatments(self) -> dict[Signature, Treatment]:
+        return {pin.signature: pin.treatment for pin in self.matmuls}
 
 
-def of(choices: Mapping[Signature, Choice], gpu: str, torch: str) -> Plan:
-    fields = (signature._asdict() | choice._asdict() for signature, choice in choices.items())
-    return Plan(FORMAT, gpu, torch, tuple(Pin(**each) for each in fields))
+def of(entries: Mapping[Signature, Choice | Treatment], gpu: str, torch: str) -> Plan:
+    pins = []
+    for signature, entry in entries.items():
+        choice, form, span = entry if isinstance(entry, Treatment) else Treatment(entry)
+        stored = span and PinRange(_SIZES[span.dim], span.low, span.high)
+        pins.append(Pin(**signature._asdict(), **choice._asdict(), form=form, range=stored))
+    return Plan(FORMAT, gpu, torch, tuple(pins))
 
 
 def read(path: Path) -> Plan:
@@ -53,7 +88,27 @@ def read(path: Path) -> Plan:
         if pin.signature in seen:
             raise BaselineError(f"cannot read the plan {path}: {pin.signature} stands twice")
         seen.add(pin.signature)
+    for one, other in itertools.combinations((pin for pin in plan.matmuls if pin.range), 2):
+        if _overlap(one, other):
+            both = f"{one.signature} and {other.signature}"
+            raise BaselineError(f"cannot read the plan {path}: the ranges of {both} overlap")
     return plan
+
+
+def _overlap(one: Pin, other: Pin) -> bool:
+    """Whether some matmul would match both."""
+    if one.signature[1:] != other.signature[1:]:
+        return False
+    bounds = zip(_bounds(one), _bounds(other), strict=True)
+    return all(max(a[0], b[0]) <= min(a[1], b[1]) for a, b in bounds)
+
+
+def _bounds(pin: Pin) -> list[tuple[float, float]]:
+    span = pin.treatment.range
+    return [
+        (span.low, span.high or math.inf) if span and span.dim == dim else (size, size)
+        for dim, size in enumerate(pin.shape)
+    ]
 
 
 def write(path: Path, plan: Plan) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
-from ..._torch import ops
+from ..._torch import ops, templates
 from ...rules.operands import dtype_name
 from ...rules.signature import Signature, order
 
@@ -17,6 +17,8 @@ PADDED_OPS: dict[Any, str] = {
     torch.ops.aten.bmm.default: "bmm",
 }
 OPS = PADDED_OPS | {
+    templates.MM: "mm",
+    templates.BMM: "bmm",
     ops.INT_MM.get().default: "int_mm",
     ops.SCALED_MM.get().default: "scaled_mm",
     ops.SCALED_MM_V2.get().default: "scaled_mm",

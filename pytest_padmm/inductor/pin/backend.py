@@ -1,27 +1,47 @@
-"""A backend for `torch.compile` that pads chosen matmuls itself, and leaves Inductor the rest."""
+"""A backend for `torch.compile` that rewrites chosen matmuls itself, and leaves Inductor the rest."""
 
+import sys
+import traceback
 import warnings
 import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from torch import nn
 from torch.fx import GraphModule, Node
 
-from ..._torch import compiling, pad_mm, private
+from ..._torch import compiling, dynamo, pad_mm, private
 from ...errors import PlanWarning
-from ...rules.plans import Choice
+from ...rules.plans import Choice, Treatment
 from ...rules.signature import Signature
 from .. import caches
 from ..capture import nodes, sites
 from ..capture.exposure import is_exposed
-from . import rewrite
+from . import matching, rewrite
+
+_backends = weakref.WeakValueDictionary[int, "Pinned"]()
 
 
 class Pinned:
-    def __init__(self, choices: Mapping[Signature, Choice], name: str = "the plan") -> None:
-        self._choices, self._name = dict(choices), name
-        self._unmatched = dict.fromkeys(choices)
+    """Backends of one plan are equal, so Dynamo shares their code among a model's blocks."""
+
+    def __init__(
+        self, entries: Mapping[Signature, Choice | Treatment], name: str = "the plan"
+    ) -> None:
+        self._name = name
+        self._entries = {
+            signature: entry if isinstance(entry, Treatment) else Treatment(entry)
+            for signature, entry in entries.items()
+        }
+        self._unmatched = dict.fromkeys(entries)
         self._warn: Callable[[], object] | None = None
+        _backends[id(self)] = self
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Pinned) and self._entries == other._entries
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self._entries))
 
     @property
     def unmatched(self) -> list[str]:
@@ -38,16 +58,19 @@ class Pinned:
             return compiled
         # It warns once: when the whole function is known to have been seen, or else at exit.
         self._warn = weakref.finalize(self, _warn_of, self._unmatched, self._name)
+        if _is_within_a_model() or any(each._warn is None for each in self._equals()):
+            return compiled  # one region of several, and nothing tells which is the last
         if getattr(getattr(gm, "compile_subgraph_reason", None), "graph_break", False):
             return _before_second_call(compiled, self._warn)
         self._warn()
         return compiled
 
     def applied(self) -> private.Patch:
-        """Patch `should_pad` to decline the plan's matmuls, and pad them after the joint passes.
+        """The block in which Inductor follows the plan, whatever calls it.
 
-        The FX graph cache stays on, since its key is the graph as it is rewritten here. If torch
-        skips those passes, the entries match nothing, and that warns.
+        `should_pad` is patched to decline the plan's matmuls, and they are rewritten after the
+        joint passes. The FX graph cache stays on, since its key is the graph as it is rewritten
+        here. If torch skips those passes, the entries match nothing, and that warns.
         """
         return private.together(
             caches.without_autograd_cache(),
@@ -55,11 +78,16 @@ class Pinned:
             pad_mm.SHOULD_PAD.wrap(self._should_pad),
         )
 
+    def _equals(self) -> list["Pinned"]:
+        return [each for each in _backends.values() if each == self]
+
     def _should_pad(self, real: Callable[..., bool], match: Any, *args: Any, **kw: Any) -> bool:
         """A training pattern pads a matmul together with its two gradients."""
-        matmuls = (node for node in match.nodes if node.target in nodes.PADDED_OPS)
-        if any(sites.site_of(node).pinned or self._entry(node) for node in matmuls):
-            return False
+        for node in match.nodes:
+            if node.target in nodes.PADDED_OPS and (
+                sites.site_of(node).pinned or matching.entry_for(node, self._entries)
+            ):
+                return False
         return real(match, *args, **kw)
 
     def _joint_passes(self, real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -67,33 +95,43 @@ class Pinned:
         gm = real(*args, **kwargs)
         for node in nodes.matmuls(gm.graph):
             site = sites.site_of(node)
-            if not (site.pinned or site.approved) and (signature := self._entry(node)):
-                self._unmatched.pop(signature, None)
-                padding, own_layout = self._choices[signature]
-                dims = zip(nodes.dims(node), padding, strict=True)
-                m, k, n = (extra if isinstance(size, int) else 0 for size, extra in dims)
-                site.pinned = Choice((m, k, n), own_layout)
-                if m or k or n:
-                    rewrite.pad(node, site.pinned, keep_strides=is_exposed(node))
+            if site.pinned:
+                continue
+            signature = None if site.approved else matching.entry_for(node, self._entries)
+            # An entry whose range this call is outside of is still one for this model.
+            ranged = (
+                key for key in matching.fitting(node, self._entries) if self._entries[key].range
+            )
+            for key in filter(None, (signature, *ranged)):
+                for backend in self._equals():
+                    backend._unmatched.pop(key, None)
+            if signature:
+                _treat(node, self._entries[signature])
         gm.recompile()
         return gm
 
-    def _entry(self, node: Node) -> Signature | None:
-        """A dynamic size fits any, and the nearest entry wins. One size must be as planned."""
-        if node.target not in nodes.PADDED_OPS:
-            return None
-        traced = nodes.signature(node)
-        kind = (traced.dtype, traced.layouts, traced.batch is not None)
-        sizes = (*nodes.dims(node), *nodes.operands(node)[0].shape[:-2])
-        distances = {}
-        for entry in self._choices:
-            if (entry.dtype, entry.layouts, entry.batch is not None) == kind:
-                pairs = list(zip(sizes, (*entry.shape, entry.batch or 0), strict=False))
-                gaps = [abs(nodes.example(size) - planned) for size, planned in pairs]
-                static = (size == planned for size, planned in pairs if isinstance(size, int))
-                if all(static) and not all(gaps[:3]):
-                    distances[entry] = sum(gaps)
-        return min(distances, key=distances.__getitem__, default=None)
+
+def _treat(matmul: Node, treatment: Treatment) -> None:
+    (padding, own_layout), form, _ = treatment
+    dims = zip(nodes.dims(matmul), padding, strict=True)
+    m, k, n = (extra if isinstance(size, int) else 0 for size, extra in dims)
+    if form == "split":
+        *aligned, matmul = rewrite.split(matmul)
+        for part in aligned:
+            sites.site_of(part).pinned = Choice()
+    elif form == "transposed":
+        matmul, m, n = rewrite.transpose(matmul, keep_strides=is_exposed(matmul)), n, m
+    choice = sites.site_of(matmul).pinned = Choice((m, k, n), own_layout)
+    matmul = rewrite.pad(matmul, choice, keep_strides=is_exposed(matmul))
+    if form == "template":
+        rewrite.to_template(matmul)
+
+
+def _is_within_a_model() -> bool:
+    """Whether what is being compiled was called by a module's uncompiled `forward`."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    owners = (frame.f_locals.get("self") for frame in frames if frame.f_code.co_name == "forward")
+    return any(isinstance(each, nn.Module) and not dynamo.is_compiled(each) for each in owners)
 
 
 def _warn_of(unmatched: Mapping[Signature, None], name: str) -> None:

@@ -1,33 +1,93 @@
-"""Pad one matmul of an ATen graph."""
+"""Pad one matmul of an ATen graph, or give it another form."""
 
 from typing import Any
 
 import torch
 from torch.fx import Node
 
-from ...rules.plans import Choice
+from ..._torch import templates
+from ...rules.plans import Choice, split_point
 from ...rules.signature import order
-from ..capture.nodes import examples
+from ..capture.nodes import examples, signature
+from ..capture.sites import Site
 
 aten = torch.ops.aten
 # A node's notes on its own value. The others, such as its source line, hold for its parts too.
 _OWN_NOTES = ("val", "tensor_meta", "eager_input_vals", "unbacked_bindings", "original_aten")
 
 
-def pad(matmul: Node, choice: Choice, keep_strides: bool) -> None:
-    """Replace an mm, addmm or bmm in its graph."""
+def pad(matmul: Node, choice: Choice, keep_strides: bool) -> Node:
+    """Replace an mm, addmm or bmm in its graph, and return the padded one."""
+    if not any(choice.padding):
+        return matmul
     (m, k, n), make = choice.padding, _Maker(matmul)
     *bias, left, right = matmul.args
     size = matmul.meta["val"].shape
     with matmul.graph.inserting_before(matmul):
         operands = [make.padded(left, m, k, choice), make.padded(right, k, n, choice)]
         biases = [make.padded_bias(each, size, (m, n)) for each in bias]
-        result = make(matmul.target, *biases, *operands, **matmul.kwargs)
+        result = padded = make(matmul.target, *biases, *operands, **matmul.kwargs)
         for dim, extra in ((len(size) - 2, m), (len(size) - 1, n)):
             if extra:
                 result = make(aten.slice.Tensor, result, dim, 0, size[dim])
         if keep_strides and moves_strides(choice, len(size) == 3):
             result = make(aten.clone.default, result, memory_format=torch.contiguous_format)
+    _replace(matmul, result)
+    return padded
+
+
+def split(matmul: Node) -> list[Node]:
+    """Multiply by B's aligned columns and by the few others apart, and return those matmuls.
+
+    Only the second then needs padding. With nothing to split, the one matmul is returned.
+    """
+    n = matmul.meta["val"].shape[-1]
+    point = split_point(n, signature(matmul).dtype) if isinstance(n, int) else 0
+    if not point or point == n:
+        return [matmul]
+    make = _Maker(matmul, same_site=False)
+    *bias, left, right = matmul.args
+    with matmul.graph.inserting_before(matmul):
+        parts = []
+        for span in ((0, point), (point, n)):
+            *biases, columns = (make.columns(each, n, span) for each in (*bias, right))
+            parts.append(make(matmul.target, *biases, left, columns, **matmul.kwargs))
+        _replace(matmul, make(aten.cat.default, parts, matmul.meta["val"].ndim - 1))
+    return parts
+
+
+def transpose(matmul: Node, keep_strides: bool) -> Node:
+    """Compute (B' A')', whose rows are M long and not N, and return that matmul."""
+    make = _Maker(matmul, same_site=False)
+    *bias, left, right = matmul.args
+    with matmul.graph.inserting_before(matmul):
+        operands = [make.transposed(each) for each in (*map(make.matrix, bias), right, left)]
+        turned = make(matmul.target, *operands, **matmul.kwargs)
+        result = make.transposed(turned)
+        if keep_strides:
+            result = make(aten.clone.default, result, memory_format=torch.contiguous_format)
+    _replace(matmul, result)
+    return turned
+
+
+def to_template(matmul: Node) -> None:
+    """A bias is added afterwards, which Inductor fuses into the template."""
+    templates.register_lowering()
+    make = _Maker(matmul)
+    *bias, left, right = matmul.args
+    alpha, beta = (matmul.kwargs.get(name, 1) for name in ("alpha", "beta"))
+    with matmul.graph.inserting_before(matmul):
+        result = make(
+            templates.BMM if matmul.target is aten.bmm.default else templates.MM, left, right
+        )
+        if alpha != 1:
+            result = make(aten.mul.Tensor, result, alpha)
+        if bias and beta != 0:
+            result = make(aten.add.Tensor, result, *bias, alpha=beta)
+    _replace(matmul, result)
+
+
+def _replace(matmul: Node, result: Node) -> None:
     matmul.replace_all_uses_with(result)
     matmul.graph.erase_node(matmul)
 
@@ -38,9 +98,14 @@ def moves_strides(choice: Choice, batched: bool) -> bool:
 
 
 class _Maker:
-    def __init__(self, matmul: Node) -> None:
+    def __init__(self, matmul: Node, same_site: bool = True) -> None:
+        """A matmul of other sizes is another site, or the difference would be taken for padding."""
         self._graph, self._fake_mode = matmul.graph, matmul.meta["val"].fake_mode
-        self._notes = {key: note for key, note in matmul.meta.items() if key not in _OWN_NOTES}
+        self._notes = {
+            key: note
+            for key, note in matmul.meta.items()
+            if key not in _OWN_NOTES and (same_site or not isinstance(note, Site))
+        }
 
     def __call__(self, op: Any, *args: Any, **kwargs: Any) -> Node:
         node = self._graph.call_function(op, args, kwargs)
@@ -54,8 +119,8 @@ class _Maker:
             return matrix
         matrix = _before_transposing(_before_transposing(matrix)) or matrix
         if choice.own_layout and order(examples(matrix.meta["val"].stride())) == "transposed":
-            stored = self._transposed(matrix)
-            return self._transposed(
+            stored = self.transposed(matrix)
+            return self.transposed(
                 self(aten.constant_pad_nd.default, stored, [0, rows, 0, columns])
             )
         return self(aten.constant_pad_nd.default, matrix, [0, columns, 0, rows])
@@ -68,7 +133,18 @@ class _Maker:
         ]
         return self(aten.constant_pad_nd.default, bias, widths) if any(widths) else bias
 
-    def _transposed(self, matrix: Any) -> Any:
+    def columns(self, tensor: Any, n: int, span: tuple[int, int]) -> Any:
+        """All of a bias that broadcasts along N."""
+        shape = tensor.meta["val"].shape
+        is_full = examples(shape[-1:]) == (n,)
+        return self(aten.slice.Tensor, tensor, len(shape) - 1, *span) if is_full else tensor
+
+    def matrix(self, bias: Any) -> Any:
+        while bias.meta["val"].ndim < 2:
+            bias = self(aten.unsqueeze.default, bias, 0)
+        return bias
+
+    def transposed(self, matrix: Any) -> Any:
         return _before_transposing(matrix) or self(aten.permute.default, matrix, _swap(matrix))
 
 
