@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from .numerics.matching import assert_matches as assert_matches
     from .production.aligning import align as align
     from .production.pinned import pinned as pinned
+    from .rules.dense import matmul_violations as matmul_violations
+    from .rules.grouped import grouped_mm_violations as grouped_mm_violations
     from .rules.scaled import fp8_linear_violations as fp8_linear_violations
     from .rules.scaled import scaled_mm_violations as scaled_mm_violations
     from .tensors.factories import scaled_operands as scaled_operands
@@ -48,6 +50,8 @@ _HOMES = {
     "assert_matches": ".numerics.matching",
     "audit_run": ".audit.auditing",
     "fp8_linear_violations": ".rules.scaled",
+    "grouped_mm_violations": ".rules.grouped",
+    "matmul_violations": ".rules.dense",
     "pinned": ".production.pinned",
     "scaled_mm_reference": ".tensors.fp8",
     "scaled_mm_violations": ".rules.scaled",

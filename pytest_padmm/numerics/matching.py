@@ -11,7 +11,7 @@ import torch
 from .._torch import eager
 from ..tensors import guards
 from . import aliases, forms
-from .allowance import Allowance
+from .allowance import ValueAllowance
 from .calls import Call, Outcome, input_name
 from .comparison import Comparison, DiscreteComparison
 from .exactness import full_precision_sums
@@ -41,16 +41,19 @@ def assert_matches(
     fail_on(faults + [damage for guard in guarded if (damage := guard.damage())])
 
 
-def fail_on(faults: list[str], heading: str = "") -> None:
+def fail_on(faults: list[str], heading: str = "", ending: str = "") -> None:
     __tracebackhide__ = True
     if faults:
         more = len(faults) - _MOST_FAULTS_SHOWN
         tail = [f"and {more} more"] if more > 0 else []
-        raise AssertionError(heading + "\n".join(faults[:_MOST_FAULTS_SHOWN] + tail))
+        raise AssertionError(heading + "\n".join(faults[:_MOST_FAULTS_SHOWN] + tail) + ending)
 
 
 class Expected:
-    """The eager and float64 outcomes of a call. `stands_in` says that `fn` is only a reference."""
+    """The eager and float64 outcomes of a call.
+
+    `stands_in` says that `fn` is only a reference. `on_target` gives the block in which it runs.
+    """
 
     def __init__(
         self,
@@ -58,8 +61,9 @@ class Expected:
         call: Call,
         full_precision: bool = False,
         stands_in: bool = False,
+        on_target: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext,
     ) -> None:
-        self._fn, self._call = fn, call
+        self._fn, self._call, self._on_target = fn, call, on_target
         self.tape = Tape()
         self.error = 0.0  # the largest finite one of the outcomes so far, relative and in norm
         self.caveat: str | None = None  # what makes the check weaker than usual
@@ -67,23 +71,27 @@ class Expected:
             self.eager = self._intercepted(self.tape.record)
         self._names = {id(tensor): name for name, tensor in call.start.tensors.items()}
         try:
-            reference = self._results(call.repeat(self._in_float64))
+            reference = self.results(call.repeat(self._in_float64))
         except NoReplay as op:
             reference = {}
             self.caveat = (
                 f"values were held to eager alone: its random draws ({op}) cannot be replayed "
                 "in float64"
             )
-        self._reference = {name: forms.as_tensor(value) for name, value in reference.items()}
-        results = {k: forms.as_tensor(v) for k, v in self._results(self.eager).items()}
+        self.reference = {name: forms.as_tensor(value) for name, value in reference.items()}
+        results = {k: forms.as_tensor(v) for k, v in self.results(self.eager).items()}
         self._allowances = {
-            name: Allowance(value, self._reference.get(name))
+            name: ValueAllowance(value, self.reference.get(name))
             for name, value in results.items()
             if forms.is_inexact(value) and self._is_like_reference(name, value)
         }
         dtypes = (each.eager.dtype for each in self._allowances.values() if stands_in)
         self._kernel = min(dtypes, key=lambda dtype: dtype.itemsize, default=None)
         self._jittered: list[dict[str, Any]] = []  # each run's integers and booleans
+
+    @property
+    def jittered_runs(self) -> int:
+        return len(self._jittered)
 
     def drew_otherwise(self, actual: Outcome) -> bool:
         """Whether a call took more or fewer random numbers than eager's did."""
@@ -153,7 +161,7 @@ class Expected:
         if exact is None:
             exact = self.tape.exact and all(each.eager_is_exact for each in floats)
         for each in discrete:
-            for results in (self._reference, *([] if exact else self._jittered)):
+            for results in (self.reference, *([] if exact else self._jittered)):
                 each.add(results.get(each.name))
         doubtful: list[Comparison | DiscreteComparison] = [] if exact else [*floats, *discrete]
         while len(self._jittered) < _MOST_JITTERED_RUNS:
@@ -169,19 +177,20 @@ class Expected:
         return faults | {e.name: e.fault() if e in doubtful else e.nan_fault() for e in floats}
 
     def _jitter(self) -> None:
-        outcome = self._intercepted(Jitter(len(self._jittered), self._kernel))
-        results = {name: forms.as_tensor(value) for name, value in self._results(outcome).items()}
+        jitter = Jitter(len(self._jittered), self._kernel)
+        outcome = self._intercepted(jitter, jitter.opaque)
+        results = {name: forms.as_tensor(value) for name, value in self.results(outcome).items()}
         for name, allowance in self._allowances.items():
             allowance.add(results.pop(name, None))
         self._jittered.append(results)
 
     def _is_like_reference(self, name: str, value: torch.Tensor) -> bool:
-        reference = self._reference.get(name)
+        reference = self.reference.get(name)
         return reference is None or getattr(reference, "shape", None) == value.shape
 
-    def _intercepted(self, handler: eager.Handler) -> Outcome:
+    def _intercepted(self, handler: eager.Handler, *opaque: Callable[[Any], Any]) -> Outcome:
         def make() -> Outcome:
-            with eager.intercept(handler):
+            with self._on_target(), eager.intercept(handler, *opaque):
                 return self._call.make(self._fn)
 
         return self._call.repeat(make)
@@ -197,7 +206,7 @@ class Expected:
                 output = self._fn(*args, **kwargs)
             return {name: twin(value) for name, value in Outcome(output).results.items()}
 
-        with _explained(), eager.intercept(self.tape.replay):
+        with self._on_target(), _explained(), eager.intercept(self.tape.replay):
             outcome = self._call.make(promoted)
         gradients = {
             key: (leaf, outcome.gradients[id(twin(leaf))][1])
@@ -228,11 +237,11 @@ class Expected:
 
         def results(outcome: Outcome) -> dict[str, Any]:
             mutated = {name: outcome.mutated.get(name, first[name]) for name in inputs}
-            return self._results(dataclasses.replace(outcome, mutated=mutated))
+            return self.results(dataclasses.replace(outcome, mutated=mutated))
 
         return results(actual), results(self.eager)
 
-    def _results(self, outcome: Outcome) -> dict[str, Any]:
+    def results(self, outcome: Outcome) -> dict[str, Any]:
         """An outcome's outputs, gradients and changed inputs, by the names that failures use."""
         results = dict(outcome.results)
         for key, (_, gradient) in outcome.gradients.items():

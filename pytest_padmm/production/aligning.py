@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from torch import nn
 
 from ..rules import stored_padding
-from . import layers, storage
+from . import checkpoints, layers, storage
 from .layers import Features
 from .obstacles import Obstacles
 from .quantizable import replace
@@ -73,9 +73,8 @@ def align(
             replace(model, layer, sizes, padded)
         else:
             layers.convert(layer, padded)
-    if chosen and not quantizable and not hasattr(model, "padmm_trims_entries"):
-        model.register_state_dict_post_hook(storage.trim_entries)
-        vars(model)["padmm_trims_entries"] = True
+    if chosen and not quantizable:
+        checkpoints.hide_padding(model)
     return result
 
 

@@ -2,9 +2,7 @@
 
 import functools
 import sys
-import types
 import warnings
-import weakref
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -54,38 +52,34 @@ class AlignedLayer(nn.Module):
     weight: Tensor
     bias: Tensor | None
     padded_features: Features
-    padded: "_PaddedNow"
 
     def forward(self, input: Tensor) -> Any:
         weight, bias = self.weight, self.bias
-        padded, padded_bias = self._padded_tensors(weight, bias)
-        if padded is None or input.is_nested:
+        # These would take the padded tensor for a constant.
+        traced = torch.compiler.is_exporting() or torch.jit.is_tracing() or _in_function_transform()
+        if traced or type(weight) is not nn.Parameter or input.is_nested:
             return super().forward(input)
+        padded = storage.padded_at_this_call(weight)
+        if padded is None:
+            _warn_of_replaced_weight()
+            return super().forward(input)
+
         matrix = storage.widened(weight, padded)
         if not isinstance(self, nn.Linear):
             matrix, weight = matrix.t(), weight.t()
         n, k = weight.shape
         more_n, more_k = matrix.shape[0] - n, matrix.shape[1] - k
         if more_n and bias is not None:
-            stored = padded_bias is not None and padded_bias.shape[0] == n + more_n
-            bias = storage.widened(bias, padded_bias) if stored else F.pad(bias, (0, more_n))
+            padded = storage.padded_at_this_call(bias)
+            if padded is not None and padded.shape[0] == n + more_n:
+                bias = storage.widened(bias, padded)
+            else:
+                bias = F.pad(bias, (0, more_n))
         output = F.linear(F.pad(input, (0, more_k)) if more_k else input, matrix, bias)
         # Callers may `view` it. Inductor fuses the copy into whatever reads it.
         return output[..., :n].clone(memory_format=torch.contiguous_format) if more_n else output
 
-    def _padded_tensors(self, weight: Tensor, bias: Tensor | None) -> tuple[Any, Any]:
-        if torch.compiler.is_exporting() or torch.jit.is_tracing() or _in_function_transform():
-            return None, None  # these would take a padded tensor for a constant
-        if not torch.compiler.is_dynamo_compiling():
-            return _padded_or_warn(weight), storage.padded_of(bias)
-        now = self.padded
-        # `functional_call` swaps parameters only in Dynamo's picture of the layer.
-        if now.weight is not weight or now.bias is not bias:
-            return None, None
-        return now.padded_weight, now.padded_bias
-
     def store_padded(self) -> None:
-        self.padded = _PaddedNow(self)
         sizes = features(self)
         if sizes is None or not is_plain(self.weight):
             return
@@ -145,44 +139,8 @@ def _blank(original: type[nn.Module]) -> AlignedLayer:
     return object.__new__(_aligned_class(original))
 
 
-def _padded_or_warn(weight: Tensor) -> Tensor | None:
-    padded = storage.padded_of(weight)
-    if padded is None and type(weight) is nn.Parameter:
-        text = "the weight of an aligned layer was replaced, so it runs unpadded: call align again"
-        warnings.warn(text, AlignWarning, stacklevel=1)
-    return padded
-
-
-class _PaddedNow(types.ModuleType):
-    """A layer's padded tensors, looked up anew for each call of compiled code.
-
-    Dynamo has no guard on where a tensor's memory is, so after `weight.data = other` compiled code
-    would go on reading the old padded tensor. But it does not trace an attribute of a Python
-    module: it reads it, in its guards and again for the graph's inputs, at every call. A weight
-    that has moved then fails a guard, and the layer is compiled unpadded. If Dynamo comes to trace
-    these properties, the tests that compile an aligned layer with `fullgraph` fail.
-    """
-
-    def __init__(self, layer: AlignedLayer) -> None:
-        super().__init__(__name__)
-        self._layer: Callable[[], Any] = weakref.ref(layer)
-
-    @property
-    def weight(self) -> Any:
-        return self._layer().weight
-
-    @property
-    def bias(self) -> Any:
-        return self._layer().bias
-
-    @property
-    def padded_weight(self) -> Tensor | None:
-        return _padded_or_warn(self.weight)
-
-    @property
-    def padded_bias(self) -> Tensor | None:
-        return storage.padded_of(self.bias)
-
-    def __reduce__(self) -> Any:
-        """A copy of the layer makes its own."""
-        return type(None), ()
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _warn_of_replaced_weight() -> None:
+    """Dynamo calls it while tracing, and leaves it out of the graph."""
+    text = "the weight of an aligned layer was replaced, so it runs unpadded: call align again"
+    warnings.warn(text, AlignWarning, stacklevel=1)

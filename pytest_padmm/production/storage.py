@@ -46,6 +46,21 @@ def padded_of(parameter: Tensor | None) -> Tensor | None:
     return padded if is_corner else None
 
 
+def padded_at_this_call(parameter: Any) -> Tensor | None:
+    """`padded_of`, for code that may be compiled.
+
+    Dynamo has no guard on where a tensor's memory is, so after `weight.data = other` compiled code
+    would go on reading the old padded tensor. But it does not trace an attribute of a tensor: it
+    reads it at every call, in its guards and again for the graph's inputs. So `nn.Parameter` is
+    given one property, and a weight that has moved fails a guard. If Dynamo comes to trace the
+    property, the tests that compile an aligned layer with `fullgraph` fail.
+    """
+    return parameter.padmm_padded_now if type(parameter) is nn.Parameter else None
+
+
+nn.Parameter.padmm_padded_now = property(padded_of)  # type: ignore[attr-defined]
+
+
 def has_own_memory(parameter: Tensor) -> bool:
     """Whether it is more than a part of someone else's buffer, which it would have to leave."""
     padded = getattr(parameter, _PADDED, parameter)  # pickle gives that a storage of its own
@@ -80,25 +95,6 @@ class _Widen(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
         return corner(gradient, ctx.shape).contiguous(), None
-
-
-def trim_entries(model: nn.Module, entries: dict[str, Any], prefix: str, _: object) -> None:
-    """A hook of `state_dict` that hides the rows of padding behind a contiguous entry.
-
-    `torch.save` would write them, and safetensors refuses a tensor that does not fill its storage.
-    The entry still shares the parameter's memory, since averaging and loading write through it.
-    """
-    storages = (
-        each.untyped_storage()[: each.nbytes]
-        for each in model.parameters()
-        if padded_of(each) is not None and each.is_contiguous() and not each.is_meta
-    )
-    trimmed = {(each.data_ptr(), each.nbytes()): each for each in storages}
-    for key, entry in entries.items():
-        if trimmed and key.startswith(prefix) and type(entry) is Tensor and not entry.is_sparse:
-            storage = trimmed.get((entry.data_ptr(), entry.nbytes))
-            if storage is not None:
-                entries[key] = entry.new_empty(0).set_(storage, 0, entry.shape, entry.stride())
 
 
 def is_in_shared_memory(parameter: Tensor) -> bool:

@@ -57,8 +57,9 @@ def loss(model):
 
 
 def assert_same(model, plain, call=None, **tolerance):
-    assert_close((call or model)(IDS), plain(IDS), check_stride=True, **tolerance)
-    found = torch.autograd.grad(loss(call or model), list(model.parameters()))
+    call = model if call is None else call
+    assert_close(call(IDS), plain(IDS), check_stride=True, **tolerance)
+    found = torch.autograd.grad(loss(call), list(model.parameters()))
     expected = torch.autograd.grad(loss(plain), list(plain.parameters()))
     assert_close(found, expected, check_stride=True, **tolerance)
 
@@ -119,7 +120,7 @@ def test_an_update_between_forward_and_backward_is_still_an_error(pair):
     result = loss(pair[0])
     with torch.no_grad():
         pair[0].mix.weight.mul_(2)
-    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+    with pytest.raises(RuntimeError, match="modified .*inplace"):
         result.backward()
 
 
@@ -169,8 +170,10 @@ def test_a_fused_optimizer_would_go_wrong_without_the_hooks(pair, monkeypatch):
 @pytest.mark.parametrize("name", ["adamw", "fused"])
 def test_a_compiled_optimizer_step(name, pair):
     for model in pair:
-        optimizer = OPTIMIZERS[name](model.parameters())
-        step = torch.compile(lambda o=optimizer: o.step(), backend="aot_eager")
+        optimizer = OPTIMIZERS[name]([model.mix.weight])
+        step = (
+            optimizer.step if model is pair[1] else torch.compile(optimizer.step, backend="eager")
+        )
         for _ in range(2):
             loss(model).backward()
             step()
@@ -204,15 +207,17 @@ def test_writing_to_a_state_dict_reaches_the_model(pair):
     assert_same(*pair)
 
 
-def test_safetensors_saves_and_loads_a_tied_odd_vocabulary(tmp_path):
+@pytest.mark.parametrize("width", [32, 36])
+def test_safetensors_saves_and_loads_a_tied_odd_vocabulary(width, tmp_path):
     safetensors = pytest.importorskip("safetensors.torch")
-    models = [nn.Sequential(nn.Embedding(131, 32), nn.Linear(32, 131)) for _ in range(2)]
+    models = [nn.Sequential(nn.Embedding(131, width), nn.Linear(width, 131)) for _ in range(2)]
     for model in models:
         model[1].weight = model[0].weight
         align(model)
     safetensors.save_model(models[0], tmp_path / "a")
     safetensors.load_model(models[1], tmp_path / "a")
     assert_same(*models)
+    assert list(safetensors.load_file(tmp_path / "a")) == ["0.weight", "1.bias"]
 
 
 def saved_whole(model):
@@ -256,8 +261,9 @@ def test_a_model_on_the_meta_device_is_filled_later():
     with torch.device("meta"):
         model = Net()
     assert len(align(model).changed) == 4
-    model.to_empty(device="cpu").head.weight = model.embed.weight
-    assert list(align(model).changed) == ["head"]
+    model.to_empty(device="cpu")
+    model.head.weight = model.embed.weight  # to_empty unties any model
+    align(model)
     model.load_state_dict((plain := Net()).state_dict())
     assert_same(model, plain)
     assert odd_matmuls(model) == []

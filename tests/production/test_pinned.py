@@ -9,40 +9,14 @@ import pytest
 import torch
 import torch.nn.functional as F
 from conftest import DATA
+from plan_files import N, T, backend_fixture, key, matmuls_run  # noqa: F401
 from torch._dynamo.utils import counters
 from torch._inductor.utils import fresh_cache
 
-import pytest_padmm
 from pytest_padmm import PlanWarning
-from pytest_padmm.gate.schema import plans
 from pytest_padmm.rules.plans import Choice
-from pytest_padmm.rules.signature import Signature
 
 pytestmark = pytest.mark.padmm(targets=["cuda", "cpu"])
-N, T = "contiguous", "transposed"
-HERE = torch.cuda.get_device_name() if torch.cuda.is_available() else "no GPU"
-
-
-def key(m, k, n, layouts=(N, N), batch=None):
-    return Signature((m, k, n), "float32", layouts, batch)
-
-
-@pytest.fixture
-def backend(tmp_path):
-    def saved(choices, gpu=HERE, version=str(torch.__version__)):
-        plans.write(tmp_path / "plan.json", plans.of(choices, gpu, version))
-        return pytest_padmm.pinned(tmp_path / "plan.json")
-
-    return saved
-
-
-def matmuls_run(fn, *args):
-    """The sizes of the matmuls that a call hands to ATen."""
-    fn(*args)
-    with torch.profiler.profile(record_shapes=True, acc_events=True) as profile:
-        fn(*args)
-    shapes = (each.input_shapes for each in profile.events() if each.name == "aten::mm")
-    return sorted((*left, right[1]) for left, right, *_ in shapes)
 
 
 @pytest.mark.parametrize("op", ["mm", "addmm", "bmm"])

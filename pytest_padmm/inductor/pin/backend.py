@@ -1,4 +1,4 @@
-"""A backend for `torch.compile` that rewrites chosen matmuls itself, and leaves Inductor the rest."""
+"""A backend for `torch.compile` that rewrites chosen matmuls, and leaves Inductor the rest."""
 
 import sys
 import traceback
