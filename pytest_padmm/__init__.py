@@ -7,9 +7,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .align.pinned import pinned as pinned
     from .audit.auditing import audit_run as audit_run
     from .codecheck.code import Code as Code
+    from .errors import AlignWarning as AlignWarning
     from .errors import CompileError as CompileError
     from .errors import PlanWarning as PlanWarning
     from .errors import TorchChangedError as TorchChangedError
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from .inductor.capture.records import PaddedBuffer as PaddedBuffer
     from .inductor.capture.records import Product as Product
     from .numerics.matching import assert_matches as assert_matches
+    from .production.aligning import align as align
+    from .production.pinned import pinned as pinned
     from .rules.dense import matmul_violations as matmul_violations
     from .rules.grouped import grouped_mm_violations as grouped_mm_violations
     from .rules.scaled import fp8_linear_violations as fp8_linear_violations
@@ -32,6 +34,7 @@ if TYPE_CHECKING:
     from .tensors.swizzled import unswizzle as unswizzle
 
 _HOMES = {
+    "AlignWarning": ".errors",
     "Candidate": ".inductor.capture.records",
     "Code": ".codecheck.code",
     "CompileError": ".errors",
@@ -41,6 +44,7 @@ _HOMES = {
     "Product": ".inductor.capture.records",
     "Run": ".harness.run",
     "TorchChangedError": ".errors",
+    "align": ".production.aligning",
     "assert_every_config": ".harness.configs",
     "assert_guards_intact": ".tensors.guards",
     "assert_matches": ".numerics.matching",
@@ -48,7 +52,7 @@ _HOMES = {
     "fp8_linear_violations": ".rules.scaled",
     "grouped_mm_violations": ".rules.grouped",
     "matmul_violations": ".rules.dense",
-    "pinned": ".align.pinned",
+    "pinned": ".production.pinned",
     "scaled_mm_reference": ".tensors.fp8",
     "scaled_mm_violations": ".rules.scaled",
     "scaled_operands": ".tensors.factories",

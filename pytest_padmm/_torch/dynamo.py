@@ -1,5 +1,7 @@
 """Dynamo's frames, code caches and settings."""
 
+import torch
+
 from .private import Private, members
 
 COMPILE_FRAME = Private("torch._dynamo.convert_frame:_compile")
@@ -28,6 +30,14 @@ SET_STRATEGY = Private("torch._dynamo.eval_frame:set_code_exec_strategy")
 _STRATEGY = Private("torch._dynamo.types:FrameExecStrategy")
 _DEFAULT_ACTION = Private("torch._dynamo.types:FrameAction.DEFAULT")
 TRACE_LOG = "torch.__trace"
+
+
+def switch_off_precompile_cache() -> bool:
+    """For the rest of the process. It tells whether the cache was on."""
+    was_on: bool = DYNAMO_SETTINGS["caching_precompile"].get()
+    if was_on:
+        torch._dynamo.config.caching_precompile = False
+    return was_on
 
 
 def default_strategy() -> object:

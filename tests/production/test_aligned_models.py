@@ -1,0 +1,140 @@
+"""`align` on models from transformers and timm, and in several processes."""
+
+import copy
+import warnings
+
+import pytest
+import torch
+import torch.distributed as dist
+import torch.multiprocessing
+from torch import nn
+from torch.testing import assert_close
+
+from pytest_padmm import AlignWarning, align
+from suites import architectures
+from suites.architectures import ARCHITECTURES
+
+pytestmark = pytest.mark.filterwarnings("error::pytest_padmm.AlignWarning")
+
+
+def built(name, device="cpu"):
+    pytest.importorskip(ARCHITECTURES[name].needs)
+    return ARCHITECTURES[name].build(device, tiny=device == "cpu")
+
+
+def loss_and_gradients(model, kwargs, autocast=None):
+    fn, kwargs = architectures.step(model, kwargs, True, autocast)
+    torch.manual_seed(0)
+    (loss := fn(**kwargs)).backward()
+    return loss, {name: each.grad for name, each in model.named_parameters()}
+
+
+@pytest.mark.parametrize("name", ARCHITECTURES)
+def test_a_training_step_is_the_same(name):
+    plain, kwargs = built(name)
+    model = copy.deepcopy(plain)
+    assert align(model).changed
+    assert_close(*(loss_and_gradients(each, kwargs) for each in (model, plain)))
+    assert_close(model.state_dict(), plain.state_dict())
+
+
+def odd_gpt2():
+    transformers = pytest.importorskip("transformers")
+    sizes = {"vocab_size": 131, "n_embd": 36, "n_head": 2, "n_inner": 45, "n_layer": 1}
+    torch.manual_seed(0)
+    config = transformers.GPT2Config(**sizes, bos_token_id=0, eos_token_id=0, pad_token_id=0)
+    return transformers.GPT2LMHeadModel(config), {"input_ids": torch.randint(1, 131, (2, 8))}
+
+
+@pytest.mark.parametrize("name", ["conv1d", "llama", "bert", "t5", "whisper"])
+def test_save_pretrained_goes_both_ways(name, tmp_path):
+    plain, kwargs = odd_gpt2() if name == "conv1d" else built(name)
+    model = copy.deepcopy(plain.eval())
+    align(model)
+    model.save_pretrained(tmp_path / "aligned")
+    plain.save_pretrained(tmp_path / "plain")
+    for file in (tmp_path / "plain").iterdir():
+        assert file.read_bytes() == (tmp_path / "aligned" / file.name).read_bytes()
+
+    loaded = type(model).from_pretrained(tmp_path / "aligned")
+    result = align(loaded)
+    assert (bool(result.changed), result.left) == (True, {})
+    assert_close(loaded(**kwargs).logits, plain(**kwargs).logits)
+
+
+@pytest.mark.parametrize("options", [{"do_sample": True, "top_k": 0}, {"num_beams": 2}])
+def test_generate_gives_the_same_tokens(options):
+    plain, kwargs = odd_gpt2()
+    model, tokens = copy.deepcopy(plain.eval()), []
+    assert len(align(model).changed) == 5
+    for each in (model, plain):
+        torch.manual_seed(0)
+        tokens.append(each.generate(**kwargs, min_new_tokens=12, max_new_tokens=12, **options))
+    assert_close(*tokens)
+
+
+@pytest.mark.parametrize("size", [101, 133, 201])
+@pytest.mark.parametrize("name", ["llama", "gpt2", "bert"])
+def test_the_vocabulary_can_be_resized(name, size):
+    plain, kwargs = built(name)
+    model, ids = copy.deepcopy(plain.eval()), kwargs["input_ids"] % size
+    align(model)
+    for each in (model, plain):
+        torch.manual_seed(0)
+        each.resize_token_embeddings(size)
+    assert_close(model.state_dict(), plain.state_dict())
+    with warnings.catch_warnings(action="ignore", category=AlignWarning):
+        assert_close(model(ids).logits, plain(ids).logits)
+    assert len(align(model).changed) == 1
+    assert_close(model(ids).logits, plain(ids).logits)
+
+
+def test_timms_moving_average_follows_an_aligned_model():
+    plain, _ = built("eva02")
+    from timm.utils import ModelEmaV3
+
+    model = copy.deepcopy(plain)
+    align(model)
+    averages = [ModelEmaV3(each, decay=0.5) for each in (model, plain)]
+    for average, each in zip(averages, (model, plain), strict=True):
+        for parameter in each.parameters():
+            parameter.data.add_(1)
+        average.update(each)
+    assert_close(*(each.module.state_dict() for each in averages))
+
+
+def _in_one_of_two_processes(rank, folder):
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.fsdp import fully_shard
+
+    dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
+    mesh = init_device_mesh("cpu", (2,))
+    torch.manual_seed(rank)
+    plain, x = nn.Sequential(nn.Linear(8, 45), nn.Tanh(), nn.Linear(45, 21)), torch.randn(4, 8)
+    model = copy.deepcopy(plain)
+    align(model)
+    for each in (model, plain):
+        parallel = nn.parallel.DistributedDataParallel(each, gradient_as_bucket_view=True)
+        optimizer = torch.optim.AdamW(parallel.parameters(), 0.01, eps=1e-4, fused=True)
+        for _ in range(3):
+            optimizer.zero_grad()
+            parallel(x).square().sum().backward()
+            optimizer.step()
+    assert_close(model.state_dict(), plain.state_dict())
+    assert set(align(model).left.values()) == {"it is stored padded already"}
+
+    fully_shard(plain, mesh=mesh)
+    assert all("sharded" in align(plain).left[name] for name in "02")
+    with pytest.raises(NotImplementedError, match="non-contiguous"):
+        fully_shard(model[2], mesh=mesh)
+    fully_shard(model[0], mesh=mesh)
+    with pytest.warns(AlignWarning):
+        assert_close(model(x), plain(x))
+    dist.destroy_process_group()
+
+
+@pytest.mark.skipif(not dist.is_available(), reason="needs torch.distributed")
+def test_ddp_trains_alike_and_a_sharded_model_is_left(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    torch.multiprocessing.spawn(_in_one_of_two_processes, (tmp_path,), nprocs=2)
