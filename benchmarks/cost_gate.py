@@ -50,7 +50,10 @@ class Counted(msgspec.Struct):
 
 def compiled(name):
     fn, kwargs, options = STEPS[name]("meta")
-    return Run(Recipe(fn, target("sm_90"), GpuLock()), Call(fn, (), kwargs, options["backward"] if options else False))
+    return Run(
+        Recipe(fn, target("sm_90"), GpuLock()),
+        Call(fn, (), kwargs, options["backward"] if options else False),
+    )
 
 
 def checked(run):
@@ -95,7 +98,10 @@ def judge_estimates(names, count):
         print(f"{name:30} {real:8.0f} {estimated:8.0f} {error:+7.1%} {remark}", flush=True)
     if not errors:
         return 0
-    misses, median = sum(each > MOST_ERROR for each in errors.values()), statistics.median(errors.values())
+    misses, median = (
+        sum(each > MOST_ERROR for each in errors.values()),
+        statistics.median(errors.values()),
+    )
     print(f"{len(errors) - misses} of {len(errors)} within {MOST_ERROR:.0%}, median {median:.1%}\n")
     return misses + (median > MOST_MEDIAN_ERROR)
 
@@ -114,7 +120,9 @@ def judge_changes(changes, count, messages):
         timed, misses = timed + (real is not None), misses + bool(fault)
         shown = "untimed" if real is None else f"{real:+.1%}"
         colour = "red" if found.is_regression else "green"
-        print(f"{change.name:38} {shown:>8} {is_now / was - 1:+8.1%} {colour:5} {fault}", flush=True)
+        print(
+            f"{change.name:38} {shown:>8} {is_now / was - 1:+8.1%} {colour:5} {fault}", flush=True
+        )
         if found.message and (messages or fault):
             print(*(f"    {line}" for line in found.message.splitlines()), sep="\n")
     print(f"{len(changes) - misses} of {len(changes)} judged rightly; {timed} were timed\n")
@@ -153,7 +161,9 @@ def main():
     if not seen:
         parser.error(f"no step or change matches {args.pattern}")
     shares = [each.check_s / each.compile_s for each in seen.values()]
-    print(f"the check adds {statistics.median(shares):.1%} to a compile, and at most {max(shares):.1%}")
+    print(
+        f"the check adds {statistics.median(shares):.1%} to a compile, and at most {max(shares):.1%}"
+    )
     return bool(misses) or max(shares) > MOST_OVERHEAD
 
 

@@ -20,7 +20,13 @@ from .readings import Reading, Readings
 # and keeps each one that no microbenchmark bears on. They go by the length of libdevice's functions.
 _FUSED = {"divide": 4.0, "exp": 8.0, "tanh": 20.0, "erf": 24.0, "sin": 32.0, "simple64": 4.0}
 _FUSED |= {"divide64": 32.0, "exp64": 64.0, "tanh64": 96.0, "erf64": 128.0, "sin64": 128.0}
-_FUSED |= {"softmax": 20.0, "variance": 16.0, "row variance": 64.0, "softmax64": 128.0, "variance64": 64.0}
+_FUSED |= {
+    "softmax": 20.0,
+    "variance": 16.0,
+    "row variance": 64.0,
+    "softmax64": 128.0,
+    "variance64": 64.0,
+}
 _FUSED |= {"unaligned": 1.2, "strided": 1.2, "atomic": 2.0}
 _ATTENTION = {"softmax": 32.0, "bias": 32.0, "dropout": 32.0}
 _INSTRUCTIONS_A_CYCLE, _TYPICAL_MHZ, _BLOCKS_AN_SM = 128, 1900, 4

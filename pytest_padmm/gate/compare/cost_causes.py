@@ -157,7 +157,9 @@ def _growth(pair: KernelPair) -> Fraction | None:
     before, now = pair.before, pair.now
     if not (before and now and before.dtype == now.dtype):
         return None
-    changed = [(was, size) for was, size in zip(before.shape, now.shape, strict=True) if was != size]
+    changed = [
+        (was, size) for was, size in zip(before.shape, now.shape, strict=True) if was != size
+    ]
     return Fraction(changed[-1][1], changed[-1][0] or 1) if changed else None
 
 
@@ -175,13 +177,7 @@ def _why(pair: KernelPair, is_known: bool) -> str | None:
         return None
     if not (before and now):
         kinds = "matmuls" if pair.either.kind == "matmul" else f"{pair.either.kind} kernels"
-        return (
-            _GONE
-            if before
-            else "more calls of the same kernels"
-            if is_known
-            else f"new {kinds}"
-        )
+        return _GONE if before else "more calls of the same kernels" if is_known else f"new {kinds}"
     if before.dtype != now.dtype:
         return f"{before.dtype} became {now.dtype}"
     sizes = zip(AXES[now.kind], before.shape, now.shape, strict=True)

@@ -50,7 +50,8 @@ class EagerOps:
             for each in kernels_of(OpCall(name, inputs, outputs, arguments, op_calls.tf32()))
         ]
         read, written = (
-            list(filter(None, map(storage_of, filter(self._on_gpu, side)))) for side in (given, made)
+            list(filter(None, map(storage_of, filter(self._on_gpu, side))))
+            for side in (given, made)
         )
         return EagerOp(kernels, syncs, spot.module, read, written)
 

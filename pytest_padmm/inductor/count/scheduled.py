@@ -155,7 +155,9 @@ class _Schedule:
 
     def _elements(self, node: Node) -> int:
         values = eager.tensors([each.meta.get("val") for each in (node, *node.all_input_nodes)])
-        sizes = ((n.node.expr if isinstance(n, torch.SymInt) else n for n in t.shape) for t in values)
+        sizes = (
+            (n.node.expr if isinstance(n, torch.SymInt) else n for n in t.shape) for t in values
+        )
         return max((math.prod(map(self._hint, each)) for each in sizes), default=0)
 
     def _last_sums(self, node: Any, kernel: Kernel) -> list[Kernel]:
