@@ -161,9 +161,7 @@ def main():
     if not seen:
         parser.error(f"no step or change matches {args.pattern}")
     shares = [each.check_s / each.compile_s for each in seen.values()]
-    print(
-        f"the check adds {statistics.median(shares):.1%} to a compile, and at most {max(shares):.1%}"
-    )
+    print(f"the check adds {statistics.median(shares):.1%} to a compile, at most {max(shares):.1%}")
     return bool(misses) or max(shares) > MOST_OVERHEAD
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from . import ops
-from .private import Patch, Private, members
+from .private import Patch, Private, members, together
 
 Handler = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
 _DISPATCH_MODE = Private("torch.utils._python_dispatch:TorchDispatchMode")
@@ -18,6 +18,12 @@ members(
 )
 _FAKE_TENSOR = Private("torch._subclasses.fake_tensor:FakeTensor")
 members("torch:ops.aten.add.Tensor.", "_schema.is_mutable", "_schema.arguments", "overloadpacket")
+_CHECKPOINT = "torch.utils.checkpoint:"
+_REENTRANT_CHECKPOINT = Private(f"{_CHECKPOINT}CheckpointFunction.apply")
+_CHECKPOINT_STEPS = (
+    Private(f"{_CHECKPOINT}_checkpoint_without_reentrant_generator"),
+    Private(f"{_CHECKPOINT}_checkpoint_without_reentrant_generator_impl", since=(2, 14)),
+)
 _pytree = Private("torch.utils._pytree:").get()
 
 
@@ -110,3 +116,15 @@ def special_matmul(func: Any, args: Any, kwargs: Mapping[str, Any]) -> dict[str,
 def profiler_is_busy() -> bool:
     """A second profiler would end the first one's trace."""
     return bool(_PROFILING.get())
+
+
+def without_checkpointing() -> Patch:
+    """Patch both kinds of activation checkpointing to be the plain calls that they stand for.
+
+    Their second run is inside the backward pass, where no function mode reaches it. If torch
+    checkpoints by another route, the float64 reference raises a `CheckpointError`.
+    """
+    return together(
+        _REENTRANT_CHECKPOINT.replace(staticmethod(lambda fn, keeps_rng, *args: fn(*args))),
+        *(each.replace(lambda *args, **kwargs: iter([None])) for each in _CHECKPOINT_STEPS),
+    )

@@ -31,7 +31,7 @@ class SlowPath(NamedTuple):
 
 
 def is_mixed(kernels: Sequence[Kernel], dtype: str) -> bool:
-    """Whether a step has narrower matmuls than `dtype`. If not, the dtype is what its user chose."""
+    """Whether a step has narrower matmuls than `dtype`. If not, its user chose that dtype."""
     sizes = {estimate.itemsize(each.dtype) for each in kernels if each.flops}
     return min(sizes, default=4) < estimate.itemsize(dtype)
 

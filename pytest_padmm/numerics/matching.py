@@ -188,9 +188,14 @@ class Expected:
         reference = self.reference.get(name)
         return reference is None or getattr(reference, "shape", None) == value.shape
 
+    @contextlib.contextmanager
+    def _running(self) -> Iterator[None]:
+        with self._on_target(), eager.without_checkpointing():
+            yield
+
     def _intercepted(self, handler: eager.Handler, *opaque: Callable[[Any], Any]) -> Outcome:
         def make() -> Outcome:
-            with self._on_target(), eager.intercept(handler, *opaque):
+            with self._running(), eager.intercept(handler, *opaque):
                 return self._call.make(self._fn)
 
         return self._call.repeat(make)
@@ -206,7 +211,7 @@ class Expected:
                 output = self._fn(*args, **kwargs)
             return {name: twin(value) for name, value in Outcome(output).results.items()}
 
-        with self._on_target(), _explained(), eager.intercept(self.tape.replay):
+        with self._running(), _explained(), eager.intercept(self.tape.replay):
             outcome = self._call.make(promoted)
         gradients = {
             key: (leaf, outcome.gradients[id(twin(leaf))][1])

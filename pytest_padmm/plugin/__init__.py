@@ -9,7 +9,7 @@ from collections.abc import Generator
 import pytest
 
 from .checks import deferred
-from .config import marker, options, shipped, targets
+from .config import imported_autocast, marker, options, shipped, targets
 from .fixtures.declarations import (
     _padmm_checks,
     _padmm_lock,
@@ -50,6 +50,16 @@ def pytest_configure(config: pytest.Config) -> None:
         from .session.hooks import register
 
         register(config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection(session: pytest.Session) -> Generator[None, object, object]:
+    chosen = session.config.stash[options.KEY]
+    may_simulate = any(name.startswith("sm_") for name in chosen.targets)
+    if not (may_simulate or (chosen.gate and "auto" in chosen.targets)):
+        return (yield)
+    with imported_autocast.enabled():
+        return (yield)
 
 
 @pytest.hookimpl(trylast=True)  # the target comes last in a test's id

@@ -38,7 +38,8 @@ def _without_padding(model: nn.Module, entries: dict[str, Any], prefix: str, _: 
 
 def _unpadded(entry: Tensor) -> Tensor:
     if entry.is_contiguous():
-        return entry.new_empty(0).set_(entry.untyped_storage()[: entry.nbytes], 0, entry.shape)
+        own = entry.untyped_storage()[: entry.nbytes]
+        return entry.new_empty(0).set_(own).view(entry.shape)
     return entry.contiguous() if _is_only_read() else entry
 
 

@@ -20,7 +20,7 @@ def readers(model: nn.Module) -> dict[nn.Module, str]:
     """For each module whose weight is read, the method that does it."""
     found = {}
     for owner in model.modules():
-        for path, method in _reads(type(owner)).items():
+        for path, method in _reads(owner.__class__).items():
             try:
                 found[owner.get_submodule(path)] = method
             except AttributeError:
@@ -29,9 +29,9 @@ def readers(model: nn.Module) -> dict[nn.Module, str]:
 
 
 @functools.cache
-def _reads(kind: type[nn.Module]) -> dict[str, str]:
+def _reads(kind: type) -> dict[str, str]:
     """Each `self.<path>.weight` that `forward` can reach through the class's own methods."""
-    found, names = {}, ["forward"]
+    found, names = dict[str, str](), ["forward"]
     for name in names:
         for code in _definitions(kind, name):
             found |= dict.fromkeys(_paths(code), f"{kind.__name__}.{name}")

@@ -38,7 +38,7 @@ def weight_shape(layer: nn.Module, sizes: Features) -> tuple[int, int]:
 
 def convert(layer: Any, padded: Features) -> None:
     if not isinstance(layer, AlignedLayer):
-        layer.__class__ = _aligned_class(type(layer))
+        layer.__class__ = _aligned_class(layer.__class__)
     layer.padded_features = padded
     layer.store_padded()
 
@@ -56,7 +56,8 @@ class AlignedLayer(nn.Module):
     def forward(self, input: Tensor) -> Any:
         weight, bias = self.weight, self.bias
         # These would take the padded tensor for a constant.
-        traced = torch.compiler.is_exporting() or torch.jit.is_tracing() or _in_function_transform()
+        traced = torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
+        traced = traced or torch.compiler.is_exporting() or _in_function_transform()
         if traced or type(weight) is not nn.Parameter or input.is_nested:
             return super().forward(input)
         padded = storage.padded_at_this_call(weight)
@@ -83,7 +84,7 @@ class AlignedLayer(nn.Module):
         sizes = features(self)
         if sizes is None or not is_plain(self.weight):
             return
-        shapes = [
+        shapes: list[tuple[Tensor, tuple[int, ...], tuple[int, ...]]] = [
             (self.weight, weight_shape(self, sizes), weight_shape(self, self.padded_features))
         ]
         if self.bias is not None and self.padded_features[1] != sizes[1]:
@@ -105,18 +106,19 @@ class AlignedLayer(nn.Module):
             moved |= result is not tensor
             return result
 
-        super()._apply(convert, recurse)
+        super()._apply(convert, recurse)  # type: ignore[no-untyped-call]
         if moved:
             self.store_padded()
         return self
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
         self.store_padded()
 
     def __reduce_ex__(self, protocol: object) -> Any:
         """The class is made at run time, so pickle cannot find it by name."""
-        return _blank, (type(self).__bases__[1],), self.__getstate__()
+        state = self.__getstate__()  # type: ignore[no-untyped-call]
+        return _blank, (type(self).__bases__[1],), state
 
     def __repr__(self) -> str:
         return "{} stored as {} -> {}".format(super().__repr__(), *self.padded_features)
@@ -130,12 +132,12 @@ def is_plain(tensor: Tensor) -> bool:
 
 
 @functools.cache
-def _aligned_class(original: type[nn.Module]) -> type[AlignedLayer]:
+def _aligned_class(original: type) -> type[AlignedLayer]:
     """It keeps the name, by which initialisers and adapters often pick layers."""
     return type(original.__name__, (AlignedLayer, original), {"__module__": __name__})
 
 
-def _blank(original: type[nn.Module]) -> AlignedLayer:
+def _blank(original: type) -> AlignedLayer:
     return object.__new__(_aligned_class(original))
 
 

@@ -55,7 +55,8 @@ def padded_at_this_call(parameter: Any) -> Tensor | None:
     given one property, and a weight that has moved fails a guard. If Dynamo comes to trace the
     property, the tests that compile an aligned layer with `fullgraph` fail.
     """
-    return parameter.padmm_padded_now if type(parameter) is nn.Parameter else None
+    is_parameter = type(parameter) is nn.Parameter
+    return parameter.padmm_padded_now if is_parameter else None
 
 
 nn.Parameter.padmm_padded_now = property(padded_of)  # type: ignore[attr-defined]

@@ -13,7 +13,7 @@ from ..rules.gpus import GPUS
 _BLIND_SPOTS = {
     "cpu": "timed decisions, Triton code or latency",
     **dict.fromkeys(
-        GPUS, "timed decisions, autotune winners, what Triton code computes, attention or latency"
+        GPUS, "timed decisions, autotune winners, what Triton code computes or latency"
     ),
 }
 _QUIET = ("same", "missing", "recorded", "measured")

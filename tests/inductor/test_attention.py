@@ -60,7 +60,8 @@ def test_sdpa_kernel_is_obeyed_forward_and_backward(backend, op, strided, induct
 
     operands = (strided((1, 2, 16, 16), dtype=torch.bfloat16, requires_grad=True) for _ in "qkv")
     run = inductor(fn, *operands, backward=True)
-    run.code.check(f"_scaled_dot_product_{op}.default(").check(f"{op}_backward.default(")
+    run.code.check(f"_scaled_dot_product_{op}.default(")
+    run.code.check(f"_scaled_dot_product_{op}_backward.default(")
     assert run.matmuls == []
 
 

@@ -60,7 +60,7 @@ def test_autocast_as_a_decorator_made_before_the_test(project):
             assert run.matmuls[0].dtype == run.output.dtype == torch.bfloat16
         """
     )
-    project.run("-W", "ignore:.*CUDA is not available", target="sm_90").assert_outcomes(passed=1)
+    project.run(target="sm_90").assert_outcomes(passed=1)
 
 
 @both_devices

@@ -23,7 +23,7 @@ def test_a_captured_model_of_terabytes_keeps_its_tie_and_takes_no_memory(inducto
     assert len(run.matmuls) == 3
     assert head.weight is table.weight
     assert head.weight.is_meta
-    assert str(run.code).count("(16777216, 65536), (65536, 1))") > 0
+    assert run.cost.peak_bytes < 3.1 * head.weight.nbytes  # itself, and two parts of its gradient
 
 
 def test_small_real_tensors_keep_their_values(inductor):

@@ -120,7 +120,7 @@ def test_an_update_between_forward_and_backward_is_still_an_error(pair):
     result = loss(pair[0])
     with torch.no_grad():
         pair[0].mix.weight.mul_(2)
-    with pytest.raises(RuntimeError, match="modified .*inplace"):
+    with pytest.raises(RuntimeError, match=r"modified .*inplace"):
         result.backward()
 
 

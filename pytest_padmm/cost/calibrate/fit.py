@@ -16,17 +16,12 @@ from ..counts import Kernel
 from ..rates import FORMAT, Rates, Roofline
 from .readings import Reading, Readings
 
-# A fused kernel's operations in instructions, and its bytes in plain bytes. A fit starts from these,
-# and keeps each one that no microbenchmark bears on. They go by the length of libdevice's functions.
+# A fused kernel's operations in instructions, by the length of libdevice's functions, and its bytes
+# in plain bytes. A fit starts from these, and keeps each one that no microbenchmark bears on.
 _FUSED = {"divide": 4.0, "exp": 8.0, "tanh": 20.0, "erf": 24.0, "sin": 32.0, "simple64": 4.0}
 _FUSED |= {"divide64": 32.0, "exp64": 64.0, "tanh64": 96.0, "erf64": 128.0, "sin64": 128.0}
-_FUSED |= {
-    "softmax": 20.0,
-    "variance": 16.0,
-    "row variance": 64.0,
-    "softmax64": 128.0,
-    "variance64": 64.0,
-}
+_FUSED |= {"softmax": 20.0, "variance": 16.0, "row variance": 64.0}
+_FUSED |= {"softmax64": 128.0, "variance64": 64.0}
 _FUSED |= {"unaligned": 1.2, "strided": 1.2, "atomic": 2.0}
 _ATTENTION = {"softmax": 32.0, "bias": 32.0, "dropout": 32.0}
 _INSTRUCTIONS_A_CYCLE, _TYPICAL_MHZ, _BLOCKS_AN_SM = 128, 1900, 4
@@ -54,8 +49,8 @@ def fit(measured: Readings, counted: Sequence[tuple[Reading, Sequence[Kernel]]])
                 if kernel.kind == "fused":
                     samples["fused"].append(Sample([kernel], time_of(reading, slice(at, at + 1))))
         elif kernels and (time_us := time_of(reading)):
-            for name, own in _uses(reading, kernels):
-                samples[name].append(Sample(own, time_us))
+            for name, used in _uses(reading, kernels):
+                samples[name].append(Sample(used, time_us))
     if missing := {"aten", "fused", "matmul half"} - samples.keys():
         raise UsageError(f"no microbenchmark was measured for {', '.join(sorted(missing))}")
     rooflines, assumed = {}, list[str]()

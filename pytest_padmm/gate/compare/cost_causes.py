@@ -1,8 +1,8 @@
 """Say what made a step's estimate change: pair its old kernels with its new, and group them."""
 
 import collections
+import itertools
 import math
-import os
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -38,9 +38,7 @@ class Cause:
     pairs: list[KernelPair] = field(default_factory=list)  # those that it explains
     slow_path: SlowPath | None = None  # a new one, with what all its kernels waste
     stall: Stall | None = None
-    others: list[KernelPair] = field(
-        default_factory=list
-    )  # smaller kernels that changed along with it
+    others: list[KernelPair] = field(default_factory=list)  # smaller ones that changed with it
 
     @property
     def added_us(self) -> float:
@@ -51,9 +49,9 @@ class Cause:
         """The innermost that holds all its pairs."""
         if self.stall:
             return self.stall.module
-        return ".".join(
-            os.path.commonprefix([each.either.module.split(".") for each in self.pairs])
-        )
+        levels = zip(*(each.either.module.split(".") for each in self.pairs), strict=False)
+        shared = itertools.takewhile(lambda names: len(set(names)) == 1, levels)
+        return ".".join(names[0] for names in shared)
 
 
 def new_stalls(before: Iterable[Stall], now: Iterable[Stall]) -> list[Stall]:
@@ -79,7 +77,7 @@ def new_stalls(before: Iterable[Stall], now: Iterable[Stall]) -> list[Stall]:
 def causes(
     before: Sequence[Kernel], now: Sequence[Kernel], rates: Rates, stalls: Sequence[Cause]
 ) -> list[Cause]:
-    """The costliest first. `stalls` are new ones, which take the blame for what nothing else does."""
+    """The costliest first. `stalls` are new ones, and are blamed for what nothing else is."""
     paths = SlowPaths(before, rates), SlowPaths(now, rates)
     known = {each.work for each in before}
     found: dict[Hashable, Cause] = {}

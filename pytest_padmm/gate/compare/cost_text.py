@@ -27,7 +27,8 @@ def _change(before: float, now: float) -> str:
 
 def headline(subject: str, before_us: float, now_us: float, calibrated: bool) -> str:
     estimated = "estimated" if calibrated else "estimated from uncalibrated rates"
-    return f"{subject}: {duration(before_us)} -> {duration(now_us)} {estimated}, {_change(before_us, now_us)}"
+    times = f"{duration(before_us)} -> {duration(now_us)}"
+    return f"{subject}: {times} {estimated}, {_change(before_us, now_us)}"
 
 
 def memory(before: Counts, now: Counts) -> str:

@@ -55,7 +55,7 @@ class FusedKernel:
                 arithmetic[name] += elements
         traffic, dtype = self._traffic()
         if self._reduced > _LONGEST_ROW_IN_REGISTERS and "strided" not in traffic:
-            # Welford's method then ends by combining a long row's lanes, which takes most of its time.
+            # Welford's method then ends by combining a long row's lanes, at most of its cost.
             arithmetic["row variance"] = arithmetic.pop("variance", 0)
         if any(name.endswith("64") for name in arithmetic):
             dtype = "float64"

@@ -8,8 +8,8 @@ import torch
 from ..._torch import eager
 
 # These only allocate.
-_NO_KERNEL = ("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided", "resize")
-_NO_KERNEL += ("unsafe_view", "set", "record_stream", "local_scalar_dense", "empty_permuted")
+_NO_KERNEL = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided", "resize"}
+_NO_KERNEL |= {"unsafe_view", "set", "record_stream", "local_scalar_dense", "empty_permuted"}
 _TORCHS_OWN = ("aten", "prims", "inductor", "rngprims")
 _READS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 

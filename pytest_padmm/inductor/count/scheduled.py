@@ -148,7 +148,7 @@ class _Schedule:
         """A kernel is named and placed by the ops on tensors of its own size, or on the largest."""
         sizes = {each: self._elements(each) for each in origins}
         working = {each: n for each, n in sizes.items() if any(_op_names([each]))} or sizes
-        ranges = (getattr(part, "get_ranges", list)() for part in parts)
+        ranges = (part.get_ranges() if hasattr(part, "get_ranges") else () for part in parts)
         own = max(math.prod(self._hint(n) for axes in each for n in axes) for each in ranges)
         wanted = own if own in working.values() else max(working.values(), default=0)
         return [each for each, elements in working.items() if elements == wanted]
@@ -178,7 +178,7 @@ class _Schedule:
         return next(same, nodes[0] if nodes else None)
 
     def _library(self, call: Any, origin: Node | None, spot: Spot) -> Iterator[Kernel]:
-        if subgraphs := getattr(call, "get_subgraphs", list)():
+        if subgraphs := hasattr(call, "get_subgraphs") and call.get_subgraphs():
             yield from self._subgraphs(call, subgraphs, spot)
             return
         given = [each for each in eager.leaves(list(call.inputs)).values() if _is_tensor(each)]
@@ -335,7 +335,7 @@ def _origins(parts: Sequence[Any]) -> list[Node]:
 
 def _op_names(origins: list[Node]) -> Iterator[str]:
     for node in origins:
-        op = node.meta.get("original_aten") or node.target
+        op: Any = node.meta.get("original_aten") or node.target
         op = node.target if _is_op(op) and op_calls.name_of(op).endswith("mm") else op
         if _is_op(op) and not op.is_view and op_calls.name_of(op) not in _UNNAMED:
             yield op_calls.name_of(op)

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch.nn.attention import SDPBackend
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ..._torch import simulating
 from ...rules import attention, releases
@@ -53,16 +53,18 @@ def in_its_order(gpu: Gpu) -> Iterator[None]:
 def chosen_by_rule(gpu: Gpu) -> Iterator[None]:
     """Replace the op's kernel, which asks the driver for the GPU's properties.
 
-    A test holds the choice and the ops around it to an H100's recorded answers, and to the
-    installed torch's own kernel. That test fails if torch changes either.
+    Tests hold the choice and the ops around it to what an H100 did. If a release of torch changes
+    either, only a real GPU shows it: `make gpu` compares the two.
     """
     original = torch.library.get_kernel(_OP, "CPU")
 
-    @torch.compiler.disable
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def kernel(query: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
         if not query.is_cpu:
             return _attention(gpu, query, *args, **kwargs)
-        return original.call_boxed(simulating.keys("CPU"), query, *args, **kwargs)
+        # The CPU has neither of the backends that `sdpa_kernel` may have left on.
+        with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]):
+            return original.call_boxed(simulating.keys("CPU"), query, *args, **kwargs)
 
     with simulating.kernels("CompositeImplicitAutograd", {_OP: kernel}):
         yield
@@ -85,16 +87,17 @@ def backend(
     enable_gqa: bool,
 ) -> attention.Kernel:
     def operand(t: torch.Tensor) -> attention.Tensor:
+        offset: Any = t.storage_offset()
         return attention.Tensor(
-            tuple(t.shape), t.stride(-1), t.storage_offset(), dtype_name(t.dtype), t.requires_grad
+            tuple(t.shape), t.stride(-1), offset, dtype_name(t.dtype), t.requires_grad
         )
 
     strict = torch.are_deterministic_algorithms_enabled()
     strict = strict and not torch.is_deterministic_algorithms_warn_only_enabled()
+    operands = operand(query), operand(key), operand(value)
+    mask = None if attn_mask is None else operand(attn_mask)
     asked = attention.Attention(
-        *(operand(query), operand(key), operand(value)),
-        None if attn_mask is None else operand(attn_mask),
-        *(dropout_p, is_causal, enable_gqa, torch.is_grad_enabled(), strict),
+        *operands, mask, dropout_p, is_causal, enable_gqa, torch.is_grad_enabled(), strict
     )
     enabled = {each.value: name for name, (each, is_on) in _BACKENDS.items() if is_on()}
     tried = [enabled[n] for n in simulating.GET_ATTENTION_ORDER.get()() if n in enabled]

@@ -23,10 +23,6 @@ def joined(gpu: Gpu, entered: Callable[[], None] = lambda: None) -> Iterator[Non
     If torch switches autocast by another route, it reaches only the device that it names.
     """
 
-    def start(real: Callable[..., None], *args: Any, **kwargs: Any) -> None:
-        with properties.answering(gpu):
-            real(*args, **kwargs)
-
     def switch(real: Callable[..., Any], context: Any, *args: Any) -> Any:
         result = real(context, *args)
         if context.device in _OTHER:
@@ -39,15 +35,26 @@ def joined(gpu: Gpu, entered: Callable[[], None] = lambda: None) -> Iterator[Non
             entered()
 
     before = {device: _get(device) for device in _OTHER}
-    wrappers = {"__init__": start, "__enter__": switch, "__exit__": switch}
     try:
         follow("cpu" if torch.is_autocast_enabled("cpu") else "cuda")
-        patches = (simulating.AUTOCAST[name].wrap_uncompiled(f) for name, f in wrappers.items())
-        with private.together(*patches):
+        patches = (
+            simulating.AUTOCAST[n].wrap_uncompiled(switch) for n in ("__enter__", "__exit__")
+        )
+        with private.together(made_as_on(gpu), *patches):
             yield
     finally:
         for device, state in before.items():
             _set(device, *state)
+
+
+def made_as_on(gpu: Gpu) -> private.Patch:
+    """Patch `torch.autocast` to stay enabled when it is made with no GPU, as a decorator is."""
+
+    def start(real: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+        with contextlib.nullcontext() if properties.has_real_gpu() else properties.answering(gpu):
+            real(*args, **kwargs)
+
+    return simulating.AUTOCAST["__init__"].wrap_uncompiled(start)
 
 
 def _get(device: str) -> tuple[bool, torch.dtype]:
@@ -83,7 +90,7 @@ def between_graphs(gpu: Gpu, memory: Memory) -> Iterator[None]:
             yield
 
 
-@torch.compiler.disable
+@torch.compiler.disable  # type: ignore[untyped-decorator]
 def _cast_and_call(memory: Memory, name: str, /, *args: Any, **kwargs: Any) -> Any:
     op = _op(name)
 

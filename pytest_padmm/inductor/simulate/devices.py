@@ -27,7 +27,7 @@ def shown_to_python(ops: Ops, to_users: bool) -> private.Patch:
     def attribute(name: str) -> property:
         truth = getattr(torch.Tensor, name).__get__
 
-        @torch.compiler.disable
+        @torch.compiler.disable  # type: ignore[untyped-decorator]
         def get(tensor: torch.Tensor) -> Any:
             if ops.is_computing or simulating.is_fake(tensor) or not _is_told(to_users):
                 return truth(tensor)

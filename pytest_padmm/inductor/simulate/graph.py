@@ -99,9 +99,8 @@ class SimulatedGraph:
 
     def _call(self, args: list[Any]) -> list[Any]:
         evaluated = functools.partial(_evaluated, self._symbols(args))
-        sizes, strides = (
-            [layout and evaluated(layout[part]) for layout in self._outputs] for part in (0, 1)
-        )
+        sizes = [layout and evaluated(layout[0]) for layout in self._outputs]
+        strides = [layout and evaluated(layout[1]) for layout in self._outputs]
         expected = self._gm.graph.output_node().args[0]
         assert isinstance(expected, Sequence)
         unknown = (

@@ -34,7 +34,7 @@ def pretending(gpu: Gpu, to_users: bool = False) -> Iterator[None]:
         yield
         return
     properties = _properties(gpu)
-    interface = {
+    interface: dict[str, Callable[..., Any]] = {
         "is_available": lambda: True,
         "current_device": lambda: 0,
         "is_bf16_supported": lambda including_emulation=False: True,

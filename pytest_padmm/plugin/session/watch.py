@@ -1,4 +1,4 @@
-"""`--padmm-watch`: gate the padding decisions and the costs of tests that use none of the fixtures."""
+"""`--padmm-watch`: gate the padding and the costs of tests that use none of the fixtures."""
 
 from collections.abc import Iterator
 

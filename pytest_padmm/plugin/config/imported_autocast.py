@@ -1,0 +1,45 @@
+"""Keep `@torch.autocast("cuda")` enabled in the modules that are imported with the tests.
+
+With no GPU, torch disables an autocast when it is made, and leaves no trace of what was asked.
+"""
+
+import contextlib
+import importlib.machinery
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ...errors import TorchChangedError
+
+
+@contextlib.contextmanager
+def enabled() -> Iterator[None]:
+    """It does not import torch, since a module may set torch's environment variables first."""
+    with contextlib.ExitStack() as stack:
+
+        def patch() -> None:
+            from ...rules.gpus import GPUS
+
+            with contextlib.suppress(TorchChangedError):  # which the first test reports
+                from ...inductor.simulate import autocast
+
+                stack.enter_context(autocast.made_as_on(GPUS["sm_90"]))
+
+        if "torch" in sys.modules:
+            patch()
+        else:
+            sys.meta_path.insert(0, finder := _AfterTorch(patch))
+            stack.callback(sys.meta_path.remove, finder)
+        yield
+
+
+class _AfterTorch:
+    def __init__(self, then: Callable[[], None]) -> None:
+        self._then = then
+
+    def find_spec(self, name: str, *args: Any) -> Any:
+        spec: Any = importlib.machinery.PathFinder.find_spec(name) if name == "torch" else None
+        if spec and spec.loader:
+            load = spec.loader.exec_module
+            spec.loader.exec_module = lambda module: (load(module), self._then())
+        return spec
