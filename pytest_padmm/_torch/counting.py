@@ -9,7 +9,11 @@ from .private import Private, members
 IR = members(
     "torch._inductor.ir:",
     *("MultiOutput", "NonOwningLayout", "DeviceCopy", "DynamicScalar", "UserDefinedTritonKernel"),
-    *("Conditional", "WhileLoop", "Layout"),
+    *("WhileLoop", "Layout"),
+)
+_BRANCHES = (
+    Private("torch._inductor.ir:Conditional", before=(2, 13)),
+    Private("torch._inductor.ir:Switch", since=(2, 14)),
 )
 MIXED_REDUCTIONS = Private("torch._inductor.scheduler:FusedMixOrderReductions")
 MEMORY_DEP = Private("torch._inductor.dependencies:MemoryDep")
@@ -100,3 +104,8 @@ def sequence_number(autograd_node: Any) -> int:
 def recompile_reason() -> str:
     """The guard that failed, while Dynamo compiles a frame again."""
     return str(METRICS.get()()._metrics.get("recompile_reason") or "")
+
+
+def is_control_flow(node: object) -> bool:
+    kinds = (each.get() for each in (*_BRANCHES, IR["WhileLoop"]) if each.exists)
+    return isinstance(node, tuple(kinds))

@@ -27,7 +27,7 @@ class _Counted(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_f
     pass
 
 
-class Kernel(_Counted, frozen=True):
+class CountedKernel(_Counted, frozen=True):
     """One launch, or one library call, which may be a few."""
 
     kind: KernelKind
@@ -87,7 +87,7 @@ class Stall(_Counted, frozen=True):
 
 
 class Counts(_Counted, frozen=True):
-    kernels: tuple[Kernel, ...]
+    kernels: tuple[CountedKernel, ...]
     peak: dict[str, Count]  # the bytes that are alive at the peak, by the module that made them
     graph_breaks: tuple[Stall, ...] = ()
     host_syncs: tuple[Stall, ...] = ()

@@ -11,18 +11,18 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from .counts import ALIGNED, SECTOR, Kernel
+from .counts import ALIGNED, SECTOR, CountedKernel
 from .rates import Rates, Roofline
 
 _MATMUL_TILE, _ATTENTION_TILE, _HEAD_TILE, _CHANNEL_TILE, _LEAST_CHANNELS = 64, 128, 64, 64, 8
 _LAST_RESORT = {"fused": "fused", "aten": "aten", "opaque": "aten"}
 
 
-def total_us(kernels: Iterable[Kernel], rates: Rates) -> float:
+def total_us(kernels: Iterable[CountedKernel], rates: Rates) -> float:
     return sum(each.calls * time_us(each, rates) for each in kernels)
 
 
-def time_us(kernel: Kernel, rates: Rates) -> float:
+def time_us(kernel: CountedKernel, rates: Rates) -> float:
     """A matmul that a timing may pad takes the cheaper of its two ways."""
     name = next((each for each in classes(kernel) if each in rates.rooflines), None)
     plain = roofline_us(
@@ -33,13 +33,13 @@ def time_us(kernel: Kernel, rates: Rates) -> float:
     return plain
 
 
-def aligned(matmul: Kernel) -> Kernel:
+def aligned(matmul: CountedKernel) -> CountedKernel:
     """As it would be at round sizes."""
     alignment = (SECTOR,) * len(matmul.alignment)
     return replace(matmul, alignment=alignment, odd_size=0, pad_bytes=0, traits=())
 
 
-def _padded(matmul: Kernel) -> Kernel:
+def _padded(matmul: CountedKernel) -> CountedKernel:
     """As Inductor pads it, which is no further than it must."""
     _, m, k, n = matmul.shape
     rows = (k if matmul.layout[:1] == "n" else m, n if matmul.layout[1:] == "n" else k, n)
@@ -50,8 +50,8 @@ def _padded(matmul: Kernel) -> Kernel:
     return replace(aligned(matmul), alignment=alignment)
 
 
-def padding_us(matmul: Kernel, rates: Rates) -> float:
-    copy = Kernel("fused", "pad", matmul.dtype, (0, 1), {"unaligned": matmul.pad_bytes})
+def padding_us(matmul: CountedKernel, rates: Rates) -> float:
+    copy = CountedKernel("fused", "pad", matmul.dtype, (0, 1), {"unaligned": matmul.pad_bytes})
     return time_us(copy, rates) if matmul.pad_bytes else 0.0
 
 
@@ -68,7 +68,7 @@ def itemsize(dtype: str) -> int:
     return max(int(bits[0]) // 8, 1) if bits else 1
 
 
-def classes(kernel: Kernel) -> list[str]:
+def classes(kernel: CountedKernel) -> list[str]:
     """The names under which a kernel's rates are looked up, the most exact first."""
     unit = precision(kernel.dtype)
     match kernel.kind:
@@ -99,7 +99,7 @@ def classes(kernel: Kernel) -> list[str]:
     return [_LAST_RESORT[kernel.kind]]
 
 
-def roofline_us(kernel: Kernel, rates: Roofline) -> float:
+def roofline_us(kernel: CountedKernel, rates: Roofline) -> float:
     arithmetic = _operations(kernel, rates.weights) / rates.tflops / 1e6
     traffic = _bytes(kernel, rates.weights) / rates.gb_per_s / 1e3
     return (
@@ -111,7 +111,7 @@ def _whole(size: int, tile: int) -> int:
     return -(-size // tile) * tile
 
 
-def _operations(kernel: Kernel, weights: dict[str, float]) -> float:
+def _operations(kernel: CountedKernel, weights: dict[str, float]) -> float:
     match kernel.kind:
         case "matmul":
             batch, m, k, n = kernel.shape
@@ -139,7 +139,7 @@ def _operations(kernel: Kernel, weights: dict[str, float]) -> float:
     return kernel.shape[0]
 
 
-def _bytes(kernel: Kernel, weights: dict[str, float]) -> float:
+def _bytes(kernel: CountedKernel, weights: dict[str, float]) -> float:
     total = sum(n * weights.get(way, 1) for way, n in kernel.traffic.items() if way != "reread")
     if reread := kernel.traffic.get("reread"):
         # A short row is still in the cache at the next pass.

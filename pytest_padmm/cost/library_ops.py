@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from .counts import ALIGNED, SECTOR, Kernel, KernelKind
+from .counts import ALIGNED, SECTOR, CountedKernel, KernelKind
 
 # Where the two matrices are among each matmul's tensors.
 _MATMULS = {
@@ -20,8 +20,8 @@ _ATTENTION = re.compile(r"(?:scaled_dot_product_)?(cudnn|flash|efficient)_attent
 # They read only the elements that they write.
 _GATHERS = ("embedding", "index", "index_select", "gather", "take")
 # They do not read their first argument.
-_OVERWRITES = ("fill", "zero", "copy", "normal", "uniform", "new_zeros", "new_ones", "new_full")
-_OVERWRITES += tuple(f"{name}_like" for name in ("zeros", "ones", "full", "rand", "randn"))
+_OVERWRITES = {"fill", "zero", "copy", "normal", "uniform", "new_zeros", "new_ones", "new_full"}
+_OVERWRITES |= {f"{name}_like" for name in ("zeros", "ones", "full", "rand", "randn")}
 
 
 class Operand(NamedTuple):
@@ -46,7 +46,7 @@ class OpCall(NamedTuple):
     tf32: tuple[bool, bool] = (False, False)  # whether matmuls may use it, and convolutions
 
 
-def kernels_of(call: OpCall) -> list[Kernel]:
+def kernels_of(call: OpCall) -> list[CountedKernel]:
     if not (call.inputs or call.outputs):
         return []
     if call.name in _MATMULS:
@@ -67,7 +67,7 @@ def kernels_of(call: OpCall) -> list[Kernel]:
     kind: KernelKind = "opaque" if "::" in call.name else "aten"
     shape = (math.prod(largest.size),)
     name = "column_sum" if call.name == "sum" and _keeps_columns(call) else call.name
-    return [Kernel(kind, name, largest.dtype, shape, {"plain": sum(sizes)})] * any(sizes)
+    return [CountedKernel(kind, name, largest.dtype, shape, {"plain": sum(sizes)})] * any(sizes)
 
 
 def _keeps_columns(call: OpCall) -> bool:
@@ -88,7 +88,7 @@ def _are_matrices(call: OpCall) -> bool:
     return len(ranks) == 3 and set(ranks) <= {2, 3}
 
 
-def _grouped(call: OpCall) -> list[Kernel]:
+def _grouped(call: OpCall) -> list[CountedKernel]:
     """Only torch's own op in a narrow dtype is one kernel. Else the host loops over the groups."""
     whole = _matmul(call, 0)
     a, b, result = *call.inputs[:2], call.outputs[0]
@@ -102,7 +102,7 @@ def _grouped(call: OpCall) -> list[Kernel]:
     return [replace(whole, shape=shape, traffic=traffic, flops=whole.flops // groups)] * groups
 
 
-def _matmul(call: OpCall, first: int) -> Kernel:
+def _matmul(call: OpCall, first: int) -> CountedKernel:
     a, b = call.inputs[first : first + 2]
     if len(a.size) == 1:
         a = a._replace(size=(1, *a.size), stride=(0, *a.stride))
@@ -112,7 +112,7 @@ def _matmul(call: OpCall, first: int) -> Kernel:
     batch = a.size[0] if len(a.size) == len(b.size) == 3 else 1  # groups share out a size
     rows = [_row(a), _row(b), (n, math.gcd(n * call.outputs[0].itemsize, SECTOR))]
     size, least = min(rows, key=lambda row: row[1])
-    return Kernel(
+    return CountedKernel(
         "matmul",
         call.name,
         _precision(a.dtype, call.tf32[0]),
@@ -136,7 +136,7 @@ def _row(matrix: Operand) -> tuple[int, int]:
     return matrix.size[along], math.gcd(math.gcd(*steps) * matrix.itemsize, SECTOR)
 
 
-def _convolution(call: OpCall) -> list[Kernel]:
+def _convolution(call: OpCall) -> list[CountedKernel]:
     if call.name == "convolution":
         (x, weight), y, ops = call.inputs[:2], call.outputs[0], ["convolution"]
     else:
@@ -155,12 +155,12 @@ def _convolution(call: OpCall) -> list[Kernel]:
     traits = () if last else ("channels_first", *["1d"] * (len(window) == 1))
     dtype = _precision(x.dtype, call.tf32[1])
     return [
-        Kernel("convolution", op, dtype, shape, _traffic(x, weight, y), flops, traits=traits)
+        CountedKernel("convolution", op, dtype, shape, _traffic(x, weight, y), flops, traits=traits)
         for op in ops
     ]
 
 
-def _attention(call: OpCall, backend: str, backward: bool) -> Kernel:
+def _attention(call: OpCall, backend: str, backward: bool) -> CountedKernel:
     query, key = call.inputs[backward : backward + 2]
     # The public ops take heads before positions, and the ones that they call take them after.
     heads_axis, length_axis = (-3, -2) if call.name.startswith("scaled") else (-2, -3)
@@ -172,7 +172,7 @@ def _attention(call: OpCall, backend: str, backward: bool) -> Kernel:
         "causal": call.arguments.get("is_causal"),
         "dropout": call.arguments.get("dropout_p"),
     }
-    return Kernel(
+    return CountedKernel(
         "attention",
         f"{backend}_attention" + "_backward" * backward,
         query.dtype,

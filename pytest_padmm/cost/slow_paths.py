@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from . import estimate
-from .counts import ALIGNED, Kernel
+from .counts import ALIGNED, CountedKernel
 from .rates import Rates
 
 _LARGE_COPY_BYTES = 1 << 20
@@ -30,7 +30,7 @@ class SlowPath(NamedTuple):
     source: str
 
 
-def is_mixed(kernels: Sequence[Kernel], dtype: str) -> bool:
+def is_mixed(kernels: Sequence[CountedKernel], dtype: str) -> bool:
     """Whether a step has narrower matmuls than `dtype`. If not, its user chose that dtype."""
     sizes = {estimate.itemsize(each.dtype) for each in kernels if each.flops}
     return min(sizes, default=4) < estimate.itemsize(dtype)
@@ -39,11 +39,11 @@ def is_mixed(kernels: Sequence[Kernel], dtype: str) -> bool:
 class SlowPaths:
     """Of the kernels of one step."""
 
-    def __init__(self, kernels: Sequence[Kernel], rates: Rates) -> None:
+    def __init__(self, kernels: Sequence[CountedKernel], rates: Rates) -> None:
         self._kernels, self._rates = kernels, rates
         self._mixed = {dtype: is_mixed(kernels, dtype) for dtype in ("float32", "float64")}
 
-    def of(self, kernel: Kernel) -> SlowPath | None:
+    def of(self, kernel: CountedKernel) -> SlowPath | None:
         """The costliest that one call of the kernel takes."""
         found = (
             SlowPath(
@@ -71,10 +71,10 @@ class SlowPaths:
         )
         return sorted(summed, key=lambda each: -each.estimated_us)
 
-    def _candidates(self, kernel: Kernel) -> Iterator[tuple[str, str, float]]:
+    def _candidates(self, kernel: CountedKernel) -> Iterator[tuple[str, str, float]]:
         time_us = estimate.time_us(kernel, self._rates)
 
-        def beyond(fast: Kernel) -> float:
+        def beyond(fast: CountedKernel) -> float:
             return time_us - estimate.time_us(fast, self._rates)
 
         if "math_attention" in kernel.traits:
@@ -104,7 +104,7 @@ class SlowPaths:
             yield "weight copy", "a weight is copied at each call", time_us
 
 
-def _narrowed(kernel: Kernel, dtype: str) -> Kernel:
+def _narrowed(kernel: CountedKernel, dtype: str) -> CountedKernel:
     """A fused kernel may be wide only inside, so its traffic stays."""
     share = (
         1.0
@@ -118,7 +118,7 @@ def _narrowed(kernel: Kernel, dtype: str) -> Kernel:
     return replace(kernel, dtype=dtype, traffic=traffic, arithmetic=dict(arithmetic))
 
 
-def _alignment_advice(matmul: Kernel) -> str:
+def _alignment_advice(matmul: CountedKernel) -> str:
     step = ALIGNED // estimate.itemsize(matmul.dtype)
     if matmul.odd_size % step == 0:
         return f"slice at multiples of {step}, or make the slice contiguous"

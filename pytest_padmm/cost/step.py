@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from . import estimate
-from .counts import Counts, Kernel
+from .counts import CountedKernel, Counts
 from .rates import Rates
 from .slow_paths import SlowPath, SlowPaths
 
@@ -16,7 +16,7 @@ class Cost:
 
     def __init__(self, counts: Counts, rates: Rates, unknown: Sequence[str] = ()) -> None:
         self.counts, self.rates = counts, rates
-        self.kernels: list[Kernel] = [
+        self.kernels: list[CountedKernel] = [
             replace(each, estimated_us=estimate.time_us(each, rates)) for each in counts.kernels
         ]
         self.estimated_us = sum(each.estimated_us for each in self.kernels)

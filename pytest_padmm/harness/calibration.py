@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from ..cost.calibrate import workloads
 from ..cost.calibrate.fit import fit
-from ..cost.calibrate.readings import Reading, Readings
-from ..cost.counts import Kernel
+from ..cost.calibrate.readings import CaseReading, Readings
+from ..cost.counts import CountedKernel
 from ..cost.library_ops import OpCall, Operand, kernels_of
 from ..cost.rates import Rates
 from ..inductor.count.meter import Meter
@@ -28,7 +28,7 @@ def rates_of(measured: Readings) -> Rates:
     return fit(measured, [(each, counted(each)) for each in good])
 
 
-def counted(reading: Reading) -> Sequence[Kernel]:
+def counted(reading: CaseReading) -> Sequence[CountedKernel]:
     case = reading.case
     if case.family == "attention":
         return _attention(reading.phase == "backward", **case.params)
@@ -46,7 +46,7 @@ def counted(reading: Reading) -> Sequence[Kernel]:
     return kernels
 
 
-def _compiled(op: str, rows: int, columns: int, backward: bool) -> Sequence[Kernel]:
+def _compiled(op: str, rows: int, columns: int, backward: bool) -> Sequence[CountedKernel]:
     fn = functools.partial(workloads.FUSED[op])
     arguments = workloads.fused_arguments("cpu", rows, columns, backward)
     recipe = Recipe(fn, target(_SIMULATED), GpuLock())
@@ -57,7 +57,7 @@ def _compiled(op: str, rows: int, columns: int, backward: bool) -> Sequence[Kern
 def _attention(
     backward: bool, backend: str, dtype: str, batch: int, heads: int, queries: int, head_size: int,
     keys: int = 0, groups: int = 0, causal: int = 0, bias: int = 0, dropout: int = 0,
-) -> Sequence[Kernel]:  # fmt: skip
+) -> Sequence[CountedKernel]:  # fmt: skip
     """Meta tensors take no fused backend, so its arguments are written out."""
 
     def operand(*size: int) -> Operand:

@@ -20,7 +20,8 @@ def readers(model: nn.Module) -> dict[nn.Module, str]:
     """For each module whose weight is read, the method that does it."""
     found = {}
     for owner in model.modules():
-        for path, method in _reads(owner.__class__).items():
+        kind: type = type(owner)
+        for path, method in _reads(kind).items():
             try:
                 found[owner.get_submodule(path)] = method
             except AttributeError:

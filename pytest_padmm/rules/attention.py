@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from .releases import Series
 
-Kernel = Literal["cudnn", "flash", "efficient", "math"]
+AttentionBackend = Literal["cudnn", "flash", "efficient", "math"]
 _HALF = ("float16", "bfloat16")
 _LARGEST_BATCH = 65535
 _CUDNN_WITHOUT_B200_DECODE = range(92100, 92600)  # seen with 9.24, and not with 9.20 or 9.26
@@ -29,7 +29,7 @@ class Platform(NamedTuple):
     cudnn: int  # such as 91900
 
 
-class Tensor(NamedTuple):
+class AttentionOperand(NamedTuple):
     size: tuple[int, ...]
     last_stride: int
     offset: int
@@ -38,10 +38,10 @@ class Tensor(NamedTuple):
 
 
 class Attention(NamedTuple):
-    query: Tensor
-    key: Tensor
-    value: Tensor
-    mask: Tensor | None
+    query: AttentionOperand
+    key: AttentionOperand
+    value: AttentionOperand
+    mask: AttentionOperand | None
     dropout: float
     is_causal: bool
     enable_gqa: bool
@@ -49,7 +49,7 @@ class Attention(NamedTuple):
     deterministic: bool
 
     @property
-    def operands(self) -> tuple[Tensor, Tensor, Tensor]:
+    def operands(self) -> tuple[AttentionOperand, AttentionOperand, AttentionOperand]:
         return self.query, self.key, self.value
 
     @property
@@ -61,12 +61,14 @@ def prefers_cudnn(platform: Platform) -> bool:
     return platform.capability[0] in (9, 10) and platform.cudnn > 91500
 
 
-def order(cudnn_first: bool) -> list[Kernel]:
-    others: list[Kernel] = ["flash", "efficient", "math"]
+def order(cudnn_first: bool) -> list[AttentionBackend]:
+    others: list[AttentionBackend] = ["flash", "efficient", "math"]
     return ["cudnn", *others] if cudnn_first else [*others, "cudnn"]
 
 
-def choose(asked: Attention, platform: Platform, tried: Iterable[Kernel]) -> Kernel | None:
+def choose(
+    asked: Attention, platform: Platform, tried: Iterable[AttentionBackend]
+) -> AttentionBackend | None:
     """The first backend that takes the call."""
     rules = {"cudnn": _cudnn_takes, "flash": _flash_takes, "efficient": _efficient_takes}
     for kernel in tried:

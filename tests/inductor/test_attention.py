@@ -56,7 +56,7 @@ def test_the_rule_makes_each_choice_that_the_h100_made(monkeypatch):
 def test_sdpa_kernel_is_obeyed_forward_and_backward(backend, op, strided, inductor):
     def fn(*operands):
         with sdpa_kernel(backend):
-            return F.scaled_dot_product_attention(*operands, dropout_p=0.1, is_causal=True)
+            return F.scaled_dot_product_attention(*operands, dropout_p=0.125, is_causal=True)
 
     operands = (strided((1, 2, 16, 16), dtype=torch.bfloat16, requires_grad=True) for _ in "qkv")
     run = inductor(fn, *operands, backward=True)
@@ -76,3 +76,21 @@ def test_what_no_fused_kernel_takes_falls_to_float32_math(inductor):
     mask = torch.empty(128, 128, dtype=torch.bfloat16, device="meta")
     run = inductor(lambda x: F.scaled_dot_product_attention(x, x, x, mask, 0.1), x)
     assert [(each.op, each.dtype) for each in run.matmuls] == [("bmm", torch.float32)] * 2
+
+
+def test_a_backend_that_refuses_the_call_raises_as_on_the_gpu(inductor):
+    def fn(x):
+        with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
+            return F.scaled_dot_product_attention(x, x, x)
+
+    with pytest.raises(RuntimeError, match="No available kernel"):
+        inductor(fn, torch.ones(1, 2, 16, 16))
+
+
+def test_values_under_one_backend(strided, inductor):
+    def fn(x):
+        with sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION):
+            return F.scaled_dot_product_attention(x, x, x)
+
+    x = strided((1, 2, 16, 16), dtype=torch.bfloat16, requires_grad=True)
+    inductor(fn, x, backward=True).assert_matches_eager()

@@ -164,13 +164,20 @@ def test_a_step_with_its_optimizer(device, inductor):
     assert device == "meta" or not torch.equal(layer.weight, before)
 
 
-def test_what_needs_the_driver_is_named(inductor, request):
-    if torch.cuda.device_count():
-        pytest.skip("needs a machine with no GPU")
+@pytest.mark.skipif(torch.cuda.device_count() > 0, reason="needs a machine with no GPU")
+def test_what_needs_the_driver_is_named(project):
+    project.write(
+        test_a="""
+        import torch
 
-    def fn(x):
-        torch.compiler.disable(lambda: torch.cuda.CUDAGraph().capture_begin())()
-        return x + 1
+        def fn(x):
+            torch.compiler.disable(lambda: torch.cuda.CUDAGraph().capture_begin())()
+            return x + 1
 
-    with pytest.raises(pytest.skip.Exception, match=r"cannot tell what .*test_cuda_rules.py:\d+"):
-        inductor(fn, torch.ones(3))
+        def test_it(inductor):
+            inductor(fn, torch.ones(3))
+        """
+    )
+    result = project.run("-rs", target="sm_90")
+    result.assert_outcomes(skipped=1)
+    result.stdout.fnmatch_lines(["*cannot tell what test_a.py:4 does, since it needs a GPU*"])

@@ -12,9 +12,9 @@ from scipy.optimize import least_squares
 
 from ...errors import UsageError
 from .. import estimate
-from ..counts import Kernel
+from ..counts import CountedKernel
 from ..rates import FORMAT, Rates, Roofline
-from .readings import Reading, Readings
+from .readings import CaseReading, Readings
 
 # A fused kernel's operations in instructions, by the length of libdevice's functions, and its bytes
 # in plain bytes. A fit starts from these, and keeps each one that no microbenchmark bears on.
@@ -31,17 +31,19 @@ _MEASURED_SHARE = 0.1
 
 
 class Sample(NamedTuple):
-    kernels: Sequence[Kernel]
+    kernels: Sequence[CountedKernel]
     time_us: float
 
 
-def time_of(reading: Reading, kernels: slice = slice(None)) -> float:
+def time_of(reading: CaseReading, kernels: slice = slice(None)) -> float:
     """In a step, some operands are in the L2 cache and some are not. Noise only adds time."""
     states = (reading.cold_us, reading.warm_us)
     return statistics.mean(min(sum(each[kernels]) for each in repeats) for repeats in states)
 
 
-def fit(measured: Readings, counted: Sequence[tuple[Reading, Sequence[Kernel]]]) -> Rates:
+def fit(
+    measured: Readings, counted: Sequence[tuple[CaseReading, Sequence[CountedKernel]]]
+) -> Rates:
     samples: dict[str, list[Sample]] = collections.defaultdict(list)
     for reading, kernels in counted:
         if reading.case.family == "compiled" and len(kernels) == len(reading.kernels):
@@ -66,7 +68,9 @@ def fit(measured: Readings, counted: Sequence[tuple[Reading, Sequence[Kernel]]])
     return Rates(FORMAT, measured.gpu, True, rooflines, tuple(assumed))
 
 
-def _uses(reading: Reading, kernels: Sequence[Kernel]) -> list[tuple[str, Sequence[Kernel]]]:
+def _uses(
+    reading: CaseReading, kernels: Sequence[CountedKernel]
+) -> list[tuple[str, Sequence[CountedKernel]]]:
     """The classes that a microbenchmark stands for, each with its kernels as that class's."""
     family, params = reading.case.family, reading.case.params
     if family == "compiled":
@@ -125,7 +129,7 @@ def _fitted(samples: Sequence[Sample], start: Roofline, most_gb_per_s: float) ->
     return roofline(least_squares(errors, x, bounds=bounds, loss="soft_l1", f_scale=0.1).x, 3)
 
 
-def _time_us(kernels: Sequence[Kernel], rates: Roofline) -> float:
+def _time_us(kernels: Sequence[CountedKernel], rates: Roofline) -> float:
     return sum(estimate.roofline_us(each, rates) for each in kernels)
 
 

@@ -20,7 +20,7 @@ from ...timing import meters
 from ...timing.l2_flush import L2Flush, Workload
 from . import workloads
 from .cases import Microbenchmark
-from .readings import Reading, Readings
+from .readings import CaseReading, Readings
 
 _REPEATS = 2
 _CASES_IN_A_TRACE = 48
@@ -43,12 +43,12 @@ def measure(
         theirs.close()
         team.append((process, ours, share))
     gpu = torch.cuda.get_device_properties(device)
-    readings: list[Reading] = []
+    readings: list[CaseReading] = []
     try:
         deadline = time.monotonic() + warm_up_s + _PATIENCE_S
         ready = [_receive(pipe, deadline - time.monotonic()) for _, pipe, _ in team]
         for (process, pipe, share), is_ready in zip(team, ready, strict=True):
-            got: list[Reading] = []
+            got: list[CaseReading] = []
             if is_ready:
                 with contextlib.suppress(OSError):
                     pipe.send(True)
@@ -57,7 +57,7 @@ def measure(
             process.kill()
             done = [each.case for each in got]
             lost = (case for case in share if case not in done)
-            readings += [*got, *(Reading(case, error="its process ended") for case in lost)]
+            readings += [*got, *(CaseReading(case, error="its process ended") for case in lost)]
     finally:
         for process, _, _ in team:
             process.kill()
@@ -110,13 +110,13 @@ def _work(cases: list[Microbenchmark], device: str, warm_up_s: float, pipe: Conn
     pipe.send(None)
 
 
-def _failure(case: Microbenchmark, error: Exception) -> Reading:
-    return Reading(case, error=f"{type(error).__name__}: {error}"[:300])
+def _failure(case: Microbenchmark, error: Exception) -> CaseReading:
+    return CaseReading(case, error=f"{type(error).__name__}: {error}"[:300])
 
 
 def _read(
     cases: list[Microbenchmark], device: str, flush: L2Flush, tries: int = 3
-) -> list[Reading]:
+) -> list[CaseReading]:
     """One trace. If it fails, each half is tried by itself."""
     try:
         return list(_traced(cases, device, flush))
@@ -127,7 +127,7 @@ def _read(
     return [each for half in halves for each in _read(half, device, flush, tries - 1)]
 
 
-def _traced(cases: list[Microbenchmark], device: str, flush: L2Flush) -> Iterator[Reading]:
+def _traced(cases: list[Microbenchmark], device: str, flush: L2Flush) -> Iterator[CaseReading]:
     """Only one case's tensors exist at a time, so each is built inside the trace."""
     current: list[Workload] = []
     names: list[list[str]] = []
@@ -152,4 +152,6 @@ def _traced(cases: list[Microbenchmark], device: str, flush: L2Flush) -> Iterato
             times = [[kernel.duration_ns / 1000 for kernel in each] for each in repeats]
             kernels = [kernel.name[:96] for kernel in repeats[-1][: len(repeats[-1]) // 2]]
             cold = [each[: len(each) // 2] for each in times]
-            yield Reading(case, phase, kernels, cold, [each[len(each) // 2 :] for each in times])
+            yield CaseReading(
+                case, phase, kernels, cold, [each[len(each) // 2 :] for each in times]
+            )

@@ -5,7 +5,7 @@ import msgspec
 from .cases import Microbenchmark
 
 
-class Reading(msgspec.Struct, omit_defaults=True):
+class CaseReading(msgspec.Struct, omit_defaults=True):
     case: Microbenchmark
     phase: str = ""
     kernels: list[str] = []
@@ -21,4 +21,4 @@ class Readings(msgspec.Struct):
     l2_bytes: int
     sms: int
     seconds: float
-    readings: list[Reading]
+    readings: list[CaseReading]

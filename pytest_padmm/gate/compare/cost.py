@@ -9,7 +9,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from ...cost import estimate
-from ...cost.counts import Counts, Kernel, Stall
+from ...cost.counts import CountedKernel, Counts, Stall
 from ...cost.rates import Rates, rates_for
 from ...cost.slow_paths import SlowPaths
 from ...rules.gpus import GPUS
@@ -19,7 +19,7 @@ from . import cost_text
 from .cost_causes import Cause, causes, new_stalls
 from .kind import CheckKind, Context, Reading
 
-T = TypeVar("T", Kernel, Stall)
+T = TypeVar("T", CountedKernel, Stall)
 SLOW_PATH_SHARE = 0.01  # of the step
 _STALLS = {"graph_breaks": "graph break", "host_syncs": "host sync", "recompiles": "recompile"}
 
@@ -41,7 +41,7 @@ def _grouped(items: Iterable[T]) -> tuple[T, ...]:
     groups: dict[object, T] = {}
     for item in items:
         module = _starred(item.module)
-        key = (module, item.work if isinstance(item, Kernel) else (item.reason, item.source))
+        key = (module, item.work if isinstance(item, CountedKernel) else (item.reason, item.source))
         first = groups.get(key) or replace(item, module=module, calls=0)
         groups[key] = replace(first, calls=first.calls + item.calls)
     return tuple(groups.values())

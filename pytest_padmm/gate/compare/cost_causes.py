@@ -10,7 +10,7 @@ from fractions import Fraction
 from msgspec.structs import replace
 
 from ...cost import estimate
-from ...cost.counts import AXES, Kernel, Stall
+from ...cost.counts import AXES, CountedKernel, Stall
 from ...cost.rates import Rates
 from ...cost.slow_paths import SlowPath, SlowPaths
 
@@ -21,12 +21,12 @@ _GONE = "less work"
 class KernelPair:
     """Some calls of a kernel, before and now. One side is None if they came or went."""
 
-    before: Kernel | None
-    now: Kernel | None
+    before: CountedKernel | None
+    now: CountedKernel | None
     added_us: float
 
     @property
-    def either(self) -> Kernel:
+    def either(self) -> CountedKernel:
         kernel = self.now or self.before
         assert kernel is not None
         return kernel
@@ -75,7 +75,10 @@ def new_stalls(before: Iterable[Stall], now: Iterable[Stall]) -> list[Stall]:
 
 
 def causes(
-    before: Sequence[Kernel], now: Sequence[Kernel], rates: Rates, stalls: Sequence[Cause]
+    before: Sequence[CountedKernel],
+    now: Sequence[CountedKernel],
+    rates: Rates,
+    stalls: Sequence[Cause],
 ) -> list[Cause]:
     """The costliest first. `stalls` are new ones, and are blamed for what nothing else is."""
     paths = SlowPaths(before, rates), SlowPaths(now, rates)
@@ -184,7 +187,9 @@ def _why(pair: KernelPair, is_known: bool) -> str | None:
     return f"another {now.kind} kernel or layout"
 
 
-def _pairs(before: Sequence[Kernel], now: Sequence[Kernel], rates: Rates) -> Iterator[KernelPair]:
+def _pairs(
+    before: Sequence[CountedKernel], now: Sequence[CountedKernel], rates: Rates
+) -> Iterator[KernelPair]:
     """Kernels that do the same cancel out, whatever their modules are called."""
     old, new = list(before), list(now)
     for key in (lambda k: (k.work, k.module), lambda k: k.work, _effort):
@@ -195,7 +200,7 @@ def _pairs(before: Sequence[Kernel], now: Sequence[Kernel], rates: Rates) -> Ite
         for j, kernel in enumerate(new)
         if (distance := _distance(was, kernel)) is not None
     )
-    sides: list[tuple[Kernel | None, Kernel | None]] = []
+    sides: list[tuple[CountedKernel | None, CountedKernel | None]] = []
     for _, i, j in pairs:
         if calls := min(old[i].calls, new[j].calls):
             sides.append((replace(old[i], calls=calls), replace(new[j], calls=calls)))
@@ -207,20 +212,20 @@ def _pairs(before: Sequence[Kernel], now: Sequence[Kernel], rates: Rates) -> Ite
         yield KernelPair(*pair, is_now - was)
 
 
-def _effort(kernel: Kernel) -> Hashable:
+def _effort(kernel: CountedKernel) -> Hashable:
     """Equal for a kernel that is only named differently, or is launched from elsewhere."""
     op = "" if kernel.kind in ("fused", "matmul") else kernel.op
     return replace(kernel, op=op, traits=tuple(t for t in kernel.traits if t != "eager")).work
 
 
-def _fewer(kernel: Kernel, calls: int) -> Kernel:
+def _fewer(kernel: CountedKernel, calls: int) -> CountedKernel:
     return replace(kernel, calls=kernel.calls - calls)
 
 
 def _cancelled(
-    old: list[Kernel], new: list[Kernel], key: Callable[[Kernel], Hashable]
-) -> tuple[list[Kernel], list[Kernel]]:
-    def less(side: list[Kernel], other: list[Kernel]) -> Iterator[Kernel]:
+    old: list[CountedKernel], new: list[CountedKernel], key: Callable[[CountedKernel], Hashable]
+) -> tuple[list[CountedKernel], list[CountedKernel]]:
+    def less(side: list[CountedKernel], other: list[CountedKernel]) -> Iterator[CountedKernel]:
         spare = collections.Counter[Hashable]()
         for each in other:
             spare[key(each)] += each.calls
@@ -233,7 +238,7 @@ def _cancelled(
     return list(less(old, new)), list(less(new, old))
 
 
-def _distance(before: Kernel, now: Kernel) -> tuple[float, ...] | None:
+def _distance(before: CountedKernel, now: CountedKernel) -> tuple[float, ...] | None:
     """None unless one may have become the other: it is in the same module, or has a size left."""
     if (before.kind, before.phase) != (now.kind, now.phase):
         return None

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from ...cost.counts import Counts, Kernel
+from ...cost.counts import CountedKernel, Counts
 from .cost_causes import Cause, KernelPair
 
 _MOST_CAUSES = 6
@@ -87,10 +87,10 @@ def _pair(pair: KernelPair) -> str:
     return f"{_kernel(before)} -> {_kernel(now)}"
 
 
-def _kernel(kernel: Kernel) -> str:
+def _kernel(kernel: CountedKernel) -> str:
     moved = "" if kernel.flops else f", {_mebibytes(kernel.bytes_moved)}"
     return f"{'eager ' * ('eager' in kernel.traits)}{kernel}{moved}{_phase(kernel)}"
 
 
-def _phase(kernel: Kernel) -> str:
+def _phase(kernel: CountedKernel) -> str:
     return " (backward)" * (kernel.phase == "backward")

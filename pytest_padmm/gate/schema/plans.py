@@ -47,9 +47,8 @@ class Pin(Record, frozen=True):
 
     @property
     def treatment(self) -> Treatment:
-        span = self.range and SizeRange(
-            _SIZES.index(self.range.size), self.range.low, self.range.high
-        )
+        given = self.range
+        span = SizeRange(_SIZES.index(given.size), given.low, given.high) if given else None
         return Treatment(Choice(self.padding, self.own_layout), self.form, span)
 
     @property

@@ -13,7 +13,7 @@ from ...rules.operands import dtype_name
 from . import op_calls
 from .memory import storage_of
 from .places import Spot, Spots
-from .tally import EagerOp
+from .totals import EagerOp
 
 
 class EagerOps:

@@ -9,7 +9,7 @@ import torch
 from torch.fx import Node, map_arg
 
 from ..._torch import counting
-from ...cost.counts import ALIGNED, Kernel
+from ...cost.counts import ALIGNED, CountedKernel
 from ...rules.operands import dtype_name
 
 _CLASSES = {
@@ -45,7 +45,7 @@ class FusedKernel:
             ready |= {dep.name: own + node.is_reduction() for dep in node.read_writes.writes}
             yield own
 
-    def counted(self, op: str) -> Kernel:
+    def counted(self, op: str) -> CountedKernel:
         arithmetic = collections.Counter[str]()
         values: dict[Hashable, int] = {}
         for node, own in zip(self._nodes, self._passes, strict=True):
@@ -60,7 +60,7 @@ class FusedKernel:
         if any(name.endswith("64") for name in arithmetic):
             dtype = "float64"
         shape = (max(math.prod(self._ranges(node)) for node in self._nodes), self._reduced)
-        return Kernel("fused", op, dtype, shape, traffic, arithmetic=dict(+arithmetic))
+        return CountedKernel("fused", op, dtype, shape, traffic, arithmetic=dict(+arithmetic))
 
     def _ranges(self, node: Any) -> tuple[int, int]:
         kept, reduced = (math.prod(map(self._hint, sizes)) for sizes in node.get_ranges())

@@ -19,7 +19,7 @@ from .eager_ops import EagerOps
 from .memory import Storage, storage_of
 from .places import Spot, Spots
 from .scheduled import LoweredGraph
-from .tally import EagerOp, GraphRun, Tally
+from .totals import CallTotals, EagerOp, GraphRun
 
 UNKNOWN = "what a step costs on a GPU"
 
@@ -39,7 +39,7 @@ class Meter:
         self._eager_ops = EagerOps(self._spots, self._on_gpu)
         self._events: list[GraphRun | EagerOp] | None = []
         self._kept: list[Storage] = []
-        self._tally: Tally | None = None
+        self._totals: CallTotals | None = None
         self._error: Exception | None = None
         self._mode: Any = None
         self._patches: contextlib.ExitStack | None = None  # while it records
@@ -50,16 +50,16 @@ class Meter:
         """The counts, and what they leave out or guess."""
         if not self.works:
             raise CannotTell(UNKNOWN)
-        if self._tally is None and self._error is None:
+        if self._totals is None and self._error is None:
             if self._events is None:
                 raise RuntimeError("this run ended with its test")
             with self._guarded():
-                self._tally = Tally(self._events, self._kept)
-        if self._error or not (tally := self._tally):
+                self._totals = CallTotals(self._events, self._kept)
+        if self._error or not (totals := self._totals):
             raise private.changed(f"counting the cost fails ({self._error!r})") from self._error
-        stalls = (self._dynamo.breaks, tuple(tally.syncs), tuple(self._dynamo.recompiles))
-        counts = Counts(tuple(tally.kernels), tally.peak, *stalls)
-        return counts, list(tally.unknown)
+        stalls = (self._dynamo.breaks, tuple(totals.syncs), tuple(self._dynamo.recompiles))
+        counts = Counts(tuple(totals.kernels), totals.peak, *stalls)
+        return counts, list(totals.unknown)
 
     def close(self) -> None:
         """Let go of Inductor's graphs."""

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from torch.fx import Node
 
 from ..._torch import compiling, counting, eager
-from ...cost.counts import ALIGNED, Kernel, Stall
+from ...cost.counts import ALIGNED, CountedKernel, Stall
 from ...cost.library_ops import OpCall, Operand, kernels_of
 from ...rules.operands import dtype_name
 from ..capture.records import Matmul
@@ -31,7 +31,7 @@ _TIMED = ("timed", "cached")
 class GraphCounts:
     """Steps are numbered from 1 within the graph, and modules from the one it was traced in."""
 
-    kernels: list[Kernel] = field(default_factory=list)
+    kernels: list[CountedKernel] = field(default_factory=list)
     syncs: list[Stall] = field(default_factory=list)
     unknown: list[str] = field(default_factory=list)
     blocks: dict[str, Block] = field(default_factory=dict)  # by buffer
@@ -124,7 +124,7 @@ class _Schedule:
             counts.outputs.append(self._owner(output.get_name()) if is_tensor else None)
         return counts
 
-    def _step(self, node: Any) -> tuple[Spot, list[Kernel]]:
+    def _step(self, node: Any) -> tuple[Spot, list[CountedKernel]]:
         parts = node.get_nodes()
         origins = _origins(parts)
         template = next((each for each in parts if each.is_template()), None)
@@ -160,12 +160,12 @@ class _Schedule:
         )
         return max((math.prod(map(self._hint, each)) for each in sizes), default=0)
 
-    def _last_sums(self, node: Any, kernel: Kernel) -> list[Kernel]:
+    def _last_sums(self, node: Any, kernel: CountedKernel) -> list[CountedKernel]:
         """A kernel that reduces rows and columns at once leaves ATen to finish each column sum."""
         if not isinstance(node, counting.MIXED_REDUCTIONS.get()):
             return []
         elements = kernel.shape[0] // _ROWS_IN_A_PARTIAL_SUM
-        last = Kernel("aten", "column_sum", "float32", (elements,), {"plain": 4 * elements})
+        last = CountedKernel("aten", "column_sum", "float32", (elements,), {"plain": 4 * elements})
         return [last for each in node.node2.get_nodes() if each.node.get_reduction_type()]
 
     def _origin(self, call: Any, origins: list[Node]) -> Node | None:
@@ -177,7 +177,7 @@ class _Schedule:
         same = (each for each in nodes if getattr(each.target, "overloadpacket", 0) is packet)
         return next(same, nodes[0] if nodes else None)
 
-    def _library(self, call: Any, origin: Node | None, spot: Spot) -> Iterator[Kernel]:
+    def _library(self, call: Any, origin: Node | None, spot: Spot) -> Iterator[CountedKernel]:
         if subgraphs := hasattr(call, "get_subgraphs") and call.get_subgraphs():
             yield from self._subgraphs(call, subgraphs, spot)
             return
@@ -217,10 +217,10 @@ class _Schedule:
         for kernel in kernels_of(OpCall(name, inputs, outputs, arguments, self._tf32)):
             yield self._with_padding(kernel, inputs) if kernel.kind == "matmul" else kernel
 
-    def _subgraphs(self, call: Any, subgraphs: list[Any], spot: Spot) -> Iterator[Kernel]:
+    def _subgraphs(self, call: Any, subgraphs: list[Any], spot: Spot) -> Iterator[CountedKernel]:
         parts = (dataclasses.replace(self._facts, scheduled=g.graph, weights=()) for g in subgraphs)
         inner = [_Schedule(g, self._symbols, self._tf32, self._spots).counted() for g in parts]
-        if _is(call, "Conditional", "WhileLoop"):
+        if counting.is_control_flow(call):
             self._sync("torch.cond or while_loop", spot)
             self._counts.unknown.append(
                 "torch.cond and while_loop count as their largest body, once"
@@ -245,7 +245,7 @@ class _Schedule:
         stride = tuple(map(self._hint, tensor.maybe_get_stride() or dense))
         return Operand(size, stride, dtype_name(dtype), dtype.itemsize)
 
-    def _with_padding(self, kernel: Kernel, operands: list[Operand]) -> Kernel:
+    def _with_padding(self, kernel: CountedKernel, operands: list[Operand]) -> CountedKernel:
         """Note what padding moves, where the matmul is padded or a timing might pad it."""
         matmul = self._matmuls.get(kernel.shape)
         if matmul is None or not any(matmul.misalignment):
@@ -267,7 +267,7 @@ class _Schedule:
             odd_size=next((size for size in rows if size * itemsize % ALIGNED), kernel.odd_size),
         )
 
-    def _copies_weight(self, node: Any, kernel: Kernel, origins: list[Node]) -> bool:
+    def _copies_weight(self, node: Any, kernel: CountedKernel, origins: list[Node]) -> bool:
         """Training cannot do without autocast's casts, and a pad belongs to its matmul."""
         reads = {dep.name for dep in node.read_writes.reads}
         if not reads or not reads <= self._weights or kernel.shape[1] > 1:
@@ -348,7 +348,7 @@ def _name(origins: list[Node]) -> str:
     return "+".join(names[-_MOST_OPS_IN_A_NAME:])
 
 
-def _in_math_attention(kernel: Kernel, origins: Sequence[Node | None]) -> Kernel:
+def _in_math_attention(kernel: CountedKernel, origins: Sequence[Node | None]) -> CountedKernel:
     """Attention that was taken apart leaves its matmuls and its softmax with its name on them."""
 
     def is_part(node: Node) -> bool:

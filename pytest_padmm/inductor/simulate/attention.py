@@ -17,7 +17,7 @@ from ...rules.gpus import Gpu
 from ...rules.operands import dtype_name
 
 _OP = "aten::scaled_dot_product_attention"
-_BACKENDS: dict[attention.Kernel, tuple[SDPBackend, Any]] = {
+_BACKENDS: dict[attention.AttentionBackend, tuple[SDPBackend, Any]] = {
     "flash": (SDPBackend.FLASH_ATTENTION, torch.backends.cuda.flash_sdp_enabled),
     "efficient": (SDPBackend.EFFICIENT_ATTENTION, torch.backends.cuda.mem_efficient_sdp_enabled),
     "math": (SDPBackend.MATH, torch.backends.cuda.math_sdp_enabled),
@@ -60,9 +60,10 @@ def chosen_by_rule(gpu: Gpu) -> Iterator[None]:
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def kernel(query: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
-        if not query.is_cpu:
+        must_fuse = not torch.backends.cuda.math_sdp_enabled() and query.dtype != torch.float64
+        if must_fuse or not query.is_cpu:
             return _attention(gpu, query, *args, **kwargs)
-        # The CPU has neither of the backends that `sdpa_kernel` may have left on.
+        # A float64 reference needs math, whatever `sdpa_kernel` has left on.
         with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]):
             return original.call_boxed(simulating.keys("CPU"), query, *args, **kwargs)
 
@@ -85,10 +86,10 @@ def backend(
     dropout_p: float,
     is_causal: bool,
     enable_gqa: bool,
-) -> attention.Kernel:
-    def operand(t: torch.Tensor) -> attention.Tensor:
+) -> attention.AttentionBackend:
+    def operand(t: torch.Tensor) -> attention.AttentionOperand:
         offset: Any = t.storage_offset()
-        return attention.Tensor(
+        return attention.AttentionOperand(
             tuple(t.shape), t.stride(-1), offset, dtype_name(t.dtype), t.requires_grad
         )
 

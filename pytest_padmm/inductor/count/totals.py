@@ -5,13 +5,13 @@ from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
-from ...cost.counts import Kernel, Stall
+from ...cost.counts import CountedKernel, Stall
 from . import scheduled
 from .memory import Block, Storage, Timeline
 from .places import Spot, Spots, joined
 from .scheduled import GraphCounts, LoweredGraph
 
-T = TypeVar("T", Kernel, Stall)
+T = TypeVar("T", CountedKernel, Stall)
 
 
 class GraphRun(NamedTuple):
@@ -24,16 +24,16 @@ class GraphRun(NamedTuple):
 
 
 class EagerOp(NamedTuple):
-    kernels: Sequence[Kernel]
+    kernels: Sequence[CountedKernel]
     syncs: Sequence[Stall]
     module: str = ""
     inputs: Sequence[Storage] = ()
     outputs: Sequence[Storage] = ()
 
 
-class Tally:
+class CallTotals:
     def __init__(self, events: Iterable[GraphRun | EagerOp], kept: Iterable[Storage]) -> None:
-        self.kernels: list[Kernel] = []
+        self.kernels: list[CountedKernel] = []
         self.syncs: list[Stall] = []
         self.unknown: dict[str, None] = {}  # what the counts leave out or guess, in order
         self._spots, self._timeline = Spots(), Timeline()
