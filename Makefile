@@ -5,13 +5,17 @@ TORCH ?= torch
 MATRIX ?= 2.11.0 2.13.0+cpu 2.14.1 2.15.0
 BIN := $(VENV)/bin
 
-.PHONY: check test lint matrix nightly
+.PHONY: check test gpu lint matrix nightly
 
 check: $(VENV)/installed
 	$(BIN)/python -m pytest --padmm $(ARGS)
 
 test: $(VENV)/installed tests/site/node_modules
 	$(BIN)/python -m pytest tests $(ARGS)
+
+gpu: $(VENV)/installed
+	$(BIN)/python -m pytest suites --padmm-target cuda $(ARGS)
+	$(BIN)/python -m pytest tests -m gpu --padmm-target cuda --padmm-nightly $(ARGS)
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

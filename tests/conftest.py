@@ -64,3 +64,10 @@ def project(pytester):
 @pytest.fixture(params=[(), ("-n", "2")], ids=["alone", "xdist"])
 def any_project(pytester, request):
     return Project(pytester, request.param)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if hasattr(item, "callspec") and item.callspec.params.get("padmm_target") == "cuda":
+            item.add_marker("gpu")

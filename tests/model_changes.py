@@ -19,6 +19,11 @@ class Change(NamedTuple):
     after: str
     cause: str | None  # a pattern that the first cause must match; None if it should be harmless
 
+    @property
+    def stalls(self):
+        """Whether it adds a graph break or a host sync."""
+        return any(word in (self.cause or "") for word in ("graph break", "item"))
+
 
 # Each takes a device, and gives a function, its keyword arguments and options for `inductor`.
 STEPS = {}

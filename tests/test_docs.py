@@ -26,6 +26,7 @@ def test_each_python_block_is_one_that_is_run():
     )
 
 
+@pytest.mark.gpu
 def test_the_example_tests_are_recorded_and_pass(project):
     modules = {
         f"test_{n}": f"import pytest, torch\n{text}" for n, text in enumerate(examples("def test_"))
@@ -36,6 +37,7 @@ def test_the_example_tests_are_recorded_and_pass(project):
     assert result.parseoutcomes()["passed"] >= {"cuda": len(modules), "sm_90": 4, "cpu": 1}[TARGET]
 
 
+@pytest.mark.gpu
 def test_the_conformance_example(project):
     (text,) = examples("class ")
     project.write(test_a=f"import pytest\n{text}")

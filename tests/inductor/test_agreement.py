@@ -12,6 +12,7 @@ from conftest import ROOT
 
 ONLY_SIMULATED = "test_the_code_of_that_convolution_reads_the_padded_strides_"
 pytestmark = [
+    pytest.mark.gpu,
     pytest.mark.padmm(nightly=True),
     pytest.mark.skipif(
         not torch.cuda.is_available() or "H100 80GB HBM3" not in torch.cuda.get_device_name(),

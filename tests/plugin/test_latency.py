@@ -7,7 +7,10 @@ import torch
 
 from pytest_padmm.timing.lock import Use
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+pytestmark = [
+    pytest.mark.gpu,
+    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"),
+]
 
 MODULE = """
 import os, pytest, torch

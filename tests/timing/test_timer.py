@@ -13,7 +13,10 @@ from pytest_padmm.errors import TimingError
 from pytest_padmm.timing import meters
 from pytest_padmm.timing.lock import Use
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+pytestmark = [
+    pytest.mark.gpu,
+    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"),
+]
 
 LOAD = """
 import torch
