@@ -128,6 +128,15 @@ def choices(choose, grid, device="cuda"):
     return "".join(letters)
 
 
+def by_rule(gpu, grid):
+    """The choices of a simulated GPU."""
+    from pytest_padmm.inductor.simulate import attention
+
+    numbers = {name.split("_")[0].lower(): getattr(SDPBackend, name).value for name in LETTERS}
+    with attention.in_its_order(gpu):
+        return choices(lambda **given: numbers[attention.backend(gpu, **given)], grid, "meta")
+
+
 if __name__ == "__main__":
     found = choices(torch._fused_sdp_choice, cases())
     record = {

@@ -1,6 +1,5 @@
 """Attention's backend on a simulated GPU, against the H100's recorded choices."""
 
-import functools
 import json
 
 import attention_grid
@@ -20,15 +19,6 @@ pytestmark = [
     pytest.mark.padmm(targets=["sm_90"]),
     pytest.mark.skipif(bool(unmet_need("sm_90")), reason="needs a CUDA build and triton"),
 ]
-NUMBERS = {
-    name.split("_")[0].lower(): getattr(SDPBackend, name).value for name in attention_grid.LETTERS
-}
-
-
-def by_rule(gpu, grid):
-    with attention.in_its_order(gpu):
-        choose = functools.partial(attention.backend, gpu)
-        return attention_grid.choices(lambda **given: NUMBERS[choose(**given)], grid, "meta")
 
 
 def departures(grid, found, expected):
@@ -42,7 +32,7 @@ def test_the_rule_makes_each_choice_that_the_h100_made(monkeypatch):
     monkeypatch.setattr(attention, "platform", lambda gpu: then)
     grid, expected = attention_grid.cases(), "".join(record["choices"])
     assert set(expected) == set("mfec-")
-    assert departures(grid, by_rule(GPUS["sm_90"], grid), expected) == []
+    assert departures(grid, attention_grid.by_rule(GPUS["sm_90"], grid), expected) == []
 
 
 @pytest.mark.parametrize(

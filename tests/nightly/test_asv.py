@@ -10,7 +10,7 @@ import torch
 from conftest import TARGET
 from scratch_repository import Repository
 
-pytestmark = pytest.mark.xdist_group("asv")
+pytestmark = [pytest.mark.gpu, pytest.mark.xdist_group("asv")]
 LOSES_PADDING, SLOWS = 2, 4
 BAD = {LOSES_PADDING, SLOWS} if TARGET == "cuda" else {LOSES_PADDING}
 

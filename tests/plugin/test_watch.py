@@ -1,5 +1,7 @@
 """`--padmm-watch` on a suite that knows nothing of the plugin."""
 
+import json
+
 import pytest
 
 from pytest_padmm.inductor.targets import unmet_need
@@ -81,3 +83,16 @@ def test_a_simulated_gpu_can_be_watched(project, monkeypatch):
     project.run(*WATCH, target="sm_90").assert_outcomes(passed=3)
     monkeypatch.setenv("LOSE", "1")
     project.run(*WATCH, target="sm_90").assert_outcomes(passed=1, failed=2)
+
+
+@pytest.mark.skipif(bool(unmet_need("sm_90")), reason="needs a CUDA build and triton")
+def test_a_baseline_without_costs_passes_until_an_update_records_them(project):
+    project.write(test_a=MODULE)
+    project.run(*WATCH, "--padmm-update", target="sm_90")
+    (path,) = project.path.glob("baselines/sm_90/*/test_a.json")
+    stored = json.loads(path.read_text())
+    assert all(entry.pop("cost")["watched"] for entry in stored["tests"].values())
+    path.write_text(json.dumps(stored))
+    project.run(*WATCH, "--padmm-missing=fail", target="sm_90").assert_outcomes(passed=3)
+    project.run(*WATCH, "--padmm-update", target="sm_90")
+    project.run(*WATCH, target="sm_90").stdout.fnmatch_lines(["cost checks: 2 same"])

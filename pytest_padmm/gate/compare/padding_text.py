@@ -1,26 +1,60 @@
 """Padding findings in words."""
 
 import collections
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import TypeVar
 
 from ..schema.baselines import Buffer, Decision, Dims
+from . import resized
 from .decisions import Differences, Pair
 
-_MOST_CANDIDATES = 4
+T = TypeVar("T")
+_Change = tuple[str, tuple[str, str]]  # a title, and the words for each side
+_MOST_CANDIDATES, _MOST_BLOCKS = 4, 8
 
 
 def padding_changes(differences: Differences, then: str, now: str) -> str:
-    """`then` and `now` are the two torch versions."""
-    blocks = [
-        _block(f"padding changed: {_matmul(pair.either)}", _decisions(pair), then, now)
-        for pair in differences.matmuls
-    ]
-    for pair in differences.buffers:
-        buffer = pair.either
-        title = f"stride padding changed: buffer {buffer.size} {buffer.dtype} ({buffer.phase})"
-        blocks.append(_block(title, (_strides(pair.before), _strides(pair.now)), then, now))
-    blocks += map(_candidates, differences.candidates)
-    return "\n".join(blocks)
+    """`then` and `now` are the two torch versions. Those that one edit changed are one block."""
+    groups = collections.defaultdict[Hashable, list[_Change]](list)
+    matmuls = resized.paired(differences.matmuls, _matmul_likeness)
+    for pair in sorted(matmuls, key=lambda pair: _outcome(pair.before) == _outcome(pair.now)):
+        title = f"padding changed: {_matmul(pair.either, pair.before)}"
+        edit = _edit(pair, _matmul_likeness) or title
+        key = (edit, _outcome(pair.before), _outcome(pair.now))
+        groups[key].append((title, _decisions(pair)))
+    for each in resized.paired(differences.buffers, _buffer_likeness):
+        buffer = each.either
+        was = f"{each.before.size} -> " if each.before and each.before.size != buffer.size else ""
+        title = f"stride padding changed: buffer {was}{buffer.size} {buffer.dtype} ({buffer.phase})"
+        sides = _strides(each.before), _strides(each.now)
+        groups["buffer", _edit(each, _buffer_likeness) or (title, sides)].append((title, sides))
+
+    blocks = [_block(_heading(same), same[0][1], then, now) for same in groups.values()]
+    blocks += dict.fromkeys(map(_candidates, differences.candidates))
+    more = [f"and {len(blocks) - _MOST_BLOCKS} more changes"] * (len(blocks) > _MOST_BLOCKS)
+    return "\n".join([*blocks[:_MOST_BLOCKS], *more])
+
+
+def _matmul_likeness(matmul: Decision) -> resized.Likeness:
+    sizes = (matmul.batch, *matmul.shape, matmul.dtype)
+    return (matmul.op, matmul.phase, matmul.dynamic), sizes
+
+
+def _buffer_likeness(buffer: Buffer) -> resized.Likeness:
+    return (buffer.phase, len(buffer.size)), (*buffer.size, buffer.dtype)
+
+
+def _edit(pair: Pair[T], likeness: Callable[[T], resized.Likeness]) -> Hashable:
+    return pair.before and pair.now and resized.changes(likeness(pair.before), likeness(pair.now))
+
+
+def _outcome(matmul: Decision | None) -> Hashable:
+    return matmul and (matmul.reason, sum(matmul.padding))
+
+
+def _heading(same: list[_Change]) -> str:
+    first, *others = _counted(title for title, _ in same)
+    return first + f", and {len(others)} more" * bool(others)
 
 
 def _candidates(pair: Pair[Decision]) -> str:
@@ -93,10 +127,11 @@ def _block(title: str, sides: tuple[str, str], then: str, now: str) -> str:
     return f"{title}\n  baseline, {labels[0]} {sides[0]}\n  now,      {labels[1]} {sides[1]}"
 
 
-def _matmul(decision: Decision) -> str:
+def _matmul(decision: Decision, before: Decision | None = None) -> str:
+    was = f"{before.signature} -> " if before and before.signature != decision.signature else ""
     dynamic = f", dynamic {' '.join(decision.dynamic).upper()}" if decision.dynamic else ""
     where = ", ".join(filter(None, (decision.source, decision.phase)))
-    return f"{decision.op} {decision.signature}{dynamic} ({where})"
+    return f"{decision.op} {was}{decision.signature}{dynamic} ({where})"
 
 
 def _decisions(pair: Pair[Decision]) -> tuple[str, str]:

@@ -1,0 +1,42 @@
+"""The shipped rates are the fit of the H100's stored microbenchmarks."""
+
+import msgspec
+import pytest
+from conftest import ROOT
+
+from pytest_padmm import cli
+from pytest_padmm.cost import estimate, rates
+from pytest_padmm.cost.calibrate.fit import time_of
+from pytest_padmm.cost.calibrate.readings import Readings
+from pytest_padmm.harness.calibration import counted
+from pytest_padmm.inductor.targets import unmet_need
+
+pytestmark = pytest.mark.skipif(bool(unmet_need("sm_90")), reason="needs a CUDA build and triton")
+
+
+@pytest.fixture(scope="module")
+def measured():
+    return msgspec.json.decode((ROOT / "benchmarks/h100_readings.json").read_bytes(), type=Readings)
+
+
+def test_the_library_kernels_rates_are_what_a_fit_gives(measured, tmp_path):
+    """Fused kernels are left out: they are slow to count, and differ by torch version."""
+    kept = [each for each in measured.readings if each.case.family != "compiled"]
+    readings, written = tmp_path / "readings.json", tmp_path / "rates.json"
+    readings.write_bytes(msgspec.json.encode(msgspec.structs.replace(measured, readings=kept)))
+    assert cli.main(["calibrate", "--readings", str(readings), "--rates", str(written)]) == 0
+    fitted, shipped = rates.read(written), rates.read(rates.SHIPPED)
+    matmuls = [each for each in kept if each.case.family == "matmul" and not each.error]
+    kernels = list(filter(None, map(counted, matmuls)))
+    assert len(kernels) > 100
+    assert [estimate.total_us(each, fitted) for each in kernels] == pytest.approx(
+        [estimate.total_us(each, shipped) for each in kernels], rel=0.02
+    )
+    total_us = sum(time_of(each) for each in matmuls if counted(each))
+    assert sum(estimate.total_us(each, shipped) for each in kernels) == pytest.approx(total_us, 0.1)
+
+
+def test_a_file_that_holds_no_readings_is_refused(tmp_path, capsys):
+    (tmp_path / "a.json").write_text("[]")
+    assert cli.main(["calibrate", "--readings", str(tmp_path / "a.json")]) == 4
+    assert "holds no readings" in capsys.readouterr().err

@@ -1,0 +1,146 @@
+"""What `run.cost` counts on a simulated GPU."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from pytest_padmm.inductor.targets import target, unmet_need
+
+pytestmark = [
+    pytest.mark.padmm(targets=["sm_90", "cuda"]),
+    pytest.mark.skipif(bool(unmet_need("sm_90")), reason="needs a CUDA build and triton"),
+]
+
+
+@pytest.fixture
+def new(padmm_target):
+    device = "cuda" if padmm_target.is_real_gpu else "meta"
+
+    def make(*size, dtype=torch.bfloat16, grad=False):
+        return torch.zeros(size, dtype=dtype, device=device, requires_grad=grad)
+
+    make.device = device
+    return make
+
+
+def kinds(cost):
+    return [each.kind for each in cost.kernels]
+
+
+def test_flops_bytes_and_peak_of_a_matmul_and_its_activation(new, inductor):
+    cost = inductor(lambda a, b: (a @ b).relu(), new(512, 1024), new(1024, 2048)).cost
+    operands, result = 2 * (512 * 1024 + 1024 * 2048), 2 * 512 * 2048
+    assert kinds(cost) == ["matmul", "fused"]
+    assert cost.flops == 2 * 512 * 1024 * 2048
+    assert cost.bytes_moved == operands + 3 * result
+    assert cost.peak_bytes == operands + result  # the activation works in place
+    assert cost.estimated_us == sum(each.estimated_us for each in cost.kernels) > 0
+    assert cost.graph_breaks == cost.host_syncs == cost.recompiles == cost.slow_paths == []
+
+
+def test_a_backward_kernel_has_the_module_and_the_line_of_its_forward(new, inductor):
+    class Block(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.up = nn.Linear(256, 512, False, new.device, torch.bfloat16)
+
+        def forward(self, x):
+            return self.up(x)
+
+    cost = inductor(nn.Sequential(Block()), new(128, 256, grad=True), backward=True).cost
+    line = f"test_counts.py:{Block.forward.__code__.co_firstlineno + 1}"
+    assert [(each.phase, each.module, each.source.endswith(line)) for each in cost.kernels] == [
+        ("forward", "0.up", True),
+        *[("backward", "0.up", True)] * 2,
+    ]
+
+
+def test_a_graph_counts_each_time_that_it_runs_and_so_do_eager_ops(new, inductor):
+    def block(x):
+        return x @ x
+
+    def step(x):
+        for _ in range(3):
+            torch._dynamo.graph_break()
+            x = block(x).sin()
+        return x
+
+    cost = inductor(step, new(256, 256)).cost
+    assert [(each.op, "eager" in each.traits) for each in cost.kernels] == [
+        ("mm", False),
+        ("sin", True),
+    ] * 3
+    assert len(cost.graph_breaks) == 1
+
+
+def test_item_is_a_break_and_a_sync_with_its_line(new, inductor):
+    log = []
+
+    def step(x):
+        log.append(x.sum().item())
+        return x @ x
+
+    cost = inductor(step, new(64, 64)).cost
+    (sync,), (graph_break,) = cost.host_syncs, cost.graph_breaks
+    assert sync.reason == ".item()"
+    assert "item" in graph_break.reason
+    assert sync.source == graph_break.source
+    assert sync.source.endswith(f"test_counts.py:{step.__code__.co_firstlineno + 1}")
+
+
+def test_a_later_call_that_compiles_again_is_a_recompile(new, inductor):
+    run = inductor(torch.sin, new(64, 64))
+    first = run.cost.estimated_us
+    run(new(64, 64))
+    assert run.cost.recompiles == []
+    run(new(64, 64, dtype=torch.float32))
+    (recompile,) = run.cost.recompiles
+    assert "dtype" in recompile.reason
+    assert run.cost.estimated_us == first
+
+
+def in_float32(x, w):
+    return (x @ w).float() @ w.float()
+
+
+def in_float64(x, w):
+    return (x @ w).double().exp()
+
+
+def with_math_attention(x, w):
+    heads = (x @ w).view(1, 4, 1024, 1024)[..., :66].contiguous()
+    return F.scaled_dot_product_attention(heads, heads, heads, x[:1024].bool())
+
+
+@pytest.mark.parametrize(
+    ("name", "fn"),
+    [
+        ("misaligned matmul", lambda x, w: x @ w[:, :1001]),
+        ("float32", in_float32),
+        ("float64", in_float64),
+        ("math attention", with_math_attention),
+        ("weight copy", lambda x, w: x @ w.roll(1, 0)),
+    ],
+)
+def test_a_slow_path_is_named(name, fn, new, inductor):
+    weight = nn.Parameter(new(1024, 1024), requires_grad=False)
+    paths = inductor(fn, new(4096, 1024), weight).cost.slow_paths
+    assert paths[0].name == name
+    assert all([paths[0].why, paths[0].advice, paths[0].source, paths[0].estimated_us > 0])
+
+
+def test_a_step_that_is_all_float32_has_no_slow_path(new, inductor):
+    x = new(256, 256, dtype=torch.float32)
+    assert inductor(torch.mm, x, x).cost.slow_paths == []
+
+
+@pytest.mark.padmm(targets=["sm_90"])
+def test_other_gpus_say_that_they_are_uncalibrated(new, inductor):
+    x = new(4096, 4096)
+    a100, h100, b200 = (
+        inductor(torch.mm, x, x, target=target(name)).cost for name in ("sm_80", "sm_90", "sm_100")
+    )
+    assert a100.estimated_us > 2 * h100.estimated_us > 2 * b200.estimated_us
+    assert h100.caveats == []
+    assert all("uncalibrated" in each.caveats[0] for each in (a100, b200))
