@@ -20,13 +20,16 @@ import whole_models  # noqa: E402
 
 def faults(name, target, folder):
     with whole_models.simulated(name, target) as run:
-        found = whole_models.facts(run)
+        found, estimate = whole_models.facts(run), run.cost.estimated_us
         if folder:
             (folder / f"{name}.py").write_text("\n".join(graph.code for graph in run.graphs))
     compared = target == "sm_90" and whole_models.is_as_recorded(name)
     launches = found["triton_launches"]
     real = f" of {whole_models.h100()['steps'][name]['triton_launches']}" if compared else ""
     print(f"{name}: {found['graphs']} graphs, {launches}{real} launches", end="")
+    if compared:
+        error = estimate / whole_models.h100()["steps"][name]["kernel_us"] - 1
+        print(f", estimate {error:+.1%}", end="")
     return whole_models.differences(name, found) if compared else []
 
 

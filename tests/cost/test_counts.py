@@ -4,6 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 from pytest_padmm.inductor.targets import target, unmet_need
 
@@ -144,3 +145,13 @@ def test_other_gpus_say_that_they_are_uncalibrated(new, inductor):
     assert a100.estimated_us > 2 * h100.estimated_us > 2 * b200.estimated_us
     assert h100.caveats == []
     assert all("uncalibrated" in each.caveats[0] for each in (a100, b200))
+
+
+def test_attention_that_a_checkpoint_computes_again(new, inductor):
+    def block(x):
+        return F.scaled_dot_product_attention(x, x, x).sin()
+
+    x = new(2, 4, 128, 64, grad=True)
+    cost = inductor(lambda x: checkpoint(block, x, use_reentrant=False), x, backward=True).cost
+    shapes = [each.shape for each in cost.kernels if each.kind == "attention"]
+    assert shapes == [(2, 4, 128, 128, 64)] * 3

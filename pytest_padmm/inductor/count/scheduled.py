@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 from msgspec.structs import replace
-from torch.fx import Node
+from torch.fx import Node, map_arg
 
 from ..._torch import compiling, counting, eager
 from ...cost.counts import ALIGNED, CountedKernel, Stall
@@ -205,10 +205,10 @@ class _Schedule:
             if reason := op_calls.sync_reason(op, arguments, has_mask):
                 self._sync(reason, spot)
             name = op_calls.name_of(op)
-        elif origin and (
-            inner := next(filter(_is_op, origin.args), None)
-        ):  # with its own generator
-            after = origin.args[origin.args.index(inner) + 1 :]
+        elif origin and (inner := next(filter(_is_op, origin.args), None)):  # given a random state
+            at = origin.args.index(inner)
+            states = eager.tensors(map_arg(origin.args[:at], lambda each: each.meta.get("val")))
+            given, after = given[len(list(states)) :], origin.args[at + 1 :]
             name = op_calls.name_of(inner)
             arguments = eager.named_arguments(inner, after, origin.kwargs)
         else:
