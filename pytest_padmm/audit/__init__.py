@@ -1,1 +1,1 @@
-"""Find the padding that Inductor gets wrong, and a plan that wins the time back."""
+"""Find where a step loses time, and the sizes and plans that win it back."""

@@ -10,22 +10,27 @@ from pathlib import Path
 import msgspec
 import torch
 
+from ..cost.counts import CountedKernel
+from ..cost.rates import Rates, rates_for
 from ..gate.schema import plans
-from ..gate.schema.audits import FORMAT, Audited, Findings, Timed
+from ..gate.schema.audits import FORMAT, Audited, AuditedStep, Findings, Timed
 from ..harness import gpu_timer
 from ..harness.compiled import Recipe
 from ..harness.run import Run
+from ..inductor.count import op_calls
+from ..inductor.count.gpu import rates_on
 from ..inductor.targets import Target
 from ..numerics.calls import Call
 from ..report import audits as words
-from ..rules.plans import Choice, aligned_shape
-from ..rules.shapes import Problem, full_padding
+from ..rules.gpus import GPUS
+from ..rules.plans import Choice
 from ..rules.signature import Signature
 from ..timing.lock import GpuLock
 from ..timing.timer import Timer
-from . import plan_search, run_matmuls, whole_model
+from . import gains, kernels, plan_search, run_matmuls, summary, whole_model
 from .run_matmuls import DistinctMatmul
 from .shapes_table import Row
+from .sizes import KnownSizes
 
 Progress = Callable[[str], None]
 
@@ -75,7 +80,14 @@ def audit_run(run: Run, progress: Progress = lambda text: None) -> Audit:
     if not isinstance(run, Run):
         raise TypeError(f"expected what `inductor` returns, got {type(run).__name__}")
     timer = gpu_timer.timer(run.target.device, run.lock) if run.target.is_real_gpu else None
-    return Audit(of_run(run, timer, progress), run.cannot_tell)
+    findings = of_run(run, timer, progress)
+    if timer is None:
+        estimated, rates, notes = kernels_of_run(run)
+        step = AuditedStep("step", 0, "estimated", rates.gpu, notes=tuple(notes))
+        steps = (gains.ranked(step, estimated, rates, KnownSizes()),)
+        rows = kernels.priced(findings.matmuls, estimated, rates)
+        findings = msgspec.structs.replace(findings, matmuls=rows, steps=steps)
+    return Audit(findings, run.cannot_tell)
 
 
 def of_run(run: Run, timer: Timer | None, progress: Progress) -> Findings:
@@ -93,10 +105,10 @@ def of_run(run: Run, timer: Timer | None, progress: Progress) -> Findings:
         )
     present = {each.signature: each.choice for each in odd if not each.leaks_strides}
     changes = {key: _choice(row) for key, row in found.items() if row.best}
-    gains = {key: row.gain_us for key, row in found.items()}
+    gains_us = {key: row.gain_us for key, row in found.items()}
     try:
         with plan_search.within_memory():
-            kept, step = whole_model.settle(run, timer, present, changes, gains, progress)
+            kept, step = whole_model.settle(run, timer, present, changes, gains_us, progress)
     except plan_search.Untimed as why:
         findings = _findings(timer, list(found.values()), others)
         return msgspec.structs.replace(findings, plan=None, unsettled=str(why))
@@ -111,11 +123,11 @@ def of_shapes(
     rows: Sequence[Row], target: Target, timer: Timer | None, progress: Progress
 ) -> Findings:
     """Each matmul is taken to be used inside its graph, where padded strides need no copy."""
-    odd = [row for row in rows if any(_misalignment(row))]
+    odd = [row for row in rows if any(kernels.misalignment(row.signature))]
     found, choices = [], {}
     for number, row in enumerate(odd, 1):
         progress(f"[{number}/{len(odd)}] {row.signature}")
-        audited = _unasked(row)
+        audited = kernels.unasked(*row)
         try:
             if timer:
                 started = time.perf_counter()
@@ -132,15 +144,53 @@ def of_shapes(
     return _findings(timer, found, len(rows) - len(odd), choices)
 
 
-def _misalignment(row: Row) -> tuple[int, int, int]:
-    return full_padding(Problem("mm", row.signature.shape, row.signature.dtype))
+def with_table_step(
+    findings: Findings, rows: Sequence[Row], title: str, target: Target, shards: int
+) -> Findings:
+    """All rows count as one step, whose time is estimated."""
+    rates = _rates(target)
+    matmuls = [_kernel(row.signature, rates, row.source, row.count) for row in rows]
+    step = AuditedStep("matmuls of the table", 0, "estimated", rates.gpu)
+    step = gains.ranked(step, matmuls, rates, KnownSizes())
+    found = findings.matmuls
+    if findings.gpu:
+        step = summary.with_timings(step, found, KnownSizes())
+        step = gains.with_remedies(step, [summary.plan_remedy(sum(row.gain_us for row in found))])
+    else:
+        found = kernels.priced(found, matmuls, rates)
+    findings = msgspec.structs.replace(findings, matmuls=found, subject=title, steps=(step,))
+    return summary.with_layers(findings, matmuls, rates, shards)
 
 
-def _unasked(row: Row) -> Audited:
-    shape, dtype, (left, right), batch = row.signature
-    layouts = (left, right)
-    op, aligned = "mm" if batch is None else "bmm", aligned_shape(row.signature, _misalignment(row))
-    return Audited(op, shape, dtype, layouts, row.source, "forward", row.count, aligned, batch)
+def kernels_of_run(run: Run) -> tuple[list[CountedKernel], Rates, list[str]]:
+    """With the rates of their estimates, and with what those leave out."""
+    if not run.compiler.meter.works:
+        rates = _rates(run.target)
+        counted = ((m, n) for m, n in run.products_per_call if min(m.shape) > 0)
+        matmuls = [_kernel(m.signature, rates, m.source, n) for m, n in counted]
+        return (
+            matmuls,
+            rates,
+            ["only matmuls count: the rest needs a CUDA build of torch, and triton"],
+        )
+    cost = run.cost
+    notes = list(cost.caveats)
+    for kind, stalls in (("graph break", cost.graph_breaks), ("host sync", cost.host_syncs)):
+        if stalls:
+            first = ", ".join(filter(None, (stalls[0].reason, stalls[0].source)))
+            notes.append(f"a {kind} leaves the GPU waiting, which the time leaves out: {first}")
+    return cost.kernels, cost.rates, notes
+
+
+def _rates(target: Target) -> Rates:
+    if target.is_real_gpu or target.simulated_gpu:
+        return rates_on(target, lambda name: None)
+    return rates_for(GPUS["sm_90"])
+
+
+def _kernel(signature: Signature, rates: Rates, module: str, calls: int) -> CountedKernel:
+    tf32 = op_calls.tf32()[0]
+    return kernels.of_signature(signature, rates, tf32, module=module, calls=calls)
 
 
 def _asked(row: Row, target: Target, lock: GpuLock) -> DistinctMatmul:

@@ -1,65 +1,74 @@
-"""Find the matmuls that Inductor pads badly, and save a plan that mends them."""
+"""Find where a model loses time on a GPU, and what wins it back. It needs no GPU."""
 
 import argparse
-import contextlib
-import dataclasses
+import functools
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from ..errors import CompileError, UsageError
+from ..errors import CannotTell, CompileError, TorchChangedError, UsageError
+from ..rules.gpus import GPUS
 from . import arguments
+
+if TYPE_CHECKING:
+    from ..gate.schema.audits import Findings
+
+_HF = "hf:"
+_DTYPES = {"bf16": "bfloat16", "fp16": "float16", "half": "float16", "fp32": "float32"}
+_MOST_TOKENS, _MOST_SHARDS = 1 << 24, 1024
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "subject",
-        metavar="MODULE:FUNCTION|FILE",
-        help="a function that returns a model and its inputs, or a table of shapes",
+        metavar="SUBJECT",
+        help="hf:ID_OR_FOLDER, a MODULE:FUNCTION that returns a model and its inputs, "
+        "a torch.profiler trace (.json or .json.gz), or a table of shapes",
     )
     parser.add_argument("--backward", action="store_true", help="audit the backward pass too")
     parser.add_argument("--tf32", action="store_true", help="allow TF32 in float32 matmuls")
+    shards = functools.partial(_count, _MOST_SHARDS)
+    parser.add_argument(
+        "--tp", type=shards, default=1, metavar="N", help="add the sizes on each of N GPUs"
+    )
+    parser.add_argument(
+        "--target", choices=GPUS, help="estimate for this GPU, even beside a real one"
+    )
     parser.add_argument("--save", type=Path, metavar="PLAN", help="write the plan for `pinned`")
     arguments.add_reports(parser)
+    group, count = parser.add_argument_group("for hf:"), functools.partial(_count, _MOST_TOKENS)
+    group.add_argument("--tokens", type=count, metavar="N", help="in one step (default: 8192)")
+    group.add_argument("--batch", type=count, metavar="N", help="how many sequences or images")
+    group.add_argument(
+        "--decode", action="store_true", help="audit a decode step after the prefill"
+    )
+    group.add_argument(
+        "--dtype",
+        type=lambda name: _DTYPES.get(name, name),
+        choices=sorted(set(_DTYPES.values())),
+        help="default: the config's",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
-    from ..audit import shapes_table
-
-    is_table = ":" not in args.subject or Path(args.subject).is_file()
-    if is_table and args.backward:
-        raise UsageError("--backward needs a model: list the gradients' shapes in the table")
-    rows = shapes_table.read(Path(args.subject), _progress) if is_table else None
-
-    import torch
-
-    from ..audit import auditing, models
+    from ..audit import summary
     from ..gate.schema import plans
-    from ..harness import gpu_timer
-    from ..inductor import benchmarking
-    from ..inductor.targets import target, unmet_need
     from ..report import audits
-    from ..timing.lock import GpuLock, lock_file
 
-    if need := unmet_need("cuda"):
-        if args.save:
-            raise UsageError(f"a plan comes from timings, and {need}")
-        where, lock, timer = dataclasses.replace(target("cpu"), lowers=False), GpuLock(), None
-    else:
-        lock = GpuLock(lock_file((where := target("cuda")).device))
-        timer = gpu_timer.timer(where.device, lock)
-    if args.tf32:
-        torch.set_float32_matmul_precision("high")
     try:
-        with benchmarking.sharing(lock):
-            if rows is not None:
-                findings = auditing.of_shapes(rows, where, timer, _progress)
-            else:
-                _progress(f"compiling {args.subject}")
-                compiled = models.compiled(args.subject, args.backward, where, lock)
-                with contextlib.closing(compiled):
-                    findings = auditing.of_run(compiled, timer, _progress)
-    except (CompileError, ValueError) as error:
-        raise UsageError(f"cannot audit {args.subject}: {error}") from None
+        findings = _findings(args)
+    except (UsageError, TorchChangedError):
+        raise
+    except CannotTell as what:
+        raise UsageError(
+            f"cannot audit {args.subject}: a simulated GPU cannot tell {what}"
+        ) from None
+    except Exception as error:
+        is_expected = isinstance(error, (CompileError, ValueError))
+        if not (is_expected or args.subject.startswith(_HF)):
+            raise  # it is in the user's own code, so the traceback helps
+        cause = f"{type(error).__name__}: " * (not is_expected) + summary.first_line(error)
+        raise UsageError(f"cannot audit {args.subject}: {cause}") from None
 
     print(*audits.lines(findings), sep="\n")
     if args.save and findings.plan:
@@ -68,6 +77,52 @@ def run(args: argparse.Namespace) -> int:
         audits.write(path, findings)
     untimed = findings.gpu and findings.matmuls and not any(p.interval for p in findings.matmuls)
     return 1 if untimed or findings.unsettled or not (findings.matmuls or findings.others) else 0
+
+
+def _findings(args: argparse.Namespace) -> "Findings":
+    from ..audit import shapes_table, trace_audit, trace_file
+    from ..cost.rates import rates_for
+
+    path, is_hf = Path(args.subject), args.subject.startswith(_HF)
+    is_file = not is_hf and (":" not in args.subject or path.is_file())
+    for name in ("tokens", "batch", "decode", "dtype"):
+        if getattr(args, name) and not is_hf:
+            raise UsageError(f"--{name} needs hf:ID_OR_FOLDER, since others bring their own inputs")
+    if is_file and path.is_dir():
+        raise UsageError(f"{path} is a folder: for a transformers model, write hf:{path}")
+    if is_file and args.backward:
+        raise UsageError(
+            "--backward needs a model: a table or a trace has its own gradients' shapes"
+        )
+    if args.backward and args.decode:
+        raise UsageError("--decode is for inference, and --backward for training: give one")
+    if is_file and trace_file.is_trace(path):
+        if args.save:
+            raise UsageError("a plan comes from timings, and a trace cannot be run again")
+        rates = rates_for(GPUS[args.target or "sm_90"])
+        return trace_audit.of_trace(trace_file.read(path), args.subject, rates, args.tp)
+    rows = shapes_table.read(path, _progress) if is_file else None
+
+    import torch
+
+    from ..audit.auditor import Auditor
+    from ..audit.hf_steps import HfOptions
+
+    auditor = Auditor(args.target, bool(args.save), args.tp, _progress)
+    if args.tf32:
+        torch.set_float32_matmul_precision("high")
+    if rows is not None:
+        return auditor.table(rows, args.subject)
+    if is_hf:
+        options = HfOptions(args.tokens, args.batch, args.dtype, args.backward, args.decode)
+        return auditor.transformer(args.subject.removeprefix(_HF), options)
+    return auditor.function(args.subject, args.backward)
+
+
+def _count(most: int, text: str) -> int:
+    if not (text.isdecimal() and 1 <= int(text) <= most):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to {most:,}")
+    return int(text)
 
 
 def _progress(text: str) -> None:

@@ -1,4 +1,4 @@
-"""An audit as a table, in the terminal and in the three report formats."""
+"""An audit in the terminal and in the three report formats: the answer, then the tables."""
 
 import collections
 from collections.abc import Iterator
@@ -6,19 +6,22 @@ from pathlib import Path
 
 from tabulate import tabulate
 
+from ..gate.compare.cost_text import duration
 from ..gate.compare.padding_text import growth, microseconds
 from ..gate.schema import files
 from ..gate.schema.audits import Audited, Findings
 from ..gate.schema.baselines import Dims
-from . import pages
+from . import audit_steps, pages
+from .audit_steps import AuditTable
 
-_MOST_IN_MARKDOWN = 30_000  # characters of the summary, and of the table
+_MOST_IN_MARKDOWN = 30_000  # characters of the summary, and of the tables
+_MOST_ROWS_IN_A_TERMINAL = 12
 
 
 def lines(findings: Findings) -> Iterator[str]:
-    if findings.matmuls:
-        yield _grid(findings)
-        yield ""
+    yield from _answer(findings)
+    for grid in _grids(findings, _MOST_ROWS_IN_A_TERMINAL):
+        yield from (grid, "")
     yield from _remarks(findings)
 
 
@@ -27,25 +30,45 @@ def write(path: Path, findings: Findings) -> None:
         case ".json":
             text = files.encoded(findings)
         case ".md":
-            parts = ["\n".join(_remarks(findings)), _grid(findings)]
+            summary = "\n".join([*_answer(findings), *_remarks(findings)])
+            parts = [summary, "\n\n".join(_grids(findings))]
             blocks = (pages.fenced(part, most=_MOST_IN_MARKDOWN) for part in parts if part)
             text = "\n\n".join(["## padmm audit", *blocks]) + "\n"
         case _:
-            header, rows = _table(findings)
-            template = pages.template("audit.html")
-            text = template.render(header=header, rows=rows, remarks=list(_remarks(findings)))
+            text = pages.template("audit.html").render(
+                findings=findings,
+                words=audit_steps,
+                tables=_tables(findings),
+                remarks=list(_remarks(findings)),
+            )
     files.save(path, text, "report")
 
 
-def _grid(findings: Findings) -> str:
-    header, rows = _table(findings)
-    return tabulate(rows, header, disable_numparse=True) if rows else ""
+def _answer(findings: Findings) -> Iterator[str]:
+    yield from filter(None, [findings.subject])
+    for part in (audit_steps.answer, audit_steps.details):
+        for step in findings.steps:
+            yield from part(step, named=len(findings.steps) > 1)
 
 
-def _table(findings: Findings) -> tuple[list[str], list[list[str]]]:
+def _tables(findings: Findings) -> list[AuditTable]:
     header = ["matmul", "source", "per step", "Inductor"]
-    header += ["time", "best plan", "regret", "gain per step"] * bool(findings.gpu)
-    return header, [_row(each)[: len(header)] for each in findings.matmuls]
+    if findings.gpu:
+        header += ["time", "best plan", "regret", "gain per step"]
+    elif findings.steps:
+        is_traced = findings.steps[0].basis == "traced"
+        header += ["traced time" if is_traced else "estimated time", "estimated loss"]
+    rows = [_row(each)[: len(header)] for each in findings.matmuls]
+    tables = (AuditTable("Misaligned matmuls", header, rows), audit_steps.layers(findings))
+    return [each for each in tables if each.rows]
+
+
+def _grids(findings: Findings, most: int | None = None) -> Iterator[str]:
+    """A timed audit keeps all its rows, since it took minutes."""
+    for _, header, rows in _tables(findings):
+        shown = rows if findings.gpu else rows[:most]
+        more = f"\nand {len(rows) - len(shown)} more, which --report lists" * (shown != rows)
+        yield tabulate(shown, header, disable_numparse=True) + more
 
 
 def _row(row: Audited) -> list[str]:
@@ -53,9 +76,12 @@ def _row(row: Audited) -> list[str]:
     source = " ".join(row.source.rpartition("site-packages/")[2].split())
     source += ", backward" * (row.phase == "backward")
     cells = [f"{row.op} {_name(row)}", source, str(row.count), decided]
+    if row.step_us is not None:
+        return [*cells, duration(row.step_us), duration(row.wasted_us) if row.wasted_us else ""]
     times = [each.timed.default_us for each in (row.best, *row.tried) if each and each.timed]
     if not (row.interval and times):
-        return [*cells, "", row.skipped or "no other was timed", "", ""]
+        why = row.skipped or "no other was timed" * (row.seconds is not None)
+        return [*cells, "", why, "", ""]
     best = "as it is"
     if row.best:
         best = _plan(row, row.best.padding) + ", row by row" * (not row.best.own_layout)
@@ -65,8 +91,13 @@ def _row(row: Audited) -> list[str]:
 
 
 def _remarks(findings: Findings) -> Iterator[str]:
-    where = f"{findings.gpu or 'no GPU, so nothing was timed'}, torch {findings.torch}"
-    yield f"{len(findings.matmuls)} misaligned matmuls and {findings.others} others; {where}"
+    where = f"; {findings.gpu or 'no GPU, so nothing was timed'}, torch {findings.torch}"
+    counts = f"{len(findings.matmuls)} misaligned matmuls and {findings.others} others"
+    yield counts + where * bool(findings.torch)
+    if findings.layers and not any(each.refused for each in findings.layers):
+        yield "fp8, int8 and grouped kernels take every layer"
+    notes = (*findings.notes, *(note for step in findings.steps for note in step.notes))
+    yield from (f"note: {note}" for note in dict.fromkeys(notes))
     if any(row.dropped for row in findings.matmuls):
         yield "dropped: it did not measurably help the whole model, so the plan leaves it out"
     if findings.unsettled:
@@ -76,7 +107,8 @@ def _remarks(findings: Findings) -> Iterator[str]:
         yield "the whole model: {} -> {} with the plan, {:.2f}x as fast [{:.2f}, {:.2f}]".format(
             *times, step.speedup, *step.interval
         )
-    yield from _advice(findings)
+    if not findings.steps:
+        yield from _advice(findings)
     for row in findings.matmuls:
         for each in row.tried:
             if each.skipped:
@@ -86,17 +118,20 @@ def _remarks(findings: Findings) -> Iterator[str]:
 def _advice(findings: Findings) -> Iterator[str]:
     """A size such as a vocabulary runs through several matmuls."""
     groups = collections.defaultdict(list)
+    # The rows of a row-major left operand count tokens, which are not the user's to change.
+    tokens = {row.shape[0] for row in findings.matmuls if row.layouts[0] == "contiguous"}
     for row in findings.matmuls:
         pairs = zip(row.shape, row.aligned_shape, strict=True)
-        groups[tuple(sorted({(was, size) for was, size in pairs if was != size}))].append(row)
+        if sizes := {(was, size) for was, size in pairs if was != size and was not in tokens}:
+            groups[tuple(sorted(sizes))].append(row)
     savings = {
-        sizes: sum(row.count * row.aligned.gain_us for row in rows if row.aligned)
-        for sizes, rows in groups.items()
+        key: sum(row.count * row.aligned.gain_us for row in rows if row.aligned)
+        for key, rows in groups.items()
     }
-    for sizes, saving in sorted(savings.items(), key=lambda pair: -pair[1]):
-        change = " and ".join(f"{size} in place of {was}" for was, size in sizes)
+    for key, saving in sorted(savings.items(), key=lambda pair: -pair[1]):
+        change = " and ".join(f"{size} in place of {was}" for was, size in key)
         if not findings.gpu:
-            yield f"advice: a size of {change} would align {len(groups[sizes])} of them"
+            yield f"advice: a size of {change} would align {len(groups[key])} of them"
         elif saving > 0:
             yield f"advice: a size of {change} saves {microseconds(saving)} a step, with no plan"
 

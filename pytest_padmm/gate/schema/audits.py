@@ -1,5 +1,7 @@
 """What an audit found. docs/reference.md describes its JSON form."""
 
+from typing import Literal
+
 from msgspec import field
 
 from ...rules.signature import Order, Signature
@@ -50,6 +52,9 @@ class Audited(Record, frozen=True):
     skipped: str | None = None  # why nothing was timed
     dropped: bool = False  # the best plan did not help the whole model
     seconds: float | None = None  # that auditing it took
+    # For all its calls in a step, where no plan was timed: estimated, or from a trace.
+    step_us: float | None = None
+    wasted_us: float | None = None
 
     @property
     def signature(self) -> Signature:
@@ -76,6 +81,66 @@ class Audited(Record, frozen=True):
         return self.count * self.best.timed.gain_us if self.best and self.best.timed else 0.0
 
 
+class Gain(Record, frozen=True):
+    """One cause of lost time, summed over a step."""
+
+    name: str  # a slow path's, or "head size"
+    why: str
+    advice: str
+    gain_us: float
+    module: str  # with `*` for an index
+    source: str
+    calls: int
+    measured: bool = False
+    size: int | None = None  # the odd one
+    most_us: float | None = None  # if Inductor's timing decides against padding
+
+
+class Remedy(Record, frozen=True):
+    """A line of code, and what it wins in a step."""
+
+    code: str
+    gain_us: float
+    measured: bool = False
+    remark: str = ""
+
+
+class ModuleTime(Record, frozen=True):
+    module: str
+    time_us: float
+    gain_us: float
+
+
+class AuditedStep(Record, frozen=True):
+    """Where the time of one step goes, and what can be won. Each list has its largest first."""
+
+    name: str
+    time_us: float
+    basis: Literal["estimated", "measured", "traced"]
+    device: str
+    gains: tuple[Gain, ...] = ()
+    remedies: tuple[Remedy, ...] = ()
+    modules: tuple[ModuleTime, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    @property
+    def gain_us(self) -> float:
+        """Remedies overlap with the gains, and with each other."""
+        every = [sum(each.gain_us for each in self.gains), *(r.gain_us for r in self.remedies)]
+        return min(max(every), self.time_us)
+
+
+class LayerSizes(Record, frozen=True):
+    """Layers with one name and size, and the kernels that refuse them."""
+
+    name: str
+    count: int
+    features: tuple[int, int]  # in and out
+    shard: tuple[int, int]  # on each GPU
+    # For each kind of kernel that refuses the shard, the next `features` that it takes.
+    refused: dict[str, tuple[int, int]] = field(default_factory=dict)
+
+
 class Findings(Record, frozen=True):
     format: int
     gpu: str | None = field(name="card")  # with none, nothing was timed
@@ -85,6 +150,11 @@ class Findings(Record, frozen=True):
     step: Timed | None = None  # the whole model under the plan
     plan: Plan | None = None
     unsettled: str | None = None  # why the whole model could not be timed, which leaves no plan
+    subject: str | None = None
+    steps: tuple[AuditedStep, ...] = ()
+    layers: tuple[LayerSizes, ...] = ()
+    shards: int = 1  # of tensor parallelism
+    notes: tuple[str, ...] = ()
 
     @property
     def card(self) -> str | None:

@@ -1,0 +1,85 @@
+"""Audit a model or a table on the GPU if there is one, and else on a simulated GPU."""
+
+import contextlib
+import dataclasses
+from collections.abc import Sequence
+
+import torch
+
+from ..errors import CannotTell, CompileError, UsageError
+from ..gate.schema.audits import Findings
+from ..harness import gpu_timer
+from ..inductor import benchmarking
+from ..inductor.simulate import autocast
+from ..inductor.targets import Target, target, unmet_need
+from ..rules.gpus import GPUS
+from ..timing.lock import GpuLock, lock_file
+from ..timing.timer import Timer
+from . import auditing, hf_steps, models
+from .model_audit import ModelAudit
+from .shapes_table import Row
+from .subject import Subject
+
+_META = torch.device("meta")
+
+
+class Auditor:
+    """`simulated` names a GPU to estimate for, even beside a real one. `plans` needs timings."""
+
+    def __init__(
+        self, simulated: str | None, plans: bool, shards: int, progress: auditing.Progress
+    ) -> None:
+        self._gpu, self._plans = simulated or "sm_90", plans
+        self._shards, self._progress = shards, progress
+        self._timer: Timer | None = None
+        if need := f"{simulated} is simulated" if simulated else unmet_need("cuda"):
+            self._simulate(need)
+        else:
+            self._target = target("cuda")
+            self._timer = gpu_timer.timer(
+                self._target.device, GpuLock(lock_file(self._target.device))
+            )
+
+    def table(self, rows: Sequence[Row], title: str) -> Findings:
+        with self._sharing():
+            found = auditing.of_shapes(rows, self._target, self._timer, self._progress)
+        return auditing.with_table_step(found, rows, title, self._target, self._shards)
+
+    def transformer(self, name: str, options: hf_steps.HfOptions) -> Findings:
+        device = self._target.device if self._timer else None
+        return self._audited(hf_steps.subject(name, options, device))
+
+    def function(self, name: str, backward: bool) -> Findings:
+        model = self._made(name)
+        has_values = not model.is_meta
+        if self._timer and has_values:
+            return self._audited(models.subject(name, model, backward, self._target.device))
+        self._simulate("the model is on the meta device")
+        try:
+            return self._audited(models.subject(name, model, backward, _META))
+        except (CannotTell, CompileError, RuntimeError):
+            if not has_values:
+                raise
+        self._progress("it does not run on the meta device, so it gets its own weights on the CPU")
+        return self._audited(models.subject(name, self._made(name), backward, torch.device("cpu")))
+
+    def _made(self, name: str) -> models.UsersModel:
+        """With no GPU, torch would disable a `torch.autocast` that decorates a function."""
+        with contextlib.nullcontext() if self._timer else autocast.made_as_on(GPUS[self._gpu]):
+            return models.made(name)
+
+    def _audited(self, subject: Subject) -> Findings:
+        with self._sharing():
+            audit = ModelAudit(subject, self._target, self._timer, self._progress)
+            return audit.findings(self._shards)
+
+    def _sharing(self) -> contextlib.AbstractContextManager[object]:
+        return benchmarking.sharing(self._timer.lock if self._timer else GpuLock())
+
+    def _simulate(self, why: str) -> None:
+        if self._plans:
+            raise UsageError(f"a plan comes from timings, and {why}")
+        self._timer = None
+        self._target: Target = target(self._gpu)
+        if unmet_need(self._gpu):
+            self._target = dataclasses.replace(target("cpu"), lowers=False)

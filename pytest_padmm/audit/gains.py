@@ -1,0 +1,187 @@
+"""Rank what a step loses, from its kernels and their times."""
+
+import collections
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from ..cost import estimate
+from ..cost.counts import ALIGNED, CountedKernel
+from ..cost.rates import Rates
+from ..cost.slow_paths import SlowPath, SlowPaths
+from ..gate.compare.cost_text import duration
+from ..gate.schema.audits import AuditedStep, Gain, ModuleTime, Remedy
+from . import kernels, sizes
+from .sizes import KnownSizes, OwnSizes
+
+LEAST_SHARE = 0.005  # of a step: a smaller gain is not worth a change
+MISALIGNED, HEAD_SIZE = "misaligned matmul", "head size"
+ALIGN = "pytest_padmm.align(model)"
+_HEAD_STEP = 8
+_CODE = {
+    "float32": 'with torch.autocast("cuda", torch.bfloat16):',
+    "float64": "x = x.float()",
+}
+
+
+class _Loss(NamedTuple):
+    """Of all calls of one kernel."""
+
+    kernel: CountedKernel
+    path: SlowPath
+    size: int | None
+    time_us: float
+    most_us: float
+
+
+def ranked(
+    step: AuditedStep, timed: Sequence[CountedKernel], rates: Rates, known: KnownSizes
+) -> AuditedStep:
+    """The step with its time, gains, remedies and modules. A kernel's time is its `estimated_us`.
+
+    Where that was measured, a kernel loses the same share of it as of its estimate.
+    """
+    total = sum(each.calls * each.estimated_us for each in timed)
+    causes, own, unowned = collections.defaultdict(list), OwnSizes(timed, known), 0.0
+    for loss in _losses(timed, rates, known):
+        if loss.path.name == MISALIGNED and loss.size and not own.has(loss.kernel):
+            unowned += loss.time_us
+        else:
+            causes[loss.path.why].append(loss)
+    worthy = [
+        losses
+        for losses in causes.values()
+        if sum(each.most_us for each in losses) >= LEAST_SHARE * total
+    ]
+    gains = sorted(map(_gain, worthy), key=lambda each: -each.gain_us)
+    notes = [*step.notes, *_float32_note(timed, rates, total)]
+    if unowned >= LEAST_SHARE * total > 0:
+        notes.append(f"about {duration(unowned)} goes to odd sizes of the input, and is left out")
+    return replace(
+        step,
+        time_us=total,
+        gains=tuple(gains),
+        remedies=tuple(remedies(gains, known)),
+        modules=_modules(timed, [loss for losses in worthy for loss in losses]),
+        notes=tuple(notes),
+    )
+
+
+def remedies(gains: Iterable[Gain], known: KnownSizes) -> Iterator[Remedy]:
+    """Those that change the model's sizes or dtypes."""
+    for gain in gains:
+        if gain.size:
+            key = known.settings.get(gain.size)
+            key = key or ("head_dim" if gain.name == HEAD_SIZE else "width")
+            code, remark = f"{key} = {sizes.rounded(gain.size)}", f"in place of {gain.size}"
+            yield Remedy(code, gain.gain_us, gain.measured, remark)
+        elif gain.name in _CODE:
+            yield Remedy(_CODE[gain.name], gain.gain_us, remark=f"at {gain.source or gain.module}")
+
+
+def with_remedies(step: AuditedStep, more: Iterable[Remedy]) -> AuditedStep:
+    """One that leaves the model's sizes alone goes first, unless it wins much less."""
+    worthy = [each for each in more if each.gain_us >= LEAST_SHARE * step.time_us]
+    every = sorted(
+        (*worthy, *step.remedies), key=lambda each: -each.gain_us * (1.25 if each in worthy else 1)
+    )
+    return replace(step, remedies=tuple(every))
+
+
+def _losses(timed: Sequence[CountedKernel], rates: Rates, known: KnownSizes) -> Iterator[_Loss]:
+    paths, heads = SlowPaths(timed, rates), _OddHeads(timed, rates, known.heads)
+    for kernel in timed:
+        path, size = paths.of(kernel), None
+        if head := heads.of(kernel, path):
+            path, size = head
+        elif path is None:
+            continue
+        elif (
+            path.name == MISALIGNED and kernel.odd_size * estimate.itemsize(kernel.dtype) % ALIGNED
+        ):
+            size = kernel.odd_size
+            path = path._replace(advice=f"use {sizes.rounded(size)}")
+        scale, most = kernel.calls * kernels.pace(kernel, rates), path.estimated_us
+        if path.name == MISALIGNED and "may_be_padded" in kernel.traits:
+            slowest = estimate.time_us(replace(kernel, traits=()), rates)
+            most += slowest - estimate.time_us(kernel, rates)
+        yield _Loss(kernel, path, size, scale * path.estimated_us, scale * most)
+
+
+class _OddHeads:
+    """cuDNN refuses such a head. Flash attention pads it at each call, and takes no mask."""
+
+    def __init__(self, timed: Sequence[CountedKernel], rates: Rates, heads: Iterable[int]) -> None:
+        self._rates = rates
+        odd = {size + -size % _HEAD_STEP: size for size in heads if size % _HEAD_STEP}
+        self._sizes = {}  # by the place of the attention
+        for each in timed:
+            if each.kind == "attention" and each.op.startswith("flash") and each.shape[-1] in odd:
+                self._sizes[each.module, each.source] = odd[each.shape[-1]]
+            elif each.kind == "matmul" and "math_attention" in each.traits:
+                for size in set(kernels.signature_of(each).shape) & set(odd.values()):
+                    self._sizes[each.module, each.source] = size
+
+    def of(self, kernel: CountedKernel, path: SlowPath | None) -> tuple[SlowPath, int] | None:
+        size = self._sizes.get((kernel.module, kernel.source))
+        if size is None:
+            return None
+        lost = estimate.time_us(kernel, self._rates)
+        if kernel.kind == "attention":
+            fast = replace(kernel, op=kernel.op.replace("flash", "cudnn"))
+            lost -= estimate.time_us(fast, self._rates)
+        elif path and path.name == "math attention":
+            lost = path.estimated_us
+        elif "pad" not in kernel.op:
+            return None
+        why = f"a head size of {size} is not a multiple of {_HEAD_STEP}, so attention is slow"
+        advice = f"use {sizes.rounded(size)}"
+        return SlowPath(HEAD_SIZE, why, advice, max(lost, 0), kernel.module, kernel.source), size
+
+
+def _gain(losses: Sequence[_Loss]) -> Gain:
+    by_module = collections.defaultdict[str, float](float)
+    for each in losses:
+        by_module[kernels.pattern(each.kernel.module)] += each.time_us
+    lead = max(
+        losses, key=lambda each: (by_module[kernels.pattern(each.kernel.module)], each.time_us)
+    )
+    time, most = sum(by_module.values()), sum(each.most_us for each in losses)
+    module = kernels.pattern(lead.kernel.module)
+    return Gain(
+        lead.path.name,
+        lead.path.why,
+        lead.path.advice,
+        time,
+        module + f" and {len(by_module) - 1} more" * (len(by_module) > 1),
+        lead.kernel.source,
+        sum(each.kernel.calls for each in losses),
+        size=lead.size,
+        most_us=most if most > 1.1 * time else None,
+    )
+
+
+def _modules(timed: Sequence[CountedKernel], losses: Sequence[_Loss]) -> tuple[ModuleTime, ...]:
+    times, gains = (collections.defaultdict[str, float](float) for _ in range(2))
+    for kernel in timed:
+        times[kernels.pattern(kernel.module)] += kernel.calls * kernel.estimated_us
+    for loss in losses:
+        # The copies that pad a matmul are kernels of their own, and may be another module's.
+        gains[kernels.pattern(loss.kernel.module)] += loss.time_us
+    found = (ModuleTime(name, time, min(gains[name], time)) for name, time in times.items())
+    return tuple(sorted(found, key=lambda each: -each.time_us))
+
+
+def _float32_note(timed: Sequence[CountedKernel], rates: Rates, total: float) -> Iterator[str]:
+    """It is no finding, since it changes the step's precision."""
+    matmuls = [each for each in timed if each.kind == "matmul"]
+    if matmuls and all(each.dtype == "float32" for each in matmuls):
+        faster = (replace(each, dtype="tf32") for each in matmuls)
+        share = estimate.total_us(faster, rates) / estimate.total_us(matmuls, rates)
+        saved = (1 - share) * sum(each.calls * each.estimated_us for each in matmuls)
+        if saved >= LEAST_SHARE * total:
+            yield (
+                "the matmuls are in full float32, where odd sizes cost little. At less precision, "
+                f'torch.set_float32_matmul_precision("high") would save about {duration(saved)}'
+            )

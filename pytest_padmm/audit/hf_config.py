@@ -1,0 +1,113 @@
+"""Read a transformers config from a folder or the Hub, and build its model with no weights."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import torch
+
+from ..errors import UsageError
+from .repeats import DEPTH
+
+MAX_BYTES, MAX_LAYERS = 16 << 20, 1024
+_TASKS = (
+    *("SPEECH_SEQ_2_SEQ", "SEQ_TO_SEQ_CAUSAL_LM", "MASKED_LM", "IMAGE_TEXT_TO_TEXT", "CAUSAL_LM"),
+    *("IMAGE_CLASSIFICATION", "CTC"),
+)
+# With these, a config could have transformers fetch a kernel's code, or a backbone's weights.
+_FETCHES = re.compile("auto_map|_implementation|use_pretrained_backbone")
+_BUILT_IN = ("eager", "sdpa", "batched_mm", "grouped_mm")
+
+
+def read(name: str) -> Any:
+    os.environ["USE_HUB_KERNELS"] = "0"
+    try:
+        import transformers
+    except ImportError:
+        raise UsageError("hf: needs transformers: pip install transformers") from None
+    transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
+    path = _file(name)
+    try:
+        if (size := path.stat().st_size) > MAX_BYTES:
+            raise ValueError(f"it has {size:,} bytes, and the limit is {MAX_BYTES:,}")
+        settings = _checked(msgspec.json.decode(path.read_bytes(), type=dict[str, Any]))
+    except (OSError, ValueError, RecursionError, msgspec.DecodeError) as error:
+        raise UsageError(f"cannot read {path}: {error}") from None
+    kind = settings.get("model_type")
+    if not isinstance(kind, str):
+        raise UsageError(
+            f"the config of {name} has no model_type, so it is not one of transformers"
+        )
+    if kind not in transformers.CONFIG_MAPPING:
+        raise UsageError(
+            f"transformers {transformers.__version__} has no architecture {kind!r}, and a "
+            "repository's own code is never run: upgrade it, or audit a MODULE:FUNCTION"
+        )
+    return transformers.CONFIG_MAPPING[kind].from_dict(settings)
+
+
+def _file(name: str) -> Path:
+    path = Path(name).expanduser()
+    if path.exists():
+        return path / "config.json" if path.is_dir() else path
+    from huggingface_hub import errors, hf_hub_download, logging, utils
+
+    logging.set_verbosity_error()  # type: ignore[no-untyped-call]
+    utils.disable_progress_bars()  # type: ignore[attr-defined]
+    try:
+        return Path(hf_hub_download(name, "config.json"))
+    except errors.HFValidationError:
+        why = "it is no Hub id either"
+    except errors.LocalEntryNotFoundError as error:
+        status = getattr(getattr(error.__cause__, "response", None), "status_code", None)
+        why = f"the Hub answers {status}" if status else "the Hub cannot be reached"
+    except errors.GatedRepoError:
+        why = "on the Hub it is gated: get access, and set HF_TOKEN"
+    except (errors.RepositoryNotFoundError, errors.EntryNotFoundError):
+        why = "the Hub has no config.json for it, or needs HF_TOKEN"
+    except Exception as error:  # of its HTTP client, which differs by release
+        why = f"the Hub cannot be reached ({type(error).__name__})"
+    raise UsageError(f"{name} is no folder, and {why}")
+
+
+def _checked(settings: dict[str, Any]) -> dict[str, Any]:
+    for key, value in settings.items():
+        if DEPTH.search(key) and isinstance(value, int) and value > MAX_LAYERS:
+            raise ValueError(f"{key} is {value:,}, and the limit is {MAX_LAYERS:,}")
+    return {
+        key: _checked(value) if isinstance(value, dict) else value
+        for key, value in settings.items()
+        if not _FETCHES.search(key) or value in _BUILT_IN
+    }
+
+
+def parts(config: Any) -> Iterator[Any]:
+    """It and the configs inside it."""
+    yield config
+    for each in vars(config).values():
+        if hasattr(each, "model_type"):
+            yield from parts(each)
+
+
+def meta_model(config: Any, dtype: torch.dtype) -> Any:
+    """Of the class that the config names, or else with the usual head of its kind."""
+    import transformers
+    from transformers.models.auto import modeling_auto
+
+    tables = [getattr(modeling_auto, f"MODEL_FOR_{task}_MAPPING_NAMES", {}) for task in _TASKS]
+    tables.append(modeling_auto.MODEL_MAPPING_NAMES)
+    usual = (table.get(config.model_type) for table in tables)
+    for name in [*(config.architectures or ()), *usual]:
+        kind = getattr(transformers, name[0] if isinstance(name, tuple) else name or "?", None)
+        if isinstance(kind, type) and issubclass(kind, transformers.PreTrainedModel):
+            before = torch.get_default_dtype()
+            torch.set_default_dtype(dtype)
+            try:
+                with torch.device("meta"):
+                    return kind(config)
+            finally:
+                torch.set_default_dtype(before)
+    raise UsageError(f"transformers has no model class for a {config.model_type} config")

@@ -1,0 +1,103 @@
+"""The kernels that an audit ranks: from a matmul's signature, and back to a row of its table."""
+
+import collections
+import re
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+
+from ..cost import estimate
+from ..cost.counts import CountedKernel
+from ..cost.library_ops import OpCall, Operand, kernels_of
+from ..cost.rates import Rates
+from ..cost.slow_paths import SlowPaths
+from ..gate.schema.audits import Audited
+from ..rules import plans
+from ..rules.shapes import Problem, full_padding
+from ..rules.signature import Order, Signature
+
+
+def pattern(module: str) -> str:
+    """Its path with `*` for each index, which repeated layers share."""
+    return re.sub(r"(?<=\.)\d+(?=\.|$)", "*", module)
+
+
+def operand(size: Sequence[int], dtype: str, order: Order = "contiguous") -> Operand:
+    stride = [1] * len(size)
+    for axis in range(len(size) - 1, 0, -1):
+        stride[axis - 1] = stride[axis] * size[axis]
+    if order == "transposed":
+        stride[-2:] = 1, size[-2]
+    return Operand(tuple(size), tuple(stride), dtype, estimate.itemsize(dtype))
+
+
+def of_signature(signature: Signature, rates: Rates, tf32: bool, **facts: object) -> CountedKernel:
+    """A matmul by itself, with its estimate. Inductor may pad it, if it is misaligned."""
+    (m, k, n), dtype, (left, right), batch = signature
+    outer = () if batch is None else (batch,)
+    a, b = operand((*outer, m, k), dtype, left), operand((*outer, k, n), dtype, right)
+    result = operand((*outer, m, n), dtype)
+    (kernel,) = kernels_of(OpCall("bmm" if outer else "mm", [a, b], [result], {}, (tf32, tf32)))
+    if kernel.odd_size:
+        odd = misalignment(signature)
+        copied = a.bytes * any(odd[:2]) + b.bytes * any(odd[1:])
+        kernel = replace(kernel, traits=("may_be_padded",), pad_bytes=2 * copied)
+    return replace(kernel, estimated_us=estimate.time_us(kernel, rates), **facts)
+
+
+def signature_of(matmul: CountedKernel) -> Signature:
+    """As it was before Inductor padded it."""
+    batch, *sizes = matmul.shape
+    odd = matmul.odd_size if "padded" in matmul.traits else 0
+    m, k, n = (odd if odd and 0 < size - odd < 8 else size for size in sizes)
+    orders: dict[str, Order] = {"n": "contiguous", "t": "transposed"}
+    dtype = matmul.dtype.replace("tf32", "float32")
+    layouts = tuple(orders[each] for each in matmul.layout)
+    return Signature((m, k, n), dtype, layouts, batch if batch > 1 else None)
+
+
+def misalignment(signature: Signature) -> tuple[int, int, int]:
+    return full_padding(Problem("mm", signature.shape, signature.dtype))
+
+
+def unasked(signature: Signature, source: str, count: int, phase: str = "forward") -> Audited:
+    """The row of a matmul on which Inductor has decided nothing."""
+    shape, dtype, (left, right), batch = signature
+    aligned = plans.aligned_shape(signature, misalignment(signature))
+    op = "mm" if batch is None else "bmm"
+    return Audited(op, shape, dtype, (left, right), source, phase, count, aligned, batch)
+
+
+def matching(row: Audited, kernels: Iterable[CountedKernel]) -> list[CountedKernel]:
+    padded = map(sum, zip(row.shape, row.padding or (0, 0, 0), strict=True))
+    shape = (row.batch or 1, *padded)
+    alike = [each for each in kernels if each.kind == "matmul" and each.shape == shape]
+    return [each for each in alike if signature_of(each)[1:3] == row.signature[1:3]] or alike
+
+
+def priced(
+    rows: Iterable[Audited], kernels: Sequence[CountedKernel], rates: Rates
+) -> tuple[Audited, ...]:
+    """With the times of their kernels, by time to gain."""
+    by_batch, paths = collections.defaultdict(list), SlowPaths((), rates)
+    for each in kernels:
+        by_batch[each.shape[0]].append(each)
+    found = []
+    for row in rows:
+        own = matching(row, by_batch[row.batch or 1])
+        if calls := sum(each.calls for each in own):
+            share = row.count / calls
+            time = sum(each.calls * each.estimated_us for each in own)
+            wasted = sum(
+                each.calls * path.estimated_us * pace(each, rates)
+                for each in own
+                if (path := paths.of(each)) and path.name == "misaligned matmul"
+            )
+            row = replace(row, step_us=share * time, wasted_us=share * wasted)
+        found.append(row)
+    return tuple(sorted(found, key=lambda row: (-(row.wasted_us or 0), -(row.step_us or 0))))
+
+
+def pace(kernel: CountedKernel, rates: Rates) -> float:
+    """Its time over its estimate: 1, unless a trace or a timing gave the time."""
+    return kernel.estimated_us / estimate.time_us(kernel, rates)

@@ -1,0 +1,213 @@
+"""Audit the steps of a model: compile each, rank its losses, and try `align` on it."""
+
+import collections
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from msgspec.structs import replace
+
+from .._torch import compiling
+from ..cost.counts import CountedKernel
+from ..cost.rates import Rates
+from ..gate.schema import plans
+from ..gate.schema.audits import Audited, AuditedStep, Findings, Remedy
+from ..harness.compiled import Recipe
+from ..harness.run import Run
+from ..inductor.targets import Target
+from ..numerics.calls import Call
+from ..production.aligning import align
+from ..timing.lock import GpuLock
+from ..timing.timer import Timer
+from . import auditing, gains, kernels, plan_search, summary, weights
+from .sizes import KnownSizes
+from .subject import StepCall, Subject
+
+
+class _Seen(NamedTuple):
+    """One step, as its audit found it."""
+
+    step: AuditedStep
+    findings: Findings
+    kernels: Sequence[CountedKernel]
+    rates: Rates
+    compiled_us: float  # the time of what was compiled, with each repeated layer once
+
+
+class ModelAudit:
+    """With no timer, every time is an estimate."""
+
+    def __init__(
+        self, subject: Subject, target: Target, timer: Timer | None, progress: auditing.Progress
+    ) -> None:
+        self._subject, self._target, self._timer, self._progress = subject, target, timer, progress
+        self._heads: set[int] = set()
+        self._notes = list(subject.notes)
+
+    def findings(self, shards: int) -> Findings:
+        """It leaves the model aligned."""
+        seen = [self._audited(call) for call in self._subject.steps()]
+        steps = self._with_align(seen)
+        findings = replace(
+            _merged([each.findings for each in seen]),
+            subject=self._subject.title,
+            steps=tuple(steps),
+            notes=tuple(dict.fromkeys([*self._notes, *self._caveats(seen)])),
+        )
+        first, matrices = seen[0], self._subject.matrices
+        return summary.with_layers(
+            findings, first.kernels, first.rates, shards, matrices, self._known
+        )
+
+    @property
+    def _known(self) -> KnownSizes:
+        subject = self._subject
+        return KnownSizes(
+            frozenset(size for each in subject.matrices for size in each.features),
+            frozenset(n for model in subject.models for n in weights.table_lengths(model)),
+            frozenset(self._heads),
+            subject.settings,
+        )
+
+    @contextlib.contextmanager
+    def _compiled(self, step: StepCall) -> Iterator[Run]:
+        lock = self._timer.lock if self._timer else GpuLock()
+        # Inductor's own random numbers, as in the compile that will follow the plan.
+        config = {"fallback_random": False}
+        recipe = Recipe(step.fn, self._target, lock, config, note=self._notes.append)
+        with torch.set_grad_enabled(step.backward), compiling.COMPILE_FX.wrap(self._note_heads):
+            run = Run(recipe, Call(step.fn, step.args, step.kwargs, step.backward))
+        with contextlib.closing(run):
+            if run.has_meta or self._timer:
+                step.output = run.first().output
+            yield run
+
+    def _note_heads(self, real: Callable[..., Any], gm: Any, *args: Any, **kwargs: Any) -> Any:
+        """Attention pads an odd head inside the op, so only Dynamo's graph has its size."""
+        for node in gm.graph.nodes:
+            if node.target is F.scaled_dot_product_attention:
+                size = node.all_input_nodes[0].meta["example_value"].shape[-1]
+                self._heads.update([size] * isinstance(size, int))
+        return real(gm, *args, **kwargs)
+
+    def _counted(self, once: Sequence[CountedKernel]) -> list[CountedKernel]:
+        stands_for = self._subject.stands_for
+        return [replace(each, calls=each.calls * stands_for(each.module)) for each in once]
+
+    def _audited(self, call: StepCall) -> _Seen:
+        self._progress(f"compiling the {call.name}")
+        with self._compiled(call) as run:
+            once, rates, notes = auditing.kernels_of_run(run)
+            findings = auditing.of_run(run, self._timer, self._progress)
+            measured = self._measured(run)
+        estimated = _total_us(once)
+        pace = measured / estimated if measured and estimated else 1.0
+        counted = [replace(k, estimated_us=pace * k.estimated_us) for k in self._counted(once)]
+        rows = [self._recounted(row, once) for row in findings.matmuls]
+        basis: Any = "measured" if measured else "estimated"
+        step = AuditedStep(call.name, 0, basis, findings.gpu or rates.gpu, notes=tuple(notes))
+        step = gains.ranked(step, counted, rates, self._known)
+        if self._timer:
+            step = summary.with_timings(step, rows, self._known)
+            if findings.step:
+                pairs = zip(rows, findings.matmuls, strict=True)
+                repeats = _ratio([(a.gain_us, b.gain_us) for a, b in pairs if not a.dropped])
+                plan = summary.plan_remedy(repeats * findings.step.gain_us)
+                step = gains.with_remedies(step, [plan])
+            rows.sort(key=lambda row: -row.gain_us)
+        else:
+            rows = list(kernels.priced(rows, counted, rates))
+        findings = replace(findings, matmuls=tuple(rows))
+        return _Seen(step, findings, counted, rates, measured or estimated)
+
+    def _measured(self, run: Run) -> float | None:
+        if self._timer:
+            try:
+                with plan_search.within_memory():
+                    found = self._timer.measure(run)
+                if not found.disturbance:
+                    return found.median_us
+                raise plan_search.Untimed(found.disturbance)
+            except plan_search.Untimed as why:
+                self._notes.append(f"a step could not be timed: {why}")
+        return None
+
+    def _recounted(self, row: Audited, once: Sequence[CountedKernel]) -> Audited:
+        own = kernels.matching(row, once)
+        repeats = _ratio([(self._subject.stands_for(each.module), 1) for each in own])
+        return replace(row, count=round(row.count * repeats))
+
+    def _with_align(self, seen: Sequence[_Seen]) -> Iterator[AuditedStep]:
+        """`align` has costs of its own, so what it wins comes from compiling the aligned model."""
+        odd = any(gain.name == gains.MISALIGNED for each in seen for gain in each.step.gains)
+        if not (odd and sum(len(align(model).changed) for model in self._subject.models)):
+            yield from (each.step for each in seen)
+            return
+        for before, call in zip(seen, self._subject.steps(), strict=True):
+            self._progress(f"compiling the {call.name}, aligned")
+            try:
+                with self._compiled(call) as run:
+                    once, measured = auditing.kernels_of_run(run)[0], self._measured(run)
+            except Exception as error:  # the audit of the model as it is stands
+                self._notes.append(f"{gains.ALIGN} fails on it: {summary.first_line(error)}")
+                yield from (each.step for each in seen[seen.index(before) :])
+                return
+            yield self._offering_align(before, once, measured)
+
+    def _offering_align(
+        self, before: _Seen, once: Sequence[CountedKernel], measured: float | None
+    ) -> AuditedStep:
+        step = before.step
+        if (step.basis == "measured") != bool(measured):
+            return step
+        if measured:
+            odd = [each for each in before.kernels if each.odd_size]
+            repeats = _ratio([(each.calls * each.estimated_us, each.estimated_us) for each in odd])
+            won = repeats * (before.compiled_us - measured)
+        else:
+            won = step.time_us - _total_us(self._counted(once))
+        if won < gains.LEAST_SHARE * step.time_us and step.gains:
+            note = f"{gains.ALIGN} was tried, and would not make it faster"
+            return replace(step, notes=(*step.notes, note))
+        remedy = Remedy(gains.ALIGN, won, bool(measured), "the checkpoints stay as they are")
+        return gains.with_remedies(step, [remedy])
+
+    def _caveats(self, seen: Sequence[_Seen]) -> Iterator[str]:
+        repeats = self._subject.repeats
+        if sum(repeats.values()) > len(repeats):
+            how = "timed, and the step is scaled" if self._timer else "compiled, and counted"
+            yield f"of {sum(repeats.values())} layers, {len(repeats)} distinct ones were {how}"
+        if repeats and self._target.lowers:
+            modules = {each.module for one in seen for each in one.kernels}
+            ran = collections.Counter[str]()
+            for path in repeats:
+                ran[path.rpartition(".")[0]] += any(f"{m}.".startswith(f"{path}.") for m in modules)
+            for stack in (stack for stack, count in ran.items() if not count):
+                yield f"{stack} did not run on these inputs, so only its sizes are checked"
+
+
+def _total_us(step: Sequence[CountedKernel]) -> float:
+    return sum(each.calls * each.estimated_us for each in step)
+
+
+def _ratio(pairs: Sequence[tuple[float, float]]) -> float:
+    """Of the sum of the first numbers to that of the second, or 1."""
+    below = sum(second for _, second in pairs)
+    return sum(first for first, _ in pairs) / below if below else 1.0
+
+
+def _merged(every: Sequence[Findings]) -> Findings:
+    """One table and one plan for all steps."""
+    first, plan = every[0], None
+    if first.plan and all(each.plan for each in every):
+        entries = {key: x for each in every if each.plan for key, x in each.plan.treatments.items()}
+        plan = plans.of(entries, first.plan.gpu, first.plan.torch)
+    return replace(
+        first,
+        matmuls=tuple(row for each in every for row in each.matmuls),
+        others=sum(each.others for each in every),
+        plan=plan,
+        unsettled=next((each.unsettled for each in every if each.unsettled), None),
+    )

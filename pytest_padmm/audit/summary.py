@@ -1,0 +1,68 @@
+"""Put the answer on an audit: its steps with their gains, and its layers' sizes."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from ..cost.counts import CountedKernel
+from ..cost.rates import Rates
+from ..gate.schema.audits import Audited, AuditedStep, Findings, Gain, Remedy
+from . import gains, layer_sizes, sizes
+from .layer_sizes import WeightMatrix
+from .sizes import KnownSizes
+
+
+def with_timings(step: AuditedStep, rows: Sequence[Audited], known: KnownSizes) -> AuditedStep:
+    """An odd size gains what its matmuls gained when they were timed at round sizes."""
+
+    def timed(gain: Gain) -> Gain:
+        own = [(row.count, row.aligned) for row in rows if gain.size in row.shape]
+        if gain.name != gains.MISALIGNED or not own or not all(time for _, time in own):
+            return gain
+        won = sum(count * time.gain_us for count, time in own if time)
+        return replace(gain, gain_us=won, measured=True, most_us=None)
+
+    least = gains.LEAST_SHARE * step.time_us
+    found = [each for each in map(timed, step.gains) if not each.measured or each.gain_us >= least]
+    found.sort(key=lambda each: -each.gain_us)
+    return replace(step, gains=tuple(found), remedies=tuple(gains.remedies(found, known)))
+
+
+def plan_remedy(gain_us: float) -> Remedy:
+    code = 'torch.compile(model, backend=pytest_padmm.pinned("plan.json"))'
+    return Remedy(code, gain_us, True, "after --save plan.json")
+
+
+def with_layers(
+    findings: Findings,
+    step: Sequence[CountedKernel],
+    rates: Rates,
+    shards: int,
+    matrices: Sequence[WeightMatrix] = (),
+    known: KnownSizes = KnownSizes(),  # noqa: B008
+) -> Findings:
+    """With several shards, the matmuls of one of them become one more step."""
+    layers = layer_sizes.table(matrices or layer_sizes.of_kernels(step), shards)
+    findings = replace(findings, layers=layers, shards=shards)
+    if shards == 1 or not (matmuls := list(layer_sizes.sharded(step, layers, rates))):
+        return findings
+    whole = {part: n for each in layers for part, n in zip(each.shard, each.features, strict=True)}
+    shard = AuditedStep(f"linear layers on one of {shards} GPUs", 0, "estimated", rates.gpu)
+    shard = gains.ranked(shard, matmuls, rates, KnownSizes(frozenset(whole)))
+    found, remedies = [], []
+    for gain in shard.gains:
+        if gain.size:
+            size = whole.get(gain.size, gain.size)
+            better = sizes.rounded(gain.size) * (shards if size != gain.size else 1)
+            why = gain.why + f": it is {size} on {shards} GPUs" * (size != gain.size)
+            found.append(replace(gain, why=why, advice=f"use {better}"))
+            code = f"{known.settings.get(size, 'width')} = {better}"
+            remedies.append(Remedy(code, gain.gain_us, remark=f"in place of {size}"))
+    shard = replace(shard, gains=tuple(found), remedies=tuple(remedies), notes=())
+    return replace(findings, steps=(*findings.steps, shard))
+
+
+def first_line(error: BaseException) -> str:
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [""]
+    # A line that ends in a colon only leads up to the cause.
+    return " ".join(lines[: 1 + lines[0].endswith(":")])[:400] or type(error).__name__
