@@ -57,11 +57,8 @@ def afresh(label, subject, flags, folder, most_s=None, most_gb=None):
         _, status, usage = os.wait4(child.pid, 0)
     wall, gb = time.perf_counter() - start, usage.ru_maxrss / 1e6
     is_met = not status and wall <= (most_s or wall) and gb <= (most_gb or gb)
-    print(
-        f"{' '.join([label, *flags])}: {wall:.0f} s, {usage.ru_utime + usage.ru_stime:.0f} s of CPU, "
-        f"{gb:.2f} GB{'' if is_met else ', MISSED'}. {answer(report)}",
-        flush=True,
-    )
+    used = f"{wall:.0f} s, {usage.ru_utime + usage.ru_stime:.0f} s of CPU, {gb:.2f} GB"
+    print(label, *flags, f"{used}{'' if is_met else ', MISSED'}. {answer(report)}", flush=True)
     return is_met
 
 

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -16,8 +17,9 @@ from ..rules.operands import dtype_name
 from . import hf_config, repeats, weights
 from .subject import StepCall, Subject
 
-TOKENS, _LONGEST, _SAMPLES, _AUDIO_SAMPLES, _DECODED = 8192, 2048, 8, 160_000, 128
-_WIDTHS = "vocab|size|dim|width|inner|embd|d_|labels"
+TOKENS, _LONGEST, _SAMPLES, _AUDIO_SAMPLES, _DECODED = 8192, 2048, 32, 160_000, 128
+_POSITIONS = ("max_position_embeddings", "max_target_positions", "max_seq_len")
+_WIDTH = re.compile("size$|dim$|width|inner|embd|^d_")
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ def subject(name: str, options: HfOptions, device: torch.device | None) -> Subje
         size: key
         for each in reversed(configs)
         for key, size in reversed(vars(each).items())
-        if type(size) is int and any(word in key for word in _WIDTHS.split("|"))
+        if type(size) is int and _WIDTH.search(key)
     }
     model = hf_config.meta_model(config, getattr(torch, dtype or "bfloat16"))
     matrices = weights.matrices(model)
@@ -111,15 +113,16 @@ def _inputs(model: Any, options: HfOptions) -> tuple[dict[str, Any], str]:
     names = [main] if isinstance(main, str) else list(main)
     if hasattr(model, "logit_scale") and "pixel_values" in takes:  # it matches images with texts
         names = ["input_ids", "pixel_values"]
-    positions = setting("max_position_embeddings", among=[config.get_text_config()], default=0)
-    # Some models keep a few positions for padding.
-    longest = min(positions - positions % 8, _LONGEST) if positions >= 8 else _LONGEST
+    positions = setting(*_POSITIONS, among=[config.get_text_config()], default=math.inf)
+    positions = positions if positions > 0 else math.inf
+    room = min(positions / (1 + options.decode), _LONGEST)
+    longest = int(room - room % 8 or room)  # some models keep a few positions for padding
     batch, tokens = options.batch or _SAMPLES, options.tokens
     if "input_ids" in names:
         batch = options.batch or math.ceil((tokens or TOKENS) / longest)
     length = math.ceil(tokens / batch) if tokens else longest if "input_ids" in names else _DECODED
-    if "input_ids" in names and 0 < positions < length:
-        raise UsageError(f"a sequence of {length} tokens is past the model's {positions} positions")
+    if tokens and length + options.decode > positions:
+        raise UsageError(f"{batch} sequences of {length} tokens pass the model's {positions} positions")
 
     side = setting("image_size", default=224)
     side = (side, side) if isinstance(side, int) else tuple(side)
