@@ -27,7 +27,7 @@ from .workloads import (
 
 pytestmark = [
     pytest.mark.padmm(targets=["cuda", "sm_90"]),
-    pytest.mark.usefixtures("simulated_cards"),
+    pytest.mark.usefixtures("simulated_gpus"),
 ]
 
 A100, H100, B200 = GPUS.values()
