@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import warnings
 from collections.abc import Sequence
 
 import torch
@@ -47,7 +48,8 @@ class Auditor:
 
     def transformer(self, name: str, options: hf_steps.HfOptions) -> Findings:
         device = self._target.device if self._timer else None
-        return self._audited(hf_steps.subject(name, options, device))
+        with warnings.catch_warnings(action="ignore"):  # of code that is not the user's
+            return self._audited(hf_steps.subject(name, options, device))
 
     def function(self, name: str, backward: bool) -> Findings:
         model = self._made(name)

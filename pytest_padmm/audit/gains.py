@@ -18,10 +18,11 @@ from .sizes import KnownSizes, OwnSizes
 LEAST_SHARE = 0.005  # of a step: a smaller gain is not worth a change
 MISALIGNED, HEAD_SIZE = "misaligned matmul", "head size"
 ALIGN = "pytest_padmm.align(model)"
-_HEAD_STEP = 8
+_HEAD_STEP, _LAYOUT = 8, "weight layout"
 _CODE = {
     "float32": 'with torch.autocast("cuda", torch.bfloat16):',
     "float64": "x = x.float()",
+    _LAYOUT: "model.to(memory_format=torch.channels_last)",
 }
 
 
@@ -91,6 +92,7 @@ def with_remedies(step: AuditedStep, more: Iterable[Remedy]) -> AuditedStep:
 
 def _losses(timed: Sequence[CountedKernel], rates: Rates, known: KnownSizes) -> Iterator[_Loss]:
     paths, heads = SlowPaths(timed, rates), _OddHeads(timed, rates, known.heads)
+    convolutions = {each.module for each in timed if each.kind == "convolution"} - {""}
     for kernel in timed:
         path, size = paths.of(kernel), None
         if head := heads.of(kernel, path):
@@ -102,6 +104,10 @@ def _losses(timed: Sequence[CountedKernel], rates: Rates, known: KnownSizes) -> 
         ):
             size = kernel.odd_size
             path = path._replace(advice=f"use {sizes.rounded(size)}")
+        elif path.name == "weight copy" and kernel.module in convolutions:
+            why = "a convolution's weight is copied at each call"
+            advice = "store it channels-last, and in the step's dtype"
+            path = path._replace(name=_LAYOUT, why=why, advice=advice)
         scale, most = kernel.calls * kernels.pace(kernel, rates), path.estimated_us
         if path.name == MISALIGNED and "may_be_padded" in kernel.traits:
             slowest = estimate.time_us(replace(kernel, traits=()), rates)

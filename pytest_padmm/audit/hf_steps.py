@@ -1,5 +1,6 @@
 """The steps of a transformers model: made-up inputs, and a call for each step."""
 
+import contextlib
 import functools
 import inspect
 import math
@@ -49,6 +50,9 @@ def subject(name: str, options: HfOptions, device: torch.device | None) -> Subje
     }
     model = hf_config.meta_model(config, getattr(torch, dtype or "bfloat16"))
     matrices = weights.matrices(model)
+    # It is what compiled experts take, and choosing it at each call breaks the graph.
+    with contextlib.suppress(AttributeError, ValueError):
+        model.set_experts_implementation("grouped_mm")
     held = (getattr(each, "config", None) for each in model.modules())  # some copy theirs
     every = {id(each): each for one in held if one for each in hf_config.parts(one)}
     counts = repeats.cut(model, [each for each in every.values() if hasattr(each, "model_type")])
@@ -122,7 +126,9 @@ def _inputs(model: Any, options: HfOptions) -> tuple[dict[str, Any], str]:
         batch = options.batch or math.ceil((tokens or TOKENS) / longest)
     length = math.ceil(tokens / batch) if tokens else longest if "input_ids" in names else _DECODED
     if tokens and length + options.decode > positions:
-        raise UsageError(f"{batch} sequences of {length} tokens pass the model's {positions} positions")
+        raise UsageError(
+            f"{batch} sequences of {length} tokens pass the model's {positions} positions"
+        )
 
     side = setting("image_size", default=224)
     side = (side, side) if isinstance(side, int) else tuple(side)

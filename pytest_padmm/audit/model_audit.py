@@ -177,8 +177,8 @@ class ModelAudit:
     def _caveats(self, seen: Sequence[_Seen]) -> Iterator[str]:
         repeats = self._subject.repeats
         if sum(repeats.values()) > len(repeats):
-            how = "timed, and the step is scaled" if self._timer else "compiled, and counted"
-            yield f"of {sum(repeats.values())} layers, {len(repeats)} distinct ones were {how}"
+            scaled = ", so the times of whole steps are scaled" * bool(self._timer)
+            yield f"compiled {len(repeats)} of {sum(repeats.values())} layers: the rest repeat{scaled}"
         if repeats and self._target.lowers:
             modules = {each.module for one in seen for each in one.kernels}
             ran = collections.Counter[str]()

@@ -1,5 +1,6 @@
 """Put the answer on an audit: its steps with their gains, and its layers' sizes."""
 
+import re
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -64,5 +65,6 @@ def with_layers(
 
 def first_line(error: BaseException) -> str:
     lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [""]
-    # A line that ends in a colon only leads up to the cause.
-    return " ".join(lines[: 1 + lines[0].endswith(":")])[:400] or type(error).__name__
+    # Dynamo has the cause in a later line, and so has a line that ends in a colon.
+    causes = re.findall(r"\bgot \w+Error\((.+)\)", str(error)) or lines[1:] * lines[0].endswith(":")
+    return f"{lines[0].rstrip(':')}: {causes[0]}"[:400] if causes else lines[0][:400]

@@ -99,7 +99,7 @@ def _content(path: Path) -> bytes:
     if max(size, len(content)) > MAX_BYTES:
         raise ValueError(
             f"it has over {MAX_BYTES >> 20} MiB{' unpacked' * is_packed}, which is the limit: "
-            "record one step, with torch.profiler.schedule(wait=1, warmup=1, active=1)"
+            "record one step, with torch.profiler.schedule(wait=1, warmup=1, active=1, repeat=1)"
         )
     return content
 

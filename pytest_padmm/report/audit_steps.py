@@ -59,9 +59,9 @@ def verdict(step: AuditedStep) -> str:
     kinds = sorted({_how(each) for each in parts})
     share = step.gain_us / step.time_us
     words = f"{duration(step.gain_us)} to gain ({share:.1%}), {' and '.join(kinds)}"
-    most = sum(each.most_us or each.gain_us for each in step.gains)
-    if most > 1.1 * step.gain_us:
-        words += f"; {duration(most)} if Inductor decides not to pad"
+    unpadded = sum(each.most_us - each.gain_us for each in step.gains if each.most_us)
+    if unpadded > 0.1 * step.gain_us:
+        words += f". If Inductor's timing declines to pad, add {duration(unpadded)} to both"
     return words
 
 
@@ -93,7 +93,7 @@ def place(gain: Gain) -> str:
 def advice(gain: Gain) -> str:
     if gain.most_us is None:
         return gain.advice
-    return f"{gain.advice}; it wins {duration(gain.most_us)} if Inductor decides not to pad"
+    return f"{gain.advice}; it wins {duration(gain.most_us)} if Inductor declines to pad"
 
 
 def chart_title(step: AuditedStep) -> str:

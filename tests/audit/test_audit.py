@@ -204,14 +204,14 @@ def test_regret(fn, strided, inductor):
 
 
 @NO_GPU
-def test_with_no_gpu_a_model_is_listed_with_no_time(project, capsys):
+def test_with_no_gpu_a_model_is_listed_with_estimates(project, capsys):
     project.write(net=MODEL)
     assert main(["audit", "net:make", "--backward", "--report=a.json"]) == 0
     shown = capsys.readouterr().out
     for words in ("addmm 8x16x37 float32 NT", "mm 37x8x16 float32 TN", "not padded, needs_timing"):
         assert words in shown
-    assert "advice: a size of 64 in place of 37 would align 3 of them" in shown
-    assert " us" not in shown
+    assert "estimated for NVIDIA H100" in shown
+    assert "measured" not in shown
     assert json.loads((project.path / "a.json").read_text())["others"] == 2
 
 
@@ -222,6 +222,16 @@ def test_names_in_a_table_stay_text_in_each_report(project):
     assert "````text\n" in (project.path / "a.md").read_text()
     shown = browser.opened((project.path / "a.html").as_uri(), project.path / "a.png")
     assert "<td>s.csv:2 &lt;b&gt;" in shown
+
+
+@NO_GPU
+def test_with_no_gpu_a_table_is_ranked_and_no_count_of_tokens_is_advised(project):
+    rows = ["few,4099,512,1001,bf16,1", "many,4099,512,1003,bf16,9", "tokens,4099,512,512,bf16,9"]
+    (project.path / "s.csv").write_text("\n".join(["name,m,k,n,dtype,count", *rows]))
+    assert main(["audit", "s.csv", "--report=a.json"]) == 0
+    found = json.loads((project.path / "a.json").read_text())
+    assert [each["source"][8:] for each in found["products"]] == ["many", "few", "tokens"]
+    assert [each["size"] for each in found["steps"][0]["gains"]] == [1003, 1001]
 
 
 def test_a_long_audit_as_markdown_has_its_summary_first(tmp_path):
@@ -246,6 +256,11 @@ def test_a_long_audit_as_markdown_has_its_summary_first(tmp_path):
         ("net:absent", "net has no function 'absent'"),
         ("net.py:alone", "must return a model and its inputs, and returned a Linear"),
         ("gone.csv", "gone.csv: [Errno 2]"),
+        ("net:make --tokens 8", "--tokens needs hf:"),
+        ("net:make --tp 0", "'0' is not a whole number from 1"),
+        ("hf:a --backward --decode", "give one"),
+        (".", "write hf:."),
+        ("a.json --save p.json", "a trace cannot be run again"),
         ("gone.csv --backward", "--backward needs a model"),
         pytest.param("net:make --save p.json", "a plan comes from timings", marks=NO_GPU),
     ],

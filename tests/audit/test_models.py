@@ -1,0 +1,265 @@
+"""Whole models, from a function or from a transformers config, on a simulated GPU."""
+
+import contextlib
+import json
+import os
+import socket
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from pytest_padmm.audit import auditor, hf_steps, layer_sizes, repeats, weights
+from pytest_padmm.cli import main
+from pytest_padmm.inductor.targets import unmet_need
+
+SIMULATED = pytest.mark.skipif(bool(unmet_need("sm_90")), reason="needs a CUDA build and triton")
+NET = """
+import torch, torch.nn.functional as F
+from torch import nn
+
+def mlp(*widths, tokens=4099, device="meta"):
+    with torch.device(device):
+        layers = [(nn.Linear(512, n), nn.GELU(), nn.Linear(n, 512)) for n in widths]
+        model = nn.Sequential(*(each for three in layers for each in three)).bfloat16()
+        return model, torch.randn(tokens, 512).bfloat16()
+
+def odd():
+    return mlp(1002, 32001, tokens=13)
+
+def round():
+    return mlp(4304)
+
+def aligned():
+    import pytest_padmm
+    model, x = mlp(1001, tokens=13, device="cpu")
+    pytest_padmm.align(model)
+    return model, x
+
+def real():
+    global MODEL
+    MODEL, x = mlp(1001, device="cpu")
+    return (lambda x: MODEL(x)), x
+
+def attention():
+    def step(odd, plain, keys):
+        with nn.attention.sdpa_kernel(nn.attention.SDPBackend.MATH):
+            slow = F.scaled_dot_product_attention(plain, plain, plain)
+        fused = F.scaled_dot_product_attention(odd, odd, odd)
+        return slow, fused, plain @ keys.mT
+
+    sizes = [(8, 16, 1024, 66), (8, 16, 512, 64), (8, 16, 1001, 64)]
+    return step, tuple(torch.empty(each, device="meta").bfloat16() for each in sizes)
+
+def reads_values():
+    layer = nn.Linear(8, 5)
+    return (lambda x: layer(x).view(int(layer.bias.isfinite().sum()), 4)), torch.randn(4, 8)
+"""
+LLAMA = {"model_type": "llama", "vocab_size": 32001, "hidden_size": 512, "dtype": "float16"}
+LLAMA |= {"intermediate_size": 4304, "num_attention_heads": 8, "num_hidden_layers": 3}
+
+
+@pytest.fixture
+def audit(project):
+    project.write(net=NET)
+
+    def run(*words):
+        assert main(["audit", *words, "--target=sm_90", "--report=a.json"]) == 0
+        return json.loads((project.path / "a.json").read_text())
+
+    return run
+
+
+@pytest.fixture
+def config(tmp_path):
+    pytest.importorskip("transformers")
+
+    def write(settings):
+        (tmp_path / "config.json").write_text(json.dumps(settings))
+        return f"hf:{tmp_path}"
+
+    return write
+
+
+@SIMULATED
+def test_a_meta_model_opens_with_the_answer_and_is_ranked(audit, capsys):
+    found = audit("net:odd")
+    (step,) = found["steps"]
+    assert [each["size"] for each in step["gains"]] == [32001, 1002]
+    assert 32001 in found["products"][0]["shape"]
+    assert sum(each["time_us"] for each in step["modules"]) == pytest.approx(step["time_us"])
+    _, time, gain, code, *_ = capsys.readouterr().out.splitlines()
+    assert "estimated for NVIDIA H100" in time
+    assert "to gain" in gain
+    assert code.startswith("    pytest_padmm.align(model)  # wins ")
+
+
+@SIMULATED
+@pytest.mark.parametrize("name", ["round", "aligned"])
+def test_an_odd_count_of_tokens_is_nothing_to_gain(name, audit, capsys):
+    assert audit(f"net:{name}")["products"]
+    assert capsys.readouterr().out.splitlines()[2] == "  nothing to gain"
+
+
+@SIMULATED
+def test_a_backward_pass_with_no_gpu_holds_no_weights_and_computes_nothing(audit):
+    found = audit("net:real", "--backward")
+    assert {each["phase"] for each in found["products"]} == {"forward", "backward"}
+    assert [each["size"] for each in found["steps"][0]["gains"]] == [1001]
+    assert all(each.is_meta for each in sys.modules["net"].MODEL.parameters())
+
+
+@SIMULATED
+def test_a_model_that_reads_its_values_keeps_them(audit):
+    assert audit("net:reads_values")["products"][0]["shape"] == [4, 8, 5]
+
+
+@SIMULATED
+def test_math_attention_and_an_odd_head_are_found_and_an_odd_length_is_not(audit):
+    gains = audit("net:attention")["steps"][0]["gains"]
+    assert {(each["name"], each.get("size")) for each in gains} == {
+        ("math attention", None),
+        ("head size", 66),
+    }
+
+
+def test_a_torch_with_no_cuda_ranks_the_matmuls_alone(audit, monkeypatch):
+    monkeypatch.setattr(auditor, "unmet_need", lambda name: "it is not a CUDA build")
+    (step,) = audit("net:odd")["steps"]
+    assert step["gains"][0]["size"] == 32001
+    assert "only matmuls count" in step["notes"][0]
+
+
+@SIMULATED
+def test_a_config_gets_a_prefill_a_decode_step_and_its_shards(audit, config, capsys):
+    found = audit(config(LLAMA), "--decode", "--tokens=512", "--batch=8", "--tp=4")
+    prefill, decode, shard = found["steps"]
+    assert (prefill["name"], decode["name"]) == (
+        "prefill of 8x64 tokens",
+        "decode step of 8 tokens, each after 64",
+    )
+    assert [(each["shape"], each["dtype"]) for each in found["products"]] == [
+        ([512, 512, 32001], "float16"),
+        ([8, 512, 32001], "float16"),
+    ]
+    codes = [each["code"] for each in decode["remedies"]]
+    assert codes == ["pytest_padmm.align(model)", "vocab_size = 32064"]
+    assert "intermediate_size = 4352" in [each["code"] for each in shard["remedies"]]
+    (down,) = (each for each in found["layers"] if each["name"] == "model.layers.*.mlp.down_proj")
+    assert (down["count"], down["shard"], down["refused"]["fp8"]) == (3, [1076, 512], [4352, 512])
+    assert "compiled 1 of 3 layers" in capsys.readouterr().out
+
+
+@SIMULATED
+def test_one_layer_counted_costs_what_all_do(audit, config, monkeypatch):
+    subject = config(LLAMA | {"vocab_size": 512, "intermediate_size": 2048})
+    counted = audit(subject)["steps"][0]["time_us"]
+    monkeypatch.setattr(repeats, "cut", lambda model, configs: {})
+    assert counted == pytest.approx(audit(subject)["steps"][0]["time_us"], rel=0.05)
+
+
+TINY = {"vocab_size": 99, "hidden_size": 32, "intermediate_size": 48, "head_dim": 16}
+TINY |= {"num_attention_heads": 2, "num_key_value_heads": 2, "num_hidden_layers": 6}
+WINDOWS = ["sliding_attention"] * 2 + ["full_attention"]
+T5 = {"model_type": "t5", "vocab_size": 99, "d_model": 32, "d_ff": 48, "num_layers": 4}
+
+
+@pytest.mark.parametrize(
+    ("settings", "counts"),
+    [
+        (
+            TINY | {"model_type": "gemma3_text", "layer_types": WINDOWS * 2, "sliding_window": 4},
+            [4, 2],
+        ),
+        (T5 | {"num_decoder_layers": 2}, [1, 3, 1, 1]),
+    ],
+    ids=["gemma3", "t5"],
+)
+def test_each_kind_of_layer_is_kept_and_a_decode_step_can_be_repeated(settings, counts, config):
+    """On the CPU, with the random weights that a GPU would get."""
+    options = hf_steps.HfOptions(tokens=16, batch=2, dtype="float32", decode=True)
+    subject = hf_steps.subject(config(settings)[3:], options, torch.device("cpu"))
+    assert list(subject.repeats.values()) == counts
+    with torch.no_grad():
+        for step in subject.steps():
+            step.output = step.fn(**step.kwargs)
+        assert step.output.logits.shape == (2, 1, 99)
+        assert step.output.logits.isfinite().all()
+        assert step.fn(**step.kwargs).logits.equal(step.output.logits)
+
+
+def test_with_no_plan_a_layer_is_split_where_it_is_not_the_models_width():
+    sizes = {"q": (64, 64), "k": (64, 16), "o_proj": (64, 64), "up": (64, 4304), "down": (4304, 64)}
+    block = torch.nn.ModuleDict({name: torch.nn.Linear(*each) for name, each in sizes.items()})
+    model = torch.nn.ModuleDict({"blocks": torch.nn.ModuleList([block])})
+    whole, split = (layer_sizes.table(weights.matrices(model), shards) for shards in (1, 4))
+    assert not any(each.refused for each in whole)
+    assert {each.name[9:]: each.shard for each in split} == {
+        **{"q": (64, 16), "k": (64, 4), "o_proj": (16, 64), "up": (64, 1076), "down": (1076, 64)}
+    }
+    (up,) = (each for each in split if each.name == "blocks.*.up")
+    assert up.refused == {
+        **dict.fromkeys(["16-bit", "int8", "grouped"], (64, 4320)),
+        "fp8": (64, 4352),
+    }
+
+
+def test_a_repositorys_code_is_never_run(config, tmp_path, capsys):
+    (tmp_path / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    own = {"auto_map": {"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.Model"}}
+    assert main(["audit", config(own | {"model_type": "ours"})]) == 4
+    assert "has no architecture 'ours'" in capsys.readouterr().err
+    known = config(LLAMA | own | {"attn_implementation": "someone/kernel"})
+    (model,) = hf_steps.subject(known[3:], hf_steps.HfOptions(), None).models
+    assert model.config._attn_implementation == "sdpa"
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("settings", "flags", "cause"),
+    [
+        ({}, "", "has no model_type"),
+        ([], "", "cannot read"),
+        (LLAMA | {"num_hidden_layers": 10**9}, "", "the limit is 1,024"),
+        (LLAMA | {"num_attention_heads": "many"}, "", "num_attention_heads"),
+        (LLAMA, "--tokens=4096 --batch=1", "pass the model's 2048 positions"),
+        ({"model_type": "bert"}, "--decode", "needs a model that generates"),
+        ({"model_type": "vit"}, "--tokens=8", "use --batch"),
+    ],
+)
+def test_a_bad_config_gets_one_line(settings, flags, cause, config, capsys):
+    assert main(["audit", config(settings), "--target=sm_90", *flags.split()]) == 4
+    (line,) = capsys.readouterr().err.splitlines()
+    assert cause in line
+
+
+def test_a_missing_package_gets_one_line(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    assert main(["audit", "hf:gpt2"]) == 4
+    assert capsys.readouterr().err == "padmm: hf: needs transformers: pip install transformers\n"
+
+
+def test_no_network_gets_one_line(tmp_path):
+    pytest.importorskip("transformers")
+    with contextlib.closing(socket.socket()) as deaf:  # it does not listen
+        deaf.bind(("127.0.0.1", 0))
+        hub = {"HF_ENDPOINT": f"http://127.0.0.1:{deaf.getsockname()[1]}", "no_proxy": "*"}
+        env = os.environ | hub | {"HF_HUB_CACHE": str(tmp_path)}
+        command = [sys.executable, "-m", "pytest_padmm", "audit", "hf:some/model"]
+        done = subprocess.run(command, env=env, capture_output=True, text=True)
+    (line,) = done.stderr.splitlines()
+    assert done.returncode == 4
+    assert line.startswith("padmm: some/model is no folder, and the Hub cannot be reached")
+
+
+@pytest.mark.padmm(targets=["cuda"], memory_gb=4)
+def test_on_a_gpu_a_config_is_measured(gpu, config, tmp_path):
+    subject = config(LLAMA | {"hidden_size": 1024, "intermediate_size": 1024})
+    assert main(["audit", subject, "--tokens=64", f"--report={tmp_path}/a.json"]) == 0
+    found = json.loads((tmp_path / "a.json").read_text())
+    (step,) = found["steps"]
+    assert (step["basis"], step["device"]) == ("measured", found["card"])
+    assert (step["gains"][0]["size"], step["gains"][0]["measured"]) == (32001, True)
+    won = {each["code"]: each["gain_us"] for each in step["remedies"] if each["measured"]}
+    assert 0 < won["pytest_padmm.align(model)"] < step["time_us"]
