@@ -179,7 +179,7 @@ def kernels_of_run(run: Run) -> tuple[list[CountedKernel], Rates, list[str]]:
         if stalls:
             first = ", ".join(filter(None, (stalls[0].reason, stalls[0].source)))
             notes.append(f"a {kind} leaves the GPU waiting, which the time leaves out: {first}")
-    return cost.kernels, cost.rates, notes
+    return kernels.placed(cost.kernels), cost.rates, notes
 
 
 def _rates(target: Target) -> Rates:

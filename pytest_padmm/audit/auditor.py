@@ -21,7 +21,7 @@ from .model_audit import ModelAudit
 from .shapes_table import Row
 from .subject import Subject
 
-_META = torch.device("meta")
+_META, _CPU = torch.device("meta"), torch.device("cpu")
 
 
 class Auditor:
@@ -48,6 +48,8 @@ class Auditor:
 
     def transformer(self, name: str, options: hf_steps.HfOptions) -> Findings:
         device = self._target.device if self._timer else None
+        if device is None:
+            self._require_simulation()
         with warnings.catch_warnings(action="ignore"):  # of code that is not the user's
             return self._audited(hf_steps.subject(name, options, device))
 
@@ -57,13 +59,16 @@ class Auditor:
         if self._timer and has_values:
             return self._audited(models.subject(name, model, backward, self._target.device))
         self._simulate("the model is on the meta device")
+        if has_values and unmet_need(self._gpu):
+            return self._audited(models.subject(name, model, backward, _CPU))
+        self._require_simulation()
         try:
             return self._audited(models.subject(name, model, backward, _META))
         except (CannotTell, CompileError, RuntimeError):
             if not has_values:
                 raise
         self._progress("it does not run on the meta device, so it gets its own weights on the CPU")
-        return self._audited(models.subject(name, self._made(name), backward, torch.device("cpu")))
+        return self._audited(models.subject(name, self._made(name), backward, _CPU))
 
     def _made(self, name: str) -> models.UsersModel:
         """With no GPU, torch would disable a `torch.autocast` that decorates a function."""
@@ -77,6 +82,10 @@ class Auditor:
 
     def _sharing(self) -> contextlib.AbstractContextManager[object]:
         return benchmarking.sharing(self._timer.lock if self._timer else GpuLock())
+
+    def _require_simulation(self) -> None:
+        if need := unmet_need(self._gpu):
+            raise UsageError(f"a model with no weights needs a simulated GPU, and {need}")
 
     def _simulate(self, why: str) -> None:
         if self._plans:

@@ -13,6 +13,7 @@ from ..errors import UsageError
 from .repeats import DEPTH
 
 MAX_BYTES, MAX_LAYERS = 16 << 20, 1024
+_CONFIG = "config.json"
 _TASKS = (
     *("SPEECH_SEQ_2_SEQ", "SEQ_TO_SEQ_CAUSAL_LM", "MASKED_LM", "IMAGE_TEXT_TO_TEXT", "CAUSAL_LM"),
     *("IMAGE_CLASSIFICATION", "CTC"),
@@ -52,24 +53,26 @@ def read(name: str) -> Any:
 def _file(name: str) -> Path:
     path = Path(name).expanduser()
     if path.exists():
-        return path / "config.json" if path.is_dir() else path
-    from huggingface_hub import errors, hf_hub_download, logging, utils
+        return path / _CONFIG if path.is_dir() else path
+    import huggingface_hub as hub
+    from huggingface_hub import errors
 
-    logging.set_verbosity_error()  # type: ignore[no-untyped-call]
-    utils.disable_progress_bars()  # type: ignore[attr-defined]
+    hub.logging.set_verbosity_error()
     try:
-        return Path(hf_hub_download(name, "config.json"))
+        # A download would go on retrying for half a minute.
+        hub.get_hf_file_metadata(hub.hf_hub_url(name, _CONFIG))
+        return Path(hub.hf_hub_download(name, _CONFIG))
     except errors.HFValidationError:
-        why = "it is no Hub id either"
-    except errors.LocalEntryNotFoundError as error:
-        status = getattr(getattr(error.__cause__, "response", None), "status_code", None)
-        why = f"the Hub answers {status}" if status else "the Hub cannot be reached"
+        raise UsageError(f"{name} is no folder, and no Hub id") from None
     except errors.GatedRepoError:
         why = "on the Hub it is gated: get access, and set HF_TOKEN"
     except (errors.RepositoryNotFoundError, errors.EntryNotFoundError):
         why = "the Hub has no config.json for it, or needs HF_TOKEN"
     except Exception as error:  # of its HTTP client, which differs by release
-        why = f"the Hub cannot be reached ({type(error).__name__})"
+        status = getattr(getattr(error, "response", None), "status_code", None)
+        why = f"the Hub answers {status}" if status else "the Hub cannot be reached"
+    if isinstance(cached := hub.try_to_load_from_cache(name, _CONFIG), str):
+        return Path(cached)
     raise UsageError(f"{name} is no folder, and {why}")
 
 

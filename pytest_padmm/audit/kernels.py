@@ -1,6 +1,7 @@
 """The kernels that an audit ranks: from a matmul's signature, and back to a row of its table."""
 
 import collections
+import os
 import re
 from collections.abc import Iterable, Sequence
 
@@ -20,6 +21,18 @@ from ..rules.signature import Order, Signature
 def pattern(module: str) -> str:
     """Its path with `*` for each index, which repeated layers share."""
     return re.sub(r"(?<=\.)\d+(?=\.|$)", "*", module)
+
+
+def placed(step: Sequence[CountedKernel]) -> list[CountedKernel]:
+    """A kernel with no module goes to the innermost that holds the kernels on both sides of it."""
+    found, before = list(step), ""
+    for index, kernel in enumerate(step):
+        if not kernel.module:
+            after = next((step[at].module for at in range(index, len(step)) if step[at].module), "")
+            shared = os.path.commonprefix([before.split("."), after.split(".")])
+            found[index] = replace(kernel, module=".".join(shared))
+        before = kernel.module or before
+    return found
 
 
 def operand(size: Sequence[int], dtype: str, order: Order = "contiguous") -> Operand:

@@ -178,7 +178,8 @@ class ModelAudit:
         repeats = self._subject.repeats
         if sum(repeats.values()) > len(repeats):
             scaled = ", so the times of whole steps are scaled" * bool(self._timer)
-            yield f"compiled {len(repeats)} of {sum(repeats.values())} layers: the rest repeat{scaled}"
+            layers = f"{len(repeats)} of {sum(repeats.values())} layers"
+            yield f"compiled {layers}: the rest repeat{scaled}"
         if repeats and self._target.lowers:
             modules = {each.module for one in seen for each in one.kernels}
             ran = collections.Counter[str]()

@@ -124,11 +124,13 @@ def test_math_attention_and_an_odd_head_are_found_and_an_odd_length_is_not(audit
     }
 
 
-def test_a_torch_with_no_cuda_ranks_the_matmuls_alone(audit, monkeypatch):
+def test_a_torch_with_no_cuda_ranks_the_matmuls_alone(audit, monkeypatch, capsys):
     monkeypatch.setattr(auditor, "unmet_need", lambda name: "it is not a CUDA build")
-    (step,) = audit("net:odd")["steps"]
-    assert step["gains"][0]["size"] == 32001
+    (step,) = audit("net:real")["steps"]
+    assert step["gains"][0]["size"] == 1001
     assert "only matmuls count" in step["notes"][0]
+    assert main(["audit", "net:odd"]) == 4
+    assert "needs a simulated GPU, and it is not a CUDA build" in capsys.readouterr().err
 
 
 @SIMULATED

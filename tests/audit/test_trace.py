@@ -19,7 +19,9 @@ def recorded(path, tokens=37, widths=WIDTHS, steps=2, **options):
     layers = [nn.Sequential(nn.Linear(64, n), nn.GELU(), nn.Linear(n, 64)) for n in widths]
     model, x = nn.Sequential(*layers).bfloat16(), torch.randn(tokens, 64).bfloat16()
     options = {"record_shapes": True, "activities": [torch.profiler.ProfilerActivity.CPU]} | options
-    with profile(schedule=schedule(wait=0, warmup=1, active=steps, repeat=1), **options) as profiler:
+    with profile(
+        schedule=schedule(wait=0, warmup=1, active=steps, repeat=1), **options
+    ) as profiler:
         for _ in range(1 + steps):
             with record_function("<b>net</b>"):
                 loss = model(x).sum()
