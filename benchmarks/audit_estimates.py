@@ -15,7 +15,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-sys.path[:0] = [str(Path(__file__).parents[1] / each) for each in (".", "tests")]
+sys.path.insert(0, str(Path(__file__).parents[1]))
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 import model_changes
 import whole_models
@@ -38,7 +39,7 @@ def stored_step(name):
 
 
 def measured_step(name):
-    return ARCHITECTURES[name].step("cpu", MEASURED[name])
+    return ARCHITECTURES[name].step("cuda", MEASURED[name])
 
 
 # The functions that `padmm audit` is given.
@@ -58,10 +59,9 @@ def audited(name, *flags):
 def compared(name, gains, measured_us, is_first):
     first = gains[0] if gains else {"why": "nothing to gain", "gain_us": 0}
     is_near = abs(first["gain_us"] - measured_us) <= TOLERANCE * abs(measured_us)
-    most = f" ({first['most_us']:.0f} if not padded)" if "most_us" in first else ""
     print(
         f"{name}: {first['why']}, {'the same' if is_first else 'NOT the'} first finding; "
-        f"{first['gain_us']:.0f} us estimated{most}, {measured_us:.0f} measured"
+        f"{first['gain_us']:.0f} us estimated, {measured_us:.0f} measured"
         f"{'' if is_near else ', MISSED'}",
         flush=True,
     )

@@ -12,6 +12,7 @@ import torch
 
 from ..cost.counts import CountedKernel
 from ..cost.rates import Rates, rates_for
+from ..errors import TorchChangedError
 from ..gate.schema import plans
 from ..gate.schema.audits import FORMAT, Audited, AuditedStep, Findings, Timed
 from ..harness import gpu_timer
@@ -27,7 +28,7 @@ from ..rules.plans import Choice
 from ..rules.signature import Signature
 from ..timing.lock import GpuLock
 from ..timing.timer import Timer
-from . import gains, kernels, plan_search, run_matmuls, summary, whole_model
+from . import gains, kernels, likely_padding, plan_search, run_matmuls, summary, whole_model
 from .run_matmuls import DistinctMatmul
 from .shapes_table import Row
 from .sizes import KnownSizes
@@ -164,22 +165,24 @@ def with_table_step(
 
 def kernels_of_run(run: Run) -> tuple[list[CountedKernel], Rates, list[str]]:
     """With the rates of their estimates, and with what those leave out."""
-    if not run.compiler.meter.works:
+    try:
+        cost = run.cost if run.compiler.meter.works else None
+        why = "the rest needs a GPU, or a simulated one"
+    except TorchChangedError as error:  # which must not cost a GPU's timings
+        cost, why = None, str(error)
+    if cost is None:
         rates = _rates(run.target)
         counted = ((m, n) for m, n in run.products_per_call if min(m.shape) > 0)
-        matmuls = [_kernel(m.signature, rates, m.source, n) for m, n in counted]
-        return (
-            matmuls,
-            rates,
-            ["only matmuls count: the rest needs a CUDA build of torch, and triton"],
-        )
-    cost = run.cost
+        matmuls = [_kernel(m.signature, rates, m.source.rpartition("/")[2], n) for m, n in counted]
+        return matmuls, rates, [f"only matmuls count: {why}"]
     notes = list(cost.caveats)
     for kind, stalls in (("graph break", cost.graph_breaks), ("host sync", cost.host_syncs)):
         if stalls:
             first = ", ".join(filter(None, (stalls[0].reason, stalls[0].source)))
             notes.append(f"a {kind} leaves the GPU waiting, which the time leaves out: {first}")
-    return kernels.placed(cost.kernels), cost.rates, notes
+    is_timed = run.target.is_real_gpu
+    decided = [likely_padding.decided(each, cost.rates, is_timed) for each in cost.kernels]
+    return kernels.placed(decided), cost.rates, notes
 
 
 def _rates(target: Target) -> Rates:
@@ -190,7 +193,8 @@ def _rates(target: Target) -> Rates:
 
 def _kernel(signature: Signature, rates: Rates, module: str, calls: int) -> CountedKernel:
     tf32 = op_calls.tf32()[0]
-    return kernels.of_signature(signature, rates, tf32, module=module, calls=calls)
+    kernel = kernels.of_signature(signature, rates, tf32, module=module, calls=calls)
+    return likely_padding.decided(kernel, rates)
 
 
 def _asked(row: Row, target: Target, lock: GpuLock) -> DistinctMatmul:

@@ -12,7 +12,7 @@ from ..gate.schema.audits import Findings
 from ..harness import gpu_timer
 from ..inductor import benchmarking
 from ..inductor.simulate import autocast
-from ..inductor.targets import Target, target, unmet_need
+from ..inductor.targets import target, unmet_need
 from ..rules.gpus import GPUS
 from ..timing.lock import GpuLock, lock_file
 from ..timing.timer import Timer
@@ -91,6 +91,6 @@ class Auditor:
         if self._plans:
             raise UsageError(f"a plan comes from timings, and {why}")
         self._timer = None
-        self._target: Target = target(self._gpu)
+        self._target = target(self._gpu)
         if unmet_need(self._gpu):
             self._target = dataclasses.replace(target("cpu"), lowers=False)

@@ -33,7 +33,6 @@ class _Loss(NamedTuple):
     path: SlowPath
     size: int | None
     time_us: float
-    most_us: float
 
 
 def ranked(
@@ -53,7 +52,7 @@ def ranked(
     worthy = [
         losses
         for losses in causes.values()
-        if sum(each.most_us for each in losses) >= LEAST_SHARE * total
+        if sum(each.time_us for each in losses) >= LEAST_SHARE * total
     ]
     gains = sorted(map(_gain, worthy), key=lambda each: -each.gain_us)
     notes = [*step.notes, *_float32_note(timed, rates, total)]
@@ -108,11 +107,8 @@ def _losses(timed: Sequence[CountedKernel], rates: Rates, known: KnownSizes) -> 
             why = "a convolution's weight is copied at each call"
             advice = "store it channels-last, and in the step's dtype"
             path = path._replace(name=_LAYOUT, why=why, advice=advice)
-        scale, most = kernel.calls * kernels.pace(kernel, rates), path.estimated_us
-        if path.name == MISALIGNED and "may_be_padded" in kernel.traits:
-            slowest = estimate.time_us(replace(kernel, traits=()), rates)
-            most += slowest - estimate.time_us(kernel, rates)
-        yield _Loss(kernel, path, size, scale * path.estimated_us, scale * most)
+        lost = kernel.calls * kernels.pace(kernel, rates) * path.estimated_us
+        yield _Loss(kernel, path, size, lost)
 
 
 class _OddHeads:
@@ -153,18 +149,16 @@ def _gain(losses: Sequence[_Loss]) -> Gain:
     lead = max(
         losses, key=lambda each: (by_module[kernels.pattern(each.kernel.module)], each.time_us)
     )
-    time, most = sum(by_module.values()), sum(each.most_us for each in losses)
     module = kernels.pattern(lead.kernel.module)
     return Gain(
         lead.path.name,
         lead.path.why,
         lead.path.advice,
-        time,
+        sum(by_module.values()),
         module + f" and {len(by_module) - 1} more" * (len(by_module) > 1),
         lead.kernel.source,
         sum(each.kernel.calls for each in losses),
         size=lead.size,
-        most_us=most if most > 1.1 * time else None,
     )
 
 

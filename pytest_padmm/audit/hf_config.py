@@ -57,7 +57,7 @@ def _file(name: str) -> Path:
     import huggingface_hub as hub
     from huggingface_hub import errors
 
-    hub.logging.set_verbosity_error()
+    hub.logging.set_verbosity(hub.logging.ERROR)
     try:
         # A download would go on retrying for half a minute.
         hub.get_hf_file_metadata(hub.hf_hub_url(name, _CONFIG))

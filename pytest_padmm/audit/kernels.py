@@ -1,7 +1,7 @@
 """The kernels that an audit ranks: from a matmul's signature, and back to a row of its table."""
 
 import collections
-import os
+import itertools
 import re
 from collections.abc import Iterable, Sequence
 
@@ -29,8 +29,9 @@ def placed(step: Sequence[CountedKernel]) -> list[CountedKernel]:
     for index, kernel in enumerate(step):
         if not kernel.module:
             after = next((step[at].module for at in range(index, len(step)) if step[at].module), "")
-            shared = os.path.commonprefix([before.split("."), after.split(".")])
-            found[index] = replace(kernel, module=".".join(shared))
+            pairs = zip(before.split("."), after.split("."), strict=False)
+            shared = itertools.takewhile(lambda names: names[0] == names[1], pairs)
+            found[index] = replace(kernel, module=".".join(name for name, _ in shared))
         before = kernel.module or before
     return found
 
@@ -67,6 +68,11 @@ def signature_of(matmul: CountedKernel) -> Signature:
     dtype = matmul.dtype.replace("tf32", "float32")
     layouts = tuple(orders[each] for each in matmul.layout)
     return Signature((m, k, n), dtype, layouts, batch if batch > 1 else None)
+
+
+def has_token_rows(kernel: CountedKernel) -> bool:
+    """Whether it is a matmul whose M counts tokens. A weight's gradient has its A transposed."""
+    return kernel.kind == "matmul" and kernel.phase == "forward" and kernel.layout[0] == "n"
 
 
 def misalignment(signature: Signature) -> tuple[int, int, int]:
@@ -106,7 +112,10 @@ def priced(
                 for each in own
                 if (path := paths.of(each)) and path.name == "misaligned matmul"
             )
-            row = replace(row, step_us=share * time, wasted_us=share * wasted)
+            is_padded = any("may_be_padded" in each.traits for each in own)
+            row = replace(
+                row, step_us=share * time, wasted_us=share * wasted, likely_padded=is_padded
+            )
         found.append(row)
     return tuple(sorted(found, key=lambda row: (-(row.wasted_us or 0), -(row.step_us or 0))))
 

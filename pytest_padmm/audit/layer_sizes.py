@@ -32,7 +32,7 @@ def of_kernels(step: Sequence[CountedKernel]) -> list[WeightMatrix]:
     counts = collections.Counter[int]()
     # An nn.Linear's comes before that of its input's gradient, which has the sizes swapped.
     for each in sorted(filter(_is_linear, step), key=lambda each: each.layout != "nt"):
-        if each.layout[0] == "n":
+        if kernels.has_token_rows(each):
             _, k, n = kernels.signature_of(each).shape
             if each.layout == "nt" or (n, k) not in found:
                 calls = each.calls + (found[k, n].calls if (k, n) in found else 0)

@@ -1,6 +1,5 @@
 """Audit the steps of a model: compile each, rank its losses, and try `align` on it."""
 
-import collections
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -139,22 +138,21 @@ class ModelAudit:
         repeats = _ratio([(self._subject.stands_for(each.module), 1) for each in own])
         return replace(row, count=round(row.count * repeats))
 
-    def _with_align(self, seen: Sequence[_Seen]) -> Iterator[AuditedStep]:
+    def _with_align(self, seen: Sequence[_Seen]) -> list[AuditedStep]:
         """`align` has costs of its own, so what it wins comes from compiling the aligned model."""
-        odd = any(gain.name == gains.MISALIGNED for each in seen for gain in each.step.gains)
-        if not (odd and sum(len(align(model).changed) for model in self._subject.models)):
-            yield from (each.step for each in seen)
-            return
-        for before, call in zip(seen, self._subject.steps(), strict=True):
-            self._progress(f"compiling the {call.name}, aligned")
-            try:
-                with self._compiled(call) as run:
-                    once, measured = auditing.kernels_of_run(run)[0], self._measured(run)
-            except Exception as error:  # the audit of the model as it is stands
-                self._notes.append(f"{gains.ALIGN} fails on it: {summary.first_line(error)}")
-                yield from (each.step for each in seen[seen.index(before) :])
-                return
-            yield self._offering_align(before, once, measured)
+        steps = [each.step for each in seen]
+        if not any(gain.name == gains.MISALIGNED for step in steps for gain in step.gains):
+            return steps
+        try:
+            if sum(len(align(model).changed) for model in self._subject.models):
+                for index, call in enumerate(self._subject.steps()):
+                    self._progress(f"compiling the {call.name}, aligned")
+                    with self._compiled(call) as run:
+                        once, measured = auditing.kernels_of_run(run)[0], self._measured(run)
+                    steps[index] = self._offering_align(seen[index], once, measured)
+        except Exception as error:  # the audit of the model as it is stands
+            self._notes.append(f"{gains.ALIGN} fails on it: {summary.first_line(error)}")
+        return steps
 
     def _offering_align(
         self, before: _Seen, once: Sequence[CountedKernel], measured: float | None
@@ -169,7 +167,7 @@ class ModelAudit:
         else:
             won = step.time_us - _total_us(self._counted(once))
         if won < gains.LEAST_SHARE * step.time_us and step.gains:
-            note = f"{gains.ALIGN} was tried, and would not make it faster"
+            note = f"{gains.ALIGN} was tried, and does not make the {step.name} faster"
             return replace(step, notes=(*step.notes, note))
         remedy = Remedy(gains.ALIGN, won, bool(measured), "the checkpoints stay as they are")
         return gains.with_remedies(step, [remedy])
@@ -181,11 +179,9 @@ class ModelAudit:
             layers = f"{len(repeats)} of {sum(repeats.values())} layers"
             yield f"compiled {layers}: the rest repeat{scaled}"
         if repeats and self._target.lowers:
-            modules = {each.module for one in seen for each in one.kernels}
-            ran = collections.Counter[str]()
-            for path in repeats:
-                ran[path.rpartition(".")[0]] += any(f"{m}.".startswith(f"{path}.") for m in modules)
-            for stack in (stack for stack, count in ran.items() if not count):
+            modules = {f"{each.module}." for one in seen for each in one.kernels}
+            stacks = dict.fromkeys(path.rpartition(".")[0] for path in repeats)
+            for stack in (s for s in stacks if not any(m.startswith(f"{s}.") for m in modules)):
                 yield f"{stack} did not run on these inputs, so only its sizes are checked"
 
 

@@ -58,7 +58,8 @@ def subject(name: str, model: UsersModel, backward: bool, device: torch.device) 
 
     modules = model.modules
     for module in modules:
-        module.to(device)
+        if module is model.fn or device.type == "meta":
+            module.to(device)
     given = eager.map_tensors(moved, model.inputs)
     args, kwargs = ((), given) if isinstance(given, dict) else (given, {})
     args = tuple(args) if isinstance(args, (tuple, list)) else (args,)

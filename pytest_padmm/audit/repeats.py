@@ -20,13 +20,13 @@ def cut(model: nn.Module, configs: Sequence[Any]) -> dict[str, int]:
     depths = {n for each in settings for key, n in each.items() if _is_depth(key, n)}
     stacks = collections.defaultdict[int, dict[str, nn.ModuleList]](dict)
     for path, stack in _outermost_lists(model, ""):
-        if len(stack) in depths:
+        if stack and len(stack) in depths:
             stacks[len(stack)][path] = stack
     holders = [*settings, *map(vars, model.modules())]
     # Looked up before any is changed, since a new count may equal another stack's old one.
     counts = [(each, key, n) for each in holders for key, n in each.items() if _is_depth(key, n)]
     lists = [(each, key, x) for each in settings for key, x in each.items() if type(x) is list]
-    repeats = {}
+    repeats: dict[str, int] = {}
     for depth, group in stacks.items():
         per_layer = [(each, key, x) for each, key, x in lists if len(x) == depth]
         columns = [*map(_kinds, group.values()), *(map(repr, x) for _, _, x in per_layer)]
@@ -68,7 +68,7 @@ def _kinds(stack: nn.ModuleList) -> list[Hashable]:
 
 def _described(layer: nn.Module) -> Iterator[tuple[tuple[str, str], Hashable]]:
     for path, module in layer.named_modules():
-        yield (path, ""), type(module)
+        yield (path, ""), id(type(module))
         for key, value in vars(module).items():
             if isinstance(value, int | str | None):
                 yield (path, key), value

@@ -21,9 +21,7 @@ class KnownSizes:
 
 class OwnSizes:
     def __init__(self, step: Sequence[CountedKernel], known: KnownSizes) -> None:
-        # The rows of a row-major left operand are tokens. A weight's gradient has it transposed.
-        matmuls = [kernels.signature_of(each) for each in step if each.kind == "matmul"]
-        forward = [each for each in matmuls if each.layouts[0] == "contiguous"]
+        forward = [kernels.signature_of(each) for each in step if kernels.has_token_rows(each)]
         self._counts = {each.shape[0] for each in forward}
         self._known = known
         self._widths = known.widths or {

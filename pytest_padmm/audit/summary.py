@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from ..cost.counts import CountedKernel
 from ..cost.rates import Rates
 from ..gate.schema.audits import Audited, AuditedStep, Findings, Gain, Remedy
-from . import gains, layer_sizes, sizes
+from . import gains, layer_sizes, likely_padding, sizes
 from .layer_sizes import WeightMatrix
 from .sizes import KnownSizes
 
@@ -21,7 +21,7 @@ def with_timings(step: AuditedStep, rows: Sequence[Audited], known: KnownSizes) 
         if gain.name != gains.MISALIGNED or not own or not all(time for _, time in own):
             return gain
         won = sum(count * time.gain_us for count, time in own if time)
-        return replace(gain, gain_us=won, measured=True, most_us=None)
+        return replace(gain, gain_us=won, measured=True)
 
     least = gains.LEAST_SHARE * step.time_us
     found = [each for each in map(timed, step.gains) if not each.measured or each.gain_us >= least]
@@ -49,6 +49,7 @@ def with_layers(
         return findings
     whole = {part: n for each in layers for part, n in zip(each.shard, each.features, strict=True)}
     shard = AuditedStep(f"linear layers on one of {shards} GPUs", 0, "estimated", rates.gpu)
+    matmuls = [likely_padding.decided(each, rates) for each in matmuls]
     shard = gains.ranked(shard, matmuls, rates, KnownSizes(frozenset(whole)))
     found, remedies = [], []
     for gain in shard.gains:

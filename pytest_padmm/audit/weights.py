@@ -45,7 +45,7 @@ def _features(model: nn.Module) -> Iterator[tuple[str, tuple[int, int]]]:
             yield name, sizes
         elif not isinstance(module, _NO_MATMULS):
             for key, each in module.named_parameters(name, recurse=False):
-                shape = () if nn.parameter.is_lazy(each) else each.shape
+                shape = [] if nn.parameter.is_lazy(each) else list(each.shape)
                 is_table = re.search("pos|bias|embed", key.rpartition(".")[2])
                 if len(shape) in (2, 3) and min(shape) > 1 and not is_table:
                     yield key, (shape[-1], shape[-2])

@@ -17,7 +17,7 @@ class AuditTable(NamedTuple):
     rows: list[list[str]]
 
 
-def answer(step: AuditedStep, named: bool) -> Iterator[str]:
+def answer(step: AuditedStep) -> Iterator[str]:
     yield f"{step.name}: {duration(step.time_us)}, {basis(step)}"
     yield f"  {verdict(step)}"
     for code, comment in remedies(step):
@@ -42,7 +42,7 @@ def details(step: AuditedStep, named: bool) -> Iterator[str]:
     for number, gain in enumerate(step.gains[:_MOST_GAINS], 1):
         yield f"{number}. {amount(gain)}: {gain.why}"
         yield f"   {place(gain)}"
-        yield f"   {advice(gain)}"
+        yield f"   {gain.advice}"
     if more := step.gains[_MOST_GAINS:]:
         yield f"and {len(more)} more, which --report lists"
     yield from [""] * bool(step.gains)
@@ -58,11 +58,7 @@ def verdict(step: AuditedStep) -> str:
     parts: list[Gain | Remedy] = [*step.gains, *step.remedies]
     kinds = sorted({_how(each) for each in parts})
     share = step.gain_us / step.time_us
-    words = f"{duration(step.gain_us)} to gain ({share:.1%}), {' and '.join(kinds)}"
-    unpadded = sum(each.most_us - each.gain_us for each in step.gains if each.most_us)
-    if unpadded > 0.1 * step.gain_us:
-        words += f". If Inductor's timing declines to pad, add {duration(unpadded)} to both"
-    return words
+    return f"{duration(step.gain_us)} to gain ({share:.1%}), {' and '.join(kinds)}"
 
 
 def remedies(step: AuditedStep) -> list[tuple[str, str]]:
@@ -88,12 +84,6 @@ def _how(item: Gain | Remedy) -> str:
 def place(gain: Gain) -> str:
     source = f" ({gain.source})" * bool(gain.source)
     return f"{gain.module or 'the step'}{source}" + f", {gain.calls} kernels" * (gain.calls > 1)
-
-
-def advice(gain: Gain) -> str:
-    if gain.most_us is None:
-        return gain.advice
-    return f"{gain.advice}; it wins {duration(gain.most_us)} if Inductor declines to pad"
 
 
 def chart_title(step: AuditedStep) -> str:

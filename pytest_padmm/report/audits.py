@@ -46,9 +46,10 @@ def write(path: Path, findings: Findings) -> None:
 
 def _answer(findings: Findings) -> Iterator[str]:
     yield from filter(None, [findings.subject])
-    for part in (audit_steps.answer, audit_steps.details):
-        for step in findings.steps:
-            yield from part(step, named=len(findings.steps) > 1)
+    for step in findings.steps:
+        yield from audit_steps.answer(step)
+    for step in findings.steps:
+        yield from audit_steps.details(step, named=len(findings.steps) > 1)
 
 
 def _tables(findings: Findings) -> list[AuditTable]:
@@ -73,6 +74,8 @@ def _grids(findings: Findings, most: int | None = None) -> Iterator[str]:
 
 def _row(row: Audited) -> list[str]:
     decided = "not asked" if row.padding is None else f"{_plan(row, row.padding)}, {row.reason}"
+    if row.likely_padded:
+        decided = "likely padded, " + (row.reason or "not asked")
     source = " ".join(row.source.rpartition("site-packages/")[2].split())
     source += ", backward" * (row.phase == "backward")
     cells = [f"{row.op} {_name(row)}", source, str(row.count), decided]

@@ -12,7 +12,8 @@ import torch.nn.functional as F
 from conftest import NO_GPU
 
 import pytest_padmm
-from pytest_padmm.audit import auditing, run_matmuls, shapes_table
+from pytest_padmm.audit import auditing, models, run_matmuls, shapes_table
+from pytest_padmm.audit.model_audit import ModelAudit
 from pytest_padmm.cli import main
 from pytest_padmm.gate.schema.audits import Audited, Findings
 from pytest_padmm.inductor.pin import single_matmul
@@ -101,6 +102,26 @@ def test_the_best_plans_are_found_ranked_saved_and_followed(run, inductor, tmp_p
     followed = inductor(two_heads, *run.arguments[0], backend=backend)
     followed.assert_matches_eager(check_stride=True)
     auditing.Audit(audited(followed), pytest.fail).assert_regret_at_most(1.01)
+
+
+@on_cpu
+def test_with_timings_a_models_answer_is_measured(padmm_target):
+    layers = (torch.nn.Linear(8, n, bias=False) for n in (8, 1001))
+    model = models.UsersModel(torch.nn.Sequential(*layers, torch.nn.Tanh()), torch.randn(64, 8))
+    subject = models.subject("net", model, False, padmm_target.device)
+    torch.set_float32_matmul_precision("high")
+    try:
+        findings = ModelAudit(subject, padmm_target, Timer(), print).findings(shards=1)
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    (step,) = findings.steps
+    assert (step.basis, step.device) == ("measured", "a made-up GPU")
+    assert step.time_us == pytest.approx(11 + 110 + 1001 / 8, rel=0.01)
+    assert [(each.size, each.measured) for each in step.gains] == [(1001, True)]
+    won = {each.code.partition("(")[0]: each.gain_us for each in step.remedies if each.measured}
+    ways = ["torch.compile", "pytest_padmm.align", "width = 1008"]
+    assert won == pytest.approx(dict.fromkeys(ways, 98), rel=0.03)
+    assert findings.plan.matmuls[0].padding == (0, 0, 3)
 
 
 @on_cpu

@@ -257,7 +257,8 @@ def test_no_network_gets_one_line(tmp_path):
 
 @pytest.mark.padmm(targets=["cuda"], memory_gb=4)
 def test_on_a_gpu_a_config_is_measured(gpu, config, tmp_path):
-    subject = config(LLAMA | {"hidden_size": 1024, "intermediate_size": 1024})
+    """With no layer between its embedding and its head, so that it compiles quickly."""
+    subject = config(LLAMA | {"hidden_size": 1024, "num_hidden_layers": 0})
     assert main(["audit", subject, "--tokens=64", f"--report={tmp_path}/a.json"]) == 0
     found = json.loads((tmp_path / "a.json").read_text())
     (step,) = found["steps"]

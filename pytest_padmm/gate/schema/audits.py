@@ -55,6 +55,7 @@ class Audited(Record, frozen=True):
     # For all its calls in a step, where no plan was timed: estimated, or from a trace.
     step_us: float | None = None
     wasted_us: float | None = None
+    likely_padded: bool = False  # by a timing that needs a GPU
 
     @property
     def signature(self) -> Signature:
@@ -93,7 +94,6 @@ class Gain(Record, frozen=True):
     calls: int
     measured: bool = False
     size: int | None = None  # the odd one
-    most_us: float | None = None  # if Inductor's timing decides against padding
 
 
 class Remedy(Record, frozen=True):
