@@ -150,12 +150,11 @@ def with_table_step(
 ) -> Findings:
     """All rows count as one step, whose time is estimated."""
     rates = _rates(target)
-    matmuls = [_kernel(row.signature, rates, row.source, row.count) for row in rows]
+    matmuls = [estimated_matmul(row.signature, rates, row.source, row.count) for row in rows]
     step = AuditedStep("matmuls of the table", 0, "estimated", rates.gpu)
-    step = gains.ranked(step, matmuls, rates, KnownSizes())
     found = findings.matmuls
+    step = gains.ranked(step, matmuls, rates, KnownSizes(), found)
     if findings.gpu:
-        step = summary.with_timings(step, found, KnownSizes())
         step = gains.with_remedies(step, [summary.plan_remedy(sum(row.gain_us for row in found))])
     else:
         found = kernels.priced(found, matmuls, rates)
@@ -173,7 +172,9 @@ def kernels_of_run(run: Run) -> tuple[list[CountedKernel], Rates, list[str]]:
     if cost is None:
         rates = _rates(run.target)
         counted = ((m, n) for m, n in run.products_per_call if min(m.shape) > 0)
-        matmuls = [_kernel(m.signature, rates, m.source.rpartition("/")[2], n) for m, n in counted]
+        matmuls = [
+            estimated_matmul(m.signature, rates, m.source.rpartition("/")[2], n) for m, n in counted
+        ]
         return matmuls, rates, [f"only matmuls count: {why}"]
     notes = list(cost.caveats)
     for kind, stalls in (("graph break", cost.graph_breaks), ("host sync", cost.host_syncs)):
@@ -191,7 +192,7 @@ def _rates(target: Target) -> Rates:
     return rates_for(GPUS["sm_90"])
 
 
-def _kernel(signature: Signature, rates: Rates, module: str, calls: int) -> CountedKernel:
+def estimated_matmul(signature: Signature, rates: Rates, module: str, calls: int) -> CountedKernel:
     tf32 = op_calls.tf32()[0]
     kernel = kernels.of_signature(signature, rates, tf32, module=module, calls=calls)
     return likely_padding.decided(kernel, rates)

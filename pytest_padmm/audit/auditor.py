@@ -2,8 +2,9 @@
 
 import contextlib
 import dataclasses
+import logging
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 
@@ -50,7 +51,7 @@ class Auditor:
         device = self._target.device if self._timer else None
         if device is None:
             self._require_simulation()
-        with warnings.catch_warnings(action="ignore"):  # of code that is not the user's
+        with _quiet():
             return self._audited(hf_steps.subject(name, options, device))
 
     def function(self, name: str, backward: bool) -> Findings:
@@ -94,3 +95,14 @@ class Auditor:
         self._target = target(self._gpu)
         if unmet_need(self._gpu):
             self._target = dataclasses.replace(target("cpu"), lowers=False)
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """Without the warnings and logs of libraries, on code that is not the user's."""
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(logging.NOTSET)

@@ -11,9 +11,9 @@ from ..cost.counts import ALIGNED, CountedKernel
 from ..cost.rates import Rates
 from ..cost.slow_paths import SlowPath, SlowPaths
 from ..gate.compare.cost_text import duration
-from ..gate.schema.audits import AuditedStep, Gain, ModuleTime, Remedy
-from . import kernels, sizes
-from .sizes import KnownSizes, OwnSizes
+from ..gate.schema.audits import Audited, AuditedStep, CodeChange, Gain, ModuleTime
+from . import kernels
+from .sizes import KnownSizes, OwnSizes, rounded
 
 LEAST_SHARE = 0.005  # of a step: a smaller gain is not worth a change
 MISALIGNED, HEAD_SIZE = "misaligned matmul", "head size"
@@ -33,18 +33,24 @@ class _Loss(NamedTuple):
     path: SlowPath
     size: int | None
     time_us: float
+    measured: bool = False
 
 
 def ranked(
-    step: AuditedStep, timed: Sequence[CountedKernel], rates: Rates, known: KnownSizes
+    step: AuditedStep,
+    timed: Sequence[CountedKernel],
+    rates: Rates,
+    known: KnownSizes,
+    rows: Iterable[Audited] = (),
 ) -> AuditedStep:
     """The step with its time, gains, remedies and modules. A kernel's time is its `estimated_us`.
 
-    Where that was measured, a kernel loses the same share of it as of its estimate.
+    Where that was measured, a kernel loses the same share of it as of its estimate. A matmul
+    that one of the `rows` has timed at round sizes loses what that timing gained.
     """
     total = sum(each.calls * each.estimated_us for each in timed)
     causes, own, unowned = collections.defaultdict(list), OwnSizes(timed, known), 0.0
-    for loss in _losses(timed, rates, known):
+    for loss in _losses(timed, rates, known, rows):
         if loss.path.name == MISALIGNED and loss.size and not own.has(loss.kernel):
             unowned += loss.time_us
         else:
@@ -62,25 +68,28 @@ def ranked(
         step,
         time_us=total,
         gains=tuple(gains),
-        remedies=tuple(remedies(gains, known)),
+        remedies=tuple(_remedies(gains, known)),
         modules=_modules(timed, [loss for losses in worthy for loss in losses]),
         notes=tuple(notes),
     )
 
 
-def remedies(gains: Iterable[Gain], known: KnownSizes) -> Iterator[Remedy]:
+def _remedies(gains: Iterable[Gain], known: KnownSizes) -> Iterator[CodeChange]:
     """Those that change the model's sizes or dtypes."""
     for gain in gains:
         if gain.size:
             key = known.settings.get(gain.size)
             key = key or ("head_dim" if gain.name == HEAD_SIZE else "width")
-            code, remark = f"{key} = {sizes.rounded(gain.size)}", f"in place of {gain.size}"
-            yield Remedy(code, gain.gain_us, gain.measured, remark)
+            code, remark = f"{key} = {rounded(gain.size)}", f"in place of {gain.size}"
+            remark += f", in {gain.module}" * bool(gain.module and gain.size not in known.settings)
+            yield CodeChange(code, gain.gain_us, gain.measured, remark)
         elif gain.name in _CODE:
-            yield Remedy(_CODE[gain.name], gain.gain_us, remark=f"at {gain.source or gain.module}")
+            yield CodeChange(
+                _CODE[gain.name], gain.gain_us, remark=f"at {gain.source or gain.module}"
+            )
 
 
-def with_remedies(step: AuditedStep, more: Iterable[Remedy]) -> AuditedStep:
+def with_remedies(step: AuditedStep, more: Iterable[CodeChange]) -> AuditedStep:
     """One that leaves the model's sizes alone goes first, unless it wins much less."""
     worthy = [each for each in more if each.gain_us >= LEAST_SHARE * step.time_us]
     every = sorted(
@@ -89,26 +98,37 @@ def with_remedies(step: AuditedStep, more: Iterable[Remedy]) -> AuditedStep:
     return replace(step, remedies=tuple(every))
 
 
-def _losses(timed: Sequence[CountedKernel], rates: Rates, known: KnownSizes) -> Iterator[_Loss]:
+def _losses(
+    timed: Sequence[CountedKernel], rates: Rates, known: KnownSizes, rows: Iterable[Audited]
+) -> Iterator[_Loss]:
     paths, heads = SlowPaths(timed, rates), _OddHeads(timed, rates, known.heads)
     convolutions = {each.module for each in timed if each.kind == "convolution"} - {""}
+    measured = {
+        kernel.work: row.aligned.gain_us
+        for row in rows
+        if row.aligned
+        for kernel in kernels.matching(row, timed)
+    }
     for kernel in timed:
-        path, size = paths.of(kernel), None
+        path, size, step = paths.of(kernel), None, ALIGNED // estimate.itemsize(kernel.dtype)
+        won = measured.get(kernel.work) if measured and kernel.odd_size else None
+        is_odd = path.name == MISALIGNED if path else won is not None
         if head := heads.of(kernel, path):
             path, size = head
-        elif path is None:
-            continue
-        elif (
-            path.name == MISALIGNED and kernel.odd_size * estimate.itemsize(kernel.dtype) % ALIGNED
-        ):
-            size = kernel.odd_size
-            path = path._replace(advice=f"use {sizes.rounded(size)}")
-        elif path.name == "weight copy" and kernel.module in convolutions:
+        elif is_odd and kernel.odd_size % step:
+            size, lost = kernel.odd_size, path.estimated_us if path else 0.0
+            why, advice = f"a width of {size} is not a multiple of {step}", f"use {rounded(size)}"
+            path = SlowPath(MISALIGNED, why, advice, lost, kernel.module, kernel.source)
+            if won is not None:
+                yield _Loss(kernel, path, size, kernel.calls * won, measured=True)
+                continue
+        elif path and path.name == "weight copy" and kernel.module in convolutions:
             why = "a convolution's weight is copied at each call"
             advice = "store it channels-last, and in the step's dtype"
             path = path._replace(name=_LAYOUT, why=why, advice=advice)
-        lost = kernel.calls * kernels.pace(kernel, rates) * path.estimated_us
-        yield _Loss(kernel, path, size, lost)
+        if path:
+            lost = kernel.calls * kernels.pace(kernel, rates) * path.estimated_us
+            yield _Loss(kernel, path, size, lost)
 
 
 class _OddHeads:
@@ -138,7 +158,7 @@ class _OddHeads:
         elif "pad" not in kernel.op:
             return None
         why = f"a head size of {size} is not a multiple of {_HEAD_STEP}, so attention is slow"
-        advice = f"use {sizes.rounded(size)}"
+        advice = f"use {rounded(size)}"
         return SlowPath(HEAD_SIZE, why, advice, max(lost, 0), kernel.module, kernel.source), size
 
 
@@ -155,10 +175,11 @@ def _gain(losses: Sequence[_Loss]) -> Gain:
         lead.path.why,
         lead.path.advice,
         sum(by_module.values()),
-        module + f" and {len(by_module) - 1} more" * (len(by_module) > 1),
+        (module or "the step") + f" and {len(by_module) - 1} more" * (len(by_module) > 1),
         lead.kernel.source,
         sum(each.kernel.calls for each in losses),
-        size=lead.size,
+        all(each.measured for each in losses),
+        lead.size,
     )
 
 
@@ -169,7 +190,7 @@ def _modules(timed: Sequence[CountedKernel], losses: Sequence[_Loss]) -> tuple[M
     for loss in losses:
         # The copies that pad a matmul are kernels of their own, and may be another module's.
         gains[kernels.pattern(loss.kernel.module)] += loss.time_us
-    found = (ModuleTime(name, time, min(gains[name], time)) for name, time in times.items())
+    found = (ModuleTime(name, time, max(min(gains[name], time), 0)) for name, time in times.items())
     return tuple(sorted(found, key=lambda each: -each.time_us))
 
 

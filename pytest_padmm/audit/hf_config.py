@@ -29,7 +29,6 @@ def read(name: str) -> Any:
         import transformers
     except ImportError:
         raise UsageError("hf: needs transformers: pip install transformers") from None
-    transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
     path = _file(name)
     try:
         if (size := path.stat().st_size) > MAX_BYTES:
@@ -57,7 +56,7 @@ def _file(name: str) -> Path:
     import huggingface_hub as hub
     from huggingface_hub import errors
 
-    hub.logging.set_verbosity(hub.logging.ERROR)
+    hub.utils.disable_progress_bars()  # type: ignore[attr-defined]
     try:
         # A download would go on retrying for half a minute.
         hub.get_hf_file_metadata(hub.hf_hub_url(name, _CONFIG))

@@ -50,6 +50,10 @@ def subject(name: str, options: HfOptions, device: torch.device | None) -> Subje
     }
     model = hf_config.meta_model(config, getattr(torch, dtype or "bfloat16"))
     matrices = weights.matrices(model)
+    experts = (p for key, p in model.named_parameters() if "experts" in key and p.ndim == 3)
+    if model.dtype == torch.bfloat16 and any(n % 8 for each in experts for n in each.shape[1:]):
+        notes = ["a grouped matmul refuses its experts, so this is float16, which loops over them"]
+        model = hf_config.meta_model(config, torch.float16)
     # It is what compiled experts take, and choosing it at each call breaks the graph.
     with contextlib.suppress(AttributeError, ValueError):
         model.set_experts_implementation("grouped_mm")
@@ -59,7 +63,7 @@ def subject(name: str, options: HfOptions, device: torch.device | None) -> Subje
     if device:
         _fill(model, device)
     steps = functools.partial(_steps, model.train(options.backward), options)
-    title = f"hf:{name}, {type(model).__name__} in {dtype or 'bfloat16'}"
+    title = f"hf:{name}, {type(model).__name__} in {dtype_name(model.dtype)}"
     return Subject(title, [model], steps, matrices, counts, settings, notes)
 
 

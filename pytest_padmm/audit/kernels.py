@@ -24,15 +24,23 @@ def pattern(module: str) -> str:
 
 
 def placed(step: Sequence[CountedKernel]) -> list[CountedKernel]:
-    """A kernel with no module goes to the innermost that holds the kernels on both sides of it."""
+    """A kernel with no module goes to the innermost that holds the kernels on both sides of it.
+
+    A gradient's matmul goes where the forward one of its sizes is.
+    """
+    forward = {tuple(sorted(each.shape)): each for each in step if has_token_rows(each)}
     found, before = list(step), ""
     for index, kernel in enumerate(step):
-        if not kernel.module:
+        twin = forward.get(tuple(sorted(kernel.shape))) if kernel.kind == "matmul" else None
+        if kernel.module:
+            before = kernel.module
+        elif twin and kernel.phase == "backward":
+            found[index] = replace(kernel, module=twin.module, source=twin.source)
+        else:
             after = next((step[at].module for at in range(index, len(step)) if step[at].module), "")
             pairs = zip(before.split("."), after.split("."), strict=False)
             shared = itertools.takewhile(lambda names: names[0] == names[1], pairs)
             found[index] = replace(kernel, module=".".join(name for name, _ in shared))
-        before = kernel.module or before
     return found
 
 

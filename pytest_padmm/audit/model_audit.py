@@ -12,17 +12,21 @@ from .._torch import compiling
 from ..cost.counts import CountedKernel
 from ..cost.rates import Rates
 from ..gate.schema import plans
-from ..gate.schema.audits import Audited, AuditedStep, Findings, Remedy
+from ..gate.schema.audits import Audited, AuditedStep, CodeChange, Findings
 from ..harness.compiled import Recipe
 from ..harness.run import Run
 from ..inductor.targets import Target
 from ..numerics.calls import Call
 from ..production.aligning import align
+from ..rules.operands import dtype_name
+from ..rules.signature import Signature
 from ..timing.lock import GpuLock
 from ..timing.timer import Timer
 from . import auditing, gains, kernels, plan_search, summary, weights
 from .sizes import KnownSizes
 from .subject import StepCall, Subject
+
+_IDLE_TOKENS = 4096
 
 
 class _Seen(NamedTuple):
@@ -48,17 +52,29 @@ class ModelAudit:
     def findings(self, shards: int) -> Findings:
         """It leaves the model aligned."""
         seen = [self._audited(call) for call in self._subject.steps()]
-        steps = self._with_align(seen)
+        steps, first = self._with_align(seen), seen[0]
+        matmuls = list(first.kernels)
+        for stack in self._idle_stacks(first.kernels):
+            self._notes.append(f"{stack} does not run on these inputs, so only its sizes count")
+            idle = list(self._matmuls_of(stack, first.rates))
+            name = f"linear layers of {stack} on {_IDLE_TOKENS} tokens"
+            step = AuditedStep(name, 0, "estimated", first.rates.gpu)
+            steps += [gains.ranked(step, idle, first.rates, self._known)] * bool(idle)
+            matmuls += idle
+        repeats = self._subject.repeats
+        if (layers := sum(repeats.values())) > len(repeats):
+            scaled = ", so the times of whole steps are scaled" * bool(self._timer)
+            self._notes.append(
+                f"compiled {len(repeats)} of {layers} layers: the rest repeat{scaled}"
+            )
         findings = replace(
             _merged([each.findings for each in seen]),
             subject=self._subject.title,
             steps=tuple(steps),
-            notes=tuple(dict.fromkeys([*self._notes, *self._caveats(seen)])),
+            notes=tuple(dict.fromkeys(self._notes)),
         )
-        first, matrices = seen[0], self._subject.matrices
-        return summary.with_layers(
-            findings, first.kernels, first.rates, shards, matrices, self._known
-        )
+        matrices = self._subject.matrices
+        return summary.with_layers(findings, matmuls, first.rates, shards, matrices, self._known)
 
     @property
     def _known(self) -> KnownSizes:
@@ -107,9 +123,8 @@ class ModelAudit:
         rows = [self._recounted(row, once) for row in findings.matmuls]
         basis: Any = "measured" if measured else "estimated"
         step = AuditedStep(call.name, 0, basis, findings.gpu or rates.gpu, notes=tuple(notes))
-        step = gains.ranked(step, counted, rates, self._known)
+        step = gains.ranked(step, counted, rates, self._known, rows)
         if self._timer:
-            step = summary.with_timings(step, rows, self._known)
             if findings.step:
                 pairs = zip(rows, findings.matmuls, strict=True)
                 repeats = _ratio([(a.gain_us, b.gain_us) for a, b in pairs if not a.dropped])
@@ -169,20 +184,23 @@ class ModelAudit:
         if won < gains.LEAST_SHARE * step.time_us and step.gains:
             note = f"{gains.ALIGN} was tried, and does not make the {step.name} faster"
             return replace(step, notes=(*step.notes, note))
-        remedy = Remedy(gains.ALIGN, won, bool(measured), "the checkpoints stay as they are")
+        remedy = CodeChange(gains.ALIGN, won, bool(measured), "the checkpoints stay as they are")
         return gains.with_remedies(step, [remedy])
 
-    def _caveats(self, seen: Sequence[_Seen]) -> Iterator[str]:
-        repeats = self._subject.repeats
-        if sum(repeats.values()) > len(repeats):
-            scaled = ", so the times of whole steps are scaled" * bool(self._timer)
-            layers = f"{len(repeats)} of {sum(repeats.values())} layers"
-            yield f"compiled {layers}: the rest repeat{scaled}"
-        if repeats and self._target.lowers:
-            modules = {f"{each.module}." for one in seen for each in one.kernels}
-            stacks = dict.fromkeys(path.rpartition(".")[0] for path in repeats)
-            for stack in (s for s in stacks if not any(m.startswith(f"{s}.") for m in modules)):
-                yield f"{stack} did not run on these inputs, so only its sizes are checked"
+    def _idle_stacks(self, step: Sequence[CountedKernel]) -> list[str]:
+        """Such as a vision tower, where the inputs are text."""
+        stacks = dict.fromkeys(path.rpartition(".")[0] for path in self._subject.repeats)
+        ran = {s for s in stacks for each in step if each.module.startswith(f"{s}.")}
+        return [stack for stack in stacks if stack not in ran]
+
+    def _matmuls_of(self, stack: str, rates: Rates) -> Iterator[CountedKernel]:
+        dtype = dtype_name(next(self._subject.models[0].parameters()).dtype)
+        for name, features, *_ in self._subject.matrices:
+            if name.startswith(f"{stack}."):
+                signature = Signature(
+                    (_IDLE_TOKENS, *features), dtype, ("contiguous", "transposed")
+                )
+                yield auditing.estimated_matmul(signature, rates, name, 1)
 
 
 def _total_us(step: Sequence[CountedKernel]) -> float:

@@ -7,31 +7,15 @@ from msgspec.structs import replace
 
 from ..cost.counts import CountedKernel
 from ..cost.rates import Rates
-from ..gate.schema.audits import Audited, AuditedStep, Findings, Gain, Remedy
+from ..gate.schema.audits import AuditedStep, CodeChange, Findings
 from . import gains, layer_sizes, likely_padding, sizes
 from .layer_sizes import WeightMatrix
 from .sizes import KnownSizes
 
 
-def with_timings(step: AuditedStep, rows: Sequence[Audited], known: KnownSizes) -> AuditedStep:
-    """An odd size gains what its matmuls gained when they were timed at round sizes."""
-
-    def timed(gain: Gain) -> Gain:
-        own = [(row.count, row.aligned) for row in rows if gain.size in row.shape]
-        if gain.name != gains.MISALIGNED or not own or not all(time for _, time in own):
-            return gain
-        won = sum(count * time.gain_us for count, time in own if time)
-        return replace(gain, gain_us=won, measured=True)
-
-    least = gains.LEAST_SHARE * step.time_us
-    found = [each for each in map(timed, step.gains) if not each.measured or each.gain_us >= least]
-    found.sort(key=lambda each: -each.gain_us)
-    return replace(step, gains=tuple(found), remedies=tuple(gains.remedies(found, known)))
-
-
-def plan_remedy(gain_us: float) -> Remedy:
+def plan_remedy(gain_us: float) -> CodeChange:
     code = 'torch.compile(model, backend=pytest_padmm.pinned("plan.json"))'
-    return Remedy(code, gain_us, True, "after --save plan.json")
+    return CodeChange(code, gain_us, True, "after --save plan.json")
 
 
 def with_layers(
@@ -59,7 +43,7 @@ def with_layers(
             why = gain.why + f": it is {size} on {shards} GPUs" * (size != gain.size)
             found.append(replace(gain, why=why, advice=f"use {better}"))
             code = f"{known.settings.get(size, 'width')} = {better}"
-            remedies.append(Remedy(code, gain.gain_us, remark=f"in place of {size}"))
+            remedies.append(CodeChange(code, gain.gain_us, remark=f"in place of {size}"))
     shard = replace(shard, gains=tuple(found), remedies=tuple(remedies), notes=())
     return replace(findings, steps=(*findings.steps, shard))
 

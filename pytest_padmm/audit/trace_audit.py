@@ -10,7 +10,7 @@ from ..cost import estimate
 from ..cost.counts import CountedKernel
 from ..cost.library_ops import OpCall, Operand, kernels_of
 from ..cost.rates import Rates
-from ..gate.schema.audits import FORMAT, AuditedStep, Findings, Remedy
+from ..gate.schema.audits import FORMAT, AuditedStep, CodeChange, Findings
 from . import gains, kernels, summary
 from .sizes import KnownSizes
 from .trace_file import ProfilerTrace, TracedOp
@@ -51,7 +51,7 @@ def of_trace(trace: ProfilerTrace, title: str, rates: Rates, shards: int) -> Fin
         each.gain_us for each in step.gains if each.name == gains.MISALIGNED and each.size
     ):
         step = gains.with_remedies(
-            step, [Remedy(gains.ALIGN, odd, remark="at most: it was not tried")]
+            step, [CodeChange(gains.ALIGN, odd, remark="at most: it was not tried")]
         )
 
     matmuls = collections.defaultdict(list)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..gate.compare.cost_text import duration as duration
-from ..gate.schema.audits import AuditedStep, Findings, Gain, ModuleTime, Remedy
+from ..gate.schema.audits import AuditedStep, CodeChange, Findings, Gain, ModuleTime
 
 _BASES = {"estimated": "estimated for", "measured": "measured on", "traced": "traced on"}
 _KERNELS = ("16-bit", "fp8", "int8", "grouped")
@@ -55,7 +55,7 @@ def basis(step: AuditedStep) -> str:
 def verdict(step: AuditedStep) -> str:
     if not (step.gains or step.remedies):
         return "nothing to gain"
-    parts: list[Gain | Remedy] = [*step.gains, *step.remedies]
+    parts: list[Gain | CodeChange] = [*step.gains, *step.remedies]
     kinds = sorted({_how(each) for each in parts})
     share = step.gain_us / step.time_us
     return f"{duration(step.gain_us)} to gain ({share:.1%}), {' and '.join(kinds)}"
@@ -73,11 +73,11 @@ def remedies(step: AuditedStep) -> list[tuple[str, str]]:
     return lines
 
 
-def amount(item: Gain | Remedy) -> str:
+def amount(item: Gain | CodeChange) -> str:
     return f"{duration(item.gain_us)} {_how(item)}"
 
 
-def _how(item: Gain | Remedy) -> str:
+def _how(item: Gain | CodeChange) -> str:
     return "measured" if item.measured else "estimated"
 
 

@@ -161,6 +161,17 @@ def test_one_layer_counted_costs_what_all_do(audit, config, monkeypatch):
     assert counted == pytest.approx(audit(subject)["steps"][0]["time_us"], rel=0.05)
 
 
+@SIMULATED
+def test_a_tower_that_text_does_not_reach_is_audited_by_its_sizes(audit, config):
+    text = LLAMA | {"vocab_size": 512, "num_hidden_layers": 0}
+    vision = {"model_type": "clip_vision_model", "intermediate_size": 3420}
+    settings = {"model_type": "llava", "text_config": text, "vision_config": vision}
+    prefill, tower = audit(config(settings))["steps"]
+    assert "gains" not in prefill
+    assert "vision_tower" in tower["name"]
+    assert tower["remedies"][0]["code"] == "intermediate_size = 3456"
+
+
 TINY = {"vocab_size": 99, "hidden_size": 32, "intermediate_size": 48, "head_dim": 16}
 TINY |= {"num_attention_heads": 2, "num_key_value_heads": 2, "num_hidden_layers": 6}
 WINDOWS = ["sliding_attention"] * 2 + ["full_attention"]

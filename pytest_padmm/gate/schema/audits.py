@@ -96,7 +96,7 @@ class Gain(Record, frozen=True):
     size: int | None = None  # the odd one
 
 
-class Remedy(Record, frozen=True):
+class CodeChange(Record, frozen=True):
     """A line of code, and what it wins in a step."""
 
     code: str
@@ -119,7 +119,7 @@ class AuditedStep(Record, frozen=True):
     basis: Literal["estimated", "measured", "traced"]
     device: str
     gains: tuple[Gain, ...] = ()
-    remedies: tuple[Remedy, ...] = ()
+    remedies: tuple[CodeChange, ...] = ()
     modules: tuple[ModuleTime, ...] = ()
     notes: tuple[str, ...] = ()
 
