@@ -61,6 +61,8 @@ JIT_FUNCTION = members("triton.runtime.jit:JITFunction.", "run", "__call__")
 INTERPRETED_FUNCTION = Private("triton.runtime.interpreter:InterpretedFunction")
 
 # It asks a real parameter for its device.
+MAKES_OPTIMIZER_STATE = "_init_group"
+Private(f"torch.optim:Adam.{MAKES_OPTIMIZER_STATE}")
 TRACES_OPTIMIZERS = "torch._dynamo.variables.optimizer"
 # The frames between a function under `torch.compiler.disable` and its caller.
 DISABLING = "torch._dynamo.eval_frame"

@@ -81,6 +81,12 @@ def test_device_branches_and_new_tensors(device, inductor):
         run.assert_matches_eager()
 
 
+@both_devices
+def test_inductors_own_random_numbers(device, inductor):
+    run = inductor(F.dropout, next(operands(device)), config={"fallback_random": False})
+    run.code.check("aten.randint.low_out(").check_not("native_dropout.default(")
+
+
 def test_dropout_is_cudas_fused_op(inductor):
     x = torch.randn(64, 64, requires_grad=True)
     run = inductor(lambda x: F.dropout(x, 0.1), x, backward=True)

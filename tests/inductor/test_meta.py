@@ -85,4 +85,4 @@ def test_dynamic_sizes_are_traced_once(inductor):
     layer = torch.nn.Linear(24, 32, device="meta")
     run = inductor(layer, torch.empty(16, 24, device="meta"), dynamic=True)
     assert run(torch.empty(99, 24, device="meta")).shape == (99, 32)
-    assert len(run.graphs) == 1
+    assert [graph.phase for graph in run.graphs].count("forward") == 1

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.skipif(bool(unmet_need("sm_90")), reason="needs a CUDA 
 @pytest.mark.parametrize(
     ("name", "needs"),
     [
-        ("xlm_roberta-training", "transformers"),
+        ("llama-training", "transformers"),
         ("whisper-inference", "transformers"),
         ("eva02-inference", "timm"),
     ],

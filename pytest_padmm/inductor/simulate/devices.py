@@ -45,7 +45,9 @@ def _is_told(to_users: bool) -> bool:
     while frame.f_globals.get("__name__") == simulating.DISABLING and frame.f_back:
         frame = frame.f_back
     module = str(frame.f_globals.get("__name__"))
-    is_models = is_users(module) or module.startswith("torch.optim.")
+    # Dynamo has an optimizer make its state for real, in the midst of tracing.
+    makes_state = frame.f_code.co_name == simulating.MAKES_OPTIMIZER_STATE
+    is_models = is_users(module) or (module.startswith("torch.optim.") and not makes_state)
     return (to_users and is_models) or module == simulating.TRACES_OPTIMIZERS
 
 
@@ -67,7 +69,7 @@ def shown_to_tracing(memory: Memory) -> private.Patch:
         kwargs = kwargs or {}
         if not memory.has_meta and hasattr(op, "overloadpacket"):
             args, kwargs = tuple(map(on_gpu, args)), {k: on_gpu(x) for k, x in kwargs.items()}
-            if simulating.is_factory(op) and not kwargs.get("device"):
+            if simulating.is_factory(op) and not simulating.named(op, args, kwargs).get("device"):
                 kwargs["device"] = CUDA
         if kwargs.get("device") is None or not args:
             return real(mode, op, types, args, kwargs)

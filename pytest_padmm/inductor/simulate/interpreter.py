@@ -78,7 +78,9 @@ class _Nodes(Interpreter):
             if isinstance(target, simulating.HIGHER_ORDER_OP.get()):
                 return self._higher_order(target, args, kwargs)
             with self._ops.intercepted():
-                return self._laid_out(node, target, args, kwargs)
+                result = self._laid_out(node, target, args, kwargs)
+            # Inductor makes a foreach op work in place, and leaves its users to read the operands.
+            return args[0] if result is None and args and node.users else result
         finally:
             self._ops.line = before
 

@@ -109,6 +109,7 @@ class Simulation:
 
 def _line(error: BaseException) -> str:
     frames = [(each.f_code.co_filename, n) for each, n in traceback.walk_tb(error.__traceback__)]
+    frames = [each for each in frames if each[0] != contextlib.__file__]
     frames += ((file, int(n)) for file, n in re.findall(r'File "(.+)", line (\d+)', str(error)))
     return user_line(frames) or "the function"
 
