@@ -124,6 +124,7 @@ def test_flex_attention(device, inductor):
     run = inductor(lambda x: flex_attention(x, x, x, lambda s, b, h, q, k: s + (q - k) / 99), x)
     run.code.check("triton_tem_")
     assert run().shape == x.shape
+    assert device == "meta" or run.output.isfinite().all()
 
 
 @torch.library.custom_op("padmm_tests::flat", mutates_args=(), tags=[torch.Tag.needs_exact_strides])

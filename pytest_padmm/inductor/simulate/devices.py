@@ -8,6 +8,7 @@ from typing import Any
 from unittest import mock
 
 import torch
+from torch.overrides import TorchFunctionMode
 
 from ..._torch import eager, private, simulating
 from .memory import Memory
@@ -84,6 +85,22 @@ def shown_to_tracing(memory: Memory) -> private.Patch:
 def on_gpu(value: Any) -> Any:
     """An op's argument, with the GPU in place of the CPU."""
     return CUDA if isinstance(value, torch.device) and value.type == "cpu" else value
+
+
+class MadeOn(TorchFunctionMode):
+    """Each op that names a device gets this one."""
+
+    def __init__(self, device: torch.device) -> None:
+        super().__init__()
+        self._device = device
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        def moved(value: Any) -> Any:
+            return self._device if isinstance(value, torch.device) else value
+
+        return func(*map(moved, args), **{k: moved(x) for k, x in (kwargs or {}).items()})
 
 
 @contextlib.contextmanager

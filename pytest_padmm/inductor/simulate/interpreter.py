@@ -11,6 +11,7 @@ from torch.fx import Graph, GraphModule, Interpreter, Node
 from ..._torch import eager, private, simulating
 from ...tensors.guards import copy_into
 from ..capture.sites import user_line
+from .devices import MadeOn
 from .ops import Ops
 
 _REPLACED = "padmm_replaced"
@@ -98,8 +99,17 @@ class _Nodes(Interpreter):
             return tuple(carried)
         if op.name() == "invoke_subgraph":
             return self._call(args[0], *args[2:])
+        device = next((each.device for each in eager.tensors(args)), torch.device("cpu"))
+
+        def call_here(graph: GraphModule, *operands: Any) -> Any:
+            with MadeOn(device):
+                return graph(*operands)
+
+        def moved(value: Any) -> Any:
+            return functools.partial(call_here, value) if isinstance(value, GraphModule) else value
+
         with self._ops.computing():
-            return op(*args, **kwargs)
+            return op(*eager.map_leaves(moved, args), **kwargs)
 
     def _truth(self, test: Any) -> bool:
         return bool(self._ops.read(test) if isinstance(test, torch.Tensor) else test)

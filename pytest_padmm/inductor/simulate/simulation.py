@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode
 
 from ..._torch import compiling, dynamo, gpu_facts, private, simulating
 from ...errors import CannotTell
@@ -121,16 +120,6 @@ def _convolution_backend(real: Callable[..., Any], input: Any, *args: Any, **kwa
     return real(input, *args, **kwargs)
 
 
-class _OnCpu(TorchFunctionMode):
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        def moved(value: Any) -> Any:
-            return torch.device("cpu") if isinstance(value, torch.device) else value
-
-        return func(*map(moved, args), **{k: moved(x) for k, x in (kwargs or {}).items()})
-
-
 def _on_cpu(real: Callable[..., Any], *args: Any) -> Any:
-    with _OnCpu():
+    with devices.MadeOn(torch.device("cpu")):
         return real(*args)
