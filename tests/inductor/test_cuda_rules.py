@@ -81,6 +81,12 @@ def test_device_branches_and_new_tensors(device, inductor):
         run.assert_matches_eager()
 
 
+@both_devices
+def test_inductors_own_random_numbers(device, inductor):
+    run = inductor(F.dropout, next(operands(device)), config={"fallback_random": False})
+    run.code.check("aten.randint.low_out(").check_not("native_dropout.default(")
+
+
 def test_dropout_is_cudas_fused_op(inductor):
     x = torch.randn(64, 64, requires_grad=True)
     run = inductor(lambda x: F.dropout(x, 0.1), x, backward=True)
@@ -118,6 +124,7 @@ def test_flex_attention(device, inductor):
     run = inductor(lambda x: flex_attention(x, x, x, lambda s, b, h, q, k: s + (q - k) / 99), x)
     run.code.check("triton_tem_")
     assert run().shape == x.shape
+    assert device == "meta" or run.output.isfinite().all()
 
 
 @torch.library.custom_op("padmm_tests::flat", mutates_args=(), tags=[torch.Tag.needs_exact_strides])

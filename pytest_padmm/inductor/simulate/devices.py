@@ -8,6 +8,7 @@ from typing import Any
 from unittest import mock
 
 import torch
+from torch.overrides import TorchFunctionMode
 
 from ..._torch import eager, private, simulating
 from .memory import Memory
@@ -45,7 +46,9 @@ def _is_told(to_users: bool) -> bool:
     while frame.f_globals.get("__name__") == simulating.DISABLING and frame.f_back:
         frame = frame.f_back
     module = str(frame.f_globals.get("__name__"))
-    is_models = is_users(module) or module.startswith("torch.optim.")
+    # Dynamo has an optimizer make its state for real, in the midst of tracing.
+    makes_state = frame.f_code.co_name == simulating.MAKES_OPTIMIZER_STATE
+    is_models = is_users(module) or (module.startswith("torch.optim.") and not makes_state)
     return (to_users and is_models) or module == simulating.TRACES_OPTIMIZERS
 
 
@@ -67,7 +70,7 @@ def shown_to_tracing(memory: Memory) -> private.Patch:
         kwargs = kwargs or {}
         if not memory.has_meta and hasattr(op, "overloadpacket"):
             args, kwargs = tuple(map(on_gpu, args)), {k: on_gpu(x) for k, x in kwargs.items()}
-            if simulating.is_factory(op) and not kwargs.get("device"):
+            if simulating.is_factory(op) and not simulating.named(op, args, kwargs).get("device"):
                 kwargs["device"] = CUDA
         if kwargs.get("device") is None or not args:
             return real(mode, op, types, args, kwargs)
@@ -82,6 +85,22 @@ def shown_to_tracing(memory: Memory) -> private.Patch:
 def on_gpu(value: Any) -> Any:
     """An op's argument, with the GPU in place of the CPU."""
     return CUDA if isinstance(value, torch.device) and value.type == "cpu" else value
+
+
+class MadeOn(TorchFunctionMode):
+    """Each op that names a device gets this one."""
+
+    def __init__(self, device: torch.device) -> None:
+        super().__init__()
+        self._device = device
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        def moved(value: Any) -> Any:
+            return self._device if isinstance(value, torch.device) else value
+
+        return func(*map(moved, args), **{k: moved(x) for k, x in (kwargs or {}).items()})
 
 
 @contextlib.contextmanager
