@@ -109,7 +109,7 @@ def _losses(
         if row.aligned
         for kernel in kernels.matching(row, timed)
     }
-    for kernel in timed:
+    for kernel in (each for each in timed if each.odd_size != 1):  # a vector is no width
         path, size, step = paths.of(kernel), None, ALIGNED // estimate.itemsize(kernel.dtype)
         won = measured.get(kernel.work) if measured and kernel.odd_size else None
         is_odd = path.name == MISALIGNED if path else won is not None
