@@ -25,7 +25,7 @@ def test_padded_strides_do_not_escape(op, backward, request, strided, inductor):
     assert run.matmuls[0].padding == (1, 3, 2)
     run.assert_matches_eager()
 
-    known_fault(request, 177546, TORCH <= (2, 15))
+    known_fault(request, 177546, TORCH <= (2, 16))
     run.assert_matches_eager(check_stride=True)
 
 

@@ -2,6 +2,9 @@
 
 from typing import Any
 
+import torch
+
+from ..rules import releases
 from .private import Private, members
 
 COMPILE = Private("torch._inductor:compile")
@@ -56,3 +59,9 @@ def boxed(function: Any) -> Any:
     """Mark a function as one to which AOTAutograd passes its arguments in one list."""
     function._boxed_call = True
     return function
+
+
+# The setting that has Inductor time a template's fusions.
+TIMED_FUSION = "benchmark_epilogue_fusion"
+if releases.series(torch.__version__) >= (2, 15):
+    TIMED_FUSION = "benchmark_template_fusion"

@@ -22,7 +22,11 @@ PADDED_LENGTH = Private(_PAD_MM + "get_padded_length")
 
 # What it asks about the device.
 CHECK_DEVICE = Private(_PAD_MM + "check_device")
-HAS_TRITON = Private(_PAD_MM + "has_triton")
+HAS_TRITON = (
+    Private(_PAD_MM + "has_triton", before=(2, 16)),
+    Private(_PAD_MM + "has_triton_for_device", since=(2, 16)),
+)
+BACKEND_PADS = Private(_PAD_MM + "_pad_pass_measured", since=(2, 16))
 DEVICE_TFLOPS = Private("torch._inductor.utils:get_device_tflops")
 SHARED_MEMORY = Private("torch._inductor.autoheuristic.autoheuristic:get_gpu_shared_memory")
 CACHED_PRECISION = Private(

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from .compiling import PATCH_CONFIG
+from .compiling import PATCH_CONFIG, TIMED_FUSION
 from .private import Private, members
 
 _LOWERINGS = Private("torch._inductor.lowering:lowerings")
@@ -19,7 +19,7 @@ _FIXED_LAYOUT = Private("torch._inductor.ir:FixedLayout")
 _SETTINGS = {
     "max_autotune_gemm": True,
     "max_autotune_gemm_backends": "TRITON",
-    "benchmark_epilogue_fusion": False,  # which would put the choice off until these are undone
+    TIMED_FUSION: False,  # which would put the choice off until these are undone
 }
 members("torch._inductor.config:", *_SETTINGS)
 

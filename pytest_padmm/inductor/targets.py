@@ -85,13 +85,16 @@ class Target:
             return contextlib.nullcontext()
         return private.together(
             pad_mm.CHECK_DEVICE.wrap(self._check_device),
-            pad_mm.HAS_TRITON.replace(lambda: self.has_triton),
+            pad_mm.BACKEND_PADS.wrap(lambda real, device: real(properties.CUDA)),
+            *(each.replace(lambda *device: self.has_triton) for each in pad_mm.HAS_TRITON),
             pad_mm.SHOULD_PAD.wrap(self._on_gpu),
             pad_mm.CACHED_PRECISION.wrap(_as_on_gpu),
         )
 
     def _check_device(self, real: Callable[..., bool], *operands: torch.Tensor) -> bool:
-        return real(*(types.SimpleNamespace(is_cuda=self.on_gpu, is_xpu=False) for _ in operands))
+        device = torch.device("cuda" if self.on_gpu else "cpu")
+        operand = types.SimpleNamespace(device=device, is_cuda=self.on_gpu, is_xpu=False)
+        return real(*[operand] * len(operands))
 
     def _on_gpu(self, real: Callable[..., bool], *args: Any, **kwargs: Any) -> bool:
         with properties.pretending(self.simulated_gpu) if self.simulated_gpu else _no_gpu():

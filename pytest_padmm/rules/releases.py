@@ -1,7 +1,7 @@
 """Which releases of torch are supported."""
 
 Series = tuple[int, int]
-OLDEST, NEWEST = (2, 11), (2, 15)
+OLDEST, NEWEST = (2, 11), (2, 16)
 SUPPORTED = "torch {}.{} to {}.{}".format(*OLDEST, *NEWEST)
 
 

@@ -76,7 +76,7 @@ def test_a_baseline_holds_the_new_kinds_and_an_older_one_passes(padmm_target, pr
     monkeypatch.setenv("ROWS", "8")
     project.run("--padmm", "--padmm-update").assert_outcomes(passed=1)
     monkeypatch.setenv("ROWS", "16")
-    project.run("--padmm").stdout.fnmatch_lines(["*baddbmm 2 of 16x8x8*", "*1 failed*"])
+    project.run("--padmm").stdout.fnmatch_lines(["*baddbmm * -> 2 of 16x8x8*", "*1 failed*"])
 
     def as_older(record):
         if record.pop("every_kind", None):

@@ -61,7 +61,7 @@ def test_a_driver_that_is_too_old(run, pytester, monkeypatch):
 
 def test_an_older_torch_is_refused(run):
     result = run("--padmm", first="import torch; torch.__version__ = '2.9.1'")
-    assert refused(result, "torch 2.9.1 is too old: pytest-padmm supports torch 2.11 to 2.15")
+    assert refused(result, "torch 2.9.1 is too old: pytest-padmm supports torch 2.11 to 2.16")
 
 
 def test_a_newer_torch_gets_a_warning_and_a_real_attempt(run):

@@ -130,7 +130,9 @@ class _Trail:
             self._site.free_padding = (self.free["mat1"], self.free["mat2"])
         return self.free[operand]
 
-    def _timer(self, real: Callable[[], Callable[..., float]]) -> Callable[..., float]:
+    def _timer(
+        self, real: Callable[..., Callable[..., float]], *device: str
+    ) -> Callable[..., float]:
         def time(variant: Callable[[], None]) -> float:
             side = pad_mm.TIMED_SIDES.get(variant.__name__)
             if side is None:
@@ -142,7 +144,7 @@ class _Trail:
             if given is not None:
                 return given[side == "padded"]
             with self._lock.holding(Use.ALONE):
-                reading = real()(variant)
+                reading = real(*device)(variant)
                 seconds = timeit.repeat(variant, number=1, repeat=_LAUNCHES)
                 torch.cuda.synchronize()
             self.launches[side] = round(1000 * statistics.median(seconds), 4)

@@ -18,7 +18,7 @@ _WITHOUT_A_GPU = {
     "triton.cudagraphs": False,
     "triton.autotune_at_compile_time": False,
     "autotune_in_subproc": False,
-    "benchmark_epilogue_fusion": False,
+    compiling.TIMED_FUSION: False,
     "benchmark_fusion": False,
     "max_autotune_report_choices_stats": False,
     "compile_threads": 1,
