@@ -40,7 +40,8 @@ def aligned():
 def real():
     global MODEL
     MODEL, x = mlp(1001, device="cpu")
-    return (lambda x: MODEL(x)), x
+    model = MODEL
+    return (lambda x: model(x)), x
 
 def attention():
     def step(odd, plain, keys):
