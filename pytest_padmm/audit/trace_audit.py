@@ -34,6 +34,9 @@ def of_trace(trace: ProfilerTrace, title: str, rates: Rates, shards: int) -> Fin
     timed = _kernels(trace)
     if not timed:
         raise ValueError("none of its ops took any time")
+    if trace.gpu is None:  # a CPU's small matmuls would be all launch on a GPU, and lose nothing
+        free = {name: replace(each, launch_us=1e-6) for name, each in rates.rooflines.items()}
+        rates = replace(rates, rooflines=free)
     queries = (_operands(op)[:1] for op in trace.ops if _name(op) == _ATTENTION)
     known = KnownSizes(
         heads=frozenset(q.size[-1] for each in queries for q in each if q and q.size)
