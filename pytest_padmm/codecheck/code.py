@@ -60,7 +60,7 @@ class Code:
         assemble = self._listing.source.assemble
         if assemble is None:
             raise ValueError("PTX needs a GPU: use the code of a run on cuda or an sm_* target")
-        kernels = [each for each in self.kernels if "async_compile.triton(" in each.text]
+        kernels = [each for each in self.kernels if "@triton.jit" in each.text]
         if not kernels:
             raise AssertionError(
                 f"no PTX: {self._listing.title} has no Triton kernel\nall the code: {self.path}"

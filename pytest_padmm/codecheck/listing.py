@@ -13,7 +13,14 @@ from .ptx import Assembly
 
 _GRAPH = re.compile(r"# AOT ID: \[.*(forward|backward|inference)")
 _CALL = re.compile(r"( *)def (call|partition_\d+)\(")
-_KERNEL = re.compile(r"(\w+) = async_compile\.\w+\(")
+# A kernel's source is a string, or from torch 2.16 a Triton kernel's is part of the module.
+_KERNEL = re.compile(
+    r"^(?P<quoted>\w+) = async_compile\.\w+\(.*?(?:'''(?s:.*?)(?:'''|\Z)|$)"
+    r"|^import triton\n(?:(?!import triton$|\w+ = async_compile).*\n)*?"
+    r"@triton_heuristics\.(?s:.*?)^def (?P<plain>\w+)\(.*"
+    r"(?:\n+(?:[ )@]|def (?!call\(|partition_)).*)*",
+    re.MULTILINE,
+)
 _STEP = re.compile(
     r"^ +(?:\w+ = )?(?:(empty_strided\w*\(.*\))|(extern_kernels\.\w+)\("
     r"|((?:triton|cpp)_\w+?)_\d+(?:\.run)?\()"
@@ -83,14 +90,11 @@ class Listing:
         return self.select(kept, "the call functions")
 
     def kernels(self) -> Iterator[tuple[str, "Listing"]]:
-        lines = iter(self)
-        for first, line in lines:
-            if header := _KERNEL.match(line):
-                kept, quotes = [first], line.count("'''")
-                while quotes == 1 and (following := next(lines, None)):
-                    kept.append(following[0])
-                    quotes += following[1].count("'''")
-                yield header[1], self.select(kept, f"kernel {header[1]}")
+        text = self.text
+        for found in _KERNEL.finditer(text):
+            first, last = (text.count("\n", 0, at) for at in (found.start(), found.end() - 1))
+            name = found["quoted"] or found["plain"]
+            yield name, self.select(self.indices[first : last + 1], f"kernel {name}")
 
     def index_at(self, position: int) -> int:
         """The source line that holds a position of `text`."""

@@ -1,6 +1,7 @@
 """Compile a generated Triton kernel to PTX for a GPU, with no GPU."""
 
 import ast
+import os
 import runpy
 import subprocess
 import tempfile
@@ -13,13 +14,12 @@ from .simulate import properties
 
 
 def assemble(definition: str, gpu: Gpu | None) -> Assembly:
-    """Compile the first launch config of `name = async_compile.triton(name, source, ...)`.
+    """Compile the first launch config of a kernel, as the generated code defines it.
 
     With no GPU, it is compiled for the current GPU. The source begins by asking for a
     driver, which is patched out; if torch asks by another name, it fails for want of one.
     """
-    call = next(node for node in ast.walk(ast.parse(definition)) if isinstance(node, ast.Call))
-    name, source = map(ast.literal_eval, call.args[:2])
+    source = _source(definition)
     triton = gpu_facts.TRITON.get()
     patches = [compiling.SET_TRITON_DRIVER.replace(lambda: None)]
     with (
@@ -29,7 +29,8 @@ def assemble(definition: str, gpu: Gpu | None) -> Assembly:
     ):
         # A module of its own: Inductor's loader would share the kernel with real compiles.
         (path := Path(folder, "kernel.py")).write_text(source, encoding="utf-8")
-        kernel = runpy.run_path(str(path))[name]
+        defined = runpy.run_path(str(path), {"os": os, "cache_dir": lambda: folder})
+        kernel = next(each for each in defined.values() if hasattr(type(each), "precompile"))
         config, meta = kernel.configs[0], kernel.triton_meta
         tuned = {key: value for key, value in config.kwargs.items() if key in kernel.fn.arg_names}
         compiled = triton.compile(
@@ -46,6 +47,14 @@ def assemble(definition: str, gpu: Gpu | None) -> Assembly:
         )
     ptx = compiled.asm["ptx"]
     return Assembly(ptx, lambda architecture: _ptxas_log(ptx, architecture))
+
+
+def _source(definition: str) -> str:
+    """Up to torch 2.15 it is quoted in `name = async_compile.triton(name, source, ...)`."""
+    match ast.parse(definition).body:
+        case [ast.Assign(value=ast.Call(args=[_, ast.Constant(str(source)), *_]))]:
+            return source
+    return definition
 
 
 def _ptxas_log(ptx: str, architecture: str) -> str:

@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 import warnings
+import zipfile
 
 import pytest
 import torch
@@ -208,7 +209,10 @@ def test_aotinductor_follows_a_plan_within_applied(backend, tmp_path):
             torch.export.export(layer, (x,)), package_path=file
         )
     loaded = torch._inductor.aoti_load_package(file)
-    assert matmuls_run(loaded, x) == [(5, 8, 8), (5, 8, 32)]
+    with zipfile.ZipFile(file) as package:
+        (wrapper,) = (name for name in package.namelist() if name.endswith("wrapper.cpp"))
+        assert package.read(wrapper).count(b"aoti_torch_cpu_mm_out(") == 2
+    assert plan.unmatched == []
     torch.testing.assert_close(loaded(x), layer(x))
 
 

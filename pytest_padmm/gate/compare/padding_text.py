@@ -9,13 +9,13 @@ from . import resized
 from .decisions import Differences, Pair
 
 T = TypeVar("T")
-_Change = tuple[str, tuple[str, str]]  # a title, and the words for each side
+_Wording = tuple[str, tuple[str, str]]  # a title, and the words for each side
 _MOST_CANDIDATES, _MOST_BLOCKS = 4, 8
 
 
 def padding_changes(differences: Differences, then: str, now: str) -> str:
     """`then` and `now` are the two torch versions. Those that one edit changed are one block."""
-    groups = collections.defaultdict[Hashable, list[_Change]](list)
+    groups = collections.defaultdict[Hashable, list[_Wording]](list)
     matmuls = resized.paired(differences.matmuls, _matmul_likeness)
     for pair in sorted(matmuls, key=lambda pair: _outcome(pair.before) == _outcome(pair.now)):
         title = f"padding changed: {_matmul(pair.either, pair.before)}"
@@ -52,7 +52,7 @@ def _outcome(matmul: Decision | None) -> Hashable:
     return matmul and (matmul.reason, sum(matmul.padding))
 
 
-def _heading(same: list[_Change]) -> str:
+def _heading(same: list[_Wording]) -> str:
     first, *others = _counted(title for title, _ in same)
     return first + f", and {len(others)} more" * bool(others)
 
