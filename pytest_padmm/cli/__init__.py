@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from ..errors import BaselineError, TorchChangedError, UsageError
-from . import accept, audit, calibrate, compare, doctor, merge, nightly
+from . import accept, audit, calibrate, compare, doctor, init, merge, nightly
 
 _MISUSE = 4
 
@@ -18,9 +18,9 @@ class _Parser(argparse.ArgumentParser):
 
 
 def parser() -> argparse.ArgumentParser:
-    top = _Parser(prog="padmm", description="Padding and latency of compiled matmuls.")
+    top = _Parser(prog="padmm", description="Gate, track and audit compiled PyTorch models.")
     commands = top.add_subparsers(required=True, metavar="COMMAND")
-    for module in (accept, audit, calibrate, compare, doctor, merge, nightly):
+    for module in (accept, audit, calibrate, compare, doctor, init, merge, nightly):
         name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         command.set_defaults(run=module.run)

@@ -2,16 +2,23 @@
 
 import argparse
 import importlib.util
+import os
 import sys
 from pathlib import Path
 
 from ..errors import UsageError
 from ..report import items, pages
+from ..starter.repository import ASV_CONFIG, SECOND_ASV_CONFIG
 from . import arguments
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--config", type=Path, default=Path("asv.conf.json"), metavar="FILE")
+    parser.add_argument(
+        "--config",
+        type=Path,
+        metavar="FILE",
+        help=f"default: {SECOND_ASV_CONFIG}, or else {ASV_CONFIG}",
+    )
     parser.add_argument(
         "--pytorch",
         type=Path,
@@ -24,13 +31,14 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     if not importlib.util.find_spec("asv"):
-        raise UsageError("asv is not installed: install pytest-padmm[asv]")
+        raise UsageError("asv is not installed: pip install 'asv>=0.6.6,<0.7'")
     from ..nightly import runs
 
-    report, site = runs.run(args.config, args.pytorch, args.pytest_args)
+    default = Path(SECOND_ASV_CONFIG if os.path.exists(SECOND_ASV_CONFIG) else ASV_CONFIG)
+    report, site = runs.run(args.config or default, args.pytorch, args.pytest_args)
     if report is None:
         print("padmm failed: nothing was measured, or asv could not store it", file=sys.stderr)
         return 1
-    print(*items.listing(report), f"the site is in {site}", sep="\n")
+    print(*items.listing(report), f"the site is in {os.path.relpath(site)}", sep="\n")
     pages.publish(report, [*args.report, site / "report.html"])
     return int(report.is_red)

@@ -11,6 +11,7 @@ from ..gate.compare.kinds import KINDS, is_timed
 from ..gate.schema.reports import Checked, Report
 from ..gate.schema.results import TestResult
 from .suite import Track, Tracks
+from .titles import titles
 
 # Raise it with any change to what a measure means.
 _REVISION = 1
@@ -26,12 +27,16 @@ UNITS = {
 
 def tracks(report: Report) -> Tracks:
     found: Tracks = {measure: {} for measure in UNITS}
-    for test_id, test in report.tests.items():
-        for measure, check, value, subject in _rows(test):
-            title = test_id if check in ("", "1") else f"{test_id} {check}"
-            version = _digest(f"{_REVISION} {subject}", 16)
-            shown = re.sub(r"""[<>&"']""", "_", title)  # asv's pages take it for markup
-            found[measure][_identifier(title)] = Track(shown, version, value, UNITS[measure])
+    rows = [
+        ((test_id, "" if row.check == "1" else row.check), row)
+        for test_id, test in report.tests.items()
+        for row in _rows(test)
+    ]
+    shown = titles({tracked for tracked, _ in rows})
+    for tracked, (measure, _, value, subject) in rows:
+        title, version = f"{shown[tracked]}: {measure}", _digest(f"{_REVISION} {subject}", 16)
+        name = _identifier(" ".join(filter(None, tracked)))
+        found[measure][name] = Track(title, version, value, UNITS[measure])
     return found
 
 

@@ -23,6 +23,7 @@ from ..gate.store import gpu_folder
 from . import measures, suite, tolerances
 
 _NO_GPU = "no GPU"
+_PYTEST_OPTIONS = ("-o", "verbosity_test_cases=1", "--tb=line", "-p", "pytest_padmm.plugin.warm_up")
 
 
 @dataclass
@@ -76,6 +77,9 @@ class Gate(environment.Environment):  # type: ignore[misc]
         version = "-of-the-commit" if self._history.workloads else str(torch.__version__)
         self._requirements = {"torch": version}  # in the environment's name, and in each result
         super().__init__(conf, python, self._requirements, variables)
+        # asv would check out under `env_dir`, where the project's next pytest collects the copy.
+        shutil.rmtree(Path(self._path, "project"), ignore_errors=True)
+        self._build_root = str(_scratch() / self.hashname / "project")
         conf.benchmark_dir = str(_scratch() / "padmm_suite")
         suite.install(Path(conf.benchmark_dir), measures.UNITS)
         conf.launch_method = conf.launch_method or "forkserver"  # no benchmark touches the GPU
@@ -103,7 +107,7 @@ class Gate(environment.Environment):  # type: ignore[misc]
             print(f"padmm: {commit_hash[:8]}: {error}", file=sys.stderr)
             raise util.ProcessError(["pytest", *self._options], 1, "", str(error)) from None
         faults = len(reports[key].errors) + len(reports[key].other_failures)
-        errors = suite.Track("the run as a whole", "1", faults, "failures")
+        errors = suite.Track("the run as a whole: failures", "1", faults, "failures")
         tracks["failures"]["run"] = errors
         self._history.listed = self._history.listed or tracks
         suite.hand_over(Path(self._path), self._history.listed, tracks)
@@ -115,7 +119,7 @@ class Gate(environment.Environment):  # type: ignore[misc]
             self.checkout_project(repo, commit)
             start = Path(self._build_root, self._repo_subdir)
         print(f"\npadmm: measuring {commit[:8]}", file=sys.stderr, flush=True)
-        options = ["-v", "--tb=line", "-p", "pytest_padmm.plugin.warm_up", *self._options]
+        options = [*_PYTEST_OPTIONS, *self._options]
         with tempfile.TemporaryDirectory(prefix="padmm-") as folder:
             # Empty kernel caches, so that a commit's compile time owes nothing to another's.
             caches = {

@@ -1,6 +1,7 @@
 """One nightly run: measure with asv, keep the results and publish the site."""
 
 import contextlib
+import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -27,8 +28,8 @@ def run(
         conf = Config.load(config.name)
         if conf.environment_type != plugin.Gate.tool_name:
             raise UsageError(f'{config} needs "environment_type": "{plugin.Gate.tool_name}"')
-        if more_options:
-            conf.padmm = [*getattr(conf, "padmm", []), *more_options]
+        if isinstance(options := getattr(conf, "padmm", []), list):
+            conf.padmm = [*options, *more_options, "-p", "no:padmm-summary"]  # it is printed last
         commit = _file_under(pytorch, conf) if pytorch else "HEAD"
         plugin.setup()
         site = Path(conf.html_dir).resolve()
@@ -47,8 +48,9 @@ def run(
 @contextlib.contextmanager
 def _asv_in(config: Path) -> Iterator[None]:
     if not config.is_file():
-        raise UsageError(f"there is no {config}; docs/nightly.md shows one")
+        raise UsageError(f"there is no {config}: padmm init writes one")
     log.enable(False)
+    log.set_level(logging.WARNING)  # or it has a line for each benchmark
     try:
         with contextlib.chdir(config.parent):
             yield

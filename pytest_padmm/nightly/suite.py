@@ -57,6 +57,6 @@ def _class(measure: str, name: str, track: Track) -> type:
         unit=track.unit,
         version=track.version,
         pretty_name=track.title,
-        pretty_source=f"# {measure} of {track.title}",
+        pretty_source=f"# {track.title}",
     )
     return type(name, (), {"track_value": read})

@@ -9,6 +9,7 @@ from ..gate.compare import cost, latency_verdicts
 from ..gate.compare.kinds import KINDS
 from ..gate.schema.reports import Checked, Report
 from ..gate.schema.results import TestResult
+from . import causes
 from .terminal import is_shown, totals
 
 
@@ -69,7 +70,7 @@ def items(report: Report) -> list[Item]:
     found = []
     for name, test in report.tests.items():
         findings = test.findings
-        text = "\n".join(each.message for each in findings if is_shown(each))
+        text = causes.text(filter(is_shown, findings))
         text = test.detail if test.outcome == "failed" or not findings else text
         if text and (test.outcome not in ("skipped", "xfailed") or findings):
             changes = list(_changes(test.result)) if test.result else []

@@ -5,6 +5,7 @@ under xdist.
 """
 
 import contextlib
+import os
 import types
 from collections.abc import Iterator
 
@@ -15,7 +16,7 @@ from ...gate.schema.results import Samples
 
 def add(config: pytest.Config, test: str, samples: list[Samples]) -> None:
     session = config.pluginmanager.get_plugin("pytest-benchmark")
-    if session is None or _switched_off(config):
+    if session is None or _switched_off(config) or not _asked_for(config):
         return
     from pytest_benchmark.stats import Metadata
 
@@ -36,6 +37,13 @@ def add(config: pytest.Config, test: str, samples: list[Samples]) -> None:
         for microseconds in each.samples_us:
             series.update(microseconds / 1e6)  # type: ignore[no-untyped-call]
         session.benchmarks.append(series)
+
+
+def _asked_for(config: pytest.Config) -> bool:
+    """By -v or any option of pytest-benchmark's, since the table is longer than the summary."""
+    words = [*config.invocation_params.args, *config.getini("addopts")]
+    words += os.environ.get("PYTEST_ADDOPTS", "").split()
+    return config.get_verbosity() > 0 or any(str(w).startswith("--benchmark-") for w in words)
 
 
 def _switched_off(config: pytest.Config) -> bool:

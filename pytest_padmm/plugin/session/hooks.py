@@ -18,7 +18,7 @@ from ..checks import deferred
 from ..checks.stash import RESULT, STORES
 from ..config import node_ids, options, shipped, targets
 from ..fixtures.declarations import INDUCTOR
-from . import benchmark_table
+from . import benchmark_table, failures
 from .tally import Tally
 
 _EVIDENCE = pytest.StashKey[dict[str, Any]]()  # kept past the runs' end
@@ -62,7 +62,11 @@ class Runner:
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, Any, Any]:
+        whole_failure = failures.reword(item, call)
         report = yield
+        if whole_failure and report.failed:
+            failures.trim(report)
+            report.padmm_failure = files.printable(whole_failure)
         state = deferred.progress(item)
         if state.in_body:  # the report of a subtest
             if call.excinfo:
@@ -107,7 +111,8 @@ class Controller:
     def __init__(self, config: pytest.Config, store: Store, runner: Runner) -> None:
         self._config, self._runner = config, runner
         self._tally = Tally(config, store)
-        self._summary: terminal.Summary | None = None
+        self._printer = Printer()
+        config.pluginmanager.register(self._printer, "padmm-summary")
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         self._tally.add_collection(report)
@@ -153,19 +158,26 @@ class Controller:
         if empty and self._config.stash[options.KEY].shard:
             session.exitstatus = pytest.ExitCode.OK
         finished = session.exitstatus == pytest.ExitCode.OK
-        self._summary = self._tally.settle(self._runner.inventory, finished)
-        report = self._summary.report
+        self._printer.summary = self._tally.settle(self._runner.inventory, finished)
+        report = self._printer.summary.report
         if session.exitstatus not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
             report.errors.append(f"pytest stopped with exit status {int(session.exitstatus)}")
         _agree(session, report)
         return report
 
-    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        if self._summary is not None:
+
+class Printer:
+    """Prints the summary, below other plugins' tables. `-p no:padmm-summary` leaves it out."""
+
+    summary: terminal.Summary | None = None
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_terminal_summary(self, terminalreporter: Any, config: pytest.Config) -> None:
+        if self.summary is not None:
             terminalreporter.section("padmm")
-            for line in terminal.lines(self._summary):
+            for line in terminal.lines(self.summary, verbose=config.get_verbosity() > 0):
                 terminalreporter.line(files.printable(line))
-            for error in self._summary.report.errors:
+            for error in self.summary.report.errors:
                 terminalreporter.line(f"FAILED: {error}", red=True, bold=True)
 
 

@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import os
+import shlex
 from dataclasses import dataclass
 
 import msgspec
@@ -73,6 +74,7 @@ class Tally:
         if report.failed:
             crash = getattr(report.longrepr, "reprcrash", None)
             text = printable(crash.message if crash else report.longreprtext)
+            text = getattr(report, "padmm_failure", text)  # of which pytest has only a part
             test.failure = "\n".join(filter(None, [test.failure, text.removeprefix("Failed: ")]))
             test.crashed |= report.when not in ("setup", "call", "teardown")
         elif report.skipped and not hasattr(report, "context"):  # which a subtest's report has
@@ -94,6 +96,9 @@ class Tally:
         """Write what was recorded, and sum up. `finished` says that pytest found no fault."""
         ours = self._ours
         summary = Summary(judged(self._report(ours)) if finished else self._report(ours))
+        started = self._config.invocation_params
+        summary.start = started.dir
+        summary.record = shlex.join(["pytest", *map(str, started.args), "--padmm-update-new"])
         results = [sent.result for sent in ours.values() if sent.result]
         clean = [
             sent
@@ -105,7 +110,7 @@ class Tally:
             summary.gone = updates.gone()
             summary.dropped = finished and not self.errors and updates.is_full_update
             for path in updates.write(drop=summary.dropped):
-                summary.written.append(os.path.relpath(path, self._config.invocation_params.dir))
+                summary.written.append(os.path.relpath(path, started.dir))
         except BaselineError as error:
             summary.report.errors.append(str(error))
         return summary

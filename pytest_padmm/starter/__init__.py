@@ -1,0 +1,1 @@
+"""What `padmm init` writes into a repository."""

@@ -1,0 +1,73 @@
+"""The text of each new file, by its path from the repository's root."""
+
+import json
+import os
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+import jinja2
+
+from .hf_model import HfModel
+from .repository import ASV_CONFIG, Repository
+
+Files = dict[Path, str]
+GATE, NIGHTLY = (Path(".github/workflows", name) for name in ("padmm.yml", "padmm-nightly.yml"))
+
+
+def render(template: str, **values: object) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        variable_start_string="<<",  # GitHub's expressions have the braces
+        variable_end_string=">>",
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {"literal": json.dumps, "word": shlex.quote}
+    return environment.get_template(f"{template}.jinja").render(values)
+
+
+def starter_test(repository: Repository, model: HfModel | None, for_gpus: bool) -> Files:
+    """A config that is not in the repository is copied, so that CI needs no hub and no token."""
+    if model is None:
+        return {repository.test_file("small_model"): render("small_model.py", for_gpus=for_gpus)}
+    if model.folder and model.folder.is_relative_to(repository.root):
+        folder, copied = model.folder.relative_to(repository.root), {}
+    else:
+        folder = repository.tests / model.name
+        copied = {folder / "config.json": model.config}
+    test = render("hf_model.py", model=model, folder=os.path.relpath(folder, repository.tests))
+    return {repository.test_file(model.name): test, **copied}
+
+
+def asv_config(repository: Repository) -> Files:
+    name = repository.asv_config
+    values = {"project": repository.root.name, "tests": str(repository.tests)}
+    return {Path(name): render("asv.conf.json", folder=_asv_folder(name), **values)}
+
+
+def asv_folders(repository: Repository) -> dict[str, str]:
+    """Where asv writes `env`, `results` and `html`, which a config that is there has settled."""
+    config, names = repository.asv_config, ("env", "results", "html")
+    if (repository.root / config).exists():
+        return {name: repository.asv_setting(config, f"{name}_dir") or name for name in names}
+    return {name: f"{_asv_folder(config)}/{name}" for name in names}
+
+
+def _asv_folder(config: str) -> str:
+    return ".asv" if config == ASV_CONFIG else ".asv/padmm"
+
+
+def ignore_rules(repository: Repository) -> list[str]:
+    folders = (Path(each) for each in asv_folders(repository).values())
+    rules = (".asv/" if each.is_relative_to(".asv") else f"/{each}/" for each in folders)
+    return list(dict.fromkeys([*rules, ".benchmarks/", "__pycache__/"]))
+
+
+def workflows(
+    requirements: Sequence[str], python: str, tests: str, target: str, folders: dict[str, str]
+) -> Files:
+    """`requirements` are arguments for pip, and `target` is that of a runner with no GPU."""
+    values = {"requirements": requirements, "python": python, "tests": tests, "target": target}
+    return {path: render(path.name, **values, **folders) for path in (GATE, NIGHTLY)}

@@ -1,0 +1,84 @@
+"""What a test needs to know of a transformers model: its class, and the inputs of one step."""
+
+import inspect
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..errors import UsageError
+
+_PREDICTS_TOKENS = re.compile("CausalLM|MaskedLM|LMHead|ConditionalGeneration")
+_TOKENS = 512
+
+
+@dataclass(frozen=True)
+class HfModel:
+    name: str  # fit for a file's name
+    class_name: str
+    config: str  # the text of its config.json
+    folder: Path | None  # that holds that file, unless it is from the hub
+    tokens: int
+    inputs: dict[str, str]  # Python source for each argument of `forward`
+
+
+def describe(subject: str) -> HfModel:
+    """`subject` is an id on the Hugging Face hub, or a folder. No weights are read."""
+    try:
+        import transformers
+    except ImportError:
+        raise UsageError("hf: needs transformers: pip install transformers") from None
+
+    path = Path(subject).expanduser()
+    folder = (path.parent if path.name == "config.json" else path) if path.exists() else None
+    if folder and not (folder / "config.json").is_file():
+        raise UsageError(f"there is no config.json in {folder}")
+    try:
+        config = transformers.AutoConfig.from_pretrained(folder or subject, trust_remote_code=False)
+        named = [each for each in config.architectures or () if hasattr(transformers, each)]
+        kind = getattr(transformers, named[0]) if named else _default_class(config)
+        inputs = _inputs(kind, config)
+    except Exception as error:  # its loaders raise many kinds
+        raise UsageError(f"hf:{subject}: {' '.join(str(error).split())[:400]}") from None
+    name = "_".join(re.findall("[a-z0-9]+", (folder.resolve() if folder else path).name.lower()))
+    longest = getattr(config.get_text_config(), "max_position_embeddings", None) or _TOKENS
+    tokens = min(_TOKENS, getattr(config, "max_target_positions", None) or longest)
+    text = config.to_json_string()
+    return HfModel(
+        name or "model", kind.__name__, text, folder and folder.resolve(), tokens, inputs
+    )
+
+
+def _default_class(config: Any) -> Any:
+    import transformers
+
+    causal = transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+    return (causal if type(config) in causal else transformers.MODEL_MAPPING)[type(config)]
+
+
+def _inputs(kind: Any, config: Any) -> dict[str, str]:
+    """A language model with a vision tower is given text alone."""
+    takes, main = inspect.signature(kind.forward).parameters, kind.main_input_name
+    has_labels = "labels" in takes and _PREDICTS_TOKENS.search(kind.__name__)
+    ids = "torch.ones(BATCH, TOKENS, dtype=torch.int64)"
+    inputs = {}
+    if "input_ids" in takes and (main == "input_ids" or hasattr(config, "text_config")):
+        inputs["input_ids"] = ids
+    if "pixel_values" in takes and not (has_labels and inputs):
+        vision = getattr(config, "vision_config", None) or getattr(config, "encoder", config)
+        side = getattr(vision, "image_size", 224)
+        height, width = (side, side) if isinstance(side, int) else side
+        channels = getattr(vision, "num_channels", 3)
+        inputs["pixel_values"] = f"torch.randn(BATCH, {channels}, {height}, {width})"
+    if main == "input_features" and hasattr(config, "num_mel_bins"):
+        frames = 2 * config.max_source_positions
+        inputs[main] = f"torch.randn(BATCH, {config.num_mel_bins}, {frames})"
+    if main == "input_values":
+        inputs[main] = "torch.randn(BATCH, 80_000)"
+    if not inputs:
+        raise UsageError(f"{kind.__name__} takes {main}, whose shape is unknown: write the test")
+    if has_labels:
+        inputs["labels"] = ids
+    elif "decoder_input_ids" in takes:
+        inputs["decoder_input_ids"] = ids
+    return inputs

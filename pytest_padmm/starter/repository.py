@@ -1,0 +1,74 @@
+"""What a repository already has, which the new files must fit."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..errors import UsageError
+from ..gate.launch import git
+
+ASV_CONFIG = "asv.conf.json"
+SECOND_ASV_CONFIG = "asv.padmm.json"  # where the first is of other benchmarks
+
+
+@dataclass(frozen=True)
+class Repository:
+    root: Path
+    tests: Path  # the folder of the gated tests; it and `baselines` start at the root
+    test_pattern: str  # such as test_*.py
+    baselines: Path
+
+    def test_file(self, name: str) -> Path:
+        return self.tests / self.test_pattern.replace("*", name)
+
+    def text(self, name: str) -> str:
+        path = self.root / name
+        return path.read_text(errors="replace") if path.is_file() else ""
+
+    def asv_setting(self, config: str, key: str) -> str | None:
+        """asv's files may hold comments, and so are not JSON."""
+        found = re.search(rf'^(?!\s*//).*"{key}"\s*:\s*"([^"]*)"', self.text(config), re.MULTILINE)
+        return found[1] if found else None
+
+    @property
+    def asv_config(self) -> str:
+        is_ours = self.asv_setting(ASV_CONFIG, "environment_type") == "padmm"
+        return ASV_CONFIG if is_ours or not (self.root / ASV_CONFIG).exists() else SECOND_ASV_CONFIG
+
+    @property
+    def own_requirements(self) -> list[str]:
+        """Arguments for pip that install what the repository's code imports."""
+        listed = ["-r requirements.txt"] if self.text("requirements.txt") else []
+        is_package = self.text("setup.py") or "[build-system]" in self.text("pyproject.toml")
+        return [*listed, "-e ."] if is_package else listed
+
+    def ignoring_rule(self, path: Path) -> str:
+        there = ("-C", str(self.root), "check-ignore")
+        is_ignored = git(*there, "--", str(path))  # with --verbose, a rule of `!` is shown too
+        return is_ignored and git(*there, "--verbose", "--", str(path)).partition("\t")[0]
+
+
+def around(start: Path) -> Repository:
+    """The gated tests go where a bare `pytest` finds them."""
+    if not (top := git("-C", str(start), "rev-parse", "--show-toplevel")):
+        raise UsageError(f"git finds no repository at {start}: run git init first")
+    root = Path(top)
+    command = [sys.executable, "-m", "pytest", "-p", "pytest_padmm.plugin.searched_paths"]
+    done = subprocess.run(command, cwd=root, capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        raise UsageError(f"pytest does not start in {root}: {done.stderr.strip()}")
+    settings = json.loads(done.stdout.splitlines()[-1])
+
+    named = [os.path.relpath(root / each, root) for each in settings["testpaths"]]
+    patterns = [each for each in named if each != "."] or ["tests", "test"]
+    found = (path for each in patterns for path in sorted(root.glob(each)) if path.is_dir())
+    to_make = (root / each for each in patterns if re.fullmatch(r"[^*?\[.]+", each))
+    folder = next(found, None) or next(to_make, root / "tests")
+    names = (each for each in settings["python_files"] if re.fullmatch(r"\w*\*\w*\.py", each))
+    tests = folder.relative_to(root) / "padmm"
+    baselines = Path(os.path.relpath(settings["baselines"], root))
+    return Repository(root, tests, next(names, "test_*.py"), baselines)

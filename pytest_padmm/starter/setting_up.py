@@ -1,0 +1,75 @@
+"""Set a repository up. A file that is there is kept, and `.gitignore` is only added to."""
+
+import os
+import shlex
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ..errors import UsageError
+from ..inductor.targets import unmet_need
+from . import files, hf_model, pins
+from .repository import Repository
+
+
+@dataclass
+class SetUp:
+    record: list[str]  # the command that records the baselines, from the root
+    fates: dict[Path, str] = field(default_factory=dict)  # what became of each file
+    notes: list[str] = field(default_factory=list)
+
+
+def set_up(repository: Repository, hf: str | None) -> SetUp:
+    cannot_simulate, has_gpu = unmet_need("sm_90"), not unmet_need("cuda")
+    if hf and cannot_simulate:
+        raise UsageError(f"hf: needs a simulated GPU, and {cannot_simulate}")
+    model = hf_model.describe(hf) if hf else None
+    target, tests = "cpu" if cannot_simulate else "sm_90", str(repository.tests)
+    package, python = pins.this_package(), "{}.{}".format(*sys.version_info)
+    requirements = [*pins.libraries(), shlex.quote(package), *repository.own_requirements]
+    wanted = {
+        **files.starter_test(repository, model, for_gpus=not cannot_simulate),
+        **files.asv_config(repository),
+        **files.workflows(requirements, python, tests, target, files.asv_folders(repository)),
+    }
+    for folder in {parent for path in wanted for parent in (repository.root / path).parents}:
+        if os.path.lexists(folder) and not folder.is_dir():
+            raise UsageError(f"{folder} is not a folder")
+
+    # With a GPU, `auto` would record nothing for the runner that has none.
+    targets = [f"--padmm-target=cuda,{target}"] if has_gpu else []
+    done = SetUp(["pytest", "--padmm", "--padmm-update", *targets, tests])
+    rules = files.ignore_rules(repository)
+    for path, text in wanted.items():
+        done.fates[path] = _create(repository.root / path, text)
+    done.fates[Path(".gitignore")] = _ignore(repository, rules)
+
+    if cannot_simulate:
+        done.notes.append(f"with no GPU the cost is not checked, since {cannot_simulate}")
+    if " @ file:" in package.replace("git+", "") and done.fates[files.GATE] == "wrote":
+        done.notes.append(
+            f"the workflows install {package}, which is on this machine: "
+            "put a URL that the runner can reach in its place"
+        )
+    for path in [*wanted, repository.baselines / target / "*.json"]:
+        if rule := repository.ignoring_rule(path):
+            done.notes.append(f"CI needs {path}, which git ignores by {rule}")
+    return done
+
+
+def _create(path: Path, text: str) -> str:
+    if os.path.lexists(path):
+        return "kept"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text, encoding="utf-8")
+    return "wrote"
+
+
+def _ignore(repository: Repository, rules: list[str]) -> str:
+    text = repository.text(".gitignore")
+    there = {line.strip().strip("/") for line in text.splitlines()}
+    if not (missing := [rule for rule in rules if rule.strip("/") not in there]):
+        return "kept"
+    with (repository.root / ".gitignore").open("a", encoding="utf-8") as file:
+        file.write("\n".join([*[""] * bool(text), "# pytest-padmm", *missing, ""]))
+    return "added to" if text else "wrote"
