@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ..gate.compare.kinds import BY_TOPIC
 from ..gate.schema.reports import Checked, Report
 from ..gate.schema.results import Finding
-from ..rules.gpus import GPUS
+from ..rules.gpus import GPUS, TARGETS
 from . import causes
 
 _BLIND_SPOTS = {
@@ -112,10 +112,10 @@ def _counts(report: Report, record: str) -> tuple[_Topic, ...]:
     notes += (f"{count} noted: {note}" for note, count in noted.items())
 
     new = _with_no_baselines(tests)
-    unrecorded = [_still_checked(folder, there, record) for folder, there in new.items()]
+    unrecorded = [_still_checked(report, folder, kinds, record) for folder, kinds in new.items()]
     # That line says why these were skipped.
     rest = [test for test in tests if not (new and test.detail.startswith("no baseline:"))]
-    skips = []
+    skips: list[str] = []
     for outcome in ("skipped", "xfailed"):
         reasons = (test.detail for test in rest if test.outcome == outcome)
         skips += (f"{n} {outcome}: {why}" for why, n in collections.Counter(reasons).most_common())
@@ -137,29 +137,31 @@ def _targets(report: Report) -> _Topic:
     return _Topic(whole, folded + f"; nothing is timed on {blind}" * bool(blind))
 
 
-def _with_no_baselines(tests: list[Checked]) -> dict[str, list[Checked]]:
-    """The tests of each target or GPU model on which no check found a baseline."""
-    by_folder = collections.defaultdict(list)
-    for test in tests:
-        if test.result:
-            by_folder[test.result.place.folder].append(test)
+def _with_no_baselines(tests: list[Checked]) -> dict[str, list[str]]:
+    """Each target or GPU model on which no check found a baseline, and the kinds of check."""
+    by_folder = collections.defaultdict[str, list[Finding]](list)
+    for result in filter(None, (test.result for test in tests)):
+        by_folder[result.place.folder] += (f for f in result.findings if f.kind in BY_TOPIC)
     return {
-        folder: there
-        for folder, there in sorted(by_folder.items())
-        if {f.status for test in there for f in test.findings if f.kind in BY_TOPIC} == {"missing"}
+        folder: list(dict.fromkeys(each.kind for each in findings))
+        for folder, findings in sorted(by_folder.items())
+        if {each.status for each in findings} == {"missing"}
     }
 
 
-def _still_checked(folder: str, tests: list[Checked], record: str) -> str:
-    findings = [each for test in tests for each in test.findings]
+def _still_checked(report: Report, folder: str, kinds: list[str], record: str) -> str:
+    target = folder if folder in TARGETS else "cuda"
+    tests = [test for name, test in report.tests.items() if name.endswith(f"{target}]")]
     values = sum(test.error is not None for test in tests)
-    paired = sum(each.kind == "comparison" for each in findings)
-    checked = ["assertions", f"the values of {_tests(values)}" * bool(values)]
-    checked.append("paired timings" * bool(paired))
-    kinds = dict.fromkeys(each.kind for each in findings if each.status == "missing")
+    paired = any(each.kind == "comparison" for test in tests for each in test.findings)
+    checked = [
+        "assertions",
+        f"values in {_tests(values)}" * bool(values),
+        "paired timings" * paired,
+    ]
     return (
-        f"no baselines for {folder}, so only {_and(checked)} were checked; "
-        f"record {_and(list(kinds))} with: {record}"
+        f"{folder} has no baselines for these tests, so only {_and(checked)} were checked; "
+        f"record {_and(kinds)} with: {record}"
     )
 
 

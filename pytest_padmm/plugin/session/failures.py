@@ -11,24 +11,25 @@ from ..checks.stash import RESULT
 
 def reword(item: pytest.Item, call: pytest.CallInfo[None]) -> str | None:
     """Before pytest makes its report. Returns the whole text, if the failure is the gate's own."""
-    error: Any = call.excinfo and call.excinfo.value
-    if error is None or error is not deferred.progress(item).failure or RESULT not in item.stash:
+    error: Any = deferred.progress(item).failure
+    if not (call.excinfo and call.excinfo.value is error and RESULT in item.stash):
         return None
-    lines = f"\n{error.msg}\n"
-    findings = [each for each in item.stash[RESULT].findings if f"\n{each.message}\n" in lines]
-    before, found, after = error.msg.partition("\n".join(each.message for each in findings) or "\0")
-    if not found:
+    text = str(error)
+    findings = [each for each in item.stash[RESULT].findings if f"{each.message}\n" in text]
+    listed = "\n".join(filter(None, (each.message for each in findings)))
+    if not (listed and listed in text):
         return None
+    before, _, after = text.partition(listed)
     whole, shown = (
         f"{before}{causes.text(findings, item.config.invocation_params.dir, brief)}{after}"
         for brief in (False, item.config.get_verbosity() < 1)
     )
-    error.msg, error.args = shown, (shown,)
+    vars(error)["msg"] = shown
     return whole
 
 
 def trim(report: pytest.TestReport) -> None:
-    """In CI pytest's last lines would repeat all of it, and it has no frames to apologise for."""
+    """In CI pytest's last lines would repeat all of it. Its remark on hidden frames goes too."""
     longrepr: Any = report.longrepr
     if getattr(longrepr, "reprcrash", None):
         longrepr.reprcrash.message = longrepr.reprcrash.message.partition("\n")[0]

@@ -1,0 +1,86 @@
+"""What the terminal shows of a green run, of a red one and of one with no baselines."""
+
+import json
+
+import msgspec
+import pytest
+from conftest import DATA
+
+from pytest_padmm.gate.schema import reports
+from pytest_padmm.gate.schema.results import Finding
+from pytest_padmm.report import causes, terminal
+
+TIMED = """
+import torch
+from simulated_timer import simulated_benchmark
+
+def test_it(simulated_benchmark):
+    simulated_benchmark(lambda: 100)
+"""
+REGRESSED = """
+def test_it(_padmm_checks):
+    layers = [f"padding changed: mm {n} ({__file__}:1)\\n  now: not padded" for n in range(20)]
+    _padmm_checks.note("padding", "1", "changed", "\\n".join(layers[:1] * 31 + layers))
+    _padmm_checks.note("cost", "1", "slower", "cost: more\\n  the cause")
+"""
+
+
+def test_a_busy_green_run_folds_into_ten_lines_and_says_what_it_left_out():
+    first = reports.read(DATA / "first_release" / "report.json")
+    test = next(each for each in first.tests.values() if each.result)
+    findings = [Finding(kind, "1", "same") for kind in ("cost", "flip", "latency", "memory")]
+    findings.append(Finding("padding", "1", "unstable", "unstable: mm\n  why", "a remark"))
+    result = msgspec.structs.replace(test.result, findings=findings)
+    tests = {f"t{n}": reports.Checked("passed", "", result, notes=(f"note {n}",)) for n in range(9)}
+    tests |= {f"s{n}": reports.Checked("skipped", f"reason {n}") for n in range(9)}
+    report = reports.Report(1, {"cpu": "a", "sm_90": "b", "cuda": "c"}, tests, [])
+    summary = terminal.Summary(report, ["x", "y"], written=["baselines/a/x", "baselines/b/y"])
+
+    brief, whole = terminal.lines(summary), terminal.lines(summary, verbose=True)
+    assert len(set(brief)) == len(brief) <= 9
+    for part in ["9 unstable", "1 skipped: reason 0 (-v shows 8 more)", "2 files in baselines"]:
+        assert part in "\n".join(brief)
+    assert {"1 skipped: reason 8", "1 noted: note 8", "    why", "  y"} <= set(whole)
+
+
+def test_a_failure_leads_with_its_cause_and_the_report_has_all_of_it(any_project, monkeypatch):
+    monkeypatch.setenv("CI", "true")
+    any_project.write(test_a=REGRESSED)
+    result = any_project.run("--padmm", "--padmm-report=a.json")
+    result.stdout.fnmatch_lines(
+        ["cost: more", "  the cause", "* mm 0 (test_a.py:1), 32 times"],
+        consecutive=True,
+    )
+    result.stdout.fnmatch_lines(["and 17 more*", "accept with*", "*= padmm =*", "    the cause"])
+    assert result.stdout.str().count("mm 0") == 1
+    (test,) = json.loads((any_project.path / "a.json").read_text())["tests"].values()
+    assert test["detail"].startswith("cost: more")
+    assert "mm 19 (test_a.py:1)" in test["detail"]
+
+
+def test_verbose_shows_every_change(project):
+    project.write(test_a=REGRESSED)
+    project.run("--padmm", "-v").stdout.fnmatch_lines(["padding changed: mm 19 *"])
+
+
+def test_a_library_is_named_from_its_package():
+    finding = Finding("padding", "1", "changed", "mm (/a b/lib/site-packages/timm/x.py:3, forward)")
+    assert causes.text([finding]) == "mm (timm/x.py:3, forward)"
+
+
+@pytest.mark.parametrize(("flags", "shown"), [([], False), (["--benchmark-verbose"], True)])
+def test_the_table_comes_when_asked_for_and_above_the_summary(flags, shown, project):
+    project.write(test_a=TIMED)
+    above, _, below = project.run("--padmm", *flags).stdout.str().partition("= padmm =")
+    assert ("Median" in above, "Median" in below) == (shown, False)
+
+
+def test_with_no_baselines_one_line_says_what_was_checked_and_how_to_record(project):
+    values = "def test_b(inductor): inductor(torch.neg, torch.ones(1)).assert_matches_eager()"
+    project.write(test_a=TIMED + values)
+    result = project.run("--padmm", "test_a.py")
+    (line,) = [each for each in result.outlines if "baseline" in each]
+    said, _, command = line.partition(" with: ")
+    assert said.endswith("only assertions and values in 1 test were checked; record latency")
+    project.run(*command.split()[1:]).assert_outcomes(passed=2)
+    project.run("--padmm").stdout.fnmatch_lines(["latency checks: 1 same"])

@@ -1,0 +1,172 @@
+"""What `padmm init` writes into repositories of several kinds."""
+
+import json
+import re
+import runpy
+import shutil
+import subprocess
+
+import pytest
+import torch
+from conftest import ROOT
+
+from pytest_padmm.cli import main
+from pytest_padmm.inductor.targets import unmet_need
+from pytest_padmm.starter import hf_model, pins, setting_up
+
+SIMULATED = pytest.mark.skipif(bool(unmet_need("sm_90")), reason="needs a CUDA build and triton")
+
+
+def git(*words, cwd=None):
+    words = ["git", "-c", "user.name=t", "-c", "user.email=t@example.com", *words]
+    return subprocess.run(words, cwd=cwd, capture_output=True, text=True, check=True).stdout.strip()
+
+
+@pytest.fixture
+def root(pytester):
+    git("init", "-q")
+    return pytester.path
+
+
+def contents(root):
+    paths = (path for path in root.rglob("*") if path.is_file() and ".git" not in path.parts)
+    return {str(path.relative_to(root)): path.read_text() for path in paths}
+
+
+def fill(root, files):
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+
+
+def test_it_fits_what_is_there_and_is_harmless_the_second_time(root, monkeypatch, capsys):
+    theirs = {
+        "pytest.ini": "[pytest]\ntestpaths = 'our checks'\npython_files = *_check.py\n",
+        "our checks/conftest.py": "import a_module_that_is_not_installed\n",
+        "asv.conf.json": '{\n// "environment_type": "padmm",\n"environment_type": "conda"}',
+        "requirements.txt": "einops\n",
+        ".github/workflows/padmm.yml": "mine",
+    }
+    fill(root, {**theirs, ".gitignore": "__pycache__\n*.json"})
+    monkeypatch.chdir(root / "our checks")
+    assert main(["init"]) == 0
+    shown, made = capsys.readouterr().out, contents(root)
+    assert made.items() >= theirs.items()
+    assert made[".gitignore"] == "__pycache__\n*.json\n# pytest-padmm\n.asv/\n.benchmarks/\n"
+    assert "our checks/padmm/small_model_check.py" in made
+    assert json.loads(made["asv.padmm.json"])["padmm"][0] == "our checks/padmm"
+    nightly = made[".github/workflows/padmm-nightly.yml"]
+    assert f"torch=={torch.__version__.partition('+')[0]} " in nightly
+    assert "-r requirements.txt" in nightly
+    assert re.search(r"CI needs baselines/.*, which git ignores by .gitignore:2:\*.json", shown)
+    assert re.search(r"cd \.\. && pytest --padmm --padmm-update .*'our checks/padmm'", shown)
+
+    assert main(["init"]) == 0
+    assert contents(root) == made
+    assert "wrote" not in capsys.readouterr().out
+
+
+def test_a_config_that_is_there_settles_where_the_history_is(root):
+    fill(root, {"asv.conf.json": '{"environment_type": "padmm", "html_dir": "site"}'})
+    assert main(["init"]) == 0
+    made = contents(root)
+    assert 'RESULTS: "results"' in made[".github/workflows/padmm-nightly.yml"]
+    assert {"/env/", "/results/", "/site/"} <= set(made[".gitignore"].split())
+
+
+def test_beside_a_gpu_the_baselines_of_a_runner_with_none_are_recorded_too(
+    root, monkeypatch, capsys
+):
+    monkeypatch.setattr(setting_up, "unmet_need", lambda name: None)
+    assert main(["init"]) == 0
+    assert "--padmm-update --padmm-target=cuda,sm_90 tests/padmm" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("files", "argument", "cause"),
+    [
+        ({}, "gpt2", "expected an id or a folder after hf:"),
+        ({"tests": ""}, None, "tests is not a folder"),
+        ({"pytest.ini": "["}, None, "pytest does not start"),
+        pytest.param({"m/a": ""}, "hf:m", "there is no config.json in m", marks=SIMULATED),
+        pytest.param({"m/config.json": "{"}, "hf:m", "not a valid JSON", marks=SIMULATED),
+    ],
+)
+def test_after_a_refusal_nothing_is_written(files, argument, cause, root, capsys):
+    fill(root, files)
+    assert main(["init", *filter(None, [argument])]) == 4
+    assert cause in capsys.readouterr().err
+    assert contents(root) == files
+
+
+def test_it_needs_a_repository(pytester, monkeypatch, capsys):
+    monkeypatch.setenv("GIT_CEILING_DIRECTORIES", str(pytester.path.parent))
+    assert main(["init"]) == 4
+    assert "run git init first" in capsys.readouterr().err
+
+
+@SIMULATED
+def test_the_test_of_a_transformers_model_follows_its_config(root, project):
+    transformers = pytest.importorskip("transformers")
+    config = transformers.GPT2Config(n_layer=1, n_positions=64)
+    config.save_pretrained(root / "configs" / "Our-GPT")
+    assert main(["init", "hf:configs/Our-GPT"]) == 0
+    assert not list(root.glob("tests/**/config.json"))
+    project.run("--padmm", "--padmm-update", target="sm_90").assert_outcomes(passed=1)
+    (baseline,) = root.glob("baselines/sm_90/*/tests/padmm/test_our_gpt.json")
+    assert re.search(r"\[\s*256,\s*768,\s*50257\s*\]", baseline.read_text())
+
+
+@pytest.mark.parametrize(
+    ("class_name", "inputs"),
+    [
+        ("BertForSequenceClassification", "input_ids"),
+        ("T5ForConditionalGeneration", "input_ids labels"),
+        ("BartModel", "input_ids decoder_input_ids"),
+        ("ViTForImageClassification", "pixel_values"),
+        ("CLIPModel", "input_ids pixel_values"),
+        ("LlavaForConditionalGeneration", "input_ids labels"),
+        ("WhisperForConditionalGeneration", "input_features labels"),
+    ],
+)
+def test_each_kind_of_model_gets_its_inputs(class_name, inputs, tmp_path):
+    kind = getattr(pytest.importorskip("transformers"), class_name)
+    kind.config_class(architectures=[class_name]).save_pretrained(tmp_path)
+    model = hf_model.describe(str(tmp_path))
+    assert (model.class_name, list(model.inputs)) == (class_name, inputs.split())
+
+
+@pytest.mark.parametrize(
+    "origin",
+    [
+        "git@example.com:a/b.git",
+        "https://me:token@example.com/a/b.git",
+        "ssh://git@example.com:22/a/b.git",
+    ],
+)
+def test_a_clone_is_installed_from_its_origin_with_no_token(origin, root):
+    git("commit", "-q", "--allow-empty", "-m", "first")
+    record = json.dumps({"url": root.as_uri(), "dir_info": {}})
+    assert pins.source(record) == root.as_uri()
+    git("remote", "add", "origin", origin)
+    assert pins.source(record) == f"git+https://example.com/a/b.git@{git('rev-parse', 'HEAD')}"
+
+
+def test_a_git_url_is_pinned_to_its_commit():
+    record = {"url": "https://example.com/b", "vcs_info": {"vcs": "git", "commit_id": "abc"}}
+    assert pins.source(json.dumps(record)) == "git+https://example.com/b@abc"
+
+
+def test_our_workflows_are_those_of_the_templates():
+    rendered = runpy.run_path(ROOT / ".github" / "render.py")["WORKFLOWS"]
+    assert {path: (ROOT / path).read_text() for path in rendered} == rendered
+    versions = re.search(r"MATRIX \?= (.*)", (ROOT / "Makefile").read_text())[1].split()
+    assert json.dumps(versions) in (ROOT / ".github" / "workflows" / "tests.yml").read_text()
+
+
+@pytest.mark.skipif(not shutil.which("actionlint"), reason="needs actionlint")
+def test_actionlint_passes_ours_and_the_new_ones(root):
+    assert main(["init"]) == 0
+    paths = [path for each in (root, ROOT) for path in each.glob(".github/workflows/*.yml")]
+    done = subprocess.run(["actionlint", *paths], capture_output=True, text=True)
+    assert (done.returncode, done.stdout, len(paths)) == (0, "", 5)
