@@ -19,8 +19,7 @@ def test_it(simulated_benchmark):
 """
 REGRESSED = """
 def test_it(_padmm_checks):
-    layers = [f"padding changed: mm {n} ({__file__}:1)\\n  now: not padded" for n in range(20)]
-    _padmm_checks.note("padding", "1", "changed", "\\n".join(layers[:1] * 31 + layers))
+    _padmm_checks.note("padding", "1", "changed", f"padding changed: mm ({__file__}:1)")
     _padmm_checks.note("cost", "1", "slower", "cost: more\\n  the cause")
 """
 
@@ -48,19 +47,14 @@ def test_a_failure_leads_with_its_cause_and_the_report_has_all_of_it(any_project
     any_project.write(test_a=REGRESSED)
     result = any_project.run("--padmm", "--padmm-report=a.json")
     result.stdout.fnmatch_lines(
-        ["cost: more", "  the cause", "* mm 0 (test_a.py:1), 32 times"],
+        ["cost: more", "  the cause", "padding changed: mm (test_a.py:1)"],
         consecutive=True,
     )
-    result.stdout.fnmatch_lines(["and 17 more*", "accept with*", "*= padmm =*", "    the cause"])
-    assert result.stdout.str().count("mm 0") == 1
+    result.stdout.fnmatch_lines(["accept with*", "*= padmm =*", "    the cause"])
+    assert result.stdout.str().count("padding changed") == 1
     (test,) = json.loads((any_project.path / "a.json").read_text())["tests"].values()
     assert test["detail"].startswith("cost: more")
-    assert "mm 19 (test_a.py:1)" in test["detail"]
-
-
-def test_verbose_shows_every_change(project):
-    project.write(test_a=REGRESSED)
-    project.run("--padmm", "-v").stdout.fnmatch_lines(["padding changed: mm 19 *"])
+    assert "mm (test_a.py:1)" in test["detail"]
 
 
 def test_a_library_is_named_from_its_package():

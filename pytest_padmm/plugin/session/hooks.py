@@ -62,11 +62,10 @@ class Runner:
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, Any, Any]:
-        whole_failure = failures.reword(item, call)
+        is_of_findings = failures.reword(item, call)
         report = yield
-        if whole_failure and report.failed:
+        if is_of_findings and report.failed:
             failures.trim(report)
-            report.padmm_failure = files.printable(whole_failure)
         state = deferred.progress(item)
         if state.in_body:  # the report of a subtest
             if call.excinfo:

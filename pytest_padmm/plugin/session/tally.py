@@ -73,8 +73,8 @@ class Tally:
             test.sent = msgspec.json.decode(sent, type=TestReport)
         if report.failed:
             crash = getattr(report.longrepr, "reprcrash", None)
-            text = printable(crash.message if crash else report.longreprtext)
-            text = getattr(report, "padmm_failure", text)  # of which pytest has only a part
+            whole = getattr(report, "padmm_failure", None)  # where the message was trimmed
+            text = printable(whole or (crash.message if crash else report.longreprtext))
             test.failure = "\n".join(filter(None, [test.failure, text.removeprefix("Failed: ")]))
             test.crashed |= report.when not in ("setup", "call", "teardown")
         elif report.skipped and not hasattr(report, "context"):  # which a subtest's report has
