@@ -49,21 +49,22 @@ def lines(summary: Summary, verbose: bool = False) -> list[str]:
     """Unless `verbose`, a failure has only its cause, and the rest folds until it fits."""
     report = summary.report
     failed = {name: test for name, test in report.tests.items() if test.outcome == "failed"}
-    remarks = _remarks({n: t for n, t in report.tests.items() if n not in failed}, summary.start)
+    remarks = _remarks({n: t for n, t in report.tests.items() if n not in failed})
     targets, checks, unrecorded, notes, skips = _counts(report, summary.record)
     gone, written = _gone(summary), _written(summary)
     topics = [remarks, targets, checks, unrecorded, notes, skips, gone, written]
-    if verbose:
-        return [*_remarks(failed, summary.start).lines, *(n for t in topics for n in t.lines)]
-
-    for topic in (written, targets, checks, gone, skips, notes, remarks, unrecorded):
+    first_to_fold = (written, targets, checks, gone, skips, notes, remarks, unrecorded)
+    for topic in () if verbose else first_to_fold:
         if len(topic.lines) > 1 and sum(len(each.lines) for each in topics) > _MOST_LINES:
             topic.lines[:] = [topic.folded]
-    return [*(line for topic in topics for line in topic.lines), *_causes(failed)]
+    shown = [line for topic in topics for line in topic.lines]
+    shown += _remarks(failed).lines if verbose else _causes(failed)
+    return [causes.with_short_paths(line, summary.start) for line in shown]
 
 
 def totals(report: Report) -> Iterator[str]:
-    yield from (line for topic in _counts(report, _RECORD) for line in topic.lines)
+    for topic in _counts(report, _RECORD):
+        yield from map(causes.with_short_paths, topic.lines)
     if others := report.other_failures:
         yield f"FAILED: {len(others)} that use none of the fixtures:"
         yield from _listed([f"{name}: {why.partition(chr(10))[0]}" for name, why in others.items()])
@@ -86,9 +87,9 @@ def _causes(failed: dict[str, Checked]) -> Iterator[str]:
         yield f"failed: {len(names) - _MOST_FAILURES} more"
 
 
-def _remarks(tests: dict[str, Checked], start: Path | None) -> _Topic:
+def _remarks(tests: dict[str, Checked]) -> _Topic:
     shown = {name: list(filter(is_shown, test.findings)) for name, test in sorted(tests.items())}
-    texts = {name: causes.text(findings, start) for name, findings in shown.items() if findings}
+    texts = {name: causes.text(findings) for name, findings in shown.items() if findings}
     whole = "\n".join(f"{name}\n{textwrap.indent(text, '  ')}" for name, text in texts.items())
     first = next((f"{name}: {text}" for name, text in texts.items()), "").partition("\n")[0]
     return _Topic(whole.splitlines(), f"{first} (-v shows the remarks on {_tests(len(texts))})")

@@ -39,7 +39,8 @@ def describe(subject: str) -> HfModel:
         kind = getattr(transformers, named[0]) if named else _default_class(config)
         inputs = _inputs(kind, config)
     except Exception as error:  # its loaders raise many kinds
-        raise UsageError(f"hf:{subject}: {' '.join(str(error).split())[:400]}") from None
+        where = "" if folder else " is no folder here, and as an id on the hub"
+        raise UsageError(f"hf:{subject}{where}: {' '.join(str(error).split())[:400]}") from None
     name = "_".join(re.findall("[a-z0-9]+", (folder.resolve() if folder else path).name.lower()))
     longest = getattr(config.get_text_config(), "max_position_embeddings", None) or _TOKENS
     tokens = min(_TOKENS, getattr(config, "max_target_positions", None) or longest)

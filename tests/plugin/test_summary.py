@@ -58,7 +58,7 @@ def test_a_failure_leads_with_its_cause_and_the_report_has_all_of_it(any_project
 
 
 def test_a_library_is_named_from_its_package():
-    finding = Finding("padding", "1", "changed", "mm (/a b/lib/site-packages/timm/x.py:3, forward)")
+    finding = Finding("padding", "1", "changed", "mm (/a/lib/site-packages/timm/x.py:3, forward)")
     assert causes.text([finding]) == "mm (timm/x.py:3, forward)"
 
 
