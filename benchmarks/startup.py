@@ -16,6 +16,7 @@ VARIANTS = {
     "neither plugin": ["-p", "no:padmm", "-p", "no:benchmark"],
     "pytest-padmm": ["-p", "no:benchmark"],
     "pytest-benchmark, which it installs": ["-p", "no:padmm"],
+    "both": [],
 }
 
 

@@ -45,7 +45,7 @@ class Repository:
         (path / "tests" / "test_model.py").write_text(TESTS)
         (path / "pytest.ini").touch()
         (path / "asv.conf.json").write_text(json.dumps({**CONFIGURATION, "padmm": self.options}))
-        (path / ".gitignore").write_text("env/\nresults*/\nhtml*/\n__pycache__/\n")
+        (path / ".gitignore").write_text(".asv/\n__pycache__/\n")
         self.git("init", "-q")
 
     def git(self, *words):

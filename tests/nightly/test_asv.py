@@ -60,8 +60,8 @@ def test_continuous_exits_1_on_a_bad_commit(number, history):
 
 def test_the_site_lists_exactly_the_bad_commits(history):
     repository, commits = history
-    index = json.loads((repository.path / "html" / "index.json").read_text())
-    regressions = json.loads((repository.path / "html" / "regressions.json").read_text())
+    index = json.loads((repository.path / ".asv" / "html" / "index.json").read_text())
+    regressions = json.loads((repository.path / ".asv" / "html" / "regressions.json").read_text())
     revisions = {str(jump[1]) for each in regressions["regressions"] for jump in each[-1]}
     assert {commits.index(index["revision_to_hash"][each]) for each in revisions} == BAD
     assert index["params"]["torch"] == [torch.__version__]
@@ -71,7 +71,7 @@ def test_the_site_lists_exactly_the_bad_commits(history):
 
 
 def test_the_site_opens_in_a_browser(history):
-    site = history[0].path / "html"
+    site = history[0].path / ".asv" / "html"
     benchmarks = json.loads((site / "index.json").read_text())["benchmarks"]
     name = next(name for name in benchmarks if name.startswith("changed_decisions."))
     with browser.serving_asv_site(site) as address:

@@ -12,7 +12,7 @@ from scratch_repository import Repository
 
 from pytest_padmm.cli import main
 from pytest_padmm.gate.schema import reports
-from pytest_padmm.nightly import measures, suite, tolerances
+from pytest_padmm.nightly import measures, suite, titles, tolerances
 
 MODULE = """
 import os, pytest, torch
@@ -74,8 +74,21 @@ def test_every_measure_is_tracked(tracked):
     assert tracks.keys() == measures.UNITS.keys()
     ((name, track),) = tracks["latency"].items()
     assert name.isidentifier()
-    assert "<" not in track.title
+    assert track.title == "_b_a-b_/b_, head, a, cpu: latency"
     assert len(track.value) == 30
+
+
+def test_a_title_starts_with_what_tells_it_apart():
+    expected = {
+        "t/test_shapes.py::test_code[gpt2-sm_90]": "gpt2, code, shapes, sm_90",
+        "t/test_shapes.py::test_code[bert-sm_90]": "bert, code, shapes, sm_90",
+        "t/test_vit.py::test_step[sm_90]": "vit, step, sm_90",
+        "t/test_t5.py::test_step[sm_90]": "t/test_t5.py, t5, step, sm_90",
+        "u/test_t5.py::test_step[sm_90]": "u/test_t5.py, t5, step, sm_90",
+        "t/test_t5.py::test_step[cpu]": "cpu, t5, step",
+    }
+    found = titles.titles([(test, "") for test in expected])
+    assert {test: title for (test, _), title in found.items()} == expected
 
 
 def test_asv_gets_only_real_samples(tracked, tmp_path, monkeypatch, project):
@@ -146,12 +159,14 @@ def test_nightly_is_green_then_red_and_publishes_both(repository):
     status, shown = repository.run("pytest_padmm", "nightly")
     assert status == 0
     assert "test_speed[cpu] PASSED" in shown
+    assert shown.count("latency checks: 1 same") == 1
+    assert len(list(repository.path.rglob("test_model.py"))) == 1  # or pytest would collect it
     repository.commit("tests/test_model.py", "100", "110")
     status, shown = repository.run("pytest_padmm", "nightly", "--report", "night.md")
     assert status == 1
     assert "1.10x slower" in (repository.path / "night.md").read_text()
-    assert "1.10x slower" in (repository.path / "html" / "report.html").read_text()
-    (graph,) = (repository.path / "html").glob("graphs/branch*/**/latency.*.json")
+    assert "1.10x slower" in (repository.path / ".asv" / "html" / "report.html").read_text()
+    (graph,) = (repository.path / ".asv" / "html").glob("graphs/branch*/**/latency.*.json")
     assert [round(point[1] * 1e6) for point in json.loads(graph.read_text())] == [100, 110]
 
 
@@ -175,5 +190,5 @@ def test_results_can_be_filed_under_the_commit_of_torch(repository, tmp_path, mo
     built += "from pytest_padmm.cli import main; raise SystemExit(main())"
     (repository.path / "built.py").write_text(built)
     assert repository.run("built", "nightly", "--pytorch", "../pytorch")[0] == 0
-    (result,) = repository.path.glob(f"results-pytorch/*/{commit[:8]}-*.json")
+    (result,) = repository.path.glob(f".asv/results-pytorch/*/{commit[:8]}-*.json")
     assert any(name.startswith("latency.") for name in json.loads(result.read_text())["results"])
