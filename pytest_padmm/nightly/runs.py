@@ -50,9 +50,9 @@ def _asv_in(config: Path) -> Iterator[None]:
     if not config.is_file():
         raise UsageError(f"there is no {config}: padmm init writes one")
     log.enable(False)
-    log.set_level(logging.WARNING)  # or it has a line for each benchmark
     try:
-        with contextlib.chdir(config.parent):
+        # At its own level asv prints a line for each benchmark.
+        with contextlib.chdir(config.parent), log.set_level(logging.WARNING):
             yield
     except (util.UserError, util.ProcessError) as error:
         raise UsageError(f"asv: {error}") from None

@@ -1,4 +1,4 @@
-"""Titles for asv's site, whose grid and list show little more than a title's start."""
+"""Titles for asv's site, whose grid shows only the first 45 or so characters of each."""
 
 import collections
 import re
@@ -10,20 +10,30 @@ from ..rules.gpus import TARGETS
 _Tracked = tuple[str, str]  # a test's id, and the name of its check or ""
 
 
-def titles(subjects: Collection[_Tracked]) -> dict[_Tracked, str]:
-    """Each has the parts of its id, and starts with those that the fewest others have."""
-    parts = {subject: _parts(*subject) for subject in subjects}
-    alike = collections.Counter(map(tuple, parts.values()))
-    for (test_id, _), each in parts.items():
-        if alike[tuple(each)] > 1:  # as for files of one name in two folders
-            each.append(test_id.partition("::")[0])
-    uses = collections.Counter(part for each in parts.values() for part in each)
-    texts = {key: ", ".join(sorted(each, key=uses.__getitem__)) for key, each in parts.items()}
-    # asv's pages take a title for markup.
-    return {key: re.sub(r"""[<>&"']""", "_", text) for key, text in texts.items()}
+def titles(every: Collection[_Tracked]) -> dict[_Tracked, str]:
+    """Each has the parts of its id, and starts with those that the fewest other tests have.
+
+    A target is short, so it comes first if the test runs on another one too.
+    """
+    parts = {tracked: _parts(*tracked) for tracked in every}
+    tests, twins = collections.defaultdict(set), collections.defaultdict(list)
+    for (test_id, _), (names, target) in parts.items():
+        twins[names].append(target)
+        for name in names:
+            tests[name].add(test_id)
+
+    found = {}
+    for (test_id, check), (names, target) in parts.items():
+        words = sorted(names, key=lambda name: len(tests[name]))
+        words.insert(0 if len(set(twins[names])) > 1 else len(words), target)
+        if twins[names].count(target) > 1:  # files of one name, in two folders
+            words.insert(0, str(PurePosixPath(test_id.partition("::")[0]).parent))
+        # asv's pages take a title for markup.
+        found[test_id, check] = re.sub(r"""[<>&"']""", "_", ", ".join(filter(None, words)))
+    return found
 
 
-def _parts(test_id: str, check: str) -> list[str]:
+def _parts(test_id: str, check: str) -> tuple[tuple[str, ...], str]:
     module, _, test = test_id.partition("::")
     function, _, parameters = test.removesuffix("]").partition("[")
     case, _, target = parameters.rpartition("-")
@@ -31,5 +41,4 @@ def _parts(test_id: str, check: str) -> list[str]:
         case, target = parameters, ""
     nested = (*reversed(function.split("::")), PurePosixPath(module).stem)
     names = (each.removeprefix("test_") for each in nested)
-    check = f"check {check}" if check.isdigit() else check
-    return list(dict.fromkeys(filter(None, [case, check, *names, target])))
+    return (case, f"check {check}" if check.isdigit() else check, *names), target

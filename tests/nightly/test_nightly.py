@@ -83,8 +83,8 @@ def test_a_title_starts_with_what_tells_it_apart():
         "t/test_shapes.py::test_code[gpt2-sm_90]": "gpt2, code, shapes, sm_90",
         "t/test_shapes.py::test_code[bert-sm_90]": "bert, code, shapes, sm_90",
         "t/test_vit.py::test_step[sm_90]": "vit, step, sm_90",
-        "t/test_t5.py::test_step[sm_90]": "t/test_t5.py, t5, step, sm_90",
-        "u/test_t5.py::test_step[sm_90]": "u/test_t5.py, t5, step, sm_90",
+        "t/test_t5.py::test_step[sm_90]": "t, sm_90, t5, step",
+        "u/test_t5.py::test_step[sm_90]": "u, sm_90, t5, step",
         "t/test_t5.py::test_step[cpu]": "cpu, t5, step",
     }
     found = titles.titles([(test, "") for test in expected])
