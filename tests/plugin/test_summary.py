@@ -42,17 +42,17 @@ def test_a_busy_green_run_folds_into_ten_lines_and_says_what_it_left_out():
     assert {"1 skipped: reason 8", "1 noted: note 8", "    why", "  y"} <= set(whole)
 
 
-def test_a_failure_leads_with_its_cause_and_the_report_has_all_of_it(any_project, monkeypatch):
+def test_a_failure_leads_with_its_cause_and_the_report_has_all_of_it(project, monkeypatch):
     monkeypatch.setenv("CI", "true")
-    any_project.write(test_a=REGRESSED)
-    result = any_project.run("--padmm", "--padmm-report=a.json")
+    project.write(test_a=REGRESSED)
+    result = project.run("--padmm", "--padmm-report=a.json")
     result.stdout.fnmatch_lines(
         ["cost: more", "  the cause", "padding changed: mm (test_a.py:1)"],
         consecutive=True,
     )
     result.stdout.fnmatch_lines(["accept with*", "*= padmm =*", "    the cause"])
     assert result.stdout.str().count("padding changed") == 1
-    (test,) = json.loads((any_project.path / "a.json").read_text())["tests"].values()
+    (test,) = json.loads((project.path / "a.json").read_text())["tests"].values()
     assert test["detail"].startswith("cost: more")
     assert "mm (test_a.py:1)" in test["detail"]
 
@@ -73,7 +73,7 @@ def test_with_no_baselines_one_line_says_what_was_checked_and_how_to_record(proj
     values = "def test_b(inductor): inductor(torch.neg, torch.ones(1)).assert_matches_eager()"
     project.write(test_a=TIMED + values)
     result = project.run("--padmm", "test_a.py")
-    (line,) = [each for each in result.outlines if "baseline" in each]
+    (line,) = [each for each in result.outlines if "no baseline" in each]
     said, _, command = line.partition(" with: ")
     assert said.endswith("only assertions and values in 1 test were checked; record latency")
     project.run(*command.split()[1:]).assert_outcomes(passed=2)
