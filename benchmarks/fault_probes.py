@@ -13,6 +13,8 @@ from pytest_padmm.plugin.fixtures.inductor import Inductor
 from pytest_padmm.rules.gpus import GPUS
 from pytest_padmm.timing.lock import GpuLock
 
+SCALED_MM = SCALED_MM_FUNCTION.get()  # looked up here, where Dynamo does not trace it
+
 FORCED = {"force_shape_pad": True}
 OUTPUTS = {"pad_outputs": True}
 SLOW_MEMORY = dataclasses.replace(GPUS["sm_90"], name="slow memory", memory_mhz=10)
@@ -78,7 +80,7 @@ def with_tf32(observe):
 def scaled(a, b, scale_a, scale_b, *bias):
     fp8 = torch.float8_e4m3fn
     scales = scale_a.float(), scale_b.float()
-    return SCALED_MM_FUNCTION.get()(a.to(fp8), b.to(fp8).t(), *scales, *bias, out_dtype=float16)
+    return SCALED_MM(a.to(fp8), b.to(fp8).t(), *scales, *bias, out_dtype=float16)
 
 
 def swizzled():

@@ -17,6 +17,8 @@ from .marks import ON_A_GPU, WITH_FP8, each_workload, known_fault
 from .twins import FP8_FAMILIES, linear_operands
 from .workloads import TORCH, padded_fp8_matmul, scaled_matmul, tensors
 
+SCALED_MM = SCALED_MM_FUNCTION.get()  # looked up here, where Dynamo does not trace it
+
 M, K, N = 19, 64, 32
 
 
@@ -108,7 +110,7 @@ VARIATIONS = [
 
 
 def matmul(a, b, scale_a, scale_b, bias=None, scale_result=None, out_dtype=None):
-    return SCALED_MM_FUNCTION.get()(a, b, scale_a, scale_b, bias, scale_result, out_dtype)
+    return SCALED_MM(a, b, scale_a, scale_b, bias, scale_result, out_dtype)
 
 
 @pytest.mark.padmm(targets=["cpu", "cuda"])

@@ -12,6 +12,8 @@ from pytest_padmm._torch.ops import SCALED_MM_FUNCTION
 from pytest_padmm.rules import releases
 from pytest_padmm.rules.shapes import Problem
 
+SCALED_MM = SCALED_MM_FUNCTION.get()  # looked up here, where Dynamo does not trace it
+
 TORCH = releases.series(torch.__version__)
 FORCED = {"force_shape_pad": True}
 TRITON_ONLY = {
@@ -142,7 +144,7 @@ MODEL_MATMULS = [
 
 
 def scaled_matmul(a, b, scale_a, scale_b, bias=None):
-    return SCALED_MM_FUNCTION.get()(a, b, scale_a, scale_b, bias, out_dtype=bfloat16)
+    return SCALED_MM(a, b, scale_a, scale_b, bias, out_dtype=bfloat16)
 
 
 def padded_fp8_matmul(a, b, scale_a, scale_b):

@@ -9,6 +9,7 @@ DEVICE_COUNT = Private("torch._C:_cuda_getDeviceCount", cuda_only=True)
 CURRENT_DEVICE = Private("torch._C:_cuda_getDevice", cuda_only=True)
 IS_CAPTURING = Private("torch.cuda.graphs:_cuda_isCurrentStreamCapturing")
 PROPERTIES = "_get_device_properties"  # `torch.cuda` has it once the driver has started
+CONSTANT_TYPES = Private("torch._dynamo.utils:common_constant_types")
 RANDOM_STATE = members("torch.cuda:", "get_rng_state", "set_rng_state")
 INTERFACE = members(
     "torch._dynamo.device_interface:CudaInterface.",

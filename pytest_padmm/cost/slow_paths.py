@@ -83,7 +83,7 @@ class SlowPaths:
             why = "math attention: no fused kernel takes its arguments, or sdpa_kernel forbids them"
             yield "math attention", why, beyond(fused)
             return
-        if kernel.odd_size:
+        if kernel.odd_size > 1:  # a vector has no width
             step = ALIGNED // estimate.itemsize(kernel.dtype)
             why = f"a width of {kernel.odd_size} is not a multiple of {step}"
             if kernel.odd_size % step == 0:

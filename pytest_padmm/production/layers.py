@@ -57,7 +57,7 @@ class AlignedLayer(nn.Module):
         weight, bias = self.weight, self.bias
         # These would take the padded tensor for a constant.
         traced = torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
-        traced = traced or torch.compiler.is_exporting() or _in_function_transform()
+        traced = traced or _is_exporting() or _in_function_transform()
         if traced or type(weight) is not nn.Parameter or input.is_nested:
             return super().forward(input)
         padded = storage.padded_at_this_call(weight)
@@ -146,3 +146,9 @@ def _warn_of_replaced_weight() -> None:
     """Dynamo calls it while tracing, and leaves it out of the graph."""
     text = "the weight of an aligned layer was replaced, so it runs unpadded: call align again"
     warnings.warn(text, AlignWarning, stacklevel=1)
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _is_exporting() -> bool:
+    """Called, and not traced: torch 2.11's Dynamo takes it for true in any compile."""
+    return torch.compiler.is_exporting()

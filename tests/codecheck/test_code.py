@@ -186,3 +186,18 @@ def test_views():
     (kernel,) = CODE.kernels
     assert kernel.name == "triton_tem_fused_mm_0"
     kernel.check("K = 520").check_not("def call")
+
+
+def test_kernels_that_are_part_of_the_module():
+    def kernel(name):
+        return (
+            "# kernel path\nimport triton\nfrom a import b\n\n@triton_heuristics.pointwise(\n"
+            f"    size_hints={{}},\n)\n@triton.jit\ndef {name}(x):\n    one = 1\n\n    store(x)\n\n"
+        )
+
+    text = f"import triton\n{kernel('first')}{kernel('second')}async_compile.wait(globals())\n"
+    kernels = Code(text).kernels
+    assert [each.name for each in kernels] == ["first", "second"]
+    assert {(each.text.split()[0], each.text.split()[-1]) for each in kernels} == {
+        ("import", "store(x)")
+    }

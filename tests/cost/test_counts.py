@@ -155,3 +155,9 @@ def test_attention_that_a_checkpoint_computes_again(new, inductor):
     cost = inductor(lambda x: checkpoint(block, x, use_reentrant=False), x, backward=True).cost
     shapes = [each.shape for each in cost.kernels if each.kind == "attention"]
     assert shapes == [(2, 4, 128, 128, 64)] * 3
+
+
+def test_a_model_that_is_an_argument_is_the_root_of_the_paths(new, inductor):
+    model = nn.ModuleDict({"head": nn.Linear(64, 64, False, new.device, torch.bfloat16)})
+    cost = inductor(lambda model, x: model.head(x), model, new(64, 64)).cost
+    assert [each.module for each in cost.kernels] == ["head"]

@@ -87,6 +87,13 @@ def test_inductors_own_random_numbers(device, inductor):
     run.code.check("aten.randint.low_out(").check_not("native_dropout.default(")
 
 
+def test_reading_the_gpus_properties_breaks_no_graph(inductor):
+    def fn(x):
+        return x * torch.cuda.get_device_properties(x.device).multi_processor_count
+
+    assert inductor(fn, torch.ones(3), fullgraph=True).output.tolist() == [132] * 3
+
+
 def test_dropout_is_cudas_fused_op(inductor):
     x = torch.randn(64, 64, requires_grad=True)
     run = inductor(lambda x: F.dropout(x, 0.1), x, backward=True)

@@ -17,7 +17,7 @@ _LIBRARIES = (
     "<",  # generated code
 )
 # A variable of the traced frame, other than the function that a run wraps.
-_VARIABLE = re.compile(r"L\['(?!fn')\w+'\]")
+_VARIABLE = re.compile(r"L\['(?:kw)?args'\]\[.*?\]|L\['(?!fn')\w+'\]")
 _KEY = re.compile(r"""(?:\._modules)?\[['"]?([^\]'"]*)['"]?\]""")
 
 

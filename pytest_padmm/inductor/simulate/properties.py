@@ -113,8 +113,15 @@ def _may_believe(to_users: bool) -> bool:
     return believes or modules[asker].startswith(gpu_facts.BELIEVERS)
 
 
+class _DeviceProperties(types.SimpleNamespace):
+    """Dynamo is told to fold it to a constant, as it does the real one. Else the graph breaks."""
+
+    __hash__ = object.__hash__  # type: ignore[assignment]
+
+
 def _properties(gpu: Gpu) -> types.SimpleNamespace:
-    return types.SimpleNamespace(
+    gpu_facts.CONSTANT_TYPES.get().add(_DeviceProperties)
+    return _DeviceProperties(
         name=gpu.name,
         gcnArchName=gpu.name,
         major=gpu.capability[0],
