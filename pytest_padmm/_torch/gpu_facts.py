@@ -23,6 +23,7 @@ TRITON = Private("triton:")
 TRITON_DRIVER = Private("triton.runtime:driver._active")
 TRITON_TARGET = Private("triton.backends.compiler:GPUTarget")
 PTXAS = Private("triton.backends.nvidia.compiler:get_ptxas")
+USE_TORCHS_PTXAS = Private("torch._inductor.runtime.compile_tasks:_set_triton_ptxas_path")
 members("triton:", "compile", "compiler.ASTSource")
 
 # Of torch's modules only these are told that CUDA is available. Autograd, fake tensors and the

@@ -20,6 +20,8 @@ def assemble(definition: str, gpu: Gpu | None) -> Assembly:
     driver, which is patched out; if torch asks by another name, it fails for want of one.
     """
     source = _source(definition)
+    # As Inductor does. Triton's own may be too old for PTX that another process has cached.
+    gpu_facts.USE_TORCHS_PTXAS.get()()
     triton = gpu_facts.TRITON.get()
     patches = [compiling.SET_TRITON_DRIVER.replace(lambda: None)]
     with (
@@ -63,6 +65,7 @@ def _ptxas_log(ptx: str, architecture: str) -> str:
     with tempfile.TemporaryDirectory(prefix="padmm-") as folder:
         Path(folder, "kernel.ptx").write_text(ptx, encoding="utf-8")
         command = [ptxas, "-v", f"--gpu-name={architecture}", "kernel.ptx"]
-        return subprocess.run(
-            command, cwd=folder, capture_output=True, text=True, check=True
-        ).stderr
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(f"{ptxas} failed: {done.stderr.strip()}")
+    return done.stderr

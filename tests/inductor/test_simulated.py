@@ -175,8 +175,9 @@ def test_no_cached_function_keeps_a_fact_about_the_gpu(request, on_cpu, inductor
     holding = [each for each in cached if getattr(each.__wrapped__, "__code__", 0) in callers]
     assert holding
     kept = [each for each in holding if each not in properties.remembering()]
-    # These return nothing: they register patterns, or warn, once.
-    kept = [each for each in kept if not re.search("_init$|^_warn", each.__name__)]
+    # These register patterns, warn once, word a repro script, or have the GPU in their key.
+    harmless = re.compile("_init$|^_warn|_comment$|^platform$")
+    kept = [each for each in kept if not harmless.search(each.__name__)]
     assert [f"{f.__module__}.{f.__qualname__}" for f in kept if f.cache_info().currsize] == []
     assert (torch.cuda.is_available(), has_triton()) == before
 
