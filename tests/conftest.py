@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import torch._dynamo.symbolic_convert
 from _pytest.pytester import SysModulesSnapshot
 
 from pytest_padmm.inductor.targets import unmet_need
@@ -44,10 +45,13 @@ def pytester(pytester, monkeypatch):
             file = vars(module).get("__file__") if module else None
             if isinstance(file, str) and Path(file).is_relative_to(pytester.path):
                 del sys.modules[name]
+        # Dynamo would guard the next project's `test_a` on this one's.
+        getattr(torch._dynamo.symbolic_convert._import_module, "cache_clear", list)()
 
     monkeypatch.setattr(SysModulesSnapshot, "restore", forget_the_project)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)  # tests rewrite files within a second
-    monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))  # pygal adds a finder that warns
+    finders = [each for each in sys.meta_path if hasattr(each, "find_spec")]
+    monkeypatch.setattr(sys, "meta_path", finders)  # pygal adds one that warns
     for name in ("CI", "GITHUB_STEP_SUMMARY", "PYTEST_XDIST_WORKER"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("PYTEST_ADDOPTS", "-p no:randomly")

@@ -2,9 +2,6 @@
 
 from typing import Any
 
-import torch
-
-from ..rules import releases
 from .private import Private, members
 
 COMPILE = Private("torch._inductor:compile")
@@ -63,5 +60,5 @@ def boxed(function: Any) -> Any:
 
 # The setting that has Inductor time a template's fusions.
 TIMED_FUSION = "benchmark_epilogue_fusion"
-if releases.series(torch.__version__) >= (2, 15):
+if Private("torch._inductor.config:benchmark_template_fusion", since=(2, 15)).exists:
     TIMED_FUSION = "benchmark_template_fusion"

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.skipif(bool(unmet_need("sm_90")), reason="needs a CUDA 
 @pytest.mark.parametrize(
     ("name", "needs"),
     [
-        ("llama-training", "transformers"),
+        ("vit-training", "timm"),
         ("whisper-inference", "transformers"),
         ("eva02-inference", "timm"),
     ],

@@ -129,7 +129,7 @@ def test_what_cannot_be_told_is_skipped_and_still_gated(project):
             "1 skipped: sm_90 cannot tell values, which meta tensors do not have",
             "1 skipped: sm_90 cannot tell values that pass through padded strides",
             "1 skipped: sm_90 cannot tell whether ATen or a template wins autotuning",
-            "  baselines/sm_90/*/test_a.json",
+            "updated*baselines/sm_90/*/test_a.json",
         ]
     )
 
