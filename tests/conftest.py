@@ -46,7 +46,7 @@ def pytester(pytester, monkeypatch):
             if isinstance(file, str) and Path(file).is_relative_to(pytester.path):
                 del sys.modules[name]
         # Dynamo would guard the next project's `test_a` on this one's.
-        getattr(torch._dynamo.symbolic_convert._import_module, "cache_clear", list)()
+        torch._dynamo.symbolic_convert._import_module.cache_clear()
 
     monkeypatch.setattr(SysModulesSnapshot, "restore", forget_the_project)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)  # tests rewrite files within a second
