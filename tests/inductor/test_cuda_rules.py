@@ -163,7 +163,10 @@ def test_a_wrong_rewrite_in_the_last_pass_is_red(inductor):
 
 
 @both_devices
-def test_a_step_with_its_optimizer(device, inductor):
+def test_a_step_with_its_optimizer(device, inductor, request):
+    if device == "cpu" and torch.__version__ >= "2.16":
+        reason = "a host scalar is taken to be on the GPU, and Dynamo gives up on the step"
+        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True))
     layer = torch.nn.Linear(24, 33, device=device)
     adam, before = torch.optim.AdamW(layer.parameters()), layer.weight.detach().clone()
 

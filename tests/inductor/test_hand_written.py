@@ -41,7 +41,7 @@ def doubled_by_the_best(x):
 @pytest.mark.parametrize("fn", [doubled, doubled_by_the_best])
 def test_code_and_ptx(fn, device, inductor):
     run = inductor(fn, torch.randn(1024, device=device))
-    (kernel,) = [each for each in run.code.kernels if "twice(" in each.text]
+    (kernel,) = [each for each in run.code.kernels if "def twice" in each.text]
     kernel.ptx.check_regex(r"\.target sm_90a?").check("st.global")
     assert run().shape == (1024,)
 

@@ -36,10 +36,19 @@ def test_small_real_tensors_keep_their_values(inductor):
     assert [each.shape for each in run.matmuls] == [(4, 24, 32), (10, 24, 32)]
 
 
-def test_a_small_real_weight_gets_a_gradient_beside_meta_ones(inductor):
-    weight = torch.empty(24, 32, device="meta", requires_grad=True)
-    x = torch.randn(16, 24, requires_grad=True)
-    assert len(inductor(lambda x: (x @ weight).sin(), x, backward=True).matmuls) == 3
+def test_a_real_tensor_cannot_take_a_gradient_from_meta_ones(project):
+    project.write(
+        test_a="""
+        import torch
+
+        def test_it(inductor):
+            weight = torch.empty(24, 32, device="meta")
+            inductor(lambda x: x @ weight, torch.ones(16, 24, requires_grad=True), backward=True)
+        """
+    )
+    result = project.run("-rs", target="sm_90")
+    result.assert_outcomes(skipped=1)
+    result.stdout.fnmatch_lines(["*cannot tell what * does with a meta tensor*invalid gradient*"])
 
 
 def test_reads_of_missing_values_and_requests_for_them(project):
