@@ -1,5 +1,6 @@
 """Lines of generated code that remember where they came from."""
 
+import bisect
 import difflib
 import functools
 import itertools
@@ -90,9 +91,9 @@ class Listing:
         return self.select(kept, "the call functions")
 
     def kernels(self) -> Iterator[tuple[str, "Listing"]]:
-        text = self.text
-        for found in _KERNEL.finditer(text):
-            first, last = (text.count("\n", 0, at) for at in (found.start(), found.end() - 1))
+        starts = [0, *itertools.accumulate(len(line) + 1 for _, line in self)]
+        for found in _KERNEL.finditer(self.text):
+            first, last = (bisect.bisect(starts, at) - 1 for at in (found.start(), found.end() - 1))
             name = found["quoted"] or found["plain"]
             yield name, self.select(self.indices[first : last + 1], f"kernel {name}")
 
