@@ -68,7 +68,7 @@ def written(op: Any, args: Any, kwargs: Mapping[str, Any]) -> list[torch.Tensor]
     return list(tensors([given.get(name) for name in names]))
 
 
-def is_fake(tensor: torch.Tensor) -> bool:
+def is_fake(tensor: object) -> bool:
     return isinstance(tensor, _FAKE_TENSOR.get())
 
 

@@ -11,7 +11,6 @@ import torch
 from .private import Patch, Private, members
 
 _FAKES = "torch._subclasses.fake_tensor:"
-FAKE_TENSOR = Private(_FAKES + "FakeTensor")
 FAKE_MODE = Private(_FAKES + "FakeTensorMode")
 FAKE_DISPATCH = Private(_FAKES + "FakeTensorMode.dispatch")
 DESCRIBE_TENSOR = Private("torch._subclasses.meta_utils:MetaTensorDescriber.describe_tensor")
@@ -66,10 +65,6 @@ Private(f"torch.optim:Adam.{MAKES_OPTIMIZER_STATE}")
 TRACES_OPTIMIZERS = "torch._dynamo.variables.optimizer"
 # The frames between a function under `torch.compiler.disable` and its caller.
 DISABLING = "torch._dynamo.eval_frame"
-
-
-def is_fake(tensor: object) -> bool:
-    return isinstance(tensor, FAKE_TENSOR.get())
 
 
 @contextlib.contextmanager

@@ -2,11 +2,11 @@
 
 import difflib
 import math
-import re
 from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from ...cost.estimate import itemsize
 from ..schema.baselines import Buffer, Decision, Padding
 from ..schema.results import Finding, TestResult
 from . import decisions, padding_text
@@ -66,17 +66,12 @@ def _matmul_bytes(matmul: Decision) -> int:
 
     padded = (size + extra for size, extra in zip(matmul.shape, matmul.padding, strict=True))
     added = elements(*padded) - elements(*matmul.shape)
-    return added * (matmul.batch or 1) * _itemsize(matmul.dtype)
+    return added * (matmul.batch or 1) * itemsize(matmul.dtype)
 
 
 def _buffer_bytes(buffer: Buffer) -> int:
     dims = zip(buffer.size, buffer.stride, buffer.unpadded_stride, strict=True)
-    return sum((size - 1) * (now - was) for size, now, was in dims) * _itemsize(buffer.dtype)
-
-
-def _itemsize(dtype: str) -> int:
-    bits = re.search(r"\d+", dtype)
-    return max(int(bits[0]) // 8, 1) if bits else 1
+    return sum((size - 1) * (now - was) for size, now, was in dims) * itemsize(buffer.dtype)
 
 
 PADDING = CheckKind(

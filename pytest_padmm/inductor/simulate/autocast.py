@@ -96,7 +96,7 @@ def _cast_and_call(memory: Memory, name: str, /, *args: Any, **kwargs: Any) -> A
 
     def is_cast(t: torch.Tensor) -> bool:
         narrow = t.is_floating_point() and t.dtype != torch.float64
-        return narrow and not simulating.is_fake(t) and memory.is_on_gpu(t)
+        return narrow and not eager.is_fake(t) and memory.is_on_gpu(t)
 
     with simulating.excluding(_KEY):
         if any(map(is_cast, eager.tensors((args, kwargs)))):

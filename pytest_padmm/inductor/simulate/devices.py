@@ -30,7 +30,7 @@ def shown_to_python(ops: Ops, to_users: bool) -> private.Patch:
 
         @torch.compiler.disable  # type: ignore[untyped-decorator]
         def get(tensor: torch.Tensor) -> Any:
-            if ops.is_computing or simulating.is_fake(tensor) or not _is_told(to_users):
+            if ops.is_computing or eager.is_fake(tensor) or not _is_told(to_users):
                 return truth(tensor)
             return _ON_THE_GPU[name] if ops.memory.is_on_gpu(tensor) else truth(tensor)
 
@@ -61,7 +61,7 @@ def shown_to_tracing(memory: Memory) -> private.Patch:
 
     def describe(real: Callable[..., Any], describer: Any, tensor: Any, **options: Any) -> Any:
         found = real(describer, tensor, **options)
-        on_gpu = not simulating.is_fake(tensor) and memory.is_on_gpu(tensor)
+        on_gpu = not eager.is_fake(tensor) and memory.is_on_gpu(tensor)
         return dataclasses.replace(found, device=CUDA) if on_gpu else found
 
     def dispatch(
@@ -106,7 +106,7 @@ class MadeOn(TorchFunctionMode):
 @contextlib.contextmanager
 def _without_constants(args: Any) -> Iterator[None]:
     """An op on fake tensors with known values is run for real, which would need the driver."""
-    known = [(t, t.constant) for t in eager.tensors(args) if simulating.is_fake(t)]  # type: ignore[attr-defined]
+    known = [(t, t.constant) for t in eager.tensors(args) if eager.is_fake(t)]  # type: ignore[attr-defined]
     for tensor, _ in known:
         tensor.constant = None  # type: ignore[attr-defined]
     try:

@@ -51,7 +51,7 @@ class Ops:
 
     def _run(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         tensors = list(eager.tensors((args, kwargs)))
-        if op.is_view or torch.Tag.inplace_view in op.tags or any(map(simulating.is_fake, tensors)):
+        if op.is_view or torch.Tag.inplace_view in op.tags or any(map(eager.is_fake, tensors)):
             return op(*args, **kwargs)
         with self.computing():
             if not (self.memory.has_meta or any(tensor.is_meta for tensor in tensors)):
