@@ -24,7 +24,7 @@ from ..inductor.targets import Target
 from ..numerics.calls import Call
 from ..report import audits as words
 from ..rules.gpus import GPUS
-from ..rules.plans import Choice
+from ..rules.plans import Treatment
 from ..rules.signature import Signature
 from ..timing.lock import GpuLock
 from ..timing.timer import Timer
@@ -77,7 +77,7 @@ class Audit:
 
 
 def audit_run(run: Run, progress: Progress = lambda text: None) -> Audit:
-    """Time every way to pad each misaligned matmul, then the best ones on the whole function."""
+    """Time the hopeful plans for each misaligned matmul, then the best on the whole function."""
     if not isinstance(run, Run):
         raise TypeError(f"expected what `inductor` returns, got {type(run).__name__}")
     timer = gpu_timer.timer(run.target.device, run.lock) if run.target.is_real_gpu else None
@@ -98,14 +98,14 @@ def of_run(run: Run, timer: Timer | None, progress: Progress) -> Findings:
     if timer is None:
         return _findings(timer, [distinct.untimed() for distinct in odd], others)
 
-    found = {}
+    found, rates = {}, _rates(run.target)
     for number, distinct in enumerate(odd, 1):
         progress(f"[{number}/{len(odd)}] {distinct.signature}")
         found[distinct.signature] = plan_search.search(
-            distinct, timer, run.config, time.perf_counter()
+            distinct, timer, rates, run.config, time.perf_counter()
         )
-    present = {each.signature: each.choice for each in odd if not each.leaks_strides}
-    changes = {key: _choice(row) for key, row in found.items() if row.best}
+    present = {each.signature: Treatment(each.choice) for each in odd if not each.leaks_strides}
+    changes = {key: best for key, row in found.items() if (best := row.treatment)}
     gains_us = {key: row.gain_us for key, row in found.items()}
     try:
         with plan_search.within_memory():
@@ -134,11 +134,9 @@ def of_shapes(
                 started = time.perf_counter()
                 with plan_search.within_memory():
                     distinct = _asked(row, target, timer.lock)
-                audited = plan_search.search(distinct, timer, {}, started)
+                audited = plan_search.search(distinct, timer, _rates(target), {}, started)
                 if audited.interval:
-                    choices[distinct.signature] = (
-                        _choice(audited) if audited.best else distinct.choice
-                    )
+                    choices[distinct.signature] = audited.treatment or Treatment(distinct.choice)
         except plan_search.Untimed as why:
             audited = msgspec.structs.replace(audited, skipped=str(why))
         found.append(audited)
@@ -216,16 +214,11 @@ def _asked(row: Row, target: Target, lock: GpuLock) -> DistinctMatmul:
     return run_matmuls.grouped([(matmuls[0], row.count)])[0]
 
 
-def _choice(row: Audited) -> Choice:
-    assert row.best is not None
-    return Choice(row.best.padding, row.best.own_layout)
-
-
 def _findings(
     timer: Timer | None,
     rows: list[Audited],
     others: int,
-    choices: dict[Signature, Choice] | None = None,
+    choices: dict[Signature, Treatment] | None = None,
     step: Timed | None = None,
 ) -> Findings:
     gpu = timer.gpu_name if timer else None

@@ -1,7 +1,8 @@
-"""Time each way to pad one matmul against the one that it has."""
+"""Time each hopeful plan for one matmul against the one that it has."""
 
 import contextlib
 import functools
+import itertools
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -9,21 +10,26 @@ from typing import Any
 import torch
 from msgspec.structs import replace
 
+from ..cost.rates import Rates
 from ..errors import CompileError
 from ..gate.schema.audits import Audited, Timed, Tried
+from ..gate.schema.plans import PinRange
 from ..inductor.capture.records import Layout
+from ..inductor.count import op_calls
 from ..inductor.pin import single_matmul
 from ..numerics.exactness import full_precision_sums
-from ..rules import plans
-from ..rules.plans import Choice
+from ..rules.plans import Treatment
 from ..tensors import fills
 from ..tensors.layouts import Geometry, plan
 from ..timing.lock import Use
 from ..timing.timer import Timer
+from . import hopeful
 from .run_matmuls import DistinctMatmul
 
 # A smaller gain may not survive the matmul's neighbours.
 _LEAST_SPEEDUP, _LEAST_GAIN_US = 1.015, 1.0
+# Where a dynamic size is measured, as factors on the one that was traced.
+_SMALLER, _LARGER = (1 / 4, 1 / 16, 1 / 64), (4, 16)
 
 
 class Untimed(Exception):
@@ -54,47 +60,84 @@ def timed(
 
 
 def search(
-    distinct: DistinctMatmul, timer: Timer, config: Mapping[str, Any], started: float
+    distinct: DistinctMatmul, timer: Timer, rates: Rates, config: Mapping[str, Any], started: float
 ) -> Audited:
     row = distinct.untimed()
     try:
         with within_memory(), torch.no_grad(), torch.autocast(timer.device.type, enabled=False):
-            row = _PlanSearch(distinct, timer, config).completed(row)
+            row = _PlanSearch(distinct, distinct.operands, timer, config).completed(row, rates)
+            if row.best and (dynamic := [n for n in "mkn" if n in distinct.first.dynamic]):
+                row = _with_range(row, distinct, dynamic[0], timer, config)
     except Untimed as why:
         row = replace(row, skipped=str(why))
     return replace(row, seconds=round(time.perf_counter() - started, 2))
 
 
+def _with_range(
+    row: Audited, distinct: DistinctMatmul, name: Any, timer: Timer, config: Mapping[str, Any]
+) -> Audited:
+    """Time the best plan at smaller and larger values of a dynamic size, as long as it wins."""
+    assert row.best is not None
+    dim, treatment = "mkn".index(name), row.best.treatment
+
+    def wins(size: int) -> bool:
+        shape = [size if at == dim else each for at, each in enumerate(row.shape)]
+        with contextlib.suppress(Untimed), within_memory():
+            tried = _PlanSearch(distinct, _layouts(row, shape), timer, config).tried(treatment)
+            return bool(tried.timed and _wins(tried.timed))
+        return False
+
+    def furthest(factors: Sequence[float]) -> int:
+        sizes = dict.fromkeys(max(round(row.shape[dim] * each), 1) for each in factors)
+        return [row.shape[dim], *itertools.takewhile(wins, sizes)][-1]
+
+    return replace(row, range=PinRange(name, furthest(_SMALLER), furthest(_LARGER)))
+
+
 class _PlanSearch:
-    def __init__(self, distinct: DistinctMatmul, timer: Timer, config: Mapping[str, Any]) -> None:
+    def __init__(
+        self,
+        distinct: DistinctMatmul,
+        layouts: Sequence[Layout],
+        timer: Timer,
+        config: Mapping[str, Any],
+    ) -> None:
         self._distinct, self._matmul = distinct, distinct.first
         self._timer, self._config = timer, config
-        self._operands = self._allocated(distinct.operands)
-        self._default = self._compiled(distinct.choice, keep_strides=not distinct.leaks_strides)
+        self._operands = self._allocated(layouts)
+        keep_strides = self._matmul.exposed and not distinct.leaks_strides
+        self._default = self._compiled(Treatment(distinct.choice), keep_strides)
 
-    def completed(self, row: Audited) -> Audited:
-        distinct = self._distinct
-        others = plans.choices(distinct.signature, self._matmul.misalignment)
-        tried = [self._tried(choice) for choice in others if choice != distinct.choice]
+    def completed(self, row: Audited, rates: Rates) -> Audited:
+        distinct, aligned = self._distinct, self._aligned(row)
+        tried = list(map(self.tried, hopeful.treatments(distinct, rates, op_calls.tf32()[0])))
+        if aligned:
+            speedup = max([1.0, *(each.timed.speedup for each in tried if each.timed)])
+            if hopeful.template_may_win(distinct, 1 / speedup, 1 / aligned.speedup):
+                tried.append(self.tried(Treatment(form="template")))
         clear = [(each.timed.speedup, each) for each in tried if each.timed and _wins(each.timed)]
         best = max(clear, key=lambda pair: pair[0])[1] if clear else None
-        return replace(row, tried=tuple(tried), best=best, aligned=self._aligned(row))
+        return replace(row, tried=tuple(tried), best=best, aligned=aligned)
 
-    def _tried(self, choice: Choice) -> Tried:
+    def tried(self, treatment: Treatment) -> Tried:
+        """A transposed result is timed with its copy into rows, which is what reading it costs."""
+        untimed = Tried(*treatment.choice, form=treatment.form)
         try:
             with within_memory():
-                call = self._compiled(choice, keep_strides=True)
+                keep_strides = self._matmul.exposed or treatment.form == "transposed"
+                call = self._compiled(treatment, keep_strides)
                 if not self._is_right(call):
-                    return Tried(*choice, skipped="its values are wrong")
-                return Tried(*choice, timed=timed(self._timer, self._default, call))
+                    return replace(untimed, skipped="its values are wrong")
+                return replace(untimed, timed=timed(self._timer, self._default, call))
         except Untimed as why:
-            return Tried(*choice, skipped=str(why))
+            return replace(untimed, skipped=str(why))
+        except CompileError as error:
+            return replace(untimed, skipped=str(error).splitlines()[0])
 
-    def _compiled(self, choice: Choice, keep_strides: bool) -> Callable[[], torch.Tensor]:
-        keep_strides &= self._matmul.exposed
+    def _compiled(self, treatment: Treatment, keep_strides: bool) -> Callable[[], torch.Tensor]:
         with self._timer.lock.holding(Use.NONE), self._timer.warming():
             return single_matmul.compiled(
-                self._matmul.op, self._operands, choice, keep_strides, self._config
+                self._matmul.op, self._operands, treatment, keep_strides, self._config
             )
 
     def _is_right(self, call: Callable[[], torch.Tensor]) -> bool:
@@ -112,12 +155,7 @@ class _PlanSearch:
 
     def _aligned(self, row: Audited) -> Timed | None:
         """The matmul as it would be if the model had the aligned sizes."""
-        m, k, n = row.aligned_shape
-        batch = () if row.batch is None else (row.batch,)
-        layouts = [((n,), (1,))] * (row.op == "addmm") + [
-            dense((*batch, *size), order)
-            for size, order in zip(((m, k), (k, n)), row.layouts, strict=True)
-        ]
+        layouts = _layouts(row, row.aligned_shape)
         with contextlib.suppress(Untimed), within_memory():
             call = functools.partial(getattr(torch, row.op), *self._allocated(layouts))
             return timed(self._timer, self._default, call)
@@ -128,6 +166,13 @@ class _PlanSearch:
         tensors = [torch.empty_strided(*each, dtype=dtype, device=device) for each in layouts]
         _fill(tensors, "normal")
         return tensors
+
+
+def _layouts(row: Audited, shape: Sequence[int]) -> list[Layout]:
+    """Of the row's operands at other sizes."""
+    (m, k, n), batch = shape, () if row.batch is None else (row.batch,)
+    pairs = zip(((m, k), (k, n)), row.layouts, strict=True)
+    return [((n,), (1,))] * (row.op == "addmm") + [dense((*batch, *s), way) for s, way in pairs]
 
 
 def dense(size: tuple[int, ...], order: str) -> Layout:

@@ -6,14 +6,15 @@ from collections.abc import Callable, Mapping
 from ..gate.schema.audits import Timed
 from ..harness.run import Run
 from ..inductor.pin.backend import Pinned
-from ..rules.plans import Choice
+from ..rules.plans import Treatment
 from ..rules.signature import Signature
 from ..timing.timer import Timer
 from .plan_search import timed
 
-Choices = Mapping[Signature, Choice]
+Choices = Mapping[Signature, Treatment]
 _RESOLUTION = 1.0  # percent of a step
 _LEAST_SHARE = 0.002  # of a step: a smaller gain cannot be confirmed
+_MOST_TRIALS = 2  # each is a compile of the model
 
 
 def settle(
@@ -26,13 +27,14 @@ def settle(
 ) -> tuple[Choices, Timed | None]:
     """The changes to make to the `present` choices, and the step's time with them.
 
-    All are tried together, since matmuls share padded copies. Each is then left out in turn.
+    All are tried together, since matmuls share padded copies. Where the step then gains less than
+    they promised, one whose whole promise may be what is missing is left out for a trial.
     """
     if not changes:
         return {}, None
     step_us = timer.measure(run).median_us
     worthy = [key for key in changes if gains_us[key] >= _LEAST_SHARE * step_us]
-    kept = {key: changes[key] for key in sorted(worthy, key=gains_us.__getitem__)}
+    kept = {key: changes[key] for key in sorted(worthy, key=lambda key: -gains_us[key])}
     if not kept:
         return {}, None
 
@@ -42,7 +44,9 @@ def settle(
     with contextlib.ExitStack() as held:
         progress(f"the whole model, with {len(kept)} changed")
         best = compiled(kept, held)
-        for key in list(kept):
+        step = timed(timer, run, best, _RESOLUTION)
+        missing_us = sum(map(gains_us.__getitem__, kept)) - step.gain_us
+        for key in [key for key in kept if gains_us[key] <= missing_us][:_MOST_TRIALS]:
             if len(kept) == 1:
                 break
             progress(f"the whole model, without the change to {key}")
@@ -53,7 +57,7 @@ def settle(
                     held.close()
                     held.enter_context(trial.pop_all())
                     kept, best = fewer, rival
-        step = timed(timer, run, best, _RESOLUTION)
+                    step = timed(timer, run, best, _RESOLUTION)
     return (kept, step) if _helps(step) else ({}, None)
 
 

@@ -9,7 +9,7 @@ from tabulate import tabulate
 from ..gate.compare.cost_text import duration
 from ..gate.compare.padding_text import growth, microseconds
 from ..gate.schema import files
-from ..gate.schema.audits import Audited, Findings
+from ..gate.schema.audits import Audited, Findings, Tried
 from ..gate.schema.baselines import Dims
 from . import audit_steps, pages
 from .audit_steps import AuditTable
@@ -81,13 +81,16 @@ def _row(row: Audited) -> list[str]:
     cells = [f"{row.op} {_name(row)}", source, str(row.count), decided]
     if row.step_us is not None:
         return [*cells, duration(row.step_us), duration(row.wasted_us) if row.wasted_us else ""]
-    times = [each.timed.default_us for each in (row.best, *row.tried) if each and each.timed]
+    timings = (*(each.timed for each in (row.best, *row.tried) if each), row.aligned)
+    times = [each.default_us for each in timings if each]
     if not (row.interval and times):
         why = row.skipped or "no other was timed" * (row.seconds is not None)
         return [*cells, "", why, "", ""]
     best = "as it is"
     if row.best:
-        best = _plan(row, row.best.padding) + ", row by row" * (not row.best.own_layout)
+        best = _tried(row, row.best)
+        if span := row.range:
+            best += f", for {span.size.upper()} from {span.low} to {span.high}"
     regret = "{:.2f}x [{:.2f}, {:.2f}]".format(row.regret or 1, *row.interval)
     gain = microseconds(row.gain_us) + ", dropped" * row.dropped if row.best else ""
     return [*cells, microseconds(times[0]), best, regret, gain]
@@ -115,7 +118,7 @@ def _remarks(findings: Findings) -> Iterator[str]:
     for row in findings.matmuls:
         for each in row.tried:
             if each.skipped:
-                yield f"skipped {_plan(row, each.padding)} for {_name(row)}: {each.skipped}"
+                yield f"skipped {_tried(row, each)} for {_name(row)}: {each.skipped}"
 
 
 def _advice(findings: Findings) -> Iterator[str]:
@@ -141,6 +144,12 @@ def _advice(findings: Findings) -> Iterator[str]:
 
 def _name(row: Audited) -> str:
     return str(row.signature)
+
+
+def _tried(row: Audited, plan: Tried) -> str:
+    if plan.form == "padded":
+        return _plan(row, plan.padding) + ", row by row" * (not plan.own_layout)
+    return {"template": "a Triton template"}.get(plan.form, plan.form)
 
 
 def _plan(row: Audited, padding: Dims) -> str:

@@ -54,6 +54,15 @@ def choices(signature: Signature, misalignment: Dims) -> list[Choice]:
     return list(dict.fromkeys([*map(Choice, paddings), as_inductor(signature, misalignment)]))
 
 
+def other_forms(signature: Signature, misalignment: Dims) -> list[Treatment]:
+    """Those that spare the copy of a B whose columns are aligned, and odd in number."""
+    (m, k, n), width = misalignment, signature.shape[2]
+    if k or not n or signature.layouts[1] != "transposed":
+        return []
+    split = [Treatment(Choice((0, 0, n)), "split")] * bool(split_point(width, signature.dtype))
+    return [*split, Treatment(Choice((m, 0, 0)), "transposed")]
+
+
 def aligned_shape(signature: Signature, misalignment: Dims) -> Dims:
     m, k, n = map(sum, zip(signature.shape, _to_128_bytes(signature, misalignment), strict=True))
     return m, k, n

@@ -4,6 +4,7 @@ import contextlib
 import json
 import math
 import random
+import types
 
 import browser
 import pytest
@@ -12,13 +13,23 @@ import torch.nn.functional as F
 from conftest import NO_GPU
 
 import pytest_padmm
-from pytest_padmm.audit import auditing, models, run_matmuls, shapes_table
+from pytest_padmm.audit import (
+    auditing,
+    hopeful,
+    kernels,
+    models,
+    plan_search,
+    run_matmuls,
+    shapes_table,
+)
 from pytest_padmm.audit.model_audit import ModelAudit
 from pytest_padmm.cli import main
+from pytest_padmm.cost.rates import rates_for
 from pytest_padmm.gate.schema.audits import Audited, Findings
 from pytest_padmm.inductor.pin import single_matmul
 from pytest_padmm.report import audits
 from pytest_padmm.rules import plans
+from pytest_padmm.rules.gpus import GPUS
 from pytest_padmm.timing import paired
 from pytest_padmm.timing.lock import GpuLock
 from pytest_padmm.timing.samples import Measurement
@@ -49,7 +60,9 @@ class Timer:
             call()
         inputs = (each.input_shapes for each in profile.events() if each.name == "aten::mm")
         matmuls = [(*left, right[1]) for left, right, *_ in inputs]
-        time = sum(10 + 100 * sum(size % 4 > 0 for size in each) + each[2] / 8 for each in matmuls)
+        time = sum(
+            10 + 100 * sum(size % 4 > 0 for size in each) + max(each[::2]) / 8 for each in matmuls
+        )
         time, draw = time + self.surcharge(matmuls), random.Random(time)
         return Measurement(tuple(draw.gauss(time, time / 1000) for _ in range(20)), {}, "made up")
 
@@ -79,6 +92,90 @@ def test_the_plans_are_each_subset_at_two_alignments_and_inductors_own():
     }
     assert choices[-1] == plans.Choice((0, 7, 6), own_layout=False)
     assert plans.aligned_shape(signature, (0, 7, 6)) == (64, 1024, 30528)
+
+
+def distinct(shape, b_layout="transposed", **facts):
+    signature = plans.Signature(shape, "bfloat16", ("contiguous", b_layout))
+    (m, k, n), odd = shape, kernels.misalignment(signature)
+    operands = plan_search.dense((m, k), "contiguous"), plan_search.dense((k, n), b_layout)
+    usual = {"misalignment": odd, "padding": (0, 0, 0), "dynamic": (), "exposed": False}
+    usual |= {"pinned": None, "padded": True, "operands": operands, "dtype": torch.bfloat16}
+    return run_matmuls.DistinctMatmul(signature, types.SimpleNamespace(**usual | facts), 1)
+
+
+def hopes(matmul):
+    found = hopeful.treatments(matmul, rates_for(GPUS["sm_90"]), tf32=False)
+    return {(each.form, each.choice.padding) for each in found}
+
+
+def test_the_estimate_drops_paddings_that_leave_rows_misaligned():
+    found = hopes(distinct((4099, 4099, 4099), "contiguous"))
+    assert 0 < len(found) <= 4
+    assert all(form == "padded" and k and n for form, (_, k, n) in found)
+
+
+def test_forms_that_copy_no_weight_are_tried_where_only_its_rows_are_odd():
+    forms = {("split", (0, 0, 7)), ("transposed", (4, 0, 0))}
+    assert forms <= hopes(distinct((4, 4096, 32001)))
+    assert {form for form, _ in hopes(distinct((4, 4096, 32001), "contiguous"))} == {"padded"}
+    assert {form for form, _ in hopes(distinct((4096, 2730, 1001)))} == {"padded"}
+    assert "transposed" not in dict(hopes(distinct((8, 4096, 32001), dynamic=("m",))))
+
+
+@pytest.mark.parametrize(
+    ("shape", "behind", "tuned"),
+    [
+        ((8, 4096, 32001), 1.1, True),
+        ((8, 4096, 32001), 1.01, False),
+        ((4096, 1024, 2730), 1.1, False),
+        ((4096, 1024, 2730), 1.6, True),
+        ((4096, 2730, 1024), 1.6, False),
+    ],
+)
+def test_a_template_is_tuned_only_where_it_can_win(shape, behind, tuned):
+    assert hopeful.template_may_win(distinct(shape), 100 * behind, 100) == tuned
+
+
+@on_cpu
+def test_a_form_that_wins_is_named_saved_and_followed(strided, inductor, tmp_path):
+    def head(x, w):
+        return F.linear(x, w).tanh()
+
+    timer = Timer()
+    timer.surcharge = lambda matmuls: 50 * any(max(m, n) > 65 or m > n for m, _, n in matmuls[:1])
+    run = inductor(head, strided((4, 8)), strided((65, 8)))
+    audit = auditing.Audit(audited(run, timer), pytest.fail)
+    assert audit.findings.plan.matmuls[0].form == "split"
+    assert " split " in str(audit)
+    audit.save(tmp_path / "plan.json")
+    with pytest.warns(pytest_padmm.PlanWarning, match="made-up"):
+        backend = pytest_padmm.pinned(tmp_path / "plan.json")
+    followed = inductor(head, *run.arguments[0], backend=backend)
+    assert sorted(each.shape[2] + each.padding[2] for each in followed.matmuls) == [4, 64]
+    followed.assert_matches_eager(check_stride=True)
+
+
+@on_cpu
+def test_a_plan_for_a_dynamic_size_holds_only_where_it_was_seen_to_win(strided, inductor):
+    x, timer = strided((256, 8)), Timer()
+    torch._dynamo.mark_dynamic(x, 0)
+    timer.surcharge = lambda matmuls: 150 * any(m < 32 and n != 5 for m, _, n in matmuls)
+    findings = audited(inductor(lambda x, w: (x @ w).tanh(), x, strided((8, 5))), timer)
+    (pin,) = findings.plan.matmuls
+    assert (pin.padding, pin.range.size, pin.range.low, pin.range.high) == (
+        (0, 0, 3),
+        "m",
+        64,
+        4096,
+    )
+    assert "for M from 64 to 4096" in "\n".join(audits.lines(findings))
+
+
+@on_cpu
+def test_a_plan_that_keeps_its_promise_takes_one_compile_of_the_model(run):
+    said = []
+    assert len(auditing.of_run(run, Timer(), said.append).plan.matmuls) == 2
+    assert [each for each in said if "whole" in each] == ["the whole model, with 2 changed"]
 
 
 @on_cpu
@@ -116,7 +213,7 @@ def test_with_timings_a_models_answer_is_measured(padmm_target):
         torch.set_float32_matmul_precision("highest")
     (step,) = findings.steps
     assert (step.basis, step.device) == ("measured", "a made-up GPU")
-    assert step.time_us == pytest.approx(11 + 110 + 1001 / 8, rel=0.01)
+    assert step.time_us == pytest.approx(18 + 110 + 1001 / 8, rel=0.01)
     assert [(each.size, each.measured) for each in step.gains] == [(1001, True)]
     won = {each.code.partition("(")[0]: each.gain_us for each in step.remedies if each.measured}
     ways = ["torch.compile", "pytest_padmm.align", "width = 1008"]
@@ -143,9 +240,9 @@ def test_a_plan_that_hurts_the_whole_model_is_dropped(run):
 @on_cpu
 @pytest.mark.parametrize("fault", ["out of memory", "its values are wrong"])
 def test_a_faulty_plan_is_skipped_and_the_audit_goes_on(fault, padmm_target, monkeypatch):
-    def faulty(op, operands, choice, *more, real=single_matmul.compiled):
-        if choice.padding != (0, 0, 3):
-            return real(op, operands, choice, *more)
+    def faulty(op, operands, treatment, *more, real=single_matmul.compiled):
+        if treatment.choice.padding != (0, 0, 3):
+            return real(op, operands, treatment, *more)
         if fault == "out of memory":
             raise torch.OutOfMemoryError
         return lambda: operands[0][:, 1:] @ operands[1][1:]
@@ -297,7 +394,8 @@ def test_on_a_gpu_no_right_plan_is_taken_for_wrong(gpu, strided, inductor):
         strided(size, dtype=torch.bfloat16) for size in [(256, 768), (1001, 768), (1001,)]
     )
     (matmul,) = pytest_padmm.audit_run(inductor(F.linear, x, w, bias)).matmuls
-    assert [each.skipped for each in matmul.tried] == [None] * 3
+    assert {each.form for each in matmul.tried} >= {"padded", "split", "transposed"}
+    assert {each.skipped for each in matmul.tried} == {None}
 
 
 @pytest.mark.padmm(memory_gb=4)

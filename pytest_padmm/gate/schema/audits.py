@@ -4,9 +4,10 @@ from typing import Literal
 
 from msgspec import field
 
+from ...rules.plans import Choice, Form, Treatment
 from ...rules.signature import Order, Signature
 from .baselines import Dims, Record, Time
-from .plans import Plan
+from .plans import PinRange, Plan
 
 FORMAT = 1
 
@@ -24,12 +25,17 @@ class Timed(Record, frozen=True):
 
 
 class Tried(Record, frozen=True):
-    """One way to pad a matmul."""
+    """One way to pad or rewrite a matmul."""
 
     padding: Dims
     own_layout: bool = True
     timed: Timed | None = None
     skipped: str | None = None  # why it has no time
+    form: Form = "padded"
+
+    @property
+    def treatment(self) -> Treatment:
+        return Treatment(Choice(self.padding, self.own_layout), self.form)
 
 
 class Audited(Record, frozen=True):
@@ -56,6 +62,13 @@ class Audited(Record, frozen=True):
     step_us: float | None = None
     wasted_us: float | None = None
     likely_padded: bool = False  # by a timing that needs a GPU
+    range: PinRange | None = None  # of a dynamic size, where the best plan was seen to win
+
+    @property
+    def treatment(self) -> Treatment | None:
+        """What a plan does to it, if any beats Inductor's choice."""
+        span = self.range.span if self.range else None
+        return self.best.treatment._replace(range=span) if self.best else None
 
     @property
     def signature(self) -> Signature:
@@ -66,7 +79,7 @@ class Audited(Record, frozen=True):
         """Inductor's time over the best plan's."""
         if self.best and self.best.timed:
             return self.best.timed.speedup
-        return 1.0 if any(each.timed for each in self.tried) else None
+        return 1.0 if self.interval else None
 
     @property
     def interval(self) -> tuple[float, float] | None:
@@ -74,6 +87,8 @@ class Audited(Record, frozen=True):
         if self.best and self.best.timed:
             return self.best.timed.interval
         highs = [each.timed.interval[1] for each in self.tried if each.timed]
+        if self.aligned and not self.tried:  # the estimate left no plan worth a timing
+            return 1.0, 1.0
         return (1.0, max(1.0, *highs)) if highs else None
 
     @property

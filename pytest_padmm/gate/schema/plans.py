@@ -25,6 +25,10 @@ class PinRange(Record, frozen=True):
     low: _Length = 1
     high: _Length | None = None
 
+    @property
+    def span(self) -> SizeRange:
+        return SizeRange(_SIZES.index(self.size), self.low, self.high)
+
 
 class Pin(Record, frozen=True):
     shape: tuple[_Length, _Length, _Length]
@@ -47,8 +51,7 @@ class Pin(Record, frozen=True):
 
     @property
     def treatment(self) -> Treatment:
-        given = self.range
-        span = SizeRange(_SIZES.index(given.size), given.low, given.high) if given else None
+        span = self.range.span if self.range else None
         return Treatment(Choice(self.padding, self.own_layout), self.form, span)
 
     @property

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from torch import nn
-from torch.fx import GraphModule, Node
+from torch.fx import GraphModule
 
 from ..._torch import compiling, dynamo, pad_mm, private
 from ...errors import PlanWarning
@@ -106,25 +106,9 @@ class Pinned:
                 for backend in self._equals():
                     backend._unmatched.pop(key, None)
             if signature:
-                _treat(node, self._entries[signature])
+                rewrite.treat(node, self._entries[signature], keep_strides=is_exposed(node))
         gm.recompile()
         return gm
-
-
-def _treat(matmul: Node, treatment: Treatment) -> None:
-    (padding, own_layout), form, _ = treatment
-    dims = zip(nodes.dims(matmul), padding, strict=True)
-    m, k, n = (extra if isinstance(size, int) else 0 for size, extra in dims)
-    if form == "split":
-        *aligned, matmul = rewrite.split(matmul)
-        for part in aligned:
-            sites.site_of(part).pinned = Choice()
-    elif form == "transposed":
-        matmul, m, n = rewrite.transpose(matmul, keep_strides=is_exposed(matmul)), n, m
-    choice = sites.site_of(matmul).pinned = Choice((m, k, n), own_layout)
-    matmul = rewrite.pad(matmul, choice, keep_strides=is_exposed(matmul))
-    if form == "template":
-        rewrite.to_template(matmul)
 
 
 def _is_within_a_model() -> bool:

@@ -6,14 +6,32 @@ import torch
 from torch.fx import Node
 
 from ..._torch import templates
-from ...rules.plans import Choice, split_point
+from ...rules.plans import Choice, Treatment, split_point
 from ...rules.signature import order
-from ..capture.nodes import examples, signature
-from ..capture.sites import Site
+from ..capture.nodes import dims, examples, signature
+from ..capture.sites import Site, site_of
 
 aten = torch.ops.aten
 # A node's notes on its own value. The others, such as its source line, hold for its parts too.
 _OWN_NOTES = ("val", "tensor_meta", "eager_input_vals", "unbacked_bindings", "original_aten")
+
+
+def treat(matmul: Node, treatment: Treatment, keep_strides: bool) -> None:
+    """Do to an mm, addmm or bmm what an entry of a plan says. A dynamic size is not padded."""
+    (padding, own_layout), form, _ = treatment
+    m, k, n = (x if isinstance(d, int) else 0 for d, x in zip(dims(matmul), padding, strict=True))
+    if form == "split":
+        *aligned, matmul = split(matmul)
+        for part in aligned:
+            site_of(part).pinned = Choice()
+        keep_strides &= not aligned  # joining the parts makes the result
+    elif form == "transposed":
+        matmul, m, n = transpose(matmul, keep_strides), n, m
+        keep_strides = False
+    choice = site_of(matmul).pinned = Choice((m, k, n), own_layout)
+    matmul = pad(matmul, choice, keep_strides)
+    if form == "template":
+        to_template(matmul)
 
 
 def pad(matmul: Node, choice: Choice, keep_strides: bool) -> Node:
@@ -127,9 +145,9 @@ class _Maker:
 
     def padded_bias(self, bias: Any, size: torch.Size, padding: tuple[int, int]) -> Any:
         """It grows only along dims that do not broadcast."""
-        dims = zip(examples(bias.meta["val"].shape)[::-1], size[::-1], padding[::-1], strict=False)
+        axes = zip(examples(bias.meta["val"].shape)[::-1], size[::-1], padding[::-1], strict=False)
         widths = [
-            w for has, full, extra in dims for w in (0, extra if extra and has == full else 0)
+            w for has, full, extra in axes for w in (0, extra if extra and has == full else 0)
         ]
         return self(aten.constant_pad_nd.default, bias, widths) if any(widths) else bias
 

@@ -1,4 +1,4 @@
-"""Compile one matmul by itself, with a given padding."""
+"""Compile one matmul by itself, as an entry of a plan would have it."""
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
@@ -8,7 +8,8 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from ..._torch import compiling, dynamo
-from ...rules.plans import Choice
+from ...errors import CompileError
+from ...rules.plans import Treatment
 from ..capture import nodes
 from . import rewrite
 
@@ -16,21 +17,22 @@ from . import rewrite
 def compiled(
     op: str,
     operands: Sequence[torch.Tensor],
-    choice: Choice,
+    treatment: Treatment,
     keep_strides: bool,
     config: Mapping[str, Any],
 ) -> Callable[[], torch.Tensor]:
     """A function of no arguments, which reads the operands as they are when it is called."""
     aten_op = getattr(torch.ops.aten, op).default
     gm = make_fx(lambda *args: (aten_op(*args),), tracing_mode="fake")(*operands)
-    if any(choice.padding):
-        rewrite.pad(nodes.matmuls(gm.graph)[0], choice, keep_strides)
-        gm.recompile()
+    rewrite.treat(nodes.matmuls(gm.graph)[0], treatment, keep_strides)
+    gm.recompile()
     settings = {**config, "shape_padding": False, "triton.cudagraphs": False}
+    if treatment.form == "split" and not keep_strides:
+        settings["keep_output_stride"] = False  # inside a graph, the joined parts get padded rows
     try:
         call = compiling.COMPILE.get()(gm, list(operands), settings)
     except dynamo.BACKEND_ERROR.get() as error:
-        raise error.inner_exception from None
+        raise CompileError(f"compiling failed: {error.inner_exception}") from error
     return functools.partial(_first, call, operands)
 
 

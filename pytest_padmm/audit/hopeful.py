@@ -1,0 +1,54 @@
+"""Which plans for a matmul are worth a compile and a timing, going by the cost estimate."""
+
+from msgspec.structs import replace
+
+from ..cost import estimate
+from ..cost.rates import Rates
+from ..rules import plans
+from ..rules.plans import Choice, Treatment
+from . import kernels
+from .run_matmuls import DistinctMatmul
+
+_MOST_PADDINGS = 4
+# The estimate may be off by this factor, and by this much for the launches of a small matmul.
+_SLACK, _SLACK_US = 1.25, 10.0
+# With few rows or columns a template can match the library. Otherwise it is this much slower.
+_SKINNY, _TEMPLATE_LAG = 128, 1.3
+_WORTH_TUNING = 1.03
+
+
+def treatments(distinct: DistinctMatmul, rates: Rates, tf32: bool) -> list[Treatment]:
+    """The paddings that come near the best estimate, and the forms that copy no operand."""
+    signature, matmul = distinct.signature, distinct.first
+    estimates = {
+        choice: _estimate_us(distinct, choice, rates, tf32)
+        for choice in plans.choices(signature, matmul.misalignment)
+    }
+    limit = _SLACK * min(estimates.values()) + _SLACK_US
+    near = (each for each in estimates if estimates[each] <= limit and each != distinct.choice)
+    paddings = sorted(near, key=estimates.__getitem__)[:_MOST_PADDINGS]
+    forms = plans.other_forms(signature, matmul.misalignment)
+    # A transposed result has rows of M elements, which a dynamic M does not keep aligned.
+    forms = [each for each in forms if each.form != "transposed" or "m" not in matmul.dynamic]
+    return [*map(Treatment, paddings), *forms]
+
+
+def template_may_win(distinct: DistinctMatmul, best_us: float, aligned_us: float) -> bool:
+    """Tuning one takes seconds. It stores odd rows well, but loads them as slowly as any kernel."""
+    m, _, n = distinct.signature.shape
+    if min(m, n) <= _SKINNY:
+        return best_us > _WORTH_TUNING * aligned_us
+    rows = (max(strides[-2:]) for _, strides in distinct.operands[-2:])
+    loads_well = all(row * distinct.first.dtype.itemsize % 16 == 0 for row in rows)
+    return loads_well and best_us > _WORTH_TUNING * _TEMPLATE_LAG * aligned_us
+
+
+def _estimate_us(distinct: DistinctMatmul, choice: Choice, rates: Rates, tf32: bool) -> float:
+    signature, (more_m, more_k, more_n) = distinct.signature, choice.padding
+    m, k, n = map(sum, zip(signature.shape, choice.padding, strict=True))
+    padded = kernels.of_signature(signature._replace(shape=(m, k, n)), rates, tf32)
+    copied = m * k * bool(more_m or more_k) + k * n * bool(more_k or more_n)
+    copied += m * n * bool(more_n and distinct.first.exposed)
+    moved = 2 * (signature.batch or 1) * copied * estimate.itemsize(signature.dtype)
+    plain = replace(padded, traits=(), pad_bytes=moved)
+    return estimate.time_us(plain, rates) + estimate.padding_us(plain, rates)
