@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from .._torch import modules
 from ..errors import AlignWarning
 from . import optimizers, storage
+from .padded_linear import padded_linear
 
 Features = tuple[int, int]  # in and out
 _in_function_transform = modules.IN_FUNCTION_TRANSFORM.get()
@@ -69,16 +70,16 @@ class AlignedLayer(nn.Module):
         if not isinstance(self, nn.Linear):
             matrix, weight = matrix.t(), weight.t()
         n, k = weight.shape
-        more_n, more_k = matrix.shape[0] - n, matrix.shape[1] - k
+        if input.shape[-1] != k:
+            return super().forward(input)  # which raises torch's own error
+        more_n = matrix.shape[0] - n
         if more_n and bias is not None:
             padded = storage.padded_at_this_call(bias)
             if padded is not None and padded.shape[0] == n + more_n:
                 bias = storage.widened(bias, padded)
             else:
                 bias = F.pad(bias, (0, more_n))
-        output = F.linear(F.pad(input, (0, more_k)) if more_k else input, matrix, bias)
-        # Callers may `view` it. Inductor fuses the copy into whatever reads it.
-        return output[..., :n].clone(memory_format=torch.contiguous_format) if more_n else output
+        return padded_linear(input, matrix, bias, n)
 
     def store_padded(self) -> None:
         sizes = features(self)

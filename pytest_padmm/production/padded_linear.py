@@ -1,0 +1,41 @@
+"""Multiply by a padded weight, in ops for which Inductor adds no pass over an activation.
+
+Activations and their gradients are padded with `cat`. A reduction such as a norm or a softmax then
+writes straight into the padded tensor, where a pad would be a kernel of its own. And few views lie
+between the matmul and a loss: with two more, the forward pass would store the log-softmax too.
+"""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def padded_linear(input: Tensor, matrix: Tensor, bias: Tensor | None, n: int) -> Tensor:
+    """The first `n` outputs, contiguous, since callers may `view` them."""
+    rows = input.reshape(-1, input.shape[-1])
+    output = F.linear(_widened(rows, matrix.shape[1]), matrix, bias)
+    if n < matrix.shape[0]:
+        output = _Narrow.apply(output, n) if output.requires_grad else _narrowed(output, n)
+    return output.view(*input.shape[:-1], n)
+
+
+def _widened(rows: Tensor, width: int) -> Tensor:
+    more = width - rows.shape[1]
+    return torch.cat([rows, rows.new_zeros(rows.shape[0], more)], 1) if more else rows
+
+
+def _narrowed(rows: Tensor, width: int) -> Tensor:
+    return rows[:, :width].clone(memory_format=torch.contiguous_format)
+
+
+class _Narrow(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, width: int) -> Tensor:
+        ctx.width = rows.shape[1]
+        return _narrowed(rows, width)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return _widened(gradient, ctx.width), None
