@@ -1,5 +1,7 @@
 """The `sm_90` target generates the code that a real H100 gets, for all the suites' graphs."""
 
+import difflib
+import itertools
 import json
 import os
 import re
@@ -61,6 +63,11 @@ def test_sm_90_agrees_with_the_gpu(tmp_path):
     assert simulated.keys() - real.keys() == {ONLY_SIMULATED}
     shared = sorted(real.keys() & simulated.keys())
     assert shared
-    for name in shared:
-        assert list(map(essentials, simulated[name])) == list(map(essentials, real[name])), name
+    differences = [
+        line[:300]
+        for name in shared
+        for ours, theirs in itertools.zip_longest(simulated[name], real[name], fillvalue="")
+        for line in difflib.unified_diff(essentials(ours), essentials(theirs), name, "cuda", n=0)
+    ]
+    assert not differences, "\n".join(differences[:200])
     print(f"{sum(len(real[name]) for name in shared)} graphs of {len(shared)} tests agree")

@@ -26,6 +26,17 @@ def test_a_captured_model_of_terabytes_keeps_its_tie_and_takes_no_memory(inducto
     assert run.cost.peak_bytes < 3.1 * head.weight.nbytes  # itself, and two parts of its gradient
 
 
+def test_a_tensor_that_is_made_on_the_models_own_device_is_on_the_gpu(inductor):
+    device = torch.device("meta")
+
+    def fn(x):
+        return x + torch.arange(8, device=device) + torch.ones(8).to(device)
+
+    run = inductor(fn, torch.empty(4, 8, device=device))
+    run.code.check("empty_strided_cuda((4, 8)")
+    run.code.call.check_not("meta")
+
+
 def test_small_real_tensors_keep_their_values(inductor):
     weight = torch.empty(24, 32, device="meta")
 

@@ -158,4 +158,6 @@ def _hooks(register: Callable[..., Any]) -> list[Callable[..., Any]]:
 
 def _fitted(gradient: torch.Tensor, form: Any) -> torch.Tensor:
     """Undo the broadcasting and the promotion of the forward pass."""
-    return gradient.sum_to_size(form.shape).to(form.dtype)
+    if gradient.ndim:  # or `sum_to_size` would trace a sum of one element
+        gradient = gradient.sum_to_size(form.shape)
+    return gradient.to(form.dtype)

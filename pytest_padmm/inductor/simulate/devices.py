@@ -15,6 +15,7 @@ from .memory import Memory
 from .ops import Ops
 from .properties import CUDA, is_users
 
+_META = torch.device("meta")
 _ON_THE_GPU = {"device": CUDA, "is_cuda": True, "is_cpu": False, "is_meta": False}
 
 
@@ -59,6 +60,8 @@ def shown_to_tracing(memory: Memory) -> private.Patch:
     the CPU, and the compile fails where the two devices meet.
     """
 
+    running: list[Any] = []  # the op that is traced, and those that it calls
+
     def describe(real: Callable[..., Any], describer: Any, tensor: Any, **options: Any) -> Any:
         found = real(describer, tensor, **options)
         on_gpu = not eager.is_fake(tensor) and memory.is_on_gpu(tensor)
@@ -72,19 +75,25 @@ def shown_to_tracing(memory: Memory) -> private.Patch:
             args, kwargs = tuple(map(on_gpu, args)), {k: on_gpu(x) for k, x in kwargs.items()}
             if simulating.is_factory(op) and not simulating.named(op, args, kwargs).get("device"):
                 kwargs["device"] = CUDA
-        if kwargs.get("device") is None or not args:
-            return real(mode, op, types, args, kwargs)
-        with _without_constants(args):
-            return real(mode, op, types, args, kwargs)
+        elif (
+            not running and kwargs.get("device") == _META
+        ):  # torch's own kernels mean what they say
+            kwargs = {**kwargs, "device": CUDA}
+        running.append(op)
+        try:
+            with _without_constants(args if kwargs.get("device") else ()):
+                return real(mode, op, types, args, kwargs)
+        finally:
+            running.pop()
 
     return private.together(
         simulating.DESCRIBE_TENSOR.wrap(describe), simulating.FAKE_DISPATCH.wrap(dispatch)
     )
 
 
-def on_gpu(value: Any) -> Any:
-    """An op's argument, with the GPU in place of the CPU."""
-    return CUDA if isinstance(value, torch.device) and value.type == "cpu" else value
+def on_gpu(value: Any, stand_in: str = "cpu") -> Any:
+    """An op's argument, with the GPU in place of the device that stands in for it."""
+    return CUDA if isinstance(value, torch.device) and value.type == stand_in else value
 
 
 class MadeOn(TorchFunctionMode):
