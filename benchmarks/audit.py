@@ -1,161 +1,248 @@
-"""Audit in one process, then measure the plan against default `torch.compile` in another.
+"""Measure plans, `align` and the audit on a GPU, beside the default, `max-autotune` and the twin.
 
-Usage: python benchmarks/audit.py [shapes | recommender | bert | gpt2 | longformer | FILE.csv]...
+Usage: python benchmarks/audit.py PART [NAME]... [--share I N] [--no-autotune] [--keep FOLDER]
+
+  matmuls   audit each matmul, and time its plan where it feeds a log-softmax
+  aligned   time each model of odd_models.py after `align`
+  audits    audit each of those models from empty caches, and time the audit
+
+A twin has the odd sizes rounded up to 64. Processes take turns at the GPU if `PADMM_LOCK_DIR` is
+set, and `--share I N` has one do every Nth case. `--keep` stores each audit's findings.
 """
 
+import argparse
+import contextlib
+import fcntl
 import functools
-import itertools
 import json
-import statistics
-import subprocess
 import sys
 import tempfile
 import time
-import warnings
+import traceback
+import types
 from pathlib import Path
+from unittest import mock
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-import audited_models
+import odd_models
 import torch
-import torch.nn.functional as F
+from torch._inductor.utils import fresh_cache
 
 import pytest_padmm
-from pytest_padmm.audit import shapes_table
+from pytest_padmm.audit import auditing, shapes_table
+from pytest_padmm.audit.auditor import Auditor
 from pytest_padmm.gate.schema import plans
 from pytest_padmm.harness import gpu_timer
 from pytest_padmm.inductor import benchmarking
+from pytest_padmm.inductor.targets import target
+from pytest_padmm.report import audits
 from pytest_padmm.rules.operands import dtype_name
-from pytest_padmm.timing.lock import GpuLock, lock_file
+from pytest_padmm.rules.signature import Signature
+from pytest_padmm.timing.lock import GpuLock, Use, lock_file
+from pytest_padmm.timing.methods import Method
 from suites.workloads import MODEL_MATMULS
 
-MODELS = ("recommender", "bert", "gpt2", "longformer")
+DEVICE = "cuda"
+AUTOTUNE = "max-autotune-no-cudagraphs"
+MATMULS = {
+    p.name: Signature((p.m, p.k, p.n), dtype_name(p.dtype), ("contiguous", p.b_layout))
+    for p in MODEL_MATMULS
+} | {
+    name: Signature(shape, "bfloat16", ("contiguous", "transposed"))
+    for name, shape in {"decode": (8, 4096, 32001), "xlm_r_head": (1024, 768, 250002)}.items()
+}
+MOST_BEHIND, MOST_BEHIND_TWIN = 1.03, 1.12
+COMPILES, SECONDS_FOR_A_MATMUL = 3, 5
 
 
-def audited(folder, *arguments):
-    """The plan's file."""
-    plan, report, start = folder / "plan.json", folder / "audit.json", time.perf_counter()
-    command = [sys.executable, "-m", "pytest_padmm", "audit", *arguments, "--tf32"]
-    subprocess.run([*command, f"--save={plan}", f"--report={report}"], check=True)
-    found = json.loads(report.read_text())
-    seconds = [matmul["seconds"] for matmul in found["products"]]
-    print(
-        f"audit: {time.perf_counter() - start:.0f} s for {len(seconds)} misaligned matmuls and "
-        f"{found['others']} others; each misaligned one: {seconds}"
-    )
-    return plan
+def compiled(fn, **options):
+    """With a code object of its own, so that Dynamo takes no other variant for it."""
+    own = types.FunctionType(fn.__code__.replace(), fn.__globals__, closure=fn.__closure__)
+    return torch.compile(own, dynamic=False, **options)
 
 
-def compiled(fn, *args, **options):
-    return functools.partial(torch.compile(fn, dynamic=False, **options), *args)
+def warmed(timer, fn, *args):
+    """Its first call compiles and tunes, for which nobody should wait."""
+    with timer.lock.holding(Use.NONE), timer.warming():
+        fn(*args)
+    return functools.partial(fn, *args)
 
 
-def by_hand(padding, transposed):
-    """The peer: the padding written into the function."""
-    m, k, n = padding
-
-    def matmul(a, b):
-        rows, columns = a.shape[0], b.shape[1]
-        a = F.pad(a, (0, k, 0, m)) if m or k else a
-        if k or n:
-            b = F.pad(b.t(), (0, k, 0, n)).t() if transposed else F.pad(b, (0, n, 0, k))
-        return (a @ b)[:rows, :columns]
-
-    return matmul
-
-
-def consumed(matmul):
-    return lambda a, b: matmul(a, b).amax(1)
+def times(timer, reference, others, measure="kernel"):
+    """In microseconds. Each is interleaved with the reference, which keeps its first time."""
+    found = {}
+    for name, call in others.items():
+        for _ in range(3):
+            if not (ratio := timer.compare(reference, call, Method(measure), 1)).disturbance:
+                break
+        else:
+            print(f"  {name} was disturbed: {ratio.disturbance}")
+        found[name] = found.setdefault("ours", ratio.reference.median_us) * ratio.ratio
+        if measure == "kernel":
+            found.setdefault("kernels", {"ours": ratio.reference.kernels_us})
+            found["kernels"][name] = ratio.candidate.kernels_us
+    return found
 
 
-def one_matmul(signature, plan_file, timer):
-    """The speedups of the plan and of the best padding by hand."""
-    torch.compiler.reset()
-    plan, choice = pytest_padmm.pinned(plan_file), plans.read(plan_file).choices.get(signature)
-    (m, k, n), dtype = signature.shape, getattr(torch, signature.dtype)
-    a, b = (
-        pytest_padmm.strided_tensor(size, layout=layout, dtype=dtype, device="cuda")
+def line(found):
+    return ", ".join(f"{name} {us:.1f}" for name, us in found.items() if name != "kernels")
+
+
+def operands(shape, signature):
+    (m, k, n), dtype = shape, getattr(torch, signature.dtype)
+    return [
+        pytest_padmm.strided_tensor(size, layout=layout, dtype=dtype, device=DEVICE)
         for size, layout in zip([(m, k), (k, n)], signature.layouts, strict=True)
-    )
-    step, transposed = 16 // dtype.itemsize, signature.layouts[1] == "transposed"
-    paddings = {
-        padding
-        for wide in (step, 8 * step)
-        for padding in itertools.product(*({0, -d % wide if d % step else 0} for d in (m, k, n)))
+    ]
+
+
+def head(a, b):
+    return (a @ b).log_softmax(-1)
+
+
+def matmul(name, timer, options):
+    signature = MATMULS[name]
+    row = shapes_table.Row(signature, name, 1)
+    findings = auditing.of_shapes([row], target(DEVICE), timer, lambda text: None)
+    audits.write(options.keep / f"{name}.json", findings)
+    plans.write(plan := options.keep / f"{name}.plan", findings.plan)
+    odd = operands(signature.shape, signature)
+    twin = operands([n + (n % 8 > 0) * (-n % 64) for n in signature.shape], signature)
+    peers = {"default": warmed(timer, compiled(head), *odd)}
+    peers["twin"] = warmed(timer, compiled(head), *twin)
+    if options.autotune:
+        peers["max-autotune"] = warmed(timer, compiled(head, mode=AUTOTUNE), *odd)
+    ours = warmed(timer, compiled(head, backend=pytest_padmm.pinned(plan)), *odd)
+    found = times(timer, ours, peers)
+    limits = {peer: MOST_BEHIND for peer in peers if peer != "twin"}
+    if [n % 8 > 0 for n in signature.shape] == [False, False, True]:
+        limits["twin"] = MOST_BEHIND_TWIN
+    (audited,) = findings.matmuls
+    form = audited.best.form if audited.best else "as it is"
+    print(f"{signature}: {form}, audited in {audited.seconds} s; {line(found)}")
+    return found, [peer for peer, most in limits.items() if found["ours"] > most * found[peer]]
+
+
+def step(timer, odd, twin=False, aligned=False, eager=False, **options):
+    model, inputs = odd.build(DEVICE, twin)
+    if aligned:
+        assert pytest_padmm.align(model).changed
+
+    def forward():
+        return model(**inputs)
+
+    fn = forward if eager else compiled(forward, **options)
+
+    def call():
+        if odd.training:
+            model.zero_grad()
+            return fn().backward()
+        with torch.no_grad():
+            return fn()
+
+    return warmed(timer, call)
+
+
+def aligned(name, timer, options):
+    make = functools.partial(step, timer, odd_models.MODELS[name])
+    ours, peers = make(aligned=True), {"twin": make(twin=True), "default": make()}
+    if options.autotune:
+        peers["max-autotune"] = make(mode=AUTOTUNE)
+    found = {
+        "kernel": times(timer, ours, peers),
+        "end to end": times(timer, ours, peers, "end_to_end"),
+        "eager": times(
+            timer, make(aligned=True, eager=True), {"default": make(eager=True)}, "end_to_end"
+        ),
     }
-    default = compiled(consumed(torch.mm), a, b)
-    pinned = compiled(consumed(torch.mm), a, b, backend=plan)
-    unaided = {"options": {"shape_padding": False}}
-    peers = [compiled(consumed(by_hand(p, transposed)), a, b, **unaided) for p in paddings]
-    ratio = timer.compare(default, pinned, threshold=1)
-    best = max(1, *(1 / timer.compare(default, peer).ratio for peer in peers))
-    assert default().stride() == pinned().stride()
+    print(f"{name}: " + "; ".join(f"{how}: {line(each)}" for how, each in found.items()))
+    limits = {"kernel": ("twin", MOST_BEHIND), "end to end": ("twin", MOST_BEHIND)}
+    limits["eager"] = ("default", 1)
+    missed = [h for h, (peer, most) in limits.items() if found[h]["ours"] > most * found[h][peer]]
+    return found, missed
 
-    returned = compiled(torch.mm, a, b, backend=plan)
-    assert returned().is_contiguous()
-    *_, last_kernel = timer.measure(returned).kernels_us.values()
-    copy = last_kernel if choice and choice.padding[2] else 0
+
+@contextlib.contextmanager
+def own_clock():
+    """A clock that stands still while this process waits for its turn at the GPU."""
+    waited = 0.0
+
+    def flock(*args, real=fcntl.flock):
+        nonlocal waited
+        started = time.perf_counter()
+        real(*args)
+        waited += time.perf_counter() - started
+
+    with mock.patch("fcntl.flock", flock):
+        yield lambda: time.perf_counter() - waited
+
+
+def audit(name, timer, options):
+    with own_clock() as now:
+        stages = []
+        auditor = Auditor(None, True, 1, lambda text: stages.append((text, now())))
+        function = f"{odd_models.__file__}:{name}"
+        findings = auditor.function(function, odd_models.MODELS[name].training)
+        ends = [*(at for _, at in stages[1:]), now()]
+    audits.write(options.keep / f"{name}.json", findings)
+    seconds = {text: round(end - at, 1) for (text, at), end in zip(stages, ends, strict=True)}
+    total, compile_s = ends[-1] - stages[0][1], ends[0] - stages[0][1]
+    count = len(findings.matmuls) + findings.others
+    limit = COMPILES * compile_s + SECONDS_FOR_A_MATMUL * count
     print(
-        f"{signature}: {ratio}; by hand {best:.3f}x as fast; if returned, a copy of {copy:.0f} us"
+        f"{name}: audited in {total:.0f} s of {limit:.0f}; one compile takes {compile_s:.0f} s, "
+        f"and {len(findings.matmuls)} of its {count} matmuls are misaligned"
     )
-    return 1 / ratio.ratio, best
+    return seconds, ["time"] * (total > limit)
 
 
-def matmuls(table, folder, timer):
-    plan = audited(folder, str(table))
-    rows = shapes_table.read(table, print)
-    with benchmarking.sharing(timer.lock):
-        won, best = zip(*(one_matmul(row.signature, plan, timer) for row in rows), strict=True)
-    ours, theirs = map(statistics.geometric_mean, (won, best))
-    print(
-        f"geometric means: pinned {ours:.3f}x, best by hand {theirs:.3f}x, so "
-        f"{(ours - 1) / max(theirs - 1, 1e-9):.0%} of the gain; the worst is {min(won):.3f}x"
-    )
-
-
-def model(name, folder, timer):
-    plan = audited(folder, f"{audited_models.__file__}:{name}", "--backward")
-    with benchmarking.sharing(timer.lock):
-        steps(name, plan, timer)
-
-
-def steps(name, plan, timer):
-    module, batch = getattr(audited_models, name)()
-
-    def step(**options):
-        loss = compiled(module, batch, **options)
-        return lambda: (module.zero_grad(), loss().backward())
-
-    default, pinned = step(), step(backend=pytest_padmm.pinned(plan))
-    print(f"{name}, default -> pinned: {timer.compare(default, pinned, threshold=1)}")
-    if name == "recommender":
-        forced = step(options={"force_shape_pad": True})
-        print(f"{name}, forced -> pinned: {timer.compare(forced, pinned, threshold=1)}")
+PARTS = {
+    "matmuls": (matmul, MATMULS),
+    "aligned": (aligned, odd_models.MODELS),
+    "audits": (audit, odd_models.MODELS),
+}
 
 
 def main():
-    warnings.simplefilter("ignore", pytest_padmm.PlanWarning)  # one plan serves every matmul
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("part", choices=PARTS)
+    parser.add_argument("names", nargs="*", metavar="NAME")
+    parser.add_argument("--share", type=int, nargs=2, default=(0, 1), metavar=("I", "N"))
+    parser.add_argument("--no-autotune", dest="autotune", action="store_false")
+    parser.add_argument("--keep", type=Path, metavar="FOLDER")
+    options = parser.parse_args()
+    work, every = PARTS[options.part]
+    if unknown := set(options.names) - set(every):
+        parser.error(f"{', '.join(unknown)}: not among {', '.join(every)}")
+    names = (options.names or list(every))[options.share[0] :: options.share[1]]
+
     torch.set_float32_matmul_precision("high")
     torch._dynamo.config.recompile_limit = 64
     torch._dynamo.config.fail_on_recompile_limit_hit = True
-    lock = GpuLock(lock_file(torch.device("cuda")))
-    timer = gpu_timer.timer("cuda", lock)
-    for part in sys.argv[1:] or ("shapes", *MODELS):
-        with tempfile.TemporaryDirectory() as name:
-            folder = Path(name)
-            if part == "shapes":
-                lines = (
-                    f"{p.name},{p.m},{p.k},{p.n},{dtype_name(p.dtype)},{p.b_layout}"
-                    for p in MODEL_MATMULS
-                )
-                (part := folder / "shapes_table.csv").write_text(
-                    "\n".join(["name,m,k,n,dtype,b_layout", *lines])
-                )
-            if part in MODELS:
-                model(part, folder, timer)
+    square = torch.ones(64, 64, dtype=torch.float16, device=DEVICE)
+    gpu_timer.timer(DEVICE).measure(lambda: square @ square)  # nobody waits for the first use
+    timer, misses = gpu_timer.timer(DEVICE, GpuLock(lock_file(torch.device(DEVICE)))), 0
+    for name in names:
+        torch.compiler.reset()
+        with contextlib.ExitStack() as stack:
+            scratch = stack.enter_context(tempfile.TemporaryDirectory())
+            case = argparse.Namespace(autotune=options.autotune, keep=options.keep or Path(scratch))
+            if work is audit:
+                stack.enter_context(fresh_cache())
             else:
-                matmuls(Path(part), folder, timer)
+                stack.enter_context(benchmarking.sharing(timer.lock))
+            try:
+                details, missed = work(name, timer, case)
+            except Exception:
+                details, missed = traceback.format_exc(), ["it failed"]
+                print(details)
+            (case.keep / f"{name}.{options.part}").write_text(json.dumps(details))
+        torch.cuda.empty_cache()
+        misses += len(missed)
+        print(*(f"  {name} MISSED: {each}\n" for each in missed), sep="", end="", flush=True)
+    return int(bool(misses or not names))
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

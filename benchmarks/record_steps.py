@@ -1,6 +1,6 @@
 """Compile whole steps on a real GPU, and store what a simulation of it is held to.
 
-Usage: python benchmarks/record_steps.py FOLDER [--only TEXT] [--processes N] [--seconds N]
+Usage: python benchmarks/record_steps.py FOLDER [--only PATTERN] [--processes N] [--seconds N]
 
 Each step of tests/whole_models.py and tests/model_changes.py gets a file with its facts, timed
 decisions, kernel time, peak memory, kernels and code. Steps compile side by side, and take turns
@@ -14,6 +14,7 @@ import gc
 import json
 import multiprocessing
 import os
+import re
 import statistics
 import sys
 import time
@@ -103,7 +104,7 @@ def record_and_release(folder, name):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--only", default="", metavar="TEXT")
+    parser.add_argument("--only", default="", metavar="PATTERN")
     parser.add_argument("--processes", type=int, default=os.cpu_count())
     parser.add_argument("--seconds", type=float, default=3600)
     args = parser.parse_args()
@@ -112,7 +113,7 @@ def main():
     # The slowest go first, and those that no target names last.
     first = sorted(whole_models.SIXTEEN, key=lambda name: ("inference" in name, "_vl" not in name))
     every = dict.fromkeys([*first, *model_changes.STEPS, *STEPS])
-    names = [name for name in every if args.only in name]
+    names = [name for name in every if re.search(args.only, name)]
     with multiprocessing.get_context("fork").Pool(args.processes) as pool:
         lines = pool.imap_unordered(functools.partial(record_and_release, args.folder), names)
         for _ in names:

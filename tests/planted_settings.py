@@ -1,7 +1,8 @@
 """Faults in Inductor that one setting cures. Each plants itself, and returns the config to use."""
 
 import torch
-from torch._inductor import ir, scheduler
+from torch._inductor import ir
+from torch._inductor.codegen import common
 from torch._inductor.fx_passes import pad_mm, post_grad
 from torch._inductor.lowering import lowerings
 
@@ -53,13 +54,12 @@ def a_pattern(monkeypatch):
 
 
 def fusion(monkeypatch):
-    """A fused node loses its first part."""
+    """A value that stays in a register, between two parts of a fused kernel, is squared."""
 
-    def spoiled(real, self, owner, nodes):
-        real(self, owner, nodes)
-        self.snodes = self.snodes[1:]
+    def spoiled(real, self, name, value):
+        real(self, name, self.mul(value, value))
 
-    wrap(monkeypatch, scheduler.FusedSchedulerNode, "__init__", spoiled)
+    wrap(monkeypatch, common.CSEProxy, "_update_store_cache", spoiled)
     return {}
 
 

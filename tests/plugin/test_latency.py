@@ -111,17 +111,18 @@ def test_a_failure_names_the_kernels_and_the_padding(project, gate, monkeypatch)
 
         def test_it(strided, inductor, gpu_benchmark):
             a, b = (strided(size, dtype=torch.float16) for size in [(2048, 768), (768, 8191)])
-            gpu_benchmark(inductor(torch.mm, a, b, timings=(float(os.environ["PLAIN"]), 1)))
+            config = {"shape_padding": bool(os.environ["PADS"])}
+            gpu_benchmark(inductor(torch.mm, a, b, timings=(3, 1), config=config))
         """
     )
-    monkeypatch.setenv("PLAIN", "3")
+    monkeypatch.setenv("PADS", "1")
     gate("--padmm-update").assert_outcomes(passed=1)
-    monkeypatch.setenv("PLAIN", "0.5")
+    monkeypatch.setenv("PADS", "")
     gate().stdout.fnmatch_lines_random(
         [
             "  appeared, * us: *",
             "  vanished, * us: triton_poi_*",
-            "  padding of mm 2048x768x8191 *: was N 8191 -> 8192, now not padded, timed",
+            "  padding of mm 2048x768x8191 *: was N 8191 -> 8192, now not padded, *",
             "peak memory: * update the baseline to keep the gain",
         ]
     )

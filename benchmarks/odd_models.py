@@ -1,0 +1,134 @@
+"""Six models of transformers and timm with one odd size, at a public model's widths and few layers.
+
+Each function of `MODELS` takes the odd size, or its twin's. Inference is in bfloat16, and training
+under autocast. The functions named as the keys of `MODELS` are what `padmm audit` is given.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import timm
+import torch
+from transformers import (
+    GPT2LMHeadModel,
+    GraniteForCausalLM,
+    StaticCache,
+    WhisperForConditionalGeneration,
+    XLMRobertaForMaskedLM,
+)
+from transformers.models.qwen2_5_vl import configuration_qwen2_5_vl, modeling_qwen2_5_vl
+
+
+def _transformer(kind, **config):
+    return kind(kind.config_class(**config))
+
+
+def _tokens(*size):
+    return torch.randint(3, 30000, size)
+
+
+class Decode(torch.nn.Module):
+    """One more token for each of 8 sequences, always at the same place in a static cache."""
+
+    def __init__(self, model):
+        super().__init__()
+        self.model, self.cache = model, StaticCache(config=model.config, max_cache_len=256)
+        self.cache.early_initialization(8, 8, 64, torch.bfloat16, model.device)
+
+    def forward(self, input_ids):
+        for layer in self.cache.layers:
+            layer.cumulative_length.fill_(128)
+        return self.model(input_ids, past_key_values=self.cache).logits.float().log_softmax(-1)
+
+
+def _granite_decode(size):
+    sizes = {"hidden_size": 2048, "intermediate_size": 8192, "num_key_value_heads": 8}
+    config = {"num_hidden_layers": 2, "tie_word_embeddings": True, **sizes}
+    model = _transformer(GraniteForCausalLM, vocab_size=size, **config)
+    return Decode(model), {"input_ids": _tokens(8, 1)}
+
+
+def _eva02(size):
+    config = {"depth": 4, "mlp_ratio": (size + 0.5) / 1024, "num_classes": 1000}
+    return timm.create_model("eva02_large_patch14_224", **config), {
+        "x": torch.randn(32, 3, 224, 224).bfloat16()
+    }
+
+
+def _qwen_tower(size):
+    config = configuration_qwen2_5_vl.Qwen2_5_VLVisionConfig(
+        hidden_size=1280, intermediate_size=size
+    )
+    config._attn_implementation = "sdpa"
+    block = modeling_qwen2_5_vl.Qwen2_5_VLVisionBlock(config)
+    angles, ends = torch.randn(4096, 80), torch.tensor([0, 4096], device="cpu")
+    return block, {
+        "hidden_states": torch.randn(4096, 1280).bfloat16(),
+        "cu_seqlens": ends,
+        "position_embeddings": (angles.cos(), angles.sin()),
+    }
+
+
+def _gpt2(size):
+    ids = _tokens(8, 1024)
+    model = _transformer(GPT2LMHeadModel, vocab_size=size, n_layer=1, use_cache=False)
+    model.loss_type = "ForCausalLM"  # or a warning about it breaks the graph
+    return model, {"input_ids": ids, "labels": ids}
+
+
+def _whisper(size):
+    sides = {"layers": 1, "attention_heads": 12, "ffn_dim": 3072}
+    config = {f"{side}_{key}": n for side in ("encoder", "decoder") for key, n in sides.items()}
+    model = _transformer(
+        WhisperForConditionalGeneration, vocab_size=size, d_model=768, use_cache=False, **config
+    )
+    ids = _tokens(8, 256)
+    features = torch.randn(8, 80, 3000)
+    return model, {"input_features": features, "decoder_input_ids": ids, "labels": ids}
+
+
+def _xlm_roberta(size):
+    ids = _tokens(8, 128)
+    model = _transformer(XLMRobertaForMaskedLM, vocab_size=size, num_hidden_layers=1)
+    return model, {"input_ids": ids, "labels": ids}
+
+
+class Loss(torch.nn.Module):
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+
+    def forward(self, **inputs):
+        with torch.autocast("cuda", torch.bfloat16):
+            return self.model(**inputs).loss
+
+
+class OddModel(NamedTuple):
+    make: Callable
+    size: int
+    training: bool = False
+
+    def build(self, device, twin=False):
+        """The module and its inputs."""
+        torch.manual_seed(0)
+        with torch.device(device):
+            model, inputs = self.make(self.size + twin * (-self.size % 64))
+        return (Loss(model).train() if self.training else model.bfloat16().eval()), inputs
+
+
+MODELS = {
+    "granite_decode": OddModel(_granite_decode, 49155),
+    "eva02": OddModel(_eva02, 2730),
+    "qwen_tower": OddModel(_qwen_tower, 3420),
+    "gpt2": OddModel(_gpt2, 50257, training=True),
+    "whisper": OddModel(_whisper, 51865, training=True),
+    "xlm_roberta": OddModel(_xlm_roberta, 250002, training=True),
+}
+
+
+def _for_the_audit(name):
+    return MODELS[name].build("cuda" if torch.cuda.is_available() else "meta")
+
+
+globals().update({name: functools.partial(_for_the_audit, name) for name in MODELS})
