@@ -14,7 +14,7 @@ from ..cost.counts import CountedKernel
 from ..cost.rates import Rates, rates_for
 from ..errors import TorchChangedError
 from ..gate.schema import plans
-from ..gate.schema.audits import FORMAT, Audited, AuditedStep, Findings, Timed
+from ..gate.schema.audits import FORMAT, Audited, AuditedStep, Findings, Timed, Tried
 from ..harness import gpu_timer
 from ..harness.compiled import Recipe
 from ..harness.run import Run
@@ -107,17 +107,35 @@ def of_run(run: Run, timer: Timer | None, progress: Progress) -> Findings:
     present = {each.signature: Treatment(each.choice) for each in odd if not each.leaks_strides}
     changes = {key: best for key, row in found.items() if (best := row.treatment)}
     gains_us = {key: row.gain_us for key, row in found.items()}
+    seconds = {key: second for key, row in found.items() if (second := _fallback(row))}
+    fallbacks = {key: second.treatment for key, second in seconds.items()}
     try:
         with plan_search.within_memory():
-            kept, step = whole_model.settle(run, timer, present, changes, gains_us, progress)
+            kept, step = whole_model.settle(
+                run, timer, present, changes, gains_us, fallbacks, progress
+            )
     except plan_search.Untimed as why:
         findings = _findings(timer, list(found.values()), others)
         return msgspec.structs.replace(findings, plan=None, unsettled=str(why))
     rows = [
-        msgspec.structs.replace(row, dropped=key in changes and key not in kept)
+        msgspec.structs.replace(
+            row,
+            best=seconds[key] if key in kept and kept[key] != changes[key] else row.best,
+            dropped=key in changes and key not in kept,
+        )
         for key, row in found.items()
     ]
     return _findings(timer, rows, others, {**present, **kept}, step)
+
+
+def _fallback(row: Audited) -> Tried | None:
+    """What a split or a transposed result costs depends on its reader. A padded one's does not.
+
+    Only the best plan is timed over the range of a dynamic size.
+    """
+    if not row.best or row.best.form == "padded" or row.range:
+        return None
+    return next((each for each in plan_search.winners(row.tried) if each.form == "padded"), None)
 
 
 def of_shapes(

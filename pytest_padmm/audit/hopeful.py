@@ -12,9 +12,9 @@ from .run_matmuls import DistinctMatmul
 _MOST_PADDINGS = 4
 # The estimate may be off by this factor, and by this much for the launches of a small matmul.
 _SLACK, _SLACK_US = 1.25, 10.0
-# With few rows or columns a template can match the library. Otherwise it is this much slower.
+# With few rows or columns a template can beat the library. Otherwise it is this much slower.
 _SKINNY, _TEMPLATE_LAG = 128, 1.3
-_WORTH_TUNING = 1.03
+_WORTH_TUNING_US = 20.0
 
 
 def treatments(distinct: DistinctMatmul, rates: Rates, tf32: bool) -> list[Treatment]:
@@ -37,10 +37,10 @@ def template_may_win(distinct: DistinctMatmul, best_us: float, aligned_us: float
     """Tuning one takes seconds. It stores odd rows well, but loads them as slowly as any kernel."""
     m, _, n = distinct.signature.shape
     if min(m, n) <= _SKINNY:
-        return best_us > _WORTH_TUNING * aligned_us
+        return best_us > _WORTH_TUNING_US
     rows = (max(strides[-2:]) for _, strides in distinct.operands[-2:])
     loads_well = all(row * distinct.first.dtype.itemsize % 16 == 0 for row in rows)
-    return loads_well and best_us > _WORTH_TUNING * _TEMPLATE_LAG * aligned_us
+    return loads_well and best_us > max(_TEMPLATE_LAG * aligned_us, _WORTH_TUNING_US)
 
 
 def _estimate_us(distinct: DistinctMatmul, choice: Choice, rates: Rates, tf32: bool) -> float:

@@ -30,6 +30,7 @@ from .run_matmuls import DistinctMatmul
 _LEAST_SPEEDUP, _LEAST_GAIN_US = 1.015, 1.0
 # Where a dynamic size is measured, as factors on the one that was traced.
 _SMALLER, _LARGER = (1 / 4, 1 / 16, 1 / 64), (4, 16)
+_Blocks = Callable[[], Sequence[torch.Tensor]]
 
 
 class Untimed(Exception):
@@ -73,6 +74,12 @@ def search(
     return replace(row, seconds=round(time.perf_counter() - started, 2))
 
 
+def winners(tried: Sequence[Tried]) -> list[Tried]:
+    """The plans that clearly beat Inductor's choice, the fastest first."""
+    clear = [(each.timed.speedup, each) for each in tried if each.timed and _wins(each.timed)]
+    return [each for _, each in sorted(clear, key=lambda pair: -pair[0])]
+
+
 def _with_range(
     row: Audited, distinct: DistinctMatmul, name: Any, timer: Timer, config: Mapping[str, Any]
 ) -> Audited:
@@ -113,10 +120,10 @@ class _PlanSearch:
         tried = list(map(self.tried, hopeful.treatments(distinct, rates, op_calls.tf32()[0])))
         if aligned:
             speedup = max([1.0, *(each.timed.speedup for each in tried if each.timed)])
-            if hopeful.template_may_win(distinct, 1 / speedup, 1 / aligned.speedup):
+            best_us, aligned_us = (aligned.default_us / n for n in (speedup, aligned.speedup))
+            if hopeful.template_may_win(distinct, best_us, aligned_us):
                 tried.append(self.tried(Treatment(form="template")))
-        clear = [(each.timed.speedup, each) for each in tried if each.timed and _wins(each.timed)]
-        best = max(clear, key=lambda pair: pair[0])[1] if clear else None
+        best = next(iter(winners(tried)), None)
         return replace(row, tried=tuple(tried), best=best, aligned=aligned)
 
     def tried(self, treatment: Treatment) -> Tried:
@@ -134,18 +141,18 @@ class _PlanSearch:
         except CompileError as error:
             return replace(untimed, skipped=str(error).splitlines()[0])
 
-    def _compiled(self, treatment: Treatment, keep_strides: bool) -> Callable[[], torch.Tensor]:
+    def _compiled(self, treatment: Treatment, keep_strides: bool) -> _Blocks:
         with self._timer.lock.holding(Use.NONE), self._timer.warming():
             return single_matmul.compiled(
                 self._matmul.op, self._operands, treatment, keep_strides, self._config
             )
 
-    def _is_right(self, call: Callable[[], torch.Tensor]) -> bool:
+    def _is_right(self, call: _Blocks) -> bool:
         """On small whole numbers, a sum has one right value in any order."""
         _fill(self._operands, "exact")
         try:
             with full_precision_sums(), self._timer.warming():
-                result, (*bias, left, right) = call(), self._operands
+                result, (*bias, left, right) = torch.cat([*call()], -1), self._operands
                 if torch.equal(result, getattr(torch, self._matmul.op)(*self._operands)):
                     return True
                 # Inductor may add the bias afterwards, which rounds twice.

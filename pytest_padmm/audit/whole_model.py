@@ -14,6 +14,7 @@ from .plan_search import timed
 Choices = Mapping[Signature, Treatment]
 _RESOLUTION = 1.0  # percent of a step
 _LEAST_SHARE = 0.002  # of a step: a smaller gain cannot be confirmed
+_SHORTFALL = 0.2  # of a promise, past which a fallback may do better
 _MOST_TRIALS = 2  # each is a compile of the model
 
 
@@ -23,12 +24,14 @@ def settle(
     present: Choices,
     changes: Choices,
     gains_us: Mapping[Signature, float],
+    fallbacks: Choices,
     progress: Callable[[str], None],
 ) -> tuple[Choices, Timed | None]:
     """The changes to make to the `present` choices, and the step's time with them.
 
     All are tried together, since matmuls share padded copies. Where the step then gains less than
-    they promised, one whose whole promise may be what is missing is left out for a trial.
+    they promised, one whose promise may be what is missing gives way for a trial: to its
+    fallback, which is its best padding, or else to the present choice.
     """
     if not changes:
         return {}, None
@@ -46,17 +49,26 @@ def settle(
         best = compiled(kept, held)
         step = timed(timer, run, best, _RESOLUTION)
         missing_us = sum(map(gains_us.__getitem__, kept)) - step.gain_us
-        for key in [key for key in kept if gains_us[key] <= missing_us][:_MOST_TRIALS]:
-            if len(kept) == 1:
+        doubted = [
+            key
+            for key in kept
+            if missing_us >= gains_us[key] * (_SHORTFALL if key in fallbacks else 1)
+        ]
+        for key in doubted[:_MOST_TRIALS]:
+            others = {other: choice for other, choice in kept.items() if other != key}
+            if key in fallbacks:
+                progress(f"the whole model, with {key} {fallbacks[key].form}")
+                others[key] = fallbacks[key]
+            elif others:
+                progress(f"the whole model, without the change to {key}")
+            else:
                 break
-            progress(f"the whole model, without the change to {key}")
-            fewer = {other: choice for other, choice in kept.items() if other != key}
             with contextlib.ExitStack() as trial:
-                rival = compiled(fewer, trial)
+                rival = compiled(others, trial)
                 if not _helps(timed(timer, rival, best, _RESOLUTION)):
                     held.close()
                     held.enter_context(trial.pop_all())
-                    kept, best = fewer, rival
+                    kept, best = others, rival
                     step = timed(timer, run, best, _RESOLUTION)
     return (kept, step) if _helps(step) else ({}, None)
 

@@ -126,7 +126,8 @@ def test_forms_that_copy_no_weight_are_tried_where_only_its_rows_are_odd():
     ("shape", "behind", "tuned"),
     [
         ((8, 4096, 32001), 1.1, True),
-        ((8, 4096, 32001), 1.01, False),
+        ((8, 4096, 32001), 1.0, True),
+        ((8, 64, 1001), 0.1, False),
         ((4096, 1024, 2730), 1.1, False),
         ((4096, 1024, 2730), 1.6, True),
         ((4096, 2730, 1024), 1.6, False),
@@ -153,6 +154,36 @@ def test_a_form_that_wins_is_named_saved_and_followed(strided, inductor, tmp_pat
     followed = inductor(head, *run.arguments[0], backend=backend)
     assert sorted(each.shape[2] + each.padding[2] for each in followed.matmuls) == [4, 64]
     followed.assert_matches_eager(check_stride=True)
+
+
+@on_cpu
+def test_a_split_that_the_whole_function_pays_for_gives_way_to_a_padding(strided, inductor):
+    def head(x, w):
+        return F.linear(x, w).tanh(), x @ x.t()
+
+    def surcharge(matmuls):
+        alone = 50 * any(max(m, n) > 65 or m > n for m, _, n in matmuls[:1])
+        return alone + 80 * (len(matmuls) == 3)
+
+    timer = Timer()
+    timer.surcharge = surcharge
+    findings = audited(inductor(head, strided((4, 8)), strided((65, 8))), timer)
+    (row,), (pin,) = findings.matmuls, findings.plan.matmuls
+    assert plan_search.winners(row.tried)[0].form == "split"
+    assert (row.best.form, row.dropped, pin.form, pin.padding) == (
+        "padded",
+        False,
+        "padded",
+        (0, 0, 3),
+    )
+
+
+def test_a_split_whose_strides_are_free_is_timed_without_joining_its_parts():
+    operands, split = [torch.randn(4, 8), torch.randn(65, 8).t()], plans.Treatment(form="split")
+    for keep_strides, widths in [(False, [64, 1]), (True, [65])]:
+        blocks = single_matmul.compiled("mm", operands, split, keep_strides, {})()
+        assert [each.shape[1] for each in blocks] == widths
+        torch.testing.assert_close(torch.cat(blocks, 1), torch.mm(*operands))
 
 
 @on_cpu
@@ -245,7 +276,7 @@ def test_a_faulty_plan_is_skipped_and_the_audit_goes_on(fault, padmm_target, mon
             return real(op, operands, treatment, *more)
         if fault == "out of memory":
             raise torch.OutOfMemoryError
-        return lambda: operands[0][:, 1:] @ operands[1][1:]
+        return lambda: [operands[0][:, 1:] @ operands[1][1:]]
 
     monkeypatch.setattr(single_matmul, "compiled", faulty)
     row = shapes_table.Row(plans.Signature((4, 8, 5), "float32", ("contiguous",) * 2), "row", 1)
