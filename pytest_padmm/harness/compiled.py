@@ -137,6 +137,8 @@ class Compiled:
             raise
         for line in dict.fromkeys(simulation.ops.made_up if simulation else ()):
             self.recipe.note(f"{self.target.name} took zeros where {line} reads a meta tensor")
+        for line in dict.fromkeys(simulation.ops.even_groups if simulation else ()):
+            self.recipe.note(f"{self.target.name} took the groups at {line} to be of one size")
 
     @property
     def has_meta(self) -> bool:

@@ -37,6 +37,34 @@ def test_a_tensor_that_is_made_on_the_models_own_device_is_on_the_gpu(inductor):
     run.code.call.check_not("meta")
 
 
+@torch.library.custom_op("test_meta::grouped_mm", mutates_args=())
+def grouped_mm(x: torch.Tensor, weights: torch.Tensor, offs: torch.Tensor) -> torch.Tensor:
+    parts = x.tensor_split(offs.tolist()[:-1])
+    return torch.cat([part @ weight for part, weight in zip(parts, weights, strict=True)])
+
+
+def weight_gradients(ctx, gradient):
+    x, _, offs = ctx.saved_tensors
+    pairs = zip(*(each.tensor_split(offs.tolist()[:-1]) for each in (x, gradient)), strict=True)
+    return None, torch.stack([part.t() @ own for part, own in pairs]), None
+
+
+grouped_mm.register_fake(lambda x, weights, offs: x.new_empty(len(x), weights.shape[2]))
+grouped_mm.register_autograd(
+    weight_gradients, setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs)
+)
+
+
+def test_a_backward_pass_that_loops_over_groups_finds_them_of_one_size(inductor):
+    with torch.device("meta"):
+        x, weights = torch.empty(96, 16), torch.empty(4, 16, 32, requires_grad=True)
+        ends = torch.empty(4, dtype=torch.int32)
+    experts = torch.compiler.disable(lambda x: grouped_mm(x, weights, ends))
+    run = inductor(lambda x: experts(x.sin()).sum(), x, backward=True)
+    shapes = [k.shape for k in run.cost.kernels if k.kind == "matmul" and k.phase == "backward"]
+    assert shapes == [(1, 16, 24, 32)] * 4
+
+
 def test_small_real_tensors_keep_their_values(inductor):
     weight = torch.empty(24, 32, device="meta")
 

@@ -21,11 +21,15 @@ _CPU, _META = torch.device("cpu"), torch.device("meta")
 
 
 class Ops:
-    """`made_up` lists the lines at which zeros stood in for values that do not exist."""
+    """`made_up` lists the lines at which zeros stood in for values that do not exist.
+
+    `even_groups` lists the grouped matmuls whose groups were taken to be of one size.
+    """
 
     def __init__(self, memory: Memory) -> None:
         self.memory = memory
         self.made_up: list[str] = []
+        self.even_groups: list[str] = []
         self.is_computing = False  # inside a kernel, which sees its tensors' real devices
         self.line: str | None = None  # of the graph's node that is running
         self._kernels = CpuKernels()
@@ -64,7 +68,17 @@ class Ops:
                 on_gpu = any(map(self.memory.is_on_gpu, written or tensors))
             if not on_gpu:
                 return self._on_cpu(op, *eager.map_tensors(self.read, (args, kwargs)))
+            if isinstance(ends := given.get("offs"), torch.Tensor) and "grouped_mm" in str(op):
+                self._share_evenly(tensors[0], tensors[1], ends)
             return self._on_gpu(op, args, kwargs, tensors, written)
+
+    def _share_evenly(self, a: torch.Tensor, b: torch.Tensor, ends: torch.Tensor) -> None:
+        """A backward pass may loop over the groups in Python, and with zeros would skip all."""
+        if ends.is_meta and ends.ndim == 1 and self.memory.values(ends) is None:
+            total = b.shape[-1] if a.ndim == 3 else a.shape[b.ndim == 2]
+            even = torch.arange(1, len(ends) + 1, device=_CPU) * total // max(len(ends), 1)
+            self.memory.keep(ends, even)
+            self.even_groups.append(self.line or here())
 
     def _on_gpu(
         self,
