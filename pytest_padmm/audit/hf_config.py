@@ -46,7 +46,10 @@ def read(name: str) -> Any:
             f"transformers {transformers.__version__} has no architecture {kind!r}, and a "
             "repository's own code is never run: upgrade it, or audit a MODULE:FUNCTION"
         )
-    return transformers.CONFIG_MAPPING[kind].from_dict(settings)
+    try:
+        return transformers.CONFIG_MAPPING[kind].from_dict(settings)
+    except Exception as error:  # its validators raise many kinds
+        raise UsageError(f"cannot use {path}: {' '.join(str(error).split())[:400]}") from None
 
 
 def _file(name: str) -> Path:
@@ -94,8 +97,8 @@ def parts(config: Any) -> Iterator[Any]:
             yield from parts(each)
 
 
-def meta_model(config: Any, dtype: torch.dtype) -> Any:
-    """Of the class that the config names, or else with the usual head of its kind."""
+def model_class(config: Any) -> Any:
+    """The one that the config names, or else the one with the usual head of its kind."""
     import transformers
     from transformers.models.auto import modeling_auto
 
@@ -105,11 +108,15 @@ def meta_model(config: Any, dtype: torch.dtype) -> Any:
     for name in [*(config.architectures or ()), *usual]:
         kind = getattr(transformers, name[0] if isinstance(name, tuple) else name or "?", None)
         if isinstance(kind, type) and issubclass(kind, transformers.PreTrainedModel):
-            before = torch.get_default_dtype()
-            torch.set_default_dtype(dtype)
-            try:
-                with torch.device("meta"):
-                    return kind(config)
-            finally:
-                torch.set_default_dtype(before)
+            return kind
     raise UsageError(f"transformers has no model class for a {config.model_type} config")
+
+
+def meta_model(config: Any, dtype: torch.dtype) -> Any:
+    kind, before = model_class(config), torch.get_default_dtype()
+    torch.set_default_dtype(dtype)
+    try:
+        with torch.device("meta"):
+            return kind(config)
+    finally:
+        torch.set_default_dtype(before)

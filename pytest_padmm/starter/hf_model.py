@@ -24,23 +24,15 @@ class HfModel:
 
 def describe(subject: str) -> HfModel:
     """`subject` is an id on the Hugging Face hub, or a folder. No weights are read."""
-    try:
-        import transformers
-    except ImportError:
-        raise UsageError("hf: needs transformers: pip install transformers") from None
+    from ..audit import hf_config  # which loads torch
 
     path = Path(subject).expanduser()
     folder = (path.parent if path.name == "config.json" else path) if path.exists() else None
     if folder and not (folder / "config.json").is_file():
         raise UsageError(f"there is no config.json in {folder}")
-    try:
-        config = transformers.AutoConfig.from_pretrained(folder or subject, trust_remote_code=False)
-        named = [each for each in config.architectures or () if hasattr(transformers, each)]
-        kind = getattr(transformers, named[0]) if named else _default_class(config)
-        inputs = _inputs(kind, config)
-    except Exception as error:  # its loaders raise many kinds
-        where = "" if folder else " is no folder here, and as an id on the hub"
-        raise UsageError(f"hf:{subject}{where}: {' '.join(str(error).split())[:400]}") from None
+    config = hf_config.read(subject)
+    kind = hf_config.model_class(config)
+    inputs = _inputs(kind, config)
     name = "_".join(re.findall("[a-z0-9]+", (folder.resolve() if folder else path).name.lower()))
     longest = getattr(config.get_text_config(), "max_position_embeddings", None) or _TOKENS
     tokens = min(_TOKENS, getattr(config, "max_target_positions", None) or longest)
@@ -48,13 +40,6 @@ def describe(subject: str) -> HfModel:
     return HfModel(
         name or "model", kind.__name__, text, folder and folder.resolve(), tokens, inputs
     )
-
-
-def _default_class(config: Any) -> Any:
-    import transformers
-
-    causal = transformers.MODEL_FOR_CAUSAL_LM_MAPPING
-    return (causal if type(config) in causal else transformers.MODEL_MAPPING)[type(config)]
 
 
 def _inputs(kind: Any, config: Any) -> dict[str, str]:

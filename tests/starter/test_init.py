@@ -82,6 +82,9 @@ def test_beside_a_gpu_the_baselines_of_a_runner_with_none_are_recorded_too(
     assert "--padmm-update --padmm-target=cuda,sm_90 tests/padmm" in capsys.readouterr().out
 
 
+LOPSIDED = '{"model_type": "llama", "hidden_size": "wide"}'
+
+
 @pytest.mark.parametrize(
     ("files", "argument", "cause"),
     [
@@ -89,7 +92,8 @@ def test_beside_a_gpu_the_baselines_of_a_runner_with_none_are_recorded_too(
         ({"tests": ""}, None, "tests is not a folder"),
         ({"pytest.ini": "["}, None, "pytest does not start"),
         pytest.param({"m/a": ""}, "hf:m", "there is no config.json in m", marks=SIMULATED),
-        pytest.param({"m/config.json": "{"}, "hf:m", "not a valid JSON", marks=SIMULATED),
+        pytest.param({"m/config.json": "{"}, "hf:m", "cannot read m/config.json", marks=SIMULATED),
+        pytest.param({"m/config.json": LOPSIDED}, "hf:m", "cannot use m/config", marks=SIMULATED),
     ],
 )
 def test_after_a_refusal_nothing_is_written(files, argument, cause, root, capsys):
