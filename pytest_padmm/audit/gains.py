@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from ..cost import estimate
-from ..cost.counts import ALIGNED, CountedKernel
+from ..cost.counts import ALIGNED, CountedKernel, starred
 from ..cost.rates import Rates
 from ..cost.slow_paths import SlowPath, SlowPaths
 from ..gate.compare.cost_text import duration
@@ -165,11 +165,9 @@ class _OddHeads:
 def _gain(losses: Sequence[_Loss]) -> Gain:
     by_module = collections.defaultdict[str, float](float)
     for each in losses:
-        by_module[kernels.pattern(each.kernel.module)] += each.time_us
-    lead = max(
-        losses, key=lambda each: (by_module[kernels.pattern(each.kernel.module)], each.time_us)
-    )
-    module = kernels.pattern(lead.kernel.module)
+        by_module[starred(each.kernel.module)] += each.time_us
+    lead = max(losses, key=lambda each: (by_module[starred(each.kernel.module)], each.time_us))
+    module = starred(lead.kernel.module)
     return Gain(
         lead.path.name,
         lead.path.why,
@@ -186,10 +184,10 @@ def _gain(losses: Sequence[_Loss]) -> Gain:
 def _modules(timed: Sequence[CountedKernel], losses: Sequence[_Loss]) -> tuple[ModuleTime, ...]:
     times, gains = (collections.defaultdict[str, float](float) for _ in range(2))
     for kernel in timed:
-        times[kernels.pattern(kernel.module)] += kernel.calls * kernel.estimated_us
+        times[starred(kernel.module)] += kernel.calls * kernel.estimated_us
     for loss in losses:
         # The copies that pad a matmul are kernels of their own, and may be another module's.
-        gains[kernels.pattern(loss.kernel.module)] += loss.time_us
+        gains[starred(loss.kernel.module)] += loss.time_us
     found = (ModuleTime(name, time, max(min(gains[name], time), 0)) for name, time in times.items())
     return tuple(sorted(found, key=lambda each: -each.time_us))
 

@@ -2,7 +2,6 @@
 
 import collections
 import itertools
-import re
 from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
@@ -16,11 +15,6 @@ from ..gate.schema.audits import Audited
 from ..rules import plans
 from ..rules.shapes import Problem, full_padding
 from ..rules.signature import Order, Signature
-
-
-def pattern(module: str) -> str:
-    """Its path with `*` for each index, which repeated layers share."""
-    return re.sub(r"(?<=\.)\d+(?=\.|$)", "*", module)
 
 
 def placed(step: Sequence[CountedKernel]) -> list[CountedKernel]:

@@ -1,5 +1,6 @@
 """What one call does, counted and not timed. A baseline stores these, and no estimate."""
 
+import re
 from typing import Annotated, Literal
 
 import msgspec
@@ -21,6 +22,11 @@ AXES = {
 ALIGNED = 16  # bytes, which the fast kernels need
 SECTOR = 32  # bytes, which memory is read in
 GIVEN = "(weights and inputs)"  # in place of a module, for memory that the call did not allocate
+
+
+def starred(module: str) -> str:
+    """Its path with `*` for each index, which repeated layers share."""
+    return re.sub(r"(?<![^.])\d+(?![^.])", "*", module)
 
 
 class _Counted(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):

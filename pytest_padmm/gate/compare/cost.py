@@ -1,7 +1,6 @@
 """The cost check: did this change make the step dearer?"""
 
 import collections
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
@@ -9,7 +8,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from ...cost import estimate
-from ...cost.counts import CountedKernel, Counts, Stall
+from ...cost.counts import CountedKernel, Counts, Stall, starred
 from ...cost.rates import Rates, rates_for
 from ...cost.slow_paths import SlowPaths
 from ...rules.gpus import GPUS
@@ -29,18 +28,14 @@ def record(counts: Counts, target: str, rates: Rates) -> StoredCost:
     stalls = {name: _grouped(getattr(counts, name)) for name in _STALLS}
     peak = collections.Counter[str]()
     for module, size in counts.peak.items():
-        peak[_starred(module)] += size
+        peak[starred(module)] += size
     return StoredCost(Counts(_grouped(counts.kernels), dict(peak), **stalls), target, rates)
-
-
-def _starred(module: str) -> str:
-    return re.sub(r"(?<![^.])\d+(?![^.])", "*", module)
 
 
 def _grouped(items: Iterable[T]) -> tuple[T, ...]:
     groups: dict[object, T] = {}
     for item in items:
-        module = _starred(item.module)
+        module = starred(item.module)
         key = (module, item.work if isinstance(item, CountedKernel) else (item.reason, item.source))
         first = groups.get(key) or replace(item, module=module, calls=0)
         groups[key] = replace(first, calls=first.calls + item.calls)
@@ -118,6 +113,8 @@ def _compare(before: StoredCost, now: StoredCost, context: Context) -> Iterator[
         return
     subject = f"cost{f' {name}' * (name not in ('1', 'watched'))} on {now.target}"
     lines = [cost_text.headline(subject, judged.before_us, judged.now_us, rates.calibrated)]
+    if judged.now_us <= judged.before_us * (1 + context.threshold / 100):
+        lines[0] += ", but the GPU now waits for the host" * any(c.stall for c in judged.causes)
     ordered = judged.causes if judged.worse else judged.causes[::-1]
     lines += cost_text.lines(ordered, judged.now_us)
     if judged.memory:

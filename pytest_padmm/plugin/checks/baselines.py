@@ -18,6 +18,7 @@ from ...gate.schema.results import Finding, Samples, Status, TestResult
 from ...gate.store import Store, Stored
 from ...harness.run import Run
 from ...inductor.targets import Target
+from ...report import causes
 from ...rules.operands import dtype_name
 from ...timing.samples import Measurement
 from ..config import marker, node_ids, options, shipped
@@ -189,7 +190,8 @@ class BaselineChecks:
         if any(finding.is_regression for finding in findings):
             # Every finding is shown, since one that passed may say what the change costs.
             absent = findings
-        lines = [*(each.message for each in absent if each.message), *(untold if strict else ())]
+        text = causes.text(absent, self._item.config.invocation_params.dir)
+        lines = [*filter(None, [text]), *(untold if strict else ())]
         if not lines:
             return []
         if state.untold and not any(finding.is_regression for finding in findings):

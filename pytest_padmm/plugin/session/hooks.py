@@ -18,7 +18,7 @@ from ..checks import deferred
 from ..checks.stash import RESULT, STORES
 from ..config import node_ids, options, shipped, targets
 from ..fixtures.declarations import INDUCTOR
-from . import benchmark_table, failures
+from . import benchmark_table
 from .tally import Tally
 
 _EVIDENCE = pytest.StashKey[dict[str, Any]]()  # kept past the runs' end
@@ -62,11 +62,10 @@ class Runner:
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, Any, Any]:
-        is_of_findings = failures.reword(item, call)
         report = yield
-        if is_of_findings and report.failed:
-            failures.trim(report)
         state = deferred.progress(item)
+        if report.failed and call.excinfo and call.excinfo.value is state.failure:
+            _show_once(report)
         if state.in_body:  # the report of a subtest
             if call.excinfo:
                 state.interrupted(call.excinfo.value)
@@ -193,3 +192,10 @@ def _publish(report: Report, paths: list[Path]) -> None:
         from ...report import pages  # which loads Jinja
 
         pages.publish(report, paths)
+
+
+def _show_once(report: Any) -> None:
+    """In CI pytest's last lines would repeat a whole failure. Its remark on hidden frames goes."""
+    if crash := getattr(report.longrepr, "reprcrash", None):
+        report.padmm_failure, crash.message = crash.message, crash.message.partition("\n")[0]
+        report.longrepr.reprtraceback.extraline = None
