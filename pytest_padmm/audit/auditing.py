@@ -129,7 +129,7 @@ def of_run(run: Run, timer: Timer | None, progress: Progress) -> Findings:
 
 
 def _fallback(row: Audited) -> Tried | None:
-    """What a split or a transposed result costs depends on its reader. A padded one's does not.
+    """Another form may cost more in its graph than alone, as a transposed result can to read.
 
     Only the best plan is timed over the range of a dynamic size.
     """

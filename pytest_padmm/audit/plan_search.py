@@ -30,7 +30,6 @@ from .run_matmuls import DistinctMatmul
 _LEAST_SPEEDUP, _LEAST_GAIN_US = 1.015, 1.0
 # Where a dynamic size is measured, as factors on the one that was traced.
 _SMALLER, _LARGER = (1 / 4, 1 / 16, 1 / 64), (4, 16)
-_Blocks = Callable[[], Sequence[torch.Tensor]]
 
 
 class Untimed(Exception):
@@ -141,18 +140,18 @@ class _PlanSearch:
         except CompileError as error:
             return replace(untimed, skipped=str(error).splitlines()[0])
 
-    def _compiled(self, treatment: Treatment, keep_strides: bool) -> _Blocks:
+    def _compiled(self, treatment: Treatment, keep_strides: bool) -> Callable[[], torch.Tensor]:
         with self._timer.lock.holding(Use.NONE), self._timer.warming():
             return single_matmul.compiled(
                 self._matmul.op, self._operands, treatment, keep_strides, self._config
             )
 
-    def _is_right(self, call: _Blocks) -> bool:
+    def _is_right(self, call: Callable[[], torch.Tensor]) -> bool:
         """On small whole numbers, a sum has one right value in any order."""
         _fill(self._operands, "exact")
         try:
             with full_precision_sums(), self._timer.warming():
-                result, (*bias, left, right) = torch.cat([*call()], -1), self._operands
+                result, (*bias, left, right) = call(), self._operands
                 if torch.equal(result, getattr(torch, self._matmul.op)(*self._operands)):
                     return True
                 # Inductor may add the bias afterwards, which rounds twice.

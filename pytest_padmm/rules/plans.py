@@ -59,7 +59,8 @@ def other_forms(signature: Signature, misalignment: Dims) -> list[Treatment]:
     (m, k, n), width = misalignment, signature.shape[2]
     if k or not n or signature.layouts[1] != "transposed":
         return []
-    split = [Treatment(Choice((0, 0, n)), "split")] * bool(split_point(width, signature.dtype))
+    tail = Choice((0, 0, _to_128_bytes(signature, misalignment)[2]))
+    split = [Treatment(tail, "split")] * bool(split_point(width, signature.dtype))
     return [*split, Treatment(Choice((m, 0, 0)), "transposed")]
 
 

@@ -115,7 +115,7 @@ def test_the_estimate_drops_paddings_that_leave_rows_misaligned():
 
 
 def test_forms_that_copy_no_weight_are_tried_where_only_its_rows_are_odd():
-    forms = {("split", (0, 0, 7)), ("transposed", (4, 0, 0))}
+    forms = {("split", (0, 0, 63)), ("transposed", (4, 0, 0))}
     assert forms <= hopes(distinct((4, 4096, 32001)))
     assert {form for form, _ in hopes(distinct((4, 4096, 32001), "contiguous"))} == {"padded"}
     assert {form for form, _ in hopes(distinct((4096, 2730, 1001)))} == {"padded"}
@@ -152,7 +152,7 @@ def test_a_form_that_wins_is_named_saved_and_followed(strided, inductor, tmp_pat
     with pytest.warns(pytest_padmm.PlanWarning, match="made-up"):
         backend = pytest_padmm.pinned(tmp_path / "plan.json")
     followed = inductor(head, *run.arguments[0], backend=backend)
-    assert sorted(each.shape[2] + each.padding[2] for each in followed.matmuls) == [4, 64]
+    assert sorted(each.shape[2] + each.padding[2] for each in followed.matmuls) == [32, 64]
     followed.assert_matches_eager(check_stride=True)
 
 
@@ -176,14 +176,6 @@ def test_a_split_that_the_whole_function_pays_for_gives_way_to_a_padding(strided
         "padded",
         (0, 0, 3),
     )
-
-
-def test_a_split_whose_strides_are_free_is_timed_without_joining_its_parts():
-    operands, split = [torch.randn(4, 8), torch.randn(65, 8).t()], plans.Treatment(form="split")
-    for keep_strides, widths in [(False, [64, 1]), (True, [65])]:
-        blocks = single_matmul.compiled("mm", operands, split, keep_strides, {})()
-        assert [each.shape[1] for each in blocks] == widths
-        torch.testing.assert_close(torch.cat(blocks, 1), torch.mm(*operands))
 
 
 @on_cpu
@@ -276,7 +268,7 @@ def test_a_faulty_plan_is_skipped_and_the_audit_goes_on(fault, padmm_target, mon
             return real(op, operands, treatment, *more)
         if fault == "out of memory":
             raise torch.OutOfMemoryError
-        return lambda: [operands[0][:, 1:] @ operands[1][1:]]
+        return lambda: operands[0][:, 1:] @ operands[1][1:]
 
     monkeypatch.setattr(single_matmul, "compiled", faulty)
     row = shapes_table.Row(plans.Signature((4, 8, 5), "float32", ("contiguous",) * 2), "row", 1)

@@ -97,6 +97,8 @@ def test_only_padding_copies_the_weight(form, backend, inductor):
         (stride,) = re.findall(rf"{result} = \w+\(.*?\(\d+, \d+\), \((\d+), 1\)", call)
         assert int(stride) % 8 == 0
     assert call.count("extern_kernels.mm(") == 2 + (form == "split")
+    if form == "split":  # both parts write into one result, so that nothing joins them
+        assert len(re.findall(r"reinterpret_tensor\(\w+, \(8, \d+\), \(32064, 1\)", call)) == 2
 
 
 @pytest.mark.padmm(targets=["cuda", "sm_90"])

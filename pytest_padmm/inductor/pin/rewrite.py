@@ -20,12 +20,10 @@ def treat(matmul: Node, treatment: Treatment, keep_strides: bool) -> None:
     """Do to an mm, addmm or bmm what an entry of a plan says. A dynamic size is not padded."""
     (padding, own_layout), form, _ = treatment
     m, k, n = (x if isinstance(d, int) else 0 for d, x in zip(dims(matmul), padding, strict=True))
-    if form == "split":
-        *aligned, matmul = split(matmul)
-        for part in aligned:
-            site_of(part).pinned = Choice()
-        keep_strides &= not aligned  # joining the parts makes the result
-    elif form == "transposed":
+    if form == "split" and _split_point(matmul):
+        split(matmul, Choice((0, 0, n), own_layout), keep_strides)
+        return
+    if form == "transposed":
         matmul, m, n = transpose(matmul, keep_strides), n, m
         keep_strides = False
     choice = site_of(matmul).pinned = Choice((m, k, n), own_layout)
@@ -38,40 +36,57 @@ def pad(matmul: Node, choice: Choice, keep_strides: bool) -> Node:
     """Replace an mm, addmm or bmm in its graph, and return the padded one."""
     if not any(choice.padding):
         return matmul
-    (m, k, n), make = choice.padding, _Maker(matmul)
-    *bias, left, right = matmul.args
-    size = matmul.meta["val"].shape
     with matmul.graph.inserting_before(matmul):
-        operands = [make.padded(left, m, k, choice), make.padded(right, k, n, choice)]
-        biases = [make.padded_bias(each, size, (m, n)) for each in bias]
-        result = padded = make(matmul.target, *biases, *operands, **matmul.kwargs)
-        for dim, extra in ((len(size) - 2, m), (len(size) - 1, n)):
-            if extra:
-                result = make(aten.slice.Tensor, result, dim, 0, size[dim])
-        if keep_strides and moves_strides(choice, len(size) == 3):
-            result = make(aten.clone.default, result, memory_format=torch.contiguous_format)
-    _replace(matmul, result)
+        padded = _padded(matmul, choice)
+        _replace(matmul, _cut(padded, matmul, choice, keep_strides))
     return padded
 
 
-def split(matmul: Node) -> list[Node]:
-    """Multiply by B's aligned columns and by the few others apart, and return those matmuls.
+def _padded(matmul: Node, choice: Choice) -> Node:
+    (m, k, n), make = choice.padding, _Maker(matmul)
+    *bias, left, right = matmul.args
+    operands = [make.padded(left, m, k, choice), make.padded(right, k, n, choice)]
+    biases = [make.padded_bias(each, matmul.meta["val"].shape, (m, n)) for each in bias]
+    return make(matmul.target, *biases, *operands, **matmul.kwargs)
 
-    Only the second then needs padding. With nothing to split, the one matmul is returned.
+
+def _cut(result: Node, matmul: Node, choice: Choice, keep_strides: bool) -> Node:
+    """The part of a padded result that is the matmul's."""
+    (m, _, n), make, size = choice.padding, _Maker(matmul), matmul.meta["val"].shape
+    for dim, extra in ((len(size) - 2, m), (len(size) - 1, n)):
+        if extra:
+            result = make(aten.slice.Tensor, result, dim, 0, size[dim])
+    if keep_strides and moves_strides(choice, len(size) == 3):
+        result = make(aten.clone.default, result, memory_format=torch.contiguous_format)
+    return result
+
+
+def split(matmul: Node, choice: Choice, keep_strides: bool) -> None:
+    """Multiply by B's aligned columns and by the few others apart, and pad only those.
+
+    The parts are joined with their padding, so Inductor has both write into one aligned buffer.
+    Were it cut off first, each kernel that reads the result would choose between two buffers at
+    every element, which triples the time of a log-softmax.
     """
-    n = matmul.meta["val"].shape[-1]
-    point = split_point(n, signature(matmul).dtype) if isinstance(n, int) else 0
-    if not point or point == n:
-        return [matmul]
+    n, point = matmul.meta["val"].shape[-1], _split_point(matmul)
     make = _Maker(matmul, same_site=False)
     *bias, left, right = matmul.args
     with matmul.graph.inserting_before(matmul):
         parts = []
-        for span in ((0, point), (point, n)):
+        for span, own in (((0, point), Choice()), ((point, n), choice)):
             *biases, columns = (make.columns(each, n, span) for each in (*bias, right))
-            parts.append(make(matmul.target, *biases, left, columns, **matmul.kwargs))
-        _replace(matmul, make(aten.cat.default, parts, matmul.meta["val"].ndim - 1))
-    return parts
+            part = make(matmul.target, *biases, left, columns, **matmul.kwargs)
+            site_of(part).pinned = own
+            parts.append(_padded(part, own))
+            matmul.graph.erase_node(part)
+        joined = make(aten.cat.default, parts, matmul.meta["val"].ndim - 1)
+        _replace(matmul, _cut(joined, matmul, choice, keep_strides))
+
+
+def _split_point(matmul: Node) -> int:
+    """0 if there is nothing to split."""
+    n = matmul.meta["val"].shape[-1]
+    return split_point(n, signature(matmul).dtype) % n if isinstance(n, int) else 0
 
 
 def transpose(matmul: Node, keep_strides: bool) -> Node:

@@ -20,24 +20,19 @@ def compiled(
     treatment: Treatment,
     keep_strides: bool,
     config: Mapping[str, Any],
-) -> Callable[[], Sequence[torch.Tensor]]:
-    """A function of no arguments, which reads the operands as they are when it is called.
-
-    It gives the result in blocks of columns. Only a split whose strides are free has two: in a
-    graph, the kernel that reads the result reads both, so joining them here would cost too much.
-    """
+) -> Callable[[], torch.Tensor]:
+    """A function of no arguments, which reads the operands as they are when it is called."""
     aten_op = getattr(torch.ops.aten, op).default
     gm = make_fx(lambda *args: (aten_op(*args),), tracing_mode="fake")(*operands)
     rewrite.treat(nodes.matmuls(gm.graph)[0], treatment, keep_strides)
-    (output,) = gm.graph.find_nodes(op="output")
-    (result,) = output.all_input_nodes
-    if result.target is torch.ops.aten.cat.default and not keep_strides:
-        output.args = (tuple(result.all_input_nodes),)
-        gm.graph.erase_node(result)
     gm.recompile()
     settings = {**config, "shape_padding": False, "triton.cudagraphs": False}
     try:
         call = compiling.COMPILE.get()(gm, list(operands), settings)
     except dynamo.BACKEND_ERROR.get() as error:
         raise CompileError(f"compiling failed: {error.inner_exception}") from error
-    return functools.partial(call, *operands)
+    return functools.partial(_first, call, operands)
+
+
+def _first(call: Callable[..., Any], operands: Sequence[torch.Tensor]) -> Any:
+    return call(*operands)[0]
