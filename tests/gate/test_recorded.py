@@ -1,5 +1,6 @@
-"""Verdicts on readings from one H100 against baselines from another, by benchmarks/timers.py."""
+"""Verdicts between two H100s, on what `benchmarks/timers.py --record` stored on each."""
 
+import collections
 import json
 
 import msgspec
@@ -9,38 +10,32 @@ from conftest import DATA
 from pytest_padmm.gate.compare import latency_verdicts
 from pytest_padmm.gate.schema.baselines import Latency
 
-RECORDED = json.loads((DATA / "two_h100s.json").read_text())
-# It is 4% faster on the second GPU, which neither its clock nor a control shows.
-UNEXPLAINED = "64x4096x32000"
+RECORDED = {name: json.loads((DATA / f"h100_timers_{name}.json").read_text()) for name in "ab"}
 
 
-def judged(slowdown, backwards=False, control=True):
-    for reading in RECORDED["readings"]:
+def verdicts(there, here, slowdown, **changes):
+    """By workload. Each reading has a first measurement, and one with twice the effort."""
+    found = collections.defaultdict(list)
+    for reading in RECORDED[here]["readings"]:
         if reading["slowdown"] == slowdown:
-            sides = [RECORDED["baselines"][reading["workload"]], reading["latency"]]
-            sides = [side if control else side | {"control": None} for side in sides]
-            before, now = msgspec.convert(sides[:: -1 if backwards else 1], list[Latency])
-            yield reading["workload"], latency_verdicts.judge(before, now, threshold=3).verdict
+            stored = [RECORDED[there]["baselines"][reading["workload"]], *reading["latencies"]]
+            before, *now = msgspec.convert([each | changes for each in stored], list[Latency])
+            by_effort = {1: now[0], 2: now[1], 4: msgspec.structs.replace(now[1], disturbance="-")}
+            judged = latency_verdicts.confirmed(before, by_effort.get, threshold=3)
+            found[judged.verdict].append(reading["workload"])
+    return found
 
 
-def workloads(verdicts, wanted):
-    return {name for name, verdict in verdicts if verdict in wanted}
+def test_they_are_two_gpus():
+    assert RECORDED["a"]["gpu"] != RECORDED["b"]["gpu"]
 
 
-def test_an_unchanged_workload_is_not_slower_on_the_faster_gpu():
-    assert len(list(judged(0))) == 24
-    assert workloads(judged(0), ["slower", "inconclusive"]) == set()
+@pytest.mark.parametrize("direction", ["ab", "ba"])
+@pytest.mark.parametrize(("slowdown", "verdict", "count"), [(0, "same", 60), (0.04, "slower", 50)])
+def test_each_verdict_is_right(direction, slowdown, verdict, count):
+    found = verdicts(*direction, slowdown)
+    assert {name: len(each) for name, each in found.items()} == {verdict: count}
 
 
-def test_five_percent_is_caught_on_it():
-    assert len(list(judged(0.05))) == 20
-    assert workloads(judged(0.05), ["same", "faster", "inconclusive"]) <= {UNEXPLAINED}
-
-
-def test_an_unchanged_workload_is_not_slower_on_the_slower_gpu():
-    assert workloads(judged(0, backwards=True), ["slower"]) <= {UNEXPLAINED}
-
-
-@pytest.mark.parametrize("workload", ["4096x4096x4096", "GPT-2 head, padded"])
-def test_without_the_control_the_faster_gpu_hides_five_percent(workload):
-    assert workload not in workloads(judged(0.05, control=False), ["slower"])
+def test_without_the_clocks_a_cooler_kernel_hides_four_percent():
+    assert "4096x2730x1024" in verdicts("a", "b", 0.04, control=None)["same"]

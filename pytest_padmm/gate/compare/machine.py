@@ -10,6 +10,7 @@ GPU_SPREAD = 1.06
 _STREAMING_SPREAD = 1.08  # the same, for a matmul that `timing.streaming` finds
 # The clock under one kernel wanders by this much on one GPU, whatever the control shows.
 _WANDER = 1.02
+_SHARED_TIME = 0.9
 # Smaller changes of the controls are their own noise.
 _COPY_NOISE, _HOST_NOISE = 1.05, 1.03
 
@@ -48,7 +49,7 @@ def allowance(before: Latency, now: Latency) -> Allowance:
         doubts["the host"] = 1 + (host - 1) * host_share
 
     # Other kernels draw other power, so their clock says little about the GPU.
-    alike = own is not None and before.kernels_us.keys() == now.kernels_us.keys()
+    alike = own is not None and _are_alike(before, now)
     slack = _WANDER if alike else 1.0
     low = max(min(1.0, gpu) / slack, 1 / GPU_SPREAD)
     high = min(max(1.0, gpu) * slack, GPU_SPREAD)
@@ -59,6 +60,15 @@ def allowance(before: Latency, now: Latency) -> Allowance:
         doubts["the control matmul"] = gpu / known
     notable = tuple((why, factor) for why, factor in doubts.items() if factor != 1)
     return Allowance(known, notable, _streaming(before, now, same_gpu=then.gpu == control.gpu))
+
+
+def _are_alike(before: Latency, now: Latency) -> bool:
+    """Whether both spend nearly all of their time in kernels that both have."""
+    shared = before.kernels_us.keys() & now.kernels_us.keys()
+    return all(
+        sum(times[name] for name in shared) >= _SHARED_TIME * sum(times.values())
+        for times in (before.kernels_us, now.kernels_us)
+    )
 
 
 def _streaming(before: Latency, now: Latency, same_gpu: bool) -> float | None:
