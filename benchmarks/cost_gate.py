@@ -23,7 +23,7 @@ import model_changes  # noqa: E402
 import msgspec  # noqa: E402
 import whole_models  # noqa: E402
 
-from pytest_padmm.cost import estimate  # noqa: E402
+from pytest_padmm.cost import estimate, likely_padding  # noqa: E402
 from pytest_padmm.cost.counts import Counts  # noqa: E402
 from pytest_padmm.cost.rates import rates_for  # noqa: E402
 from pytest_padmm.gate.compare.cost import COST, record  # noqa: E402
@@ -86,35 +86,46 @@ def measured_us(name):
     return whole_models.h100()["steps"].get(name, {}).get("kernel_us")
 
 
+def measured_change(change):
+    """A step that was timed on another H100 than the others has its base's time there beside it."""
+    steps = whole_models.h100()["steps"]
+    before, after = (steps.get(name) for name in (change.before, change.after))
+    if not (before and after):
+        return None
+    was, now = (a.get("before_us", b["kernel_us"]) for a, b in [(after, before), (before, after)])
+    return now / was - 1
+
+
 def judge_estimates(names, count):
-    errors = {}
-    print(f"{'step':30} {'H100 us':>8} {'estimate':>8}")
+    """The last column is not judged: it has each matmul padded as Inductor is likely to."""
+    errors, foretold = {}, {}
+    print(f"{'step':30} {'H100 us':>8} {'estimate':>8} {'error':>7} {'likely':>7}")
     for name in names:
-        real, estimated = measured_us(name), estimate.total_us(count(name).counts.kernels, RATES)
-        error = estimated / real - 1
+        real, kernels = measured_us(name), count(name).counts.kernels
+        estimated = estimate.total_us(kernels, RATES)
+        likely = estimate.total_us((likely_padding.decided(k, RATES) for k in kernels), RATES)
+        error, other = estimated / real - 1, likely / real - 1
         if real >= LEAST_US:
-            errors[name] = abs(error)
+            errors[name], foretold[name] = abs(error), abs(other)
         remark = "under 1 ms" if real < LEAST_US else "MISS" * (abs(error) > MOST_ERROR)
-        print(f"{name:30} {real:8.0f} {estimated:8.0f} {error:+7.1%} {remark}", flush=True)
+        print(f"{name:30} {real:8.0f} {estimated:8.0f} {error:+7.1%} {other:+7.1%} {remark}")
     if not errors:
         return 0
-    misses, median = (
-        sum(each > MOST_ERROR for each in errors.values()),
-        statistics.median(errors.values()),
-    )
-    print(f"{len(errors) - misses} of {len(errors)} within {MOST_ERROR:.0%}, median {median:.1%}\n")
-    return misses + (median > MOST_MEDIAN_ERROR)
+    for title, found in {"likely": foretold, "estimate": errors}.items():
+        within = sum(each <= MOST_ERROR for each in found.values())
+        median = statistics.median(found.values())
+        print(f"{title}: {within} of {len(found)} within {MOST_ERROR:.0%}, median {median:.1%}")
+    return len(errors) - within + (median > MOST_MEDIAN_ERROR)
 
 
 def judge_changes(changes, count, messages):
-    """A change that was not timed is held to what it is meant to be, and is not added up."""
+    """A change that was not timed is held to what it is meant to be."""
     misses = timed = 0
     print(f"{'change':38} {'H100':>8} {'estimate':>8}")
     for change in changes:
         sides = (change.before, change.after)
         before, now = (count(name).counts for name in sides)
-        found, times = finding(before, now), list(map(measured_us, sides))
-        real = times[1] / times[0] - 1 if all(times) else None
+        found, real = finding(before, now), measured_change(change)
         was, is_now = (estimate.total_us(each.kernels, RATES) for each in (before, now))
         fault = _fault(change, found, real)
         timed, misses = timed + (real is not None), misses + bool(fault)

@@ -233,10 +233,8 @@ _add("decode", "token_added", "lm_head.*65537", vocab_size=65537)
 
 @_edit("llama", r"\.item\(\)")
 def item_logged(model):
-    log = []
-
     def logged(y):
-        log.append(y[0, 0, 0].item())
+        model.last_activation = y[0, 0, 0].item()
         return y
 
     _then(_mlp(model), logged)

@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 import torch
 
+from ..cost import likely_padding
 from ..cost.counts import CountedKernel
 from ..cost.rates import Rates, rates_for
 from ..errors import TorchChangedError
@@ -28,7 +29,7 @@ from ..rules.plans import Treatment
 from ..rules.signature import Signature
 from ..timing.lock import GpuLock
 from ..timing.timer import Timer
-from . import gains, kernels, likely_padding, plan_search, run_matmuls, summary, whole_model
+from . import gains, kernels, plan_search, run_matmuls, summary, whole_model
 from .run_matmuls import DistinctMatmul
 from .shapes_table import Row
 from .sizes import KnownSizes
@@ -192,7 +193,7 @@ def kernels_of_run(run: Run) -> tuple[list[CountedKernel], Rates, list[str]]:
             estimated_matmul(m.signature, rates, m.source.rpartition("/")[2], n) for m, n in counted
         ]
         return matmuls, rates, [f"only matmuls count: {why}"]
-    notes = list(cost.caveats)
+    notes = list(cost.unknown)
     for kind, stalls in (("graph break", cost.graph_breaks), ("host sync", cost.host_syncs)):
         if stalls:
             first = ", ".join(filter(None, (stalls[0].reason, stalls[0].source)))

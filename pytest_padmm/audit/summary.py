@@ -5,10 +5,11 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from ..cost import likely_padding
 from ..cost.counts import CountedKernel
 from ..cost.rates import Rates
 from ..gate.schema.audits import AuditedStep, CodeChange, Findings
-from . import gains, layer_sizes, likely_padding, sizes
+from . import gains, layer_sizes, sizes
 from .layer_sizes import WeightMatrix
 from .sizes import KnownSizes
 

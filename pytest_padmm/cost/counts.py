@@ -40,7 +40,8 @@ class CountedKernel(_Counted, frozen=True):
     op: str
     dtype: str  # "tf32" for a float32 matmul or convolution that may use it
     shape: tuple[Count, ...]
-    # Bytes by how they are reached: plain, unaligned, strided, atomic, or reread in a later pass.
+    # Bytes by how they are reached: plain, unaligned, strided, transposed (across the order of
+    # the kernel's other tensors), atomic, or reread in a later pass.
     traffic: dict[str, Count]
     flops: Count = 0  # of a matmul, an attention or a convolution
     arithmetic: dict[str, Count] = {}  # a fused kernel's operations, by class

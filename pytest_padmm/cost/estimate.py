@@ -15,6 +15,8 @@ from .counts import ALIGNED, SECTOR, CountedKernel
 from .rates import Rates, Roofline
 
 _MATMUL_TILE, _ATTENTION_TILE, _HEAD_TILE, _CHANNEL_TILE, _LEAST_CHANNELS = 64, 128, 64, 64, 8
+_LONG_WINDOW, _SERIAL_TERMS = 40, 6144
+ODD_LENGTH = "matmul half aligned rows of odd length"
 _LAST_RESORT = {"fused": "fused", "aten": "aten", "opaque": "aten"}
 
 
@@ -77,6 +79,8 @@ def classes(kernel: CountedKernel) -> list[str]:
             if unit == "half" and least < ALIGNED:
                 names.append(f"matmul half rows aligned to {2 if least <= 2 else 4} bytes")
                 names.append(f"{names[-1]} {kernel.layout}")
+            elif unit == "half" and kernel.odd_size and "padded" not in kernel.traits:
+                names.append(ODD_LENGTH)
             elif unit == "half" and min(kernel.alignment[:2], default=SECTOR) < SECTOR:
                 names.append(f"matmul half rows aligned to {ALIGNED} bytes")
             elif unit == "tf32":
@@ -85,10 +89,7 @@ def classes(kernel: CountedKernel) -> list[str]:
         case "attention":
             return [f"{kernel.op} {unit}", f"{kernel.op} half"]
         case "convolution":
-            _, inputs, _, groups, *_ = kernel.shape
-            form = "few-channel" if inputs < _LEAST_CHANNELS else "dense"
-            form = form if groups == 1 else "depthwise" if groups == inputs else "grouped"
-            form = "dense" if form == "grouped" and "1d" not in kernel.traits else form
+            form = convolution_form(kernel)
             order = "channels-first" if "channels_first" in kernel.traits else "channels-last"
             exact = f"{kernel.op} {form} {order}"
             # Only dense ones are measured in wider dtypes, which the others' time depends less on.
@@ -99,8 +100,25 @@ def classes(kernel: CountedKernel) -> list[str]:
     return [_LAST_RESORT[kernel.kind]]
 
 
+def convolution_form(kernel: CountedKernel) -> str:
+    """Which of cuDNN's kernels it gets, as far as the microbenchmarks show.
+
+    A grouped 1-D convolution with a long window runs one group at a time. With longer sums still,
+    the forward kernel has no tensor cores, and takes as long as one thread's sum.
+    """
+    _, inputs, _, groups, _, window = kernel.shape
+    if groups == 1:
+        return "few-channel" if inputs < _LEAST_CHANNELS else "dense"
+    if groups == inputs or "1d" not in kernel.traits:
+        return "depthwise" if groups == inputs else "dense"
+    each = inputs // max(groups, 1)
+    if kernel.op == "convolution" and each % _CHANNEL_TILE and each * window >= _SERIAL_TERMS:
+        return "serial"
+    return "long grouped" if window >= _LONG_WINDOW else "grouped"
+
+
 def roofline_us(kernel: CountedKernel, rates: Roofline) -> float:
-    arithmetic = _operations(kernel, rates.weights) / rates.tflops / 1e6
+    arithmetic = operations(kernel, rates.weights) / rates.tflops / 1e6
     traffic = _bytes(kernel, rates.weights) / rates.gb_per_s / 1e3
     return (
         rates.launch_us + max(arithmetic, traffic) + (1 - rates.overlap) * min(arithmetic, traffic)
@@ -111,7 +129,7 @@ def _whole(size: int, tile: int) -> int:
     return -(-size // tile) * tile
 
 
-def _operations(kernel: CountedKernel, weights: dict[str, float]) -> float:
+def operations(kernel: CountedKernel, weights: dict[str, float]) -> float:
     match kernel.kind:
         case "matmul":
             batch, m, k, n = kernel.shape
@@ -131,6 +149,8 @@ def _operations(kernel: CountedKernel, weights: dict[str, float]) -> float:
             batch, inputs, outputs, groups, positions, window = kernel.shape
             if groups == inputs > 1:
                 return kernel.flops
+            if convolution_form(kernel) == "serial":
+                return inputs * window
             each = inputs // max(groups, 1)
             each = _whole(each, _LEAST_CHANNELS if each < _LEAST_CHANNELS else _CHANNEL_TILE // 2)
             return 2.0 * batch * positions * window * each * _whole(outputs, _CHANNEL_TILE)

@@ -65,7 +65,8 @@ def kernels_of(call: OpCall) -> list[CountedKernel]:
         sizes[0] = min(sizes[0], call.outputs[0].bytes)
     largest = max(every, key=lambda each: each.bytes)
     kind: KernelKind = "opaque" if "::" in call.name else "aten"
-    shape = (math.prod(largest.size),)
+    # A table's gradient is only filled with zeros, and the work is in the rows that are added.
+    shape = (math.prod((every[0] if call.name == "embedding_dense_backward" else largest).size),)
     name = "column_sum" if call.name == "sum" and _keeps_columns(call) else call.name
     return [CountedKernel(kind, name, largest.dtype, shape, {"plain": sum(sizes)})] * any(sizes)
 
@@ -112,6 +113,8 @@ def _matmul(call: OpCall, first: int) -> CountedKernel:
     batch = a.size[0] if len(a.size) == len(b.size) == 3 else 1  # groups share out a size
     rows = [_row(a), _row(b), (n, math.gcd(n * call.outputs[0].itemsize, SECTOR))]
     size, least = min(rows, key=lambda row: row[1])
+    if not _is_row_major(a):  # cuBLAS reads past the end of its rows, so only their starts count
+        rows[0] = m, math.gcd(math.gcd(a.stride[-1], a.offset) * a.itemsize, SECTOR)
     return CountedKernel(
         "matmul",
         call.name,

@@ -5,10 +5,13 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from . import estimate
+from . import estimate, likely_padding
 from .counts import CountedKernel, Counts
 from .rates import Rates
 from .slow_paths import SlowPath, SlowPaths
+
+_ERRATIC = ("long grouped", "serial")
+_NOTABLE_SHARE = 0.05
 
 
 class Cost:
@@ -27,20 +30,33 @@ class Cost:
         self.host_syncs = list(counts.host_syncs)
         self.recompiles = list(counts.recompiles)
         # What the estimate leaves out, or has to guess.
-        self.caveats = list(dict.fromkeys([*unknown, *self._caveats()]))
+        self.unknown = list(dict.fromkeys([*unknown, *self._guesses()]))
+        self.caveats = [*self.unknown, *self._declined_padding()]
 
     @functools.cached_property
     def slow_paths(self) -> list[SlowPath]:
         return SlowPaths(self.kernels, self.rates).listed()
 
-    def _caveats(self) -> Iterator[str]:
+    def _guesses(self) -> Iterator[str]:
         if not self.rates.calibrated:
             yield f"the rates of {self.rates.gpu} are uncalibrated: they follow its public peaks"
         for kernel in self.kernels:
             if kernel.kind == "opaque":
                 yield f"{kernel.op} is estimated from the bytes of its arguments alone"
-            elif " grouped " in estimate.classes(kernel)[0]:
-                yield "a grouped 1-D convolution may take many times its estimate, as cuDNN chooses"
+            elif kernel.kind == "convolution" and estimate.convolution_form(kernel) in _ERRATIC:
+                yield "a long grouped 1-D convolution may be far from its estimate, as cuDNN likes"
+
+    def _declined_padding(self) -> Iterator[str]:
+        more_us = [
+            (likely_padding.decided(each, self.rates).estimated_us - each.estimated_us, each)
+            for each in self.kernels
+        ]
+        if (total_us := sum(us for us, _ in more_us)) > _NOTABLE_SHARE * self.estimated_us:
+            _, most = max(more_us, key=lambda pair: pair[0])
+            yield (
+                f"Inductor's timing is likely to leave {most} unpadded, which would add an "
+                f"estimated {total_us / self.estimated_us:.0%} to the step"
+            )
 
     def __repr__(self) -> str:
         return (

@@ -48,7 +48,7 @@ def counted(reading: CaseReading) -> Sequence[CountedKernel]:
 
 def _compiled(op: str, rows: int, columns: int, backward: bool) -> Sequence[CountedKernel]:
     fn = functools.partial(workloads.FUSED[op])
-    arguments = workloads.fused_arguments("cpu", rows, columns, backward)
+    arguments = workloads.fused_arguments("meta", rows, columns, backward)
     recipe = Recipe(fn, target(_SIMULATED), GpuLock())
     with contextlib.closing(Compiled(recipe, Call(fn, tuple(arguments), {}, backward))) as run:
         return run.cost.counts.kernels

@@ -161,3 +161,48 @@ def test_a_model_that_is_an_argument_is_the_root_of_the_paths(new, inductor):
     model = nn.ModuleDict({"head": nn.Linear(64, 64, False, new.device, torch.bfloat16)})
     cost = inductor(lambda model, x: model.head(x), model, new(64, 64)).cost
     assert [each.module for each in cost.kernels] == ["head"]
+
+
+@pytest.mark.padmm(targets=["sm_90"])
+def test_a_tensor_in_another_order_than_the_kernels_others_is_transposed(new, inductor):
+    def traffic(fn, *sizes):
+        (kernel,) = inductor(fn, *(new(*size) for size in sizes)).cost.kernels
+        return kernel.traffic
+
+    rows, columns = (8, 256, 384), (8, 384, 256)
+    assert traffic(lambda x, y: x + y, rows, rows).keys() == {"plain"}
+    mixed = traffic(lambda x, y: x + y.mT, rows, columns)
+    assert mixed["plain"] == 2 * mixed["transposed"]
+    assert "transposed" not in traffic(lambda x: x.t().contiguous(), (1024, 512))
+
+
+@pytest.mark.padmm(targets=["sm_90"])
+def test_adds_into_a_small_table_wait_for_each_other(new, inductor):
+    def time_us(size):
+        table, values = new(size).float(), new(1 << 20).float()
+        index = torch.zeros_like(values, dtype=torch.int64)
+        run = inductor(lambda t, i, v: t.index_put((i,), v, accumulate=True), table, index, values)
+        return run.cost.estimated_us
+
+    assert time_us(256) > 10 * time_us(1 << 20)
+
+
+@pytest.mark.padmm(targets=["sm_90"])
+def test_padding_that_inductor_is_likely_to_decline_is_a_caveat(new, inductor):
+    def caveats(tokens):
+        return inductor(
+            lambda x, w: (x @ w.t()).amax(-1), new(tokens, 768), new(250002, 768)
+        ).cost.caveats
+
+    (caveat,) = caveats(1024)
+    assert "likely to leave mm 1024x768x250002 bfloat16 unpadded" in caveat
+    assert caveats(16384) == []
+
+
+@pytest.mark.padmm(targets=["sm_90"])
+def test_a_transposed_operand_with_padded_strides_is_between_aligned_and_misaligned(new, inductor):
+    def time_us(size, stride):
+        a, b = new(4096, stride)[:, :size].t(), new(4096, 1024)
+        return inductor(torch.mm, a, b, config={"shape_padding": False}).cost.estimated_us
+
+    assert 1.2 * time_us(32000, 32000) < time_us(32001, 32064) < 0.5 * time_us(32001, 32001)

@@ -101,6 +101,7 @@ def _aten_ops() -> Iterator[dict[str, Any]]:
         yield {"op": op, "rows": 1 << (power - 8), "columns": 256, "dtype": "float32"}
     ops = ["dropout", "dropout_backward", "rand", "softmax", "layer_norm", "gelu", "transpose"]
     ops += ["column_sum", "cat", "index", "index_add", "embedding_backward", "cumsum", "topk"]
+    ops += ["large_embedding_backward"]
     ops += ["sort", "add", "broadcast_add", "max_pool", "max_pool_backward", "avg_pool"]
     for op, rows, dtype in itertools.product(ops, (64, 2048, 32768), ("bfloat16", "float32")):
         yield {"op": op, "rows": rows, "columns": 1024, "dtype": dtype}
@@ -153,7 +154,15 @@ def _convolutions() -> Iterator[dict[str, Any]]:
     yield case(6, 1024, 1024, [2400], 3, 2)
     yield case(6, 1024, 1024, [600], 128, groups=16)
     yield case(6, 640, 640, [399], 64, groups=16)
+    # cuDNN's kernel for a grouped 1-D convolution depends on the channels of a group.
+    for each, window in itertools.product((16, 24, 32, 48, 56, 80, 96), (3, 19, 96)):
+        yield case(6, 8 * each, 8 * each, [700], window, groups=8)
+    for each, window, length in [(48, 41, 2000), (48, 160, 300), (64, 19, 2000), (8, 41, 2000)]:
+        yield case(4, 12 * each, 12 * each, [length], window, groups=12)
     yield case(8, 2048, 2048, [1024], 4, groups=2048)
+    yield case(8, 640, 640, [1200], 31, groups=640)
+    for channels, side, window in [(80, 60, 7), (224, 30, 5), (448, 15, 7), (896, 7, 7)]:
+        yield case(80, channels, channels, [side, side], window, groups=channels)
     yield case(1536, 3, 1024, [2, 16, 16], [2, 16, 16], 16, last=False)
     yield case(1024, 3, 1536, [2, 14, 14], [2, 14, 14], 14, last=False)
     yield case(4, 64, 64, [16, 32, 32], 3, last=False)
@@ -193,9 +202,13 @@ def _compiled() -> Iterator[dict[str, Any]]:
     pointwise = [case("add", rows, 1024) for rows in (1, 1024, 6144, 65536)]
     pointwise += [case(op, 16384, 2561) for op in ("pad", "unpad", "bias")]
     names = ["cast", "transpose", "gelu", "gelu_tanh", "swiglu", "rotate", "gather", "scatter"]
+    names += ["dropout", "channels_last", "few_channels_last"]
     names += ["multiply_adds", "exps", "tanhs", "erfs", "divisions", "sines", "max_pool"]
     names += ["multiply_adds_float64", "exps_float64", "tanhs_float64", "casts_float64"]
     pointwise += [case(name, 16384, 2048) for name in names]
+    pointwise += [case("scatter_few", rows, 1024) for rows in (256, 2048)]
+    pointwise += [case("channels_last", 2560, 2400), case("mixed_add", 9600, 640)]
+    pointwise += [case("max_pool", 32768, 2048, True), case("mixed_add", 115200, 160)]
     reductions = [
         case("layer_norm", 10240, 1280, True), case("layer_norm", 131072, 128, True),
         case("cross_entropy", 3072, 40961, True), case("cross_entropy", 1536, 131072, True),
@@ -203,7 +216,13 @@ def _compiled() -> Iterator[dict[str, Any]]:
         case("layer_norm", 2560, 2560), case("softmax", 2048, 16384), case("sum", 16384, 2048),
         case("column_sum", 10240, 896), case("column_sum", 10240, 3328),
         case("column_sum", 131072, 128), case("column_sum", 2560, 40961),
-        case("row_sum", 16384, 2048),
+        case("row_sum", 16384, 2048), case("rms_norm", 6144, 2560, True),
+        case("layer_norm", 262144, 80, True), case("layer_norm", 65536, 224, True),
+        case("bias_gelu", 131072, 320, True), case("bias_gelu", 10240, 3328, True),
+        case("column_sum", 262144, 80), case("softmax_dropout", 98304, 640, True),
+        case("cross_entropy", 3072, 40964, True), case("softmax", 49152, 601, True),
+        case("mixed_layer_norm", 12800, 1280, True), case("mixed_layer_norm", 115200, 160, True),
+        case("mixed_layer_norm", 38400, 640), case("layer_norm", 6144, 3410, True),
     ]  # fmt: skip
     # Mixed, since reductions take longer to compile and workers get consecutive cases.
     mixed = itertools.zip_longest(reductions, pointwise[::2], pointwise[1::2])

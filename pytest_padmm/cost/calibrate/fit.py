@@ -22,7 +22,8 @@ _FUSED = {"divide": 4.0, "exp": 8.0, "tanh": 20.0, "erf": 24.0, "sin": 32.0, "si
 _FUSED |= {"divide64": 32.0, "exp64": 64.0, "tanh64": 96.0, "erf64": 128.0, "sin64": 128.0}
 _FUSED |= {"softmax": 20.0, "variance": 16.0, "row variance": 64.0}
 _FUSED |= {"softmax64": 128.0, "variance64": 64.0}
-_FUSED |= {"unaligned": 1.2, "strided": 1.2, "atomic": 2.0}
+_FUSED |= {"unaligned": 1.2, "strided": 1.2, "transposed": 4.0, "atomic": 2.0}
+_FUSED |= {"index": 4.0, "contended": 1e5}
 _ATTENTION = {"softmax": 32.0, "bias": 32.0, "dropout": 32.0}
 _INSTRUCTIONS_A_CYCLE, _TYPICAL_MHZ, _BLOCKS_AN_SM = 128, 1900, 4
 _PULL = 0.03  # of the starting values, against a reading's 1
@@ -65,6 +66,10 @@ def fit(
         half = rooflines["matmul half"]
         rooflines["matmul 8-bit"] = replace(half, tflops=2 * half.tflops)
         assumed.append("matmul 8-bit: twice the rate of half")
+    if older := rooflines.get("matmul half rows aligned to 4 bytes"):
+        # It is the same older kernel, with loads that are four times as wide.
+        rooflines[estimate.ODD_LENGTH] = replace(older, tflops=2 * older.tflops)
+        assumed.append(f"{estimate.ODD_LENGTH}: twice the rate of rows aligned to 4 bytes")
     return Rates(FORMAT, measured.gpu, True, rooflines, tuple(assumed))
 
 
@@ -91,13 +96,18 @@ def _uses(
 
 def _start(name: str, samples: Sequence[Sample], measured: Readings) -> Roofline:
     """The best rates that any of the samples reached."""
-    tflops = max(sum(k.flops or k.shape[0] for k in each) / time / 1e6 for each, time in samples)
+    tflops = max(sum(map(_work, each)) / time / 1e6 for each, time in samples)
     gb_per_s = max(sum(k.bytes_moved for k in each) / time / 1e3 for each, time in samples)
     if name == "fused":
         cached = {"cached row bytes": measured.l2_bytes / measured.sms / _BLOCKS_AN_SM}
         instructions = measured.sms * _INSTRUCTIONS_A_CYCLE * _TYPICAL_MHZ / 1e6
         return Roofline(1.5, instructions, gb_per_s, 0.8, _FUSED | cached)
     return Roofline(3.0, tflops, gb_per_s, 0.5, _ATTENTION if "attention" in name else {})
+
+
+def _work(kernel: CountedKernel) -> float:
+    is_convolution = kernel.kind == "convolution"
+    return estimate.operations(kernel, {}) if is_convolution else kernel.flops or kernel.shape[0]
 
 
 def _fitted(samples: Sequence[Sample], start: Roofline, most_gb_per_s: float) -> Roofline:

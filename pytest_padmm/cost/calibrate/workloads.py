@@ -91,6 +91,9 @@ def _aten(device: str, op: str, rows: int, columns: int, dtype: str) -> Phases:
         "index": lambda: x[index],
         "index_add": lambda: y.index_put_((index,), x, accumulate=True),
         "embedding_backward": lambda: aten.embedding_dense_backward(x, index, rows, -1, False),
+        "large_embedding_backward": lambda: aten.embedding_dense_backward(
+            x[: rows // 8], index[: rows // 8], rows, -1, False
+        ),
         "cumsum": lambda: x.cumsum(-1),
         "topk": lambda: x.topk(2),
         "sort": x.sort,
@@ -160,6 +163,8 @@ def _attention(
 
 
 def _repeated(step: Callable[[Tensor], Tensor], times: int, dtype: torch.dtype) -> Any:
+    """A step reads its argument once: else lowering takes twice as long with each."""
+
     def chain(x: Tensor, y: Tensor, w: Tensor, index: Tensor) -> Tensor:
         z = x.to(dtype)
         for _ in range(times):
@@ -167,6 +172,11 @@ def _repeated(step: Callable[[Tensor], Tensor], times: int, dtype: torch.dtype) 
         return z.to(x.dtype)
 
     return chain
+
+
+def _mixed(x: Tensor, y: Tensor) -> Tensor:
+    """The sum of a channels-last batch and a channels-first one."""
+    return y.view(32, -1, y.shape[1]).float() + x.view(32, x.shape[1], -1).mT
 
 
 # Each takes two matrices, a float32 row, and an index for each row.
@@ -177,26 +187,37 @@ FUSED: dict[str, Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]] = {
     "unpad": lambda x, y, w, i: x[:, :-2] * 2,
     "cast": lambda x, y, w, i: x.float(),
     "transpose": lambda x, y, w, i: x.t().contiguous(),
+    "channels_last": lambda x, y, w, i: x.view(32, -1, len(w)).mT.float().contiguous(),
+    "few_channels_last": lambda x, y, w, i: x.view(-1, 4, 8 * len(w)).mT.float().contiguous(),
+    "mixed_add": lambda x, y, w, i: _mixed(x, y) * w,
+    "mixed_layer_norm": lambda x, y, w, i: F.layer_norm(_mixed(x, y), w.shape, w, w),
     "gelu": lambda x, y, w, i: F.gelu(x),
     "gelu_tanh": lambda x, y, w, i: F.gelu(x, approximate="tanh"),
     "swiglu": lambda x, y, w, i: F.silu(x) * y,
     "rotate": lambda x, y, w, i: x + torch.cat(x.view(-1, 64).chunk(2, 1)[::-1], 1).view_as(x),
     "gather": lambda x, y, w, i: x[i],
     "scatter": lambda x, y, w, i: y.float().index_put((i,), x.float(), accumulate=True),
+    "scatter_few": lambda x, y, w, i: w[:512].index_put(
+        ((y * 4).long() % 512,), x.float(), accumulate=True
+    ),
+    "dropout": lambda x, y, w, i: F.dropout(x, 0.1) + y,
     "max_pool": lambda x, y, w, i: F.max_pool2d(
         x.view(-1, 64, 64, 64).permute(0, 3, 1, 2), 3, 2, 1
     ),
-    "multiply_adds": _repeated(lambda z: z * z + 0.1, 48, torch.float32),
+    "multiply_adds": _repeated(lambda z: z * 0.9 + 0.1, 48, torch.float32),
     "exps": _repeated(lambda z: (-z).exp(), 12, torch.float32),
     "tanhs": _repeated(torch.tanh, 8, torch.float32),
     "erfs": _repeated(torch.erf, 8, torch.float32),
-    "divisions": _repeated(lambda z: z / (z + 3), 12, torch.float32),
+    "divisions": _repeated(lambda z: 1 / (z + 3), 12, torch.float32),
     "sines": _repeated(torch.sin, 4, torch.float32),
-    "multiply_adds_float64": _repeated(lambda z: z * z + 0.1, 32, torch.float64),
+    "multiply_adds_float64": _repeated(lambda z: z * 0.9 + 0.1, 32, torch.float64),
     "exps_float64": _repeated(lambda z: (-z).exp(), 4, torch.float64),
     "tanhs_float64": _repeated(torch.tanh, 4, torch.float64),
     "casts_float64": _repeated(lambda z: z * 0.3, 1, torch.float64),
     "layer_norm": lambda x, y, w, i: F.layer_norm(x.float(), w.shape, w, w).to(x.dtype),
+    "rms_norm": lambda x, y, w, i: F.rms_norm(x.float(), w.shape, w).to(x.dtype),
+    "bias_gelu": lambda x, y, w, i: F.gelu(x + w).to(x.dtype),
+    "softmax_dropout": lambda x, y, w, i: F.dropout((x + w).softmax(-1), 0.1),
     "batch_norm": lambda x, y, w, i: F.batch_norm(x, None, None, w, w, True).relu(),
     "cross_entropy": lambda x, y, w, i: F.cross_entropy(x.float(), i),
     "softmax": lambda x, y, w, i: x.softmax(-1),

@@ -1,9 +1,11 @@
 """Count the bytes and the arithmetic of one kernel that Inductor generates."""
 
 import collections
+import itertools
 import math
+import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.fx import Node, map_arg
@@ -24,7 +26,20 @@ _CLASSES = {
 _FREE = ("constant", "store", "store_reduction", "output", "get_index", "getitem")
 # The order of a smaller tensor's elements makes no difference.
 _LEAST_TO_CLASSIFY = 1 << 16
+_MOST_REUSE = 2  # what is read more often, as a broadcast is, comes from the cache
 _LONGEST_ROW_IN_REGISTERS = 1024
+_INDEX_OPS = ("FloorDiv", "ModularIndexing", "Min", "Max")
+_ACROSS = {"strided", "transposed"}
+_CACHE_LINE, _WARP = 128, 32
+
+
+class _Access(NamedTuple):
+    """One load or store."""
+
+    size: int  # in bytes
+    way: str = "plain"
+    step: int = 0  # of the node's loops, from one element to its neighbour in memory, if known
+    axes: int = 1
 
 
 class FusedKernel:
@@ -53,8 +68,10 @@ class FusedKernel:
             scope = elements, own * (self._reduced > _LONGEST_ROW_IN_REGISTERS)
             for name in self._operations(node, scope, values):
                 arithmetic[name] += elements
+            arithmetic["index"] += elements * _index_operations(node)
+            arithmetic["contended"] += self._contended(node)
         traffic, dtype = self._traffic()
-        if self._reduced > _LONGEST_ROW_IN_REGISTERS and "strided" not in traffic:
+        if self._reduced > _LONGEST_ROW_IN_REGISTERS and _ACROSS.isdisjoint(traffic):
             # Welford's method then ends by combining a long row's lanes, at most of its cost.
             arithmetic["row variance"] = arithmetic.pop("variance", 0)
         if any(name.endswith("64") for name in arithmetic):
@@ -90,49 +107,94 @@ class FusedKernel:
                 if numbers[step] == known:
                     yield _CLASSES.get(str(name), "simple") + "64" * (step in wide)
 
+    def _contended(self, node: Any) -> int:
+        """Atomic adds that wait for each other: those that reach one cache line, on average."""
+        total, adds = 0, self._ranges(node)[0]
+        for dep in filter(_is_access, node.read_writes.writes):
+            if dep.mode == "atomic_add":
+                lines = -(-self._bytes_of(dep.name) // _CACHE_LINE)
+                # Its ranges end at the last loop that it uses. Neighbouring threads add together.
+                is_innermost = math.prod(map(self._hint, dep.ranges.values())) >= adds > 1
+                in_order = is_innermost and [*dep.ranges][-1] in dep.index.free_symbols
+                total += adds // ((_WARP if in_order else 1) * max(lines, 1))
+        return total
+
+    def _bytes_of(self, buffer: str) -> int:
+        itemsize: int = self._graph.get_dtype(buffer).itemsize
+        return self._hint(self._graph.get_numel(buffer)) * itemsize
+
     def _traffic(self) -> tuple[dict[str, int], str]:
         """A buffer is read once however many nodes read it, unless they wait for a reduction."""
         reads: dict[str, dict[Any, tuple[int, str]]] = collections.defaultdict(dict)
         read_in: dict[str, set[int]] = collections.defaultdict(set)
         traffic, dtypes = collections.Counter[str](), collections.Counter[str]()
         for node, own in zip(self._nodes, self._passes, strict=True):
-            for dep in filter(_is_access, node.read_writes.reads):
-                if dep.name not in self._written:
-                    reads[dep.name][dep.index] = self._access(dep, node)
-                    read_in[dep.name].add(own)
-            for dep in filter(_is_access, node.read_writes.writes):
-                if dep.name not in self._graph.removed_buffers:
-                    size, way = self._access(dep, node)
-                    traffic["atomic" if dep.mode == "atomic_add" else way] += size
-                    dtypes[dtype_name(self._graph.get_dtype(dep.name))] += size
+            loads, stores = (
+                [dep for dep in deps if _is_access(dep) and dep.name not in inner]
+                for deps, inner in [
+                    (node.read_writes.reads, self._written),
+                    (node.read_writes.writes, self._graph.removed_buffers),
+                ]
+            )
+            ways = self._ways([*loads, *stores], node)
+            for dep in loads:
+                reads[dep.name][dep.index] = ways[dep]
+                read_in[dep.name].add(own)
+            for dep in stores:
+                size, way = ways[dep]
+                traffic["atomic" if dep.mode == "atomic_add" else way] += size
+                dtypes[dtype_name(self._graph.get_dtype(dep.name))] += size
         for name, accesses in reads.items():
             dtype = self._graph.get_dtype(name)
-            whole = self._hint(self._graph.get_numel(name)) * dtype.itemsize
-            size = min(whole, sum(size for size, _ in accesses.values()))
+            size = min(self._bytes_of(name), sum(size for size, _ in accesses.values()))
             traffic[max(accesses.values())[1]] += size
             traffic["reread"] += size * (len(read_in[name]) - 1)
             dtypes[dtype_name(dtype)] += size
         return dict(+traffic), max(dtypes, key=dtypes.__getitem__, default="float32")
 
-    def _access(self, dep: Any, node: Any) -> tuple[int, str]:
-        """The bytes that one load or store reaches, and in what way."""
-        itemsize = self._graph.get_dtype(dep.name).itemsize
+    def _ways(self, deps: list[Any], node: Any) -> dict[Any, tuple[int, str]]:
+        """The bytes that each of a node's loads and stores reaches, and in what way.
+
+        Threads follow the order of one tensor, so that a tensor in another order is slow to reach.
+        Only a plain matrix in a pointwise kernel is then reached in tiles, at little cost.
+        """
+        accesses = {dep: self._access(dep, node) for dep in deps}
+        orders = collections.Counter[int]()
+        for each in accesses.values():
+            orders[each.step] += each.size * bool(each.step)
+        usual = max(orders, key=lambda step: (orders[step], -step), default=0)
+        tiled = self._reduced <= 1 and all(each.axes <= 2 for each in accesses.values())
+        return {
+            dep: (size, way if tiled or step in (0, usual) else "transposed")
+            for dep, (size, way, step, _) in accesses.items()
+        }
+
+    def _access(self, dep: Any, node: Any) -> _Access:
+        itemsize, every = self._graph.get_dtype(dep.name).itemsize, math.prod(self._ranges(node))
         if dep.is_indirect():
-            return math.prod(self._ranges(node)) * itemsize, "plain"
+            return _Access(every * itemsize)
         used = dep.index.free_symbols
         sizes = {var: self._hint(n) for var, n in dep.ranges.items() if var in used}
         elements = math.prod(sizes.values())
         if elements < _LEAST_TO_CLASSIFY:
-            return elements * itemsize, "plain"
+            return _Access(elements * itemsize)
         origin = dict.fromkeys(sizes, 0)
         start = self._hint(dep.index.xreplace(origin))
-        *outer, inner = (self._hint(dep.index.xreplace(origin | {v: 1})) - start for v in sizes)
-        if abs(inner) > 1:
-            return elements * itemsize, "strided"
+        strides = {v: self._hint(dep.index.xreplace(origin | {v: 1})) - start for v in sizes}
+        *outer, inner = strides.values()
         rows = [*outer, [*sizes.values()][-1]] if outer else []
         rows += [self._reduced] * (self._reduced > 1)
         aligned = all(each * itemsize % ALIGNED == 0 for each in rows)
-        return elements * itemsize, "plain" if aligned else "unaligned"
+        way = "strided" if abs(inner) > 1 else "plain" if aligned else "unaligned"
+        loops = itertools.accumulate(map(self._hint, dep.ranges.values()), operator.mul)
+        along = (n for var, n in zip(dep.ranges, loops, strict=True) if strides.get(var) == 1)
+        step = every // next(along, every + 1) * (elements * _MOST_REUSE >= every)
+        return _Access(elements * itemsize, way, step, len(sizes))
+
+
+def _index_operations(node: Any) -> int:
+    parts = (part for each in counting.loop_indices(node).values() for part in each.atoms(object))
+    return len({part for part in parts if type(part).__name__ in _INDEX_OPS})
 
 
 def _is_access(dep: Any) -> bool:

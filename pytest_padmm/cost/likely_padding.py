@@ -5,13 +5,14 @@ ops, which are slow to copy a transposed operand and slow to launch, and so it d
 would have paid. Those are the matmuls with most to gain.
 """
 
+import math
+
 from msgspec.structs import replace
 
-from ..cost import estimate
-from ..cost.counts import CountedKernel
-from ..cost.rates import Rates
 from ..rules import policy
-from . import kernels
+from . import estimate
+from .counts import ALIGNED, SECTOR, CountedKernel
+from .rates import Rates
 
 OPEN = "may_be_padded"
 # From the timings in tests/data/h100_steps.json.
@@ -20,14 +21,18 @@ _LAUNCHES_US = 200.0
 
 
 def is_likely(matmul: CountedKernel, rates: Rates) -> bool:
-    signature = kernels.signature_of(matmul)
-    (batch, m, k, n), odd = matmul.shape, kernels.misalignment(signature)
+    batch, m, k, n = matmul.shape
+    odd = [size * estimate.itemsize(matmul.dtype) % ALIGNED for size in (m, k, n)]
     padded = zip((m * k * any(odd[:2]), k * n * any(odd[1:])), matmul.layout, strict=True)
     transposed = batch * sum(elements for elements, order in padded if order == "t")
     bytes_per_us = 1e3 * _TRANSPOSING_SHARE * rates.rooflines["matmul half"].gb_per_s
     copies_us = transposed * estimate.itemsize(matmul.dtype) / bytes_per_us
     trial_us = max(estimate.time_us(estimate.aligned(matmul), rates) + copies_us, _LAUNCHES_US)
-    return estimate.time_us(_unpadded(matmul), rates) > policy.DEFAULT_MULTIPLIER * trial_us
+    # It times the operands before their strides are padded.
+    rows = (k if matmul.layout[0] == "n" else m, n if matmul.layout[1] == "n" else k, n)
+    alignment = tuple(math.gcd(size * estimate.itemsize(matmul.dtype), SECTOR) for size in rows)
+    plain_us = estimate.time_us(replace(_unpadded(matmul), alignment=alignment), rates)
+    return plain_us > policy.DEFAULT_MULTIPLIER * trial_us
 
 
 def decided(kernel: CountedKernel, rates: Rates, was_timed: bool = False) -> CountedKernel:

@@ -4,7 +4,8 @@ import collections
 
 import whole_models
 
-from pytest_padmm.audit import kernels, likely_padding
+from pytest_padmm.audit import kernels
+from pytest_padmm.cost import likely_padding
 from pytest_padmm.cost.rates import rates_for
 from pytest_padmm.rules import policy
 from pytest_padmm.rules.gpus import GPUS
