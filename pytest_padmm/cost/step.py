@@ -54,7 +54,7 @@ class Cost:
         if (total_us := sum(us for us, _ in more_us)) > _NOTABLE_SHARE * self.estimated_us:
             _, most = max(more_us, key=lambda pair: pair[0])
             yield (
-                f"Inductor's timing is likely to leave {most} unpadded, which would add an "
+                f"Inductor's timing may leave {most} unpadded, which would add an "
                 f"estimated {total_us / self.estimated_us:.0%} to the step"
             )
 

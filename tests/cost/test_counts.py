@@ -195,7 +195,7 @@ def test_padding_that_inductor_is_likely_to_decline_is_a_caveat(new, inductor):
         ).cost.caveats
 
     (caveat,) = caveats(1024)
-    assert "likely to leave mm 1024x768x250002 bfloat16 unpadded" in caveat
+    assert "may leave mm 1024x768x250002 bfloat16 unpadded" in caveat
     assert caveats(16384) == []
 
 

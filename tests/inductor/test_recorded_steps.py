@@ -21,9 +21,10 @@ pytestmark = pytest.mark.skipif(bool(unmet_need("sm_90")), reason="needs a CUDA 
         ("eva02-inference", "timm"),
     ],
 )
-def test_a_step_compiles_as_on_the_h100(name, needs):
+def test_a_step_compiles_and_costs_as_on_the_h100(name, needs):
     pytest.importorskip(needs)
     with whole_models.simulated(name) as run:
-        found = whole_models.facts(run)
+        found, estimated_us = whole_models.facts(run), run.cost.estimated_us
+    assert estimated_us == pytest.approx(whole_models.h100()["steps"][name]["kernel_us"], rel=0.15)
     assert whole_models.differences(name, found) == []
     assert whole_models.differences(name, found | {"attention": {"flash_attention": 1}})

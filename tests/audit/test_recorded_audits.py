@@ -1,0 +1,20 @@
+"""An audit with no GPU against the H100's. benchmarks/audit_estimates.py compares all six."""
+
+import json
+
+import pytest
+from conftest import DATA, ROOT
+
+from pytest_padmm.audit.auditor import Auditor
+from pytest_padmm.inductor.targets import unmet_need
+
+
+@pytest.mark.skipif(bool(unmet_need("sm_90")), reason="needs a CUDA build and triton")
+@pytest.mark.filterwarnings("ignore")
+def test_the_first_finding_and_its_gain_are_the_h100s():
+    pytest.importorskip("timm"), pytest.importorskip("transformers")
+    real = json.loads((DATA / "h100_audits.json").read_text())["eva02"]["gains"][0]
+    auditor = Auditor("sm_90", False, 1, lambda text: None)
+    (step,) = auditor.function(f"{ROOT}/benchmarks/odd_models.py:eva02", False).steps
+    assert step.gains[0].why == real["why"]
+    assert step.gains[0].gain_us == pytest.approx(real["gain_us"], rel=0.25)
