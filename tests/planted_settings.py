@@ -56,10 +56,11 @@ def a_pattern(monkeypatch):
 def fusion(monkeypatch):
     """A value that stays in a register, between two parts of a fused kernel, is squared."""
 
-    def spoiled(real, self, name, value):
-        real(self, name, self.mul(value, value))
+    def spoiled(real, self, name, index):
+        value = real(self, name, index)
+        return self.mul(value, value) if name in self.kernel.cse.store_cache else value
 
-    wrap(monkeypatch, common.CSEProxy, "_update_store_cache", spoiled)
+    wrap(monkeypatch, common.CSEProxy, "load", spoiled)
     return {}
 
 

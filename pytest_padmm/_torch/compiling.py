@@ -36,7 +36,6 @@ LAYOUT = Private("torch._inductor.ir:Layout")
 PAD_STRIDES = Private("torch._inductor.ir:Layout._pad_strides")
 VIRTUALIZED = Private("torch._inductor.virtualized:V")
 BOXED_BOOL = Private("torch._inductor.utils:BoxedBool")
-DETECT_FAKE_MODE = Private("torch._guards:detect_fake_mode")
 FOLD_CONSTANT = Private(
     "torch._inductor.fx_passes.joint_graph:UniformValueConstantFolder._deduce_value"
 )

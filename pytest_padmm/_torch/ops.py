@@ -11,7 +11,6 @@ SCALED_GROUPED_MM_V2 = Private("torch:ops.aten._scaled_grouped_mm_v2")
 UNSAFE_VIEW = Private("torch:ops.aten._unsafe_view")
 # For the suites, which test the functions and need not name them.
 SCALED_MM_FUNCTION = Private("torch:_scaled_mm")
-SCALED_GROUPED_MM_FUNCTION = Private("torch:_scaled_grouped_mm")
 INT_MM_FUNCTION = Private("torch:_int_mm")
 
 
