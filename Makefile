@@ -12,7 +12,7 @@ check: $(VENV)/installed
 	$(BIN)/python -m pytest --padmm $(ARGS)
 
 test: $(VENV)/installed tests/site/node_modules
-	$(BIN)/python -m pytest tests $(ARGS)
+	$(BIN)/python -m pytest tests -n 2 --dist loadgroup $(ARGS)
 
 gpu: $(VENV)/installed
 	$(BIN)/python -m pytest suites --padmm-target cuda $(ARGS)

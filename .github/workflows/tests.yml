@@ -25,7 +25,7 @@ jobs:
         with:
           python-version: "3.11"
       - run: make lint
-      - run: make test ARGS='-n 2 --dist loadgroup'
+      - run: make test
 
   matrix:
     runs-on: ubuntu-latest
