@@ -77,10 +77,11 @@ def test_it_ranks_by_the_traces_own_times(name, times, text, audit):
     assert step["remedies"][0]["code"] == "pytest_padmm.align(model)"
 
 
-def test_a_trace_of_the_cpu_is_ranked_by_its_ops_and_says_so(text, audit, capsys):
-    trace = json.loads(text)
+def test_a_trace_of_the_cpu_is_ranked_by_its_ops_and_says_so(tmp_path, audit, capsys):
+    # So few rows lose next to nothing at 2050, and real times would decide whether it is listed.
+    trace = recorded(tmp_path / "a.json", widths=[1001, 2049])
     (step,) = audit(trace)["steps"]
-    assert {each["size"] for each in step["gains"]} == {1001, 2050}
+    assert {each["size"] for each in step["gains"]} == {1001, 2049}
     spans = [each["dur"] for each in trace["traceEvents"] if "ProfilerStep" in each["name"]]
     assert 0.2 * sum(spans) < 2 * step["time_us"] <= sum(spans)
     assert "its times are the CPU's" in capsys.readouterr().out
