@@ -32,7 +32,10 @@ def describe(subject: str) -> HfModel:
         raise UsageError(f"there is no config.json in {folder}")
     config = hf_config.read(subject)
     kind = hf_config.model_class(config)
-    inputs = _inputs(kind, config)
+    try:
+        inputs = _inputs(kind, config)
+    except (AttributeError, TypeError, ValueError) as error:
+        raise UsageError(f"cannot make up the inputs of {kind.__name__}: {error}") from None
     name = "_".join(re.findall("[a-z0-9]+", (folder.resolve() if folder else path).name.lower()))
     longest = getattr(config.get_text_config(), "max_position_embeddings", None) or _TOKENS
     tokens = min(_TOKENS, getattr(config, "max_target_positions", None) or longest)

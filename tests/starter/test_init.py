@@ -82,6 +82,7 @@ def test_beside_a_gpu_the_baselines_of_a_runner_with_none_are_recorded_too(
     assert "--padmm-update --padmm-target=cuda,sm_90 tests/padmm" in capsys.readouterr().out
 
 
+SPEECH = '{"model_type": "parakeet_encoder"}'  # it has mel bins, and no length of its input
 LOPSIDED = '{"model_type": "llama", "hidden_size": "wide"}'
 
 
@@ -94,6 +95,7 @@ LOPSIDED = '{"model_type": "llama", "hidden_size": "wide"}'
         pytest.param({"m/a": ""}, "hf:m", "there is no config.json in m", marks=SIMULATED),
         pytest.param({"m/config.json": "{"}, "hf:m", "cannot read m/config.json", marks=SIMULATED),
         pytest.param({"m/config.json": LOPSIDED}, "hf:m", "cannot use m/config", marks=SIMULATED),
+        pytest.param({"m/config.json": SPEECH}, "hf:m", "cannot make up the", marks=SIMULATED),
     ],
 )
 def test_after_a_refusal_nothing_is_written(files, argument, cause, root, capsys):
