@@ -29,6 +29,11 @@ def starred(module: str) -> str:
     return re.sub(r"(?<![^.])\d+(?![^.])", "*", module)
 
 
+def row_lengths(layout: str, m: int, k: int, n: int) -> tuple[int, int, int]:
+    """The sizes along which a matmul's two operands and its result are contiguous."""
+    return k if layout[:1] == "n" else m, n if layout[1:] == "n" else k, n
+
+
 class _Counted(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     pass
 

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from .counts import ALIGNED, SECTOR, CountedKernel
+from .counts import ALIGNED, SECTOR, CountedKernel, row_lengths
 from .rates import Rates, Roofline
 
 _MATMUL_TILE, _ATTENTION_TILE, _HEAD_TILE, _CHANNEL_TILE, _LEAST_CHANNELS = 64, 128, 64, 64, 8
@@ -43,8 +43,7 @@ def aligned(matmul: CountedKernel) -> CountedKernel:
 
 def _padded(matmul: CountedKernel) -> CountedKernel:
     """As Inductor pads it, which is no further than it must."""
-    _, m, k, n = matmul.shape
-    rows = (k if matmul.layout[:1] == "n" else m, n if matmul.layout[1:] == "n" else k, n)
+    rows = row_lengths(matmul.layout, *matmul.shape[1:])
     alignment = tuple(
         was if was >= ALIGNED else math.gcd(_whole(size * itemsize(matmul.dtype), ALIGNED), SECTOR)
         for was, size in zip(matmul.alignment, rows, strict=False)

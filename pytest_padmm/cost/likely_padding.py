@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from ..rules import policy
 from . import estimate
-from .counts import ALIGNED, SECTOR, CountedKernel
+from .counts import ALIGNED, SECTOR, CountedKernel, row_lengths
 from .rates import Rates
 
 OPEN = "may_be_padded"
@@ -29,7 +29,7 @@ def is_likely(matmul: CountedKernel, rates: Rates) -> bool:
     copies_us = transposed * estimate.itemsize(matmul.dtype) / bytes_per_us
     trial_us = max(estimate.time_us(estimate.aligned(matmul), rates) + copies_us, _LAUNCHES_US)
     # It times the operands before their strides are padded.
-    rows = (k if matmul.layout[0] == "n" else m, n if matmul.layout[1] == "n" else k, n)
+    rows = row_lengths(matmul.layout, m, k, n)
     alignment = tuple(math.gcd(size * estimate.itemsize(matmul.dtype), SECTOR) for size in rows)
     plain_us = estimate.time_us(replace(_unpadded(matmul), alignment=alignment), rates)
     return plain_us > policy.DEFAULT_MULTIPLIER * trial_us

@@ -47,7 +47,8 @@ class CostJudgement:
     before_us: float
     now_us: float
     causes: list[Cause]
-    memory: int  # 1 if the peak grew past the threshold, and -1 if it shrank as far
+    time: int  # 1 if the estimate grew past the threshold, and -1 if it shrank as far
+    memory: int  # the same for the peak
     slower: bool  # or it has a new stall or slow path
     better: bool
 
@@ -71,7 +72,7 @@ def judge(before: Counts, now: Counts, rates: Rates, threshold: float) -> CostJu
     time, memory = beyond(before_us, now_us), beyond(before.peak_bytes, now.peak_bytes)
     slower = time > 0 or bool(stalls) or _has_new_slow_path(found, before, now, rates)
     better = -1 in (time, memory) or bool(_stall_causes(now, before))
-    return CostJudgement(before_us, now_us, found, memory, slower, better)
+    return CostJudgement(before_us, now_us, found, time, memory, slower, better)
 
 
 def _stall_causes(before: Counts, now: Counts) -> list[Cause]:
@@ -113,8 +114,8 @@ def _compare(before: StoredCost, now: StoredCost, context: Context) -> Iterator[
         return
     subject = f"cost{f' {name}' * (name not in ('1', 'watched'))} on {now.target}"
     lines = [cost_text.headline(subject, judged.before_us, judged.now_us, rates.calibrated)]
-    if judged.now_us <= judged.before_us * (1 + context.threshold / 100):
-        lines[0] += ", but the GPU now waits for the host" * any(c.stall for c in judged.causes)
+    if judged.time <= 0 and any(cause.stall for cause in judged.causes):
+        lines[0] += ", but the GPU now waits for the host"
     ordered = judged.causes if judged.worse else judged.causes[::-1]
     lines += cost_text.lines(ordered, judged.now_us)
     if judged.memory:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from torch.fx import Node, map_arg
 
 from ..._torch import compiling, counting, eager
-from ...cost.counts import ALIGNED, CountedKernel, Stall
+from ...cost.counts import ALIGNED, CountedKernel, Stall, row_lengths
 from ...cost.library_ops import OpCall, Operand, kernels_of
 from ...rules.operands import dtype_name
 from ..capture.records import Matmul
@@ -259,7 +259,7 @@ class _Schedule:
         # Inductor expects to fuse the pad of an intermediate, and then launches it by itself. The
         # result is sliced, which copies nothing.
         copied = m * k * bool(odd[0] or odd[1]) + k * n * bool(odd[1] or odd[2])
-        rows = (k if kernel.layout[0] == "n" else m, n if kernel.layout[1] == "n" else k, n)
+        rows = row_lengths(kernel.layout, m, k, n)
         return replace(
             kernel,
             traits=("padded" if matmul.padded else "may_be_padded",),
