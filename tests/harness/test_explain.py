@@ -1,5 +1,8 @@
 """`run.explain()` names the setting that cures a planted fault, and the module where it begins."""
 
+import re
+
+import manual
 import planted_settings
 import pytest
 import torch
@@ -37,6 +40,19 @@ def test_the_setting_and_the_module_are_named(plant, module, model, strided, ind
     assert str(found).endswith(f"torch.compile(..., {planted_settings.CURES[plant]})")
     assert found.compiles <= 10
     assert not any(each._forward_hooks for each in model)
+
+
+def test_the_manual_shows_this_failure(model, strided, inductor, monkeypatch):
+    def wording(text):
+        return re.sub(r"-?\d[\d.e-]*", "0", str(text))
+
+    with torch.no_grad():
+        run = inductor(model, strided((8, 8)), config=planted_settings.shape_padding(monkeypatch))
+    with pytest.raises(AssertionError) as failure:
+        run.assert_matches_eager()
+    page = wording(manual.PAGES["values.md"].read_text())
+    assert f"```\n{wording(failure.value)}\n```" in page
+    assert f"```\n{wording(run.explain())}\n```" in page
 
 
 def test_a_wrong_gradient_is_traced_from_the_end(model, strided, inductor, monkeypatch):
