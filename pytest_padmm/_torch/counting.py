@@ -17,6 +17,7 @@ _BRANCHES = (
 )
 MIXED_REDUCTIONS = Private("torch._inductor.scheduler:FusedMixOrderReductions")
 MEMORY_DEP = Private("torch._inductor.dependencies:MemoryDep")
+_INDEX_OPS = members("torch.utils._sympy.functions:", "FloorDiv", "ModularIndexing", "Min", "Max")
 MAKE_IN_PLACE = Private("torch._inductor.codegen.common:KernelArgs.make_inplace")
 LOG_GRAPH_BREAK = Private(
     "torch._dynamo.symbolic_convert:InstructionTranslatorBase.log_graph_break"
@@ -95,6 +96,13 @@ def loop_indices(node: Any) -> Mapping[str, Any]:
     """The index expressions that those graphs refer to by name."""
     indices: Mapping[str, Any] = node._body.indexing_exprs
     return indices
+
+
+def index_operations(node: Any) -> int:
+    """The distinct divisions, remainders and clamps in those expressions."""
+    parts = {part for each in loop_indices(node).values() for part in each.atoms(object)}
+    # By name, since SymPy has a Min and a Max of its own.
+    return sum(type(part).__name__ in _INDEX_OPS for part in parts)
 
 
 def sequence_number(autograd_node: Any) -> int:

@@ -18,7 +18,7 @@ _MATMULS = {
 _GROUPED = re.compile(r"(?:\w+::)?_?(?:scaled_)?grouped_mm")
 _ATTENTION = re.compile(r"(?:scaled_dot_product_)?(cudnn|flash|efficient)_attention(_\w+ward)?\Z")
 # They read only the elements that they write.
-_GATHERS = ("embedding", "index", "index_select", "gather", "take")
+GATHERS = ("embedding", "index", "index_select", "gather", "take")
 # They do not read their first argument.
 _OVERWRITES = {"fill", "zero", "copy", "normal", "uniform", "new_zeros", "new_ones", "new_full"}
 _OVERWRITES |= {f"{name}_like" for name in ("zeros", "ones", "full", "rand", "randn")}
@@ -61,7 +61,7 @@ def kernels_of(call: OpCall) -> list[CountedKernel]:
     sizes = [each.bytes for each in every]
     if call.name in _OVERWRITES:
         sizes[0] = 0
-    if call.name in _GATHERS and call.outputs:
+    if call.name in GATHERS and call.outputs:
         sizes[0] = min(sizes[0], call.outputs[0].bytes)
     largest = max(every, key=lambda each: each.bytes)
     kind: KernelKind = "opaque" if "::" in call.name else "aten"

@@ -123,4 +123,6 @@ def _alignment_advice(matmul: CountedKernel) -> str:
     if matmul.odd_size % step == 0:
         return f"slice at multiples of {step}, or make the slice contiguous"
     step = _ROUND_WIDTH if matmul.odd_size > 16 * _ROUND_WIDTH else step
-    return f"use {matmul.odd_size + -matmul.odd_size % step}, or pytest_padmm.align(model)"
+    may_be_a_layer = matmul.op in ("mm", "addmm")  # align pads no other kind of matmul
+    rounded = matmul.odd_size + -matmul.odd_size % step
+    return f"use {rounded}" + ", or pytest_padmm.align(model)" * may_be_a_layer

@@ -1,5 +1,7 @@
 """What `run.cost` counts on a simulated GPU."""
 
+import functools
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -57,6 +59,41 @@ def test_a_backward_kernel_has_the_module_and_the_line_of_its_forward(new, induc
     ]
 
 
+def test_a_sum_of_gradients_and_a_padded_matmul_have_their_module(new, inductor):
+    class Mixer(nn.Module):
+        def forward(self, x, w):
+            return torch.einsum("bij,bjk->bik", x, w), w @ x
+
+    model = nn.ModuleDict({"mixer": Mixer()})
+    model.forward = lambda *args: model.mixer(*args)
+    x, w = new(4, 256, 67, grad=True), new(4, 67, 256, grad=True)
+    cost = inductor(model, x, w, backward=True, config={"force_shape_pad": True}).cost
+    assert "add" in {each.op for each in cost.kernels if each.phase == "backward"}
+    assert {each.module for each in cost.kernels} == {"mixer"}
+
+
+ACTIVATION = nn.Tanh()
+
+
+def test_a_global_module_counts_for_the_one_that_calls_it(new, inductor):
+    class Block(nn.Module):
+        def forward(self, x):
+            return ACTIVATION(x)
+
+    (kernel,) = inductor(nn.Sequential(Block()), new(64, 64)).cost.kernels
+    assert kernel.module == "0"
+
+
+def test_a_forward_that_is_set_on_an_instance_is_no_part_of_a_path(new, inductor):
+    def hooked(module, x):
+        return module.old_forward(x)
+
+    inner = nn.Sequential(nn.Tanh())
+    inner.old_forward, inner.forward = inner.forward, functools.partial(hooked, inner)
+    (kernel,) = inductor(nn.Sequential(inner), new(64, 64)).cost.kernels
+    assert kernel.module == "0.0"
+
+
 def test_a_graph_counts_each_time_that_it_runs_and_so_do_eager_ops(new, inductor):
     def block(x):
         return x @ x
@@ -88,6 +125,11 @@ def test_item_is_a_break_and_a_sync_with_its_line(new, inductor):
     assert "item" in graph_break.reason
     assert sync.source == graph_break.source
     assert sync.source.endswith(f"test_counts.py:{step.__code__.co_firstlineno + 1}")
+
+
+def test_a_branch_on_a_value_is_called_one(new, inductor):
+    (sync,) = inductor(lambda x: x if x.isnan().any() else x @ x, new(64, 64)).cost.host_syncs
+    assert sync.reason.startswith("an if,")
 
 
 def test_a_later_call_that_compiles_again_is_a_recompile(new, inductor):
@@ -129,6 +171,20 @@ def test_a_slow_path_is_named(name, fn, new, inductor):
     paths = inductor(fn, new(4096, 1024), weight).cost.slow_paths
     assert paths[0].name == name
     assert all([paths[0].why, paths[0].advice, paths[0].source, paths[0].estimated_us > 0])
+
+
+def test_align_is_advised_only_where_a_layer_may_be(new, inductor):
+    def advice(*batch):
+        run = inductor(torch.matmul, new(*batch, 1024, 1001), new(*batch, 1001, 1024))
+        return run.cost.slow_paths[0].advice
+
+    assert (advice(), advice(8)) == ("use 1008, or pytest_padmm.align(model)", "use 1008")
+
+
+def test_looking_positions_up_copies_no_weight(new, inductor):
+    table = nn.Parameter(new(4096, 1024), requires_grad=False)
+    cost = inductor(lambda w: F.embedding(torch.arange(2048, device=w.device) + 2, w), table).cost
+    assert (len(cost.kernels), cost.slow_paths) == (1, [])
 
 
 def test_a_step_that_is_all_float32_has_no_slow_path(new, inductor):

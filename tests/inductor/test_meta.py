@@ -65,6 +65,20 @@ def test_a_backward_pass_that_loops_over_groups_finds_them_of_one_size(inductor)
     assert shapes == [(1, 16, 24, 32)] * 4
 
 
+def test_an_op_with_no_meta_kernel_runs_on_zeros(inductor):
+    def loss(x, weight, labels, lengths):
+        scores = (x @ weight).log_softmax(-1)
+        with torch.backends.cudnn.flags(enabled=False):  # as transformers does
+            return torch.nn.functional.ctc_loss(scores, labels, lengths, lengths)
+
+    with torch.device("meta"):
+        x, weight = torch.zeros(50, 2, 64), torch.zeros(64, 32, requires_grad=True)
+        labels, lengths = torch.zeros(2, 5, dtype=torch.int64), torch.zeros(2, dtype=torch.int64)
+    run = inductor(loss, x, weight, labels, lengths, backward=True)
+    assert [each.phase for each in run.matmuls] == ["forward", "backward"]
+    assert "ctc_loss_backward" in {each.op for each in run.cost.kernels}
+
+
 def test_small_real_tensors_keep_their_values(inductor):
     weight = torch.empty(24, 32, device="meta")
 

@@ -26,7 +26,7 @@ class EagerOps:
         given = list(eager.tensors({key: each for key, each in arguments.items() if key != "out"}))
         made = list(eager.tensors(result))
         name, on_gpu = op_calls.name_of(op), list(map(self._on_gpu, (*given, *made)))
-        reason = op_calls.sync_reason(op, arguments, any(t.dtype == torch.bool for t in given[1:]))
+        reason = op_calls.sync_reason(op, arguments, [each.dtype for each in given])
         crosses = name in ("to_copy", "copy") and len(set(on_gpu)) > 1
         if crosses and not arguments.get("non_blocking"):
             reason = op_calls.copy_reason(to_host=not on_gpu[-1])

@@ -28,7 +28,6 @@ _FREE = ("constant", "store", "store_reduction", "output", "get_index", "getitem
 _LEAST_TO_CLASSIFY = 1 << 16
 _MOST_REUSE = 2  # what is read more often, as a broadcast is, comes from the cache
 _LONGEST_ROW_IN_REGISTERS = 1024
-_INDEX_OPS = ("FloorDiv", "ModularIndexing", "Min", "Max")
 _ACROSS = {"strided", "transposed"}
 _CACHE_LINE, _WARP = 128, 32
 
@@ -68,7 +67,7 @@ class FusedKernel:
             scope = elements, own * (self._reduced > _LONGEST_ROW_IN_REGISTERS)
             for name in self._operations(node, scope, values):
                 arithmetic[name] += elements
-            arithmetic["index"] += elements * _index_operations(node)
+            arithmetic["index"] += elements * counting.index_operations(node)
             arithmetic["contended"] += self._contended(node)
         traffic, dtype = self._traffic()
         if self._reduced > _LONGEST_ROW_IN_REGISTERS and _ACROSS.isdisjoint(traffic):
@@ -190,11 +189,6 @@ class FusedKernel:
         along = (n for var, n in zip(dep.ranges, loops, strict=True) if strides.get(var) == 1)
         step = every // next(along, every + 1) * (elements * _MOST_REUSE >= every)
         return _Access(elements * itemsize, way, step, len(sizes))
-
-
-def _index_operations(node: Any) -> int:
-    parts = (part for each in counting.loop_indices(node).values() for part in each.atoms(object))
-    return len({part for part in parts if type(part).__name__ in _INDEX_OPS})
 
 
 def _is_access(dep: Any) -> bool:

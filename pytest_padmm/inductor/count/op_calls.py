@@ -1,6 +1,6 @@
 """What the graphs' library calls and the eager ops have in common."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -28,18 +28,23 @@ def launches(op: Any) -> bool:
     return not (changes_view or name_of(op) in _NO_KERNEL or op.namespace in ("prim", "profiler"))
 
 
-def sync_reason(op: Any, arguments: Mapping[str, Any], has_mask: bool) -> str | None:
+def sync_reason(op: Any, arguments: Mapping[str, Any], dtypes: Sequence[torch.dtype]) -> str | None:
     """How the host waits for an op on GPU tensors, if it does: for a value, or for a size."""
     name = name_of(op)
     if name == "local_scalar_dense":
-        return ".item()"
+        return item_reason(dtypes[0])
     if name == "transformers::grouped_mm_fallback":
         return f"{name}()"
     if name == "index":
-        return "indexing with a mask" if has_mask else None
+        return "indexing with a mask" if torch.bool in dtypes[1:] else None
     if _READS_VALUES.isdisjoint(op.tags) or arguments.get("output_size") is not None:
         return None
     return f"{name}()"
+
+
+def item_reason(dtype: torch.dtype) -> str:
+    """Python reaches the same op by each of these."""
+    return "an if, assert or .item() on a boolean tensor" if dtype == torch.bool else ".item()"
 
 
 def copy_reason(to_host: bool) -> str:

@@ -18,6 +18,10 @@ _LIBRARIES = (
 )
 # A variable of the traced frame, other than the function that a run wraps.
 _VARIABLE = re.compile(r"L\['(?:kw)?args'\]\[.*?\]|L\['(?!fn')\w+'\]")
+# How a `forward` that was set on an instance, as accelerate does, reaches its own module.
+_BACK_TO_SELF = re.compile(
+    r"\.\w*forward(?:\.__closure__\[\d+\]\.cell_contents|\.args\[\d+\]|\.__self__|\.func)+"
+)
 _KEY = re.compile(r"""(?:\._modules)?\[['"]?([^\]'"]*)['"]?\]""")
 
 
@@ -49,21 +53,31 @@ class Spots:
     """A path starts below the outermost module that is called, as its `named_modules` has it."""
 
     def __init__(self) -> None:
-        self._by_trace: dict[str, Spot] = {}
+        self._module_of: dict[str, str] = {}  # by trace
+        self._source_of: dict[str, str] = {}
         self._names: dict[torch.nn.Module, dict[int, str]] = {}
 
     def of_node(self, meta: Mapping[str, Any]) -> Spot:
-        """Its path goes on from that of the module whose code its graph was traced from."""
-        trace = meta.get("stack_trace") or ""
-        modules = meta.get("nn_module_stack") or meta.get("fwd_nn_module_stack")
-        if trace not in self._by_trace:
+        """Its path goes on from that of the module whose code its graph was traced from.
+
+        A rewritten node, or a sum of gradients, has only its trace. It goes to the module of the
+        last node that had the same.
+        """
+        trace = _trace(meta)
+        if modules := meta.get("nn_module_stack") or meta.get("fwd_nn_module_stack"):
+            self._module_of[trace] = _path([source for source, _ in modules.values()])
+        elif not trace:
+            return Spot()
+        if trace not in self._source_of:
             lines = user_lines((file, int(line)) for file, line in _FRAME.findall(trace))
-            self._by_trace[trace] = Spot("", lines[-1] if lines else "")
-        # A rewritten node of a backward graph has only its trace, which a forward node had too.
-        if modules:
-            path = _path([source for source, _ in modules.values()])
-            self._by_trace[trace] = self._by_trace[trace]._replace(module=path)
-        return self._by_trace[trace] if trace or modules else Spot()
+            self._source_of[trace] = lines[-1] if lines else ""
+        return Spot(self._module_of.get(trace, ""), self._source_of[trace])
+
+    def learn(self, nodes: Iterable[torch.fx.Node]) -> None:
+        """A view launches nothing, and may be the only node of its line that kept its module."""
+        for node in nodes:
+            if _trace(node.meta) not in self._module_of:
+                self.of_node(node.meta)
 
     def here(self, innermost: object = None) -> Spot:
         frames = list(traceback.walk_stack(sys._getframe()))
@@ -85,10 +99,22 @@ class Spots:
         self._names.clear()
 
 
+def _trace(meta: Mapping[str, Any]) -> str:
+    """Without the remark that follows the last frame of a sum of gradients."""
+    trace: str = meta.get("stack_trace") or ""
+    return trace.partition("\nGradient addition")[0].rstrip()
+
+
 def _path(sources: list[str]) -> str:
+    """Of the innermost module that has one. A function that is made a global module has none."""
+    paths = (_below_root(sources[:end]) for end in range(len(sources), 0, -1))
+    return next(filter(None, paths), "")
+
+
+def _below_root(sources: list[str]) -> str:
     """Dynamo names each module by the expression that reached it."""
     own = sources[-1]
     variable = _VARIABLE.match(own)
     root = next(each for each in sources if own.startswith(each))
     root = variable[0] if variable and "__closure__" not in root else root
-    return _KEY.sub(r".\1", own.removeprefix(root)).strip(".")
+    return _KEY.sub(r".\1", _BACK_TO_SELF.sub("", own.removeprefix(root))).strip(".")

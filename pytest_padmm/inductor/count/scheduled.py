@@ -13,7 +13,7 @@ from torch.fx import Node, map_arg
 
 from ..._torch import compiling, counting, eager
 from ...cost.counts import ALIGNED, CountedKernel, Stall, row_lengths
-from ...cost.library_ops import OpCall, Operand, kernels_of
+from ...cost.library_ops import GATHERS, OpCall, Operand, kernels_of
 from ...rules.operands import dtype_name
 from ..capture.records import Matmul
 from . import op_calls
@@ -104,6 +104,7 @@ class _Schedule:
 
     def _counted(self) -> GraphCounts:
         counts = self._counts
+        self._spots.learn(self._graph.graph.nodes)
         for node in self._nodes:
             if not (_is(node.node, "MultiOutput") or node.get_name() in self._removed):
                 counts.steps += 1
@@ -188,7 +189,7 @@ class _Schedule:
         op = getattr(call, "op_overload", None) or (origin and origin.target)
         arguments: dict[str, Any] = {}
         if _is(call, "DynamicScalar"):
-            self._sync(".item()", spot)
+            self._sync(op_calls.item_reason(given[0].get_dtype()), spot)
             return
         if _is(call, "DeviceCopy"):
             if not all(map(_on_gpu, (*given, *made))) and not any(call.constant_args):
@@ -201,8 +202,7 @@ class _Schedule:
                 return
             if origin and hasattr(origin.target, "overloadpacket"):
                 arguments = eager.named_arguments(origin.target, origin.args, origin.kwargs)
-            has_mask = any(each.get_dtype() == torch.bool for each in given[1:])
-            if reason := op_calls.sync_reason(op, arguments, has_mask):
+            if reason := op_calls.sync_reason(op, arguments, [each.get_dtype() for each in given]):
                 self._sync(reason, spot)
             name = op_calls.name_of(op)
         elif origin and (inner := next(filter(_is_op, origin.args), None)):  # given a random state
@@ -268,7 +268,7 @@ class _Schedule:
         )
 
     def _copies_weight(self, node: Any, kernel: CountedKernel, origins: list[Node]) -> bool:
-        """Training cannot do without autocast's casts, and a pad belongs to its matmul."""
+        """Training needs autocast's casts, a pad belongs to its matmul, and a lookup is no copy."""
         reads = {dep.name for dep in node.read_writes.reads}
         if not reads or not reads <= self._weights or kernel.shape[1] > 1:
             return False
@@ -276,9 +276,8 @@ class _Schedule:
             return False
         names = set(_op_names(origins))
         expands = kernel.shape[0] > sum(self._hint(self._graph.get_numel(each)) for each in reads)
-        if expands or (
-            "constant_pad_nd" in names and any(each.padded for each in self._facts.matmuls)
-        ):
+        pads = "constant_pad_nd" in names and any(each.padded for each in self._facts.matmuls)
+        if expands or pads or not names.isdisjoint(GATHERS):
             return False
         self._weights |= node.get_buffer_names()
         return self._facts.is_inference or not names <= {"to_copy"}

@@ -16,6 +16,8 @@ from .memory import Memory
 
 # Beside meta tensors, a result with more elements is not computed.
 _MOST_ELEMENTS = 1 << 18
+# An op that has no meta kernel is computed on the CPU, unless an argument has more elements.
+_MOST_ELEMENTS_WITHOUT_META = 1 << 26
 _READS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 _CPU, _META = torch.device("cpu"), torch.device("meta")
 
@@ -92,8 +94,8 @@ class Ops:
         args, kwargs = eager.map_tensors(lambda tensor: twins[id(tensor)], (args, kwargs))
         try:
             result = _call(op, _META, args, kwargs)
-        except (NotImplementedError, RuntimeError):
-            if not _READS_VALUES & set(op.tags):
+        except (NotImplementedError, RuntimeError) as error:
+            if not (_READS_VALUES & set(op.tags) or _only_the_cpu_can(op, error, tensors)):
                 raise
             values = self._on_cpu(op, *eager.map_tensors(self.read, (args, kwargs)))
             return eager.map_tensors(self.memory.moved, values)
@@ -128,6 +130,12 @@ def here() -> str:
     """The line of the user's code that is running."""
     frames = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(None)]
     return user_line(frames[::-1]) or "?"
+
+
+def _only_the_cpu_can(op: Any, error: Exception, tensors: list[torch.Tensor]) -> bool:
+    """Whether it is an op of torch's that has no meta kernel, as CTC's gradient has none."""
+    is_small = all(each.numel() <= _MOST_ELEMENTS_WITHOUT_META for each in tensors)
+    return isinstance(error, NotImplementedError) and op.namespace == "aten" and is_small
 
 
 def _call(op: Any, device: torch.device, args: Any, kwargs: dict[str, Any]) -> Any:
