@@ -12,6 +12,7 @@ from .private import Patch, Private, members
 
 _FAKES = "torch._subclasses.fake_tensor:"
 FAKE_MODE = Private(_FAKES + "FakeTensorMode")
+RUN_NODE = Private("torch._dynamo.utils:run_node")
 FAKE_DISPATCH = Private(_FAKES + "FakeTensorMode.dispatch")
 DESCRIBE_TENSOR = Private("torch._subclasses.meta_utils:MetaTensorDescriber.describe_tensor")
 PROXY_CONSTANTS = Private("torch.fx.experimental.proxy_tensor:CONSTANT_NUMEL_LIMIT")

@@ -135,10 +135,8 @@ class Compiled:
         except CannotTell as what:
             self.recipe.skip(str(what))
             raise
-        for line in dict.fromkeys(simulation.ops.made_up if simulation else ()):
-            self.recipe.note(f"{self.target.name} took zeros where {line} reads a meta tensor")
-        for line in dict.fromkeys(simulation.ops.even_groups if simulation else ()):
-            self.recipe.note(f"{self.target.name} took the groups at {line} to be of one size")
+        for guess in dict.fromkeys(simulation.ops.guesses if simulation else ()):
+            self.recipe.note(f"{self.target.name} took {guess}")
 
     @property
     def has_meta(self) -> bool:

@@ -26,11 +26,11 @@ def test_a_captured_model_of_terabytes_keeps_its_tie_and_takes_no_memory(inducto
     assert run.cost.peak_bytes < 3.1 * head.weight.nbytes  # itself, and two parts of its gradient
 
 
-def test_a_tensor_that_is_made_on_the_models_own_device_is_on_the_gpu(inductor):
-    device = torch.device("meta")
-
+@pytest.mark.parametrize("device", ["meta", torch.device("meta")], ids=repr)
+def test_a_tensor_that_is_made_on_the_models_own_device_is_on_the_gpu(device, inductor):
     def fn(x):
-        return x + torch.arange(8, device=device) + torch.ones(8).to(device)
+        made = torch.arange(8, device=device) + torch.tensor([0.5] * 8, device=device)
+        return x.to(device) + made + torch.ones(8).to(device)
 
     run = inductor(fn, torch.empty(4, 8, device=device))
     run.code.check("empty_strided_cuda((4, 8)")
@@ -141,6 +141,42 @@ def test_reads_of_missing_values_and_requests_for_them(project):
     result = project.run("-rs", target="cpu")
     result.assert_outcomes(skipped=4)
     result.stdout.fnmatch_lines(["*needs a simulated GPU*meta tensors have no values*"])
+
+
+def asserts(x):
+    assert (x >= 0).all()
+
+
+def raises_unless(x, wanted=True):
+    if wanted and x is not None and not torch.isfinite(x).all().item():
+        raise FloatingPointError
+
+
+def raises_if(x):
+    if x.isnan().any() or x.max() > 1e4:
+        raise FloatingPointError
+
+
+def raises_else(x):
+    is_finite = x.isfinite().all()
+    if is_finite:
+        x.neg()
+    else:
+        raise FloatingPointError
+
+
+@pytest.mark.parametrize("check", [asserts, raises_unless, raises_if, raises_else])
+def test_a_models_check_of_its_values_passes_and_is_a_sync(check, inductor):
+    def step(x):
+        check(x)
+        return x @ x
+
+    try:
+        run = inductor(step, torch.empty(8, 8, device="meta"))
+    except pytest.skip.Exception as skip:
+        pytest.fail(str(skip))
+    assert len(run.matmuls) == 1
+    assert run.cost.host_syncs[0].reason.startswith("an if,")
 
 
 def test_dynamic_sizes_are_traced_once(inductor):

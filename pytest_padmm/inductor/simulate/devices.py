@@ -8,6 +8,7 @@ from typing import Any
 from unittest import mock
 
 import torch
+from torch.fx import GraphModule, Node
 from torch.overrides import TorchFunctionMode
 
 from ..._torch import eager, private, simulating
@@ -86,14 +87,43 @@ def shown_to_tracing(memory: Memory) -> private.Patch:
         finally:
             running.pop()
 
+    def run_node(
+        real: Callable[..., Any], tracer: Any, node: Node, args: Any, kwargs: Any, *rest: Any
+    ) -> Any:
+        """Where the model's code names the meta device, Dynamo's graph gets the GPU."""
+        if memory.has_meta:
+            node.args, node.kwargs = _relabelled(node, node.args, node.kwargs, "meta")
+            args, kwargs = _relabelled(node, args, kwargs, "meta")
+        return real(tracer, node, args, kwargs, *rest)
+
     return private.together(
-        simulating.DESCRIBE_TENSOR.wrap(describe), simulating.FAKE_DISPATCH.wrap(dispatch)
+        simulating.DESCRIBE_TENSOR.wrap(describe),
+        simulating.FAKE_DISPATCH.wrap(dispatch),
+        simulating.RUN_NODE.wrap(run_node),
     )
 
 
 def on_gpu(value: Any, stand_in: str = "cpu") -> Any:
     """An op's argument, with the GPU in place of the device that stands in for it."""
     return CUDA if isinstance(value, torch.device) and value.type == stand_in else value
+
+
+def relabel(gm: GraphModule, stand_in: str) -> None:
+    """Where a device stands in for the GPU, what the graph makes there is on the GPU too."""
+    for module in gm.modules():
+        if isinstance(module, GraphModule):
+            for node in module.graph.nodes:
+                node.args, node.kwargs = _relabelled(node, node.args, node.kwargs, stand_in)
+            module.recompile()
+
+
+def _relabelled(node: Node, args: Any, kwargs: Any, stand_in: str) -> tuple[Any, Any]:
+    def moved(value: Any, may_be_a_name: bool) -> Any:
+        is_named = may_be_a_name and isinstance(value, str) and value == stand_in
+        return CUDA if is_named else on_gpu(value, stand_in)
+
+    args = tuple(moved(each, node.target == "to") for each in args)
+    return args, {key: moved(each, key == "device") for key, each in kwargs.items()}
 
 
 class MadeOn(TorchFunctionMode):

@@ -46,7 +46,7 @@ class SimulatedGraph:
         candidates, and making constants there. If torch adds such a step, the compile fails for
         want of a driver.
         """
-        _relabel(self._gm, "meta" if self._ops.memory.has_meta else "cpu")
+        devices.relabel(self._gm, "meta" if self._ops.memory.has_meta else "cpu")
         with (
             compiling.COMPILE_TO_MODULE.wrap(self._generate),
             compiling.CONSTANT_NAME.replace(lambda graph, name, device: name),
@@ -149,14 +149,3 @@ def _evaluated(symbols: dict[Any, int], sizes: Sequence[Any] | None) -> list[int
         return [int(n if isinstance(n, int) else n.subs(symbols)) for n in expressions]
     except TypeError:
         return None
-
-
-def _relabel(gm: GraphModule, stand_in: str) -> None:
-    """Where a device stands in for the GPU, what the graph makes there is on the GPU too."""
-    on_gpu = functools.partial(devices.on_gpu, stand_in=stand_in)
-    for module in gm.modules():
-        if isinstance(module, GraphModule):
-            for node in module.graph.nodes:
-                given = (node.args, node.kwargs)
-                node.args, node.kwargs = torch.fx.node.map_aggregate(given, on_gpu)
-            module.recompile()

@@ -11,6 +11,7 @@ import torch
 from ..._torch import eager, private, simulating
 from ...errors import CannotTell
 from ..capture.sites import user_line
+from . import assertions
 from .cpu_kernels import CpuKernels
 from .memory import Memory
 
@@ -23,15 +24,12 @@ _CPU, _META = torch.device("cpu"), torch.device("meta")
 
 
 class Ops:
-    """`made_up` lists the lines at which zeros stood in for values that do not exist.
-
-    `even_groups` lists the grouped matmuls whose groups were taken to be of one size.
-    """
+    """`guesses` says in words what was taken for each value that does not exist."""
 
     def __init__(self, memory: Memory) -> None:
         self.memory = memory
-        self.made_up: list[str] = []
-        self.even_groups: list[str] = []
+        self.guesses: list[str] = []
+        self.last_read: str | None = None  # the line at which zeros last stood in for values
         self.is_computing = False  # inside a kernel, which sees its tensors' real devices
         self.line: str | None = None  # of the graph's node that is running
         self._kernels = CpuKernels()
@@ -48,12 +46,18 @@ class Ops:
             self.is_computing = before
 
     def read(self, tensor: torch.Tensor) -> torch.Tensor:
-        """Its values on the CPU, or zeros."""
+        """Its values on the CPU, or zeros. The condition of an assertion is taken to hold."""
         values = self.memory.values(tensor)
         if values is not None:
             return values
-        self.made_up.append(self.line or here())
-        return torch.zeros((), dtype=tensor.dtype, device=_CPU).expand(tensor.shape)
+        line = self.line or here()
+        passes = tensor.dtype == torch.bool and tensor.numel() == 1 and assertions.needs_true(line)
+        if passes:
+            self.guesses.append(f"the check of a meta tensor at {line} to pass")
+        else:
+            self.guesses.append(f"zeros where {line} reads a meta tensor")
+            self.last_read = line
+        return torch.full((), passes, dtype=tensor.dtype, device=_CPU).expand(tensor.shape)
 
     def _run(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         tensors = list(eager.tensors((args, kwargs)))
@@ -80,7 +84,7 @@ class Ops:
             total = b.shape[-1] if a.ndim == 3 else a.shape[b.ndim == 2]
             even = torch.arange(1, len(ends) + 1, device=_CPU) * total // max(len(ends), 1)
             self.memory.keep(ends, even)
-            self.even_groups.append(self.line or here())
+            self.guesses.append(f"the groups at {self.line or here()} to be of one size")
 
     def _on_gpu(
         self,

@@ -98,8 +98,8 @@ class Simulation:
             cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
             if _NO_DRIVER.search(str(error)):
                 raise CannotTell(f"what {_line(error)} does, since it needs a GPU") from error
-            if self.ops.made_up:
-                read = f"the values that {self.ops.made_up[-1]} reads from a meta tensor"
+            if self.ops.last_read:
+                read = f"the values that {self.ops.last_read} reads from a meta tensor"
                 raise CannotTell(f"{read}: with zeros, {_line(error)} raises {cause}") from error
             if self.ops.memory.has_meta and re.search(r"\bmeta\b", cause, re.IGNORECASE):
                 raise CannotTell(f"what {_line(error)} does with a meta tensor: {cause}") from error
