@@ -1,4 +1,5 @@
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -75,3 +76,13 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if hasattr(item, "callspec") and item.callspec.params.get("padmm_target") == "cuda":
             item.add_marker("gpu")
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    """A test of ours that a simulated GPU cannot run has found a fault, and must not just skip."""
+    report = yield
+    is_skip = report.skipped and isinstance(report.longrepr, tuple)
+    if is_skip and re.search(r"sm_\d+ cannot tell", report.longrepr[2]):
+        report.outcome, report.longrepr = "failed", report.longrepr[2]
+    return report

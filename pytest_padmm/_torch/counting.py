@@ -35,7 +35,7 @@ members("torch.utils._python_dispatch:TorchDispatchMode.", "ignore_compile_inter
 members("torch._inductor.scheduler:BaseSchedulerNode.", "get_nodes", "is_extern", "is_template")
 members("torch._inductor.scheduler:SchedulerNode.", "get_ranges", "is_reduction")
 members("torch._inductor.ir:IRNode.", "get_layout", "get_device", "get_reduction_type")
-members("torch._inductor.ir:ExternKernel.", "get_subgraphs")
+Private("torch._inductor.ir:ExternKernel.get_subgraphs", since=(2, 14))
 
 # The attribute of a lowered graph that holds the function which runs it.
 GRAPH_CALL = "current_callable"
@@ -62,6 +62,10 @@ def observer(observe: Observer) -> Any:
             return result
 
     return Mode()
+
+
+def is_active(mode: Any) -> bool:
+    return mode in _MODES["_get_current_dispatch_mode_stack"].get()()
 
 
 @contextlib.contextmanager

@@ -7,6 +7,11 @@ CUDA = members("torch.cuda:", "device.__enter__", "device.__exit__", "get_device
 DRIVER = members("torch.cuda:", "_lazy_init", "_device_count_nvml")
 DEVICE_COUNT = Private("torch._C:_cuda_getDeviceCount", cuda_only=True)
 CURRENT_DEVICE = Private("torch._C:_cuda_getDevice", cuda_only=True)
+SYNCHRONIZE = Private("torch._C:_cuda_synchronize", cuda_only=True)
+SELECT_DEVICE = tuple(
+    Private(f"torch._dynamo.variables.ctx_manager:CUDADeviceVariable.{name}", since=(2, 14))
+    for name in ("_exchange_fn", "_maybe_exchange_fn")
+)
 IS_CAPTURING = Private("torch.cuda.graphs:_cuda_isCurrentStreamCapturing")
 PROPERTIES = "_get_device_properties"  # `torch.cuda` has it once the driver has started
 CONSTANT_TYPES = Private("torch._dynamo.utils:common_constant_types")

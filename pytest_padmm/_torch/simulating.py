@@ -61,8 +61,10 @@ JIT_FUNCTION = members("triton.runtime.jit:JITFunction.", "run", "__call__")
 INTERPRETED_FUNCTION = Private("triton.runtime.interpreter:InterpretedFunction")
 
 # It asks a real parameter for its device.
-MAKES_OPTIMIZER_STATE = "_init_group"
-Private(f"torch.optim:Adam.{MAKES_OPTIMIZER_STATE}")
+MAKE_OPTIMIZER_STATE = ("_init_group", "move_step_if_cpu")
+Private("torch.optim:Adam._init_group")
+Private("torch._dynamo.variables.optimizer:OptimizerVariable.move_step_if_cpu")
+TRACES_STREAMS = str(Private("torch._dynamo.variables.streams:"))
 TRACES_OPTIMIZERS = "torch._dynamo.variables.optimizer"
 # The frames between a function under `torch.compiler.disable` and its caller.
 DISABLING = "torch._dynamo.eval_frame"

@@ -86,7 +86,8 @@ def classes(kernel: CountedKernel) -> list[str]:
                 names.append(f"matmul tf32 {kernel.layout if least >= ALIGNED else 'misaligned'}")
             return names[::-1]
         case "attention":
-            return [f"{kernel.op} {unit}", f"{kernel.op} half"]
+            op = kernel.op.replace("flex", "flash")  # which no microbenchmark measures
+            return [f"{op} {unit}", f"{op} half"]
         case "convolution":
             form = convolution_form(kernel)
             order = "channels-first" if "channels_first" in kernel.traits else "channels-last"

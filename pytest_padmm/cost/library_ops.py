@@ -16,7 +16,10 @@ _MATMULS = {
 }
 # Torch's own, and custom ops with the same arguments, such as transformers' fallback.
 _GROUPED = re.compile(r"(?:\w+::)?_?(?:scaled_)?grouped_mm")
-_ATTENTION = re.compile(r"(?:scaled_dot_product_)?(cudnn|flash|efficient)_attention(_\w+ward)?\Z")
+_ATTENTION = re.compile(
+    r"(?:scaled_dot_product_|higher_order::)?(cudnn|flash|efficient|flex)_attention(_\w+ward)?\Z"
+)
+_PUBLIC = ("scaled", "higher_order")
 # They read only the elements that they write.
 GATHERS = ("embedding", "index", "index_select", "gather", "take")
 # They do not read their first argument.
@@ -164,9 +167,10 @@ def _convolution(call: OpCall) -> list[CountedKernel]:
 
 
 def _attention(call: OpCall, backend: str, backward: bool) -> CountedKernel:
-    query, key = call.inputs[backward : backward + 2]
+    first = backward and backend != "flex"  # the others take the gradient first
+    query, key = call.inputs[first : first + 2]
     # The public ops take heads before positions, and the ones that they call take them after.
-    heads_axis, length_axis = (-3, -2) if call.name.startswith("scaled") else (-2, -3)
+    heads_axis, length_axis = (-3, -2) if call.name.startswith(_PUBLIC) else (-2, -3)
     heads, size = query.size[heads_axis], query.size[-1]
     queries, keys = query.size[length_axis], key.size[length_axis]
     batch = math.prod(query.size[:-3])

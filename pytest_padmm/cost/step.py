@@ -43,6 +43,8 @@ class Cost:
         for kernel in self.kernels:
             if kernel.kind == "opaque":
                 yield f"{kernel.op} is estimated from the bytes of its arguments alone"
+            elif kernel.kind == "attention" and kernel.op.startswith("flex"):
+                yield "flex attention is priced as flash attention with no mask"
             elif kernel.kind == "convolution" and estimate.convolution_form(kernel) in _ERRATIC:
                 yield "a long grouped 1-D convolution may be far from its estimate, as cuDNN likes"
 

@@ -132,6 +132,44 @@ def test_a_branch_on_a_value_is_called_one(new, inductor):
     assert sync.reason.startswith("an if,")
 
 
+@pytest.mark.parametrize(
+    ("wait", "reason"),
+    [
+        (lambda x: torch.cuda.synchronize(), "synchronize()"),
+        (torch.compiler.disable(lambda x: torch.cuda.synchronize()), "synchronize()"),
+        (lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)), "torch.cond"),
+        (lambda x: f"{x.sum():.3f}".strip(), ".item()"),
+        (lambda x: torch.linalg.svdvals(x.float()), "torch.linalg's"),
+    ],
+)
+def test_other_ways_to_wait_for_the_gpu(wait, reason, new, inductor):
+    (sync,) = inductor(lambda x: (x @ x, wait(x)), new(64, 64)).cost.host_syncs
+    assert sync.reason.startswith(reason)
+    assert "test_counts.py" in sync.source
+
+
+def test_flex_attention_counts_as_attention(new, inductor):
+    from torch.nn.attention.flex_attention import flex_attention
+
+    x = new(2, 4, 256, 64, grad=True)
+    cost = inductor(lambda x: flex_attention(x, x, x), x, backward=True).cost
+    assert [(each.op, each.shape) for each in cost.kernels if each.flops] == [
+        ("flex_attention", (2, 4, 256, 256, 64)),
+        ("flex_attention_backward", (2, 4, 256, 256, 64)),
+    ]
+    assert cost.caveats == ["flex attention is priced as flash attention with no mask"]
+
+
+def test_a_recurrent_layer_is_called_a_guess(new, inductor):
+    lstm = nn.LSTM(8, 8, device=new.device)
+
+    def read(x):
+        return lstm(x)
+
+    cost = inductor(lambda x: read(x.sin()), new(2, 1, 8, dtype=torch.float32)).cost
+    assert "recurrent" in cost.caveats[0]
+
+
 def test_a_later_call_that_compiles_again_is_a_recompile(new, inductor):
     run = inductor(torch.sin, new(64, 64))
     first = run.cost.estimated_us

@@ -3,6 +3,7 @@
 import psutil
 import pytest
 import torch
+from conftest import NO_GPU
 
 from pytest_padmm.inductor.targets import unmet_need
 
@@ -171,12 +172,43 @@ def test_a_models_check_of_its_values_passes_and_is_a_sync(check, inductor):
         check(x)
         return x @ x
 
-    try:
-        run = inductor(step, torch.empty(8, 8, device="meta"))
-    except pytest.skip.Exception as skip:
-        pytest.fail(str(skip))
+    run = inductor(step, torch.empty(8, 8, device="meta"))
     assert len(run.matmuls) == 1
     assert run.cost.host_syncs[0].reason.startswith("an if,")
+
+
+@pytest.mark.skipif(torch.__version__ < "2.14", reason="an older Dynamo asks the driver")
+def test_code_may_select_its_gpu(inductor):
+    def fn(x):
+        with torch.cuda.device(x.device):
+            return x @ x
+
+    assert len(inductor(fn, torch.empty(8, 8, device="meta")).matmuls) == 1
+
+
+def test_an_optimizer_that_has_stepped_before(inductor):
+    weight = torch.nn.Parameter(torch.empty(8, 8, device="meta"))
+    weight.grad, optimizer = torch.empty_like(weight), torch.optim.AdamW([weight])
+    optimizer.step()
+    assert inductor(optimizer.step).cost.kernels
+
+
+@NO_GPU
+def test_an_event_skips_with_its_line(project):
+    project.write(
+        test_a="""
+        import torch
+
+        def timed(x):
+            torch.cuda.Event().record()
+            return x @ x
+
+        def test_it(inductor):
+            inductor(timed, torch.empty(8, 8, device="meta"))
+        """
+    )
+    result = project.run("-rs", target="sm_90")
+    result.stdout.fnmatch_lines(["*cannot tell what test_a.py:4 does, since it needs a GPU*"])
 
 
 def test_dynamic_sizes_are_traced_once(inductor):

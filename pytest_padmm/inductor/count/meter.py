@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from ..._torch import counting, dynamo, eager, private
-from ...cost.counts import Counts
+from ..._torch import counting, dynamo, eager, gpu_facts, private
+from ...cost.counts import Counts, Stall
 from ...errors import CannotTell
 from ..simulate.simulation import Simulation
 from ..targets import Target
@@ -22,6 +22,7 @@ from .scheduled import LoweredGraph
 from .totals import CallTotals, EagerOp, GraphRun
 
 UNKNOWN = "what a step costs on a GPU"
+_RECURRENT = "cuDNN's recurrent kernels are not modelled, so such a layer's cost is a guess"
 
 
 class Meter:
@@ -59,7 +60,7 @@ class Meter:
             raise private.changed(f"counting the cost fails ({self._error!r})") from self._error
         stalls = (self._dynamo.breaks, tuple(totals.syncs), tuple(self._dynamo.recompiles))
         counts = Counts(tuple(totals.kernels), totals.peak, *stalls)
-        return counts, list(totals.unknown)
+        return counts, [*totals.unknown, *[_RECURRENT] * self._spots.met_recurrent_layer]
 
     def close(self) -> None:
         """Let go of Inductor's graphs."""
@@ -77,6 +78,8 @@ class Meter:
                 if eager_ops:
                     self._mode = self._patches.enter_context(counting.observer(self._eager_op))
                     self._patches.enter_context(dynamo.COMPILE_FRAME.wrap(self._unobserved))
+                    waits = gpu_facts.SYNCHRONIZE.wrap_uncompiled(self._synchronize)
+                    self._patches.enter_context(waits)
                 yield
         finally:
             self._patches = self._mode = None
@@ -143,6 +146,14 @@ class Meter:
             if (self._in_function or node) and not counting.COMPILE_CONTEXT.get()():
                 arguments = eager.named_arguments(op, args, kwargs)
                 self._note(self._eager_ops.counted(op, arguments, result, node))
+
+    def _synchronize(self, real: Callable[[], None]) -> None:
+        """It is no op, so no mode sees it. Inductor's own calls come while counting is paused."""
+        with self._guarded():
+            if self._in_function and counting.is_active(self._mode):
+                spot = self._spots.here()
+                self._note(EagerOp((), [Stall(op_calls.SYNCHRONIZE, spot.source, spot.module)]))
+        real()
 
     def _note(self, event: GraphRun | EagerOp | None) -> None:
         if event is not None and self._events is not None:

@@ -7,10 +7,14 @@ import torch
 
 from ..._torch import eager
 
-# These only allocate.
+# These only allocate, or are views that do not say so.
 _NO_KERNEL = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided", "resize"}
 _NO_KERNEL |= {"unsafe_view", "set", "record_stream", "local_scalar_dense", "empty_permuted"}
+_NO_KERNEL |= {"unsafe_split", "unsafe_split_with_sizes"}
 _TORCHS_OWN = ("aten", "prims", "inductor", "rngprims")
+# On CUDA these read their status on the host.
+_CHECKED = {"linalg_check_errors", "linalg_svd", "linalg_eig", "linalg_eigh"}
+SYNCHRONIZE = "synchronize()"
 _READS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 
 
@@ -35,11 +39,18 @@ def sync_reason(op: Any, arguments: Mapping[str, Any], dtypes: Sequence[torch.dt
         return item_reason(dtypes[0])
     if name == "transformers::grouped_mm_fallback":
         return f"{name}()"
+    if name in _CHECKED:
+        return "torch.linalg's check of its result"
     if name == "index":
         return "indexing with a mask" if torch.bool in dtypes[1:] else None
     if _READS_VALUES.isdisjoint(op.tags) or arguments.get("output_size") is not None:
         return None
     return f"{name}()"
+
+
+def synchronizes(op: Any) -> bool:
+    """Whether it is what Dynamo makes of a device's, a stream's or an event's `synchronize`."""
+    return hasattr(op, "overloadpacket") and name_of(op).startswith("streams::synchronize")
 
 
 def item_reason(dtype: torch.dtype) -> str:

@@ -55,6 +55,7 @@ class Spots:
     def __init__(self) -> None:
         self._module_of: dict[str, str] = {}  # by trace
         self._source_of: dict[str, str] = {}
+        self.met_recurrent_layer = False  # outside a graph, where Dynamo leaves them
         self._names: dict[torch.nn.Module, dict[int, str]] = {}
 
     def of_node(self, meta: Mapping[str, Any]) -> Spot:
@@ -83,6 +84,7 @@ class Spots:
         frames = list(traceback.walk_stack(sys._getframe()))
         owners = (f.f_locals.get("self") for f, _ in frames if "self" in f.f_code.co_varnames)
         modules = [each for each in (innermost, *owners) if isinstance(each, torch.nn.Module)]
+        self.met_recurrent_layer |= any(isinstance(each, torch.nn.RNNBase) for each in modules)
         lines = user_lines((frame.f_code.co_filename, line) for frame, line in frames)
         return Spot(self._within(modules) if modules else "", lines[0] if lines else "")
 

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import math
+import operator
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -174,19 +175,24 @@ class _Schedule:
         op = getattr(call, "op_overload", None)
         own = [call.origin_node, getattr(call, "fx_node", None), *reversed(origins)]
         nodes = [each for each in own if isinstance(each, Node) and each.op == "call_function"]
+        nodes.sort(key=lambda each: each.target is operator.getitem)  # one of several results
         packet = getattr(op, "overloadpacket", op)
         same = (each for each in nodes if getattr(each.target, "overloadpacket", 0) is packet)
         return next(same, nodes[0] if nodes else None)
 
     def _library(self, call: Any, origin: Node | None, spot: Spot) -> Iterator[CountedKernel]:
+        if counting.is_control_flow(call):
+            self._sync("torch.cond or while_loop", spot)
         if subgraphs := hasattr(call, "get_subgraphs") and call.get_subgraphs():
-            yield from self._subgraphs(call, subgraphs, spot)
+            yield from self._subgraphs(call, subgraphs)
             return
         given = [each for each in eager.leaves(list(call.inputs)).values() if _is_tensor(each)]
         made = [each for each in self._made(call) if _is_tensor(each)]
+        op = getattr(call, "op_overload", None) or (origin and origin.target)
+        if op_calls.synchronizes(op):
+            self._sync(op_calls.SYNCHRONIZE, spot)
         if not any(map(_on_gpu, (*given, *made))):
             return
-        op = getattr(call, "op_overload", None) or (origin and origin.target)
         arguments: dict[str, Any] = {}
         if _is(call, "DynamicScalar"):
             self._sync(op_calls.item_reason(given[0].get_dtype()), spot)
@@ -217,11 +223,10 @@ class _Schedule:
         for kernel in kernels_of(OpCall(name, inputs, outputs, arguments, self._tf32)):
             yield self._with_padding(kernel, inputs) if kernel.kind == "matmul" else kernel
 
-    def _subgraphs(self, call: Any, subgraphs: list[Any], spot: Spot) -> Iterator[CountedKernel]:
+    def _subgraphs(self, call: Any, subgraphs: list[Any]) -> Iterator[CountedKernel]:
         parts = (dataclasses.replace(self._facts, scheduled=g.graph, weights=()) for g in subgraphs)
         inner = [_Schedule(g, self._symbols, self._tf32, self._spots).counted() for g in parts]
         if counting.is_control_flow(call):
-            self._sync("torch.cond or while_loop", spot)
             self._counts.unknown.append(
                 "torch.cond and while_loop count as their largest body, once"
             )

@@ -49,8 +49,10 @@ def _is_told(to_users: bool) -> bool:
         frame = frame.f_back
     module = str(frame.f_globals.get("__name__"))
     # Dynamo has an optimizer make its state for real, in the midst of tracing.
-    makes_state = frame.f_code.co_name == simulating.MAKES_OPTIMIZER_STATE
-    is_models = is_users(module) or (module.startswith("torch.optim.") and not makes_state)
+    if frame.f_code.co_name in simulating.MAKE_OPTIMIZER_STATE and not is_users(module):
+        return False
+    formats = frame.f_code.co_name == "__format__"  # which has no number for a meta tensor
+    is_models = is_users(module) or module.startswith("torch.optim.") or formats
     return (to_users and is_models) or module == simulating.TRACES_OPTIMIZERS
 
 

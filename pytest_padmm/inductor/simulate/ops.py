@@ -60,6 +60,10 @@ class Ops:
         return torch.full((), passes, dtype=tensor.dtype, device=_CPU).expand(tensor.shape)
 
     def _run(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if (
+            op.namespace == "streams"
+        ):  # nothing runs beside the host, so there is nothing to wait for
+            return None
         tensors = list(eager.tensors((args, kwargs)))
         if op.is_view or torch.Tag.inplace_view in op.tags or any(map(eager.is_fake, tensors)):
             return op(*args, **kwargs)

@@ -45,6 +45,7 @@ def pretending(gpu: Gpu, to_users: bool = False) -> Iterator[None]:
         **{gpu_facts.INTERFACE[name]: staticmethod(fact) for name, fact in interface.items()},
         gpu_facts.CUDA["device.__enter__"]: lambda self: None,
         gpu_facts.CUDA["device.__exit__"]: lambda self, *error: False,
+        **dict.fromkeys(gpu_facts.SELECT_DEVICE, staticmethod(_select)),
         gpu_facts.MAX_CLOCK_RATE: lambda device=None: gpu.sm_mhz,
         gpu_facts.TRITON_DRIVER: _driver(gpu),
         gpu_facts.ACCELERATOR: lambda: CUDA,
@@ -58,6 +59,11 @@ def pretending(gpu: Gpu, to_users: bool = False) -> Iterator[None]:
     finally:
         _pretended = before
         _forget()
+
+
+def _select(index: int) -> int:
+    """The GPU that was current before, which is the only one."""
+    return 0
 
 
 def answering(gpu: Gpu, to_users: bool = False) -> private.Patch:

@@ -60,6 +60,7 @@ class Simulation:
             attention.in_its_order(self._gpu),
             attention.chosen_by_rule(self._gpu),
             autocast.between_graphs(self._gpu, memory),
+            gpu_facts.SYNCHRONIZE.replace(lambda: None),
             simulating.CONV_BACKEND.wrap(_convolution_backend),
             simulating.lists_made_on_cpu(),
             triton_interpreter.interpreting(memory.values, memory.lose),
@@ -96,7 +97,7 @@ class Simulation:
             raise
         except Exception as error:
             cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
-            if _NO_DRIVER.search(str(error)):
+            if _NO_DRIVER.search(str(error)) or _uses_streams(error):
                 raise CannotTell(f"what {_line(error)} does, since it needs a GPU") from error
             if self.ops.last_read:
                 read = f"the values that {self.ops.last_read} reads from a meta tensor"
@@ -104,6 +105,16 @@ class Simulation:
             if self.ops.memory.has_meta and re.search(r"\bmeta\b", cause, re.IGNORECASE):
                 raise CannotTell(f"what {_line(error)} does with a meta tensor: {cause}") from error
             raise
+
+
+def _uses_streams(error: BaseException | None) -> bool:
+    """With no GPU, Dynamo has no current stream, and fails where it needs one."""
+    if error is None:
+        return False
+    modules = (
+        frame.f_globals.get("__name__") for frame, _ in traceback.walk_tb(error.__traceback__)
+    )
+    return simulating.TRACES_STREAMS in modules or _uses_streams(error.__context__)
 
 
 def _line(error: BaseException) -> str:
