@@ -13,6 +13,7 @@ from .private import Patch, Private, members
 _FAKES = "torch._subclasses.fake_tensor:"
 FAKE_MODE = Private(_FAKES + "FakeTensorMode")
 RUN_NODE = Private("torch._dynamo.utils:run_node")
+SIZE_NEEDS_VALUES = Private(_FAKES + "DynamicOutputShapeException")
 FAKE_DISPATCH = Private(_FAKES + "FakeTensorMode.dispatch")
 DESCRIBE_TENSOR = Private("torch._subclasses.meta_utils:MetaTensorDescriber.describe_tensor")
 PROXY_CONSTANTS = Private("torch.fx.experimental.proxy_tensor:CONSTANT_NUMEL_LIMIT")
@@ -61,6 +62,7 @@ JIT_FUNCTION = members("triton.runtime.jit:JITFunction.", "run", "__call__")
 INTERPRETED_FUNCTION = Private("triton.runtime.interpreter:InterpretedFunction")
 
 # It asks a real parameter for its device.
+ASSERTIONS = members("torch:", "_assert", "_check", "_check_tensor_all")
 MAKE_OPTIMIZER_STATE = ("_init_group", "move_step_if_cpu")
 Private("torch.optim:Adam._init_group")
 Private("torch._dynamo.variables.optimizer:OptimizerVariable.move_step_if_cpu")

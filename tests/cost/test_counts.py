@@ -94,6 +94,22 @@ def test_a_forward_that_is_set_on_an_instance_is_no_part_of_a_path(new, inductor
     assert kernel.module == "0.0"
 
 
+def test_a_module_that_forwards_its_attributes_keeps_its_paths(new, inductor):
+    class Adapter(nn.Module):  # as peft's
+        def __init__(self):
+            super().__init__()
+            self.base = nn.Tanh()
+
+        def __getattr__(self, name):
+            return super().__getattr__(name)
+
+        def forward(self, x):
+            return self.base(x)
+
+    (kernel,) = inductor(Adapter(), new(64, 64)).cost.kernels
+    assert kernel.module == "base"
+
+
 def test_a_graph_counts_each_time_that_it_runs_and_so_do_eager_ops(new, inductor):
     def block(x):
         return x @ x

@@ -80,6 +80,19 @@ def test_an_op_with_no_meta_kernel_runs_on_zeros(inductor):
     assert "ctc_loss_backward" in {each.op for each in run.cost.kernels}
 
 
+@pytest.mark.parametrize("autocast", [False, True])
+def test_a_custom_op_whose_size_depends_on_values_runs_on_zeros(autocast, inductor):
+    nms = pytest.importorskip("torchvision.ops").nms
+
+    def detect(x):
+        with torch.autocast("cuda", torch.bfloat16, enabled=autocast):
+            boxes = x @ x
+            return boxes[nms(boxes[:, :4], boxes[:, 4], 0.5)]
+
+    run = inductor(detect, torch.empty(8, 8, device="meta"))
+    assert "torchvision::nms" in {each.op for each in run.cost.kernels}
+
+
 def test_small_real_tensors_keep_their_values(inductor):
     weight = torch.empty(24, 32, device="meta")
 
@@ -148,6 +161,10 @@ def asserts(x):
     assert (x >= 0).all()
 
 
+def checks(x):
+    torch._check_tensor_all(x >= 0)  # as transformers does for an image's tokens
+
+
 def raises_unless(x, wanted=True):
     if wanted and x is not None and not torch.isfinite(x).all().item():
         raise FloatingPointError
@@ -166,7 +183,7 @@ def raises_else(x):
         raise FloatingPointError
 
 
-@pytest.mark.parametrize("check", [asserts, raises_unless, raises_if, raises_else])
+@pytest.mark.parametrize("check", [asserts, checks, raises_unless, raises_if, raises_else])
 def test_a_models_check_of_its_values_passes_and_is_a_sync(check, inductor):
     def step(x):
         check(x)

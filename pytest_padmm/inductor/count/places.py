@@ -22,7 +22,7 @@ _VARIABLE = re.compile(r"L\['(?:kw)?args'\]\[.*?\]|L\['(?!fn')\w+'\]")
 _BACK_TO_SELF = re.compile(
     r"\.\w*forward(?:\.__closure__\[\d+\]\.cell_contents|\.args\[\d+\]|\.__self__|\.func)+"
 )
-_KEY = re.compile(r"""(?:\._modules)?\[['"]?([^\]'"]*)['"]?\]""")
+_KEY = re.compile(r"""(?:\._modules|\.__dict__\['_modules'\])?\[['"]?([^\]'"]*)['"]?\]""")
 
 
 class Spot(NamedTuple):

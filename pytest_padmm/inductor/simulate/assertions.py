@@ -9,6 +9,8 @@ import functools
 import linecache
 from collections.abc import Iterator
 
+from ..._torch import simulating
+
 
 def needs_true(place: str) -> bool:
     """Whether the statement at `file:line` raises unless the booleans that it computes are true."""
@@ -21,14 +23,17 @@ def needs_true(place: str) -> bool:
 def _lines_that_need_true(source: str) -> set[int]:
     lines = set[int]()
     for node in ast.walk(ast.parse(source)):
-        if not isinstance(node, ast.Assert | ast.If):
-            continue
-        if isinstance(node, ast.Assert) or _raises(node.orelse):
-            answers = set(_answers(node.test, True))
-        else:
-            answers = set(_answers(node.test, False)) if _raises(node.body) else set()
-        if answers == {True}:
-            lines.update(range(node.lineno, (node.test.end_lineno or node.lineno) + 1))
+        match node:
+            case ast.Assert(test):
+                wanted = True
+            case ast.Call(ast.Attribute(_, name), [test, *_]) if name in simulating.ASSERTIONS:
+                wanted = True
+            case ast.If(test, body, orelse) if _raises(body) or _raises(orelse):
+                wanted = _raises(orelse)
+            case _:
+                continue
+        if set(_answers(test, wanted)) == {True}:
+            lines.update(range(node.lineno, (test.end_lineno or node.lineno) + 1))
     return lines
 
 

@@ -124,4 +124,7 @@ def _dtype_on_cuda(op: Any, args: Any, kwargs: dict[str, Any]) -> torch.dtype:
         simulating.FAKE_MODE.get()(),
     ):
         args, kwargs = eager.map_tensors(twin, (args, kwargs))
-        return next(iter(eager.tensors(op(*args, **kwargs)))).dtype
+        try:
+            return next(iter(eager.tensors(op(*args, **kwargs)))).dtype
+        except simulating.SIZE_NEEDS_VALUES.get():
+            return torch.float32  # as torchvision's nms has it

@@ -103,7 +103,7 @@ class Ops:
         try:
             result = _call(op, _META, args, kwargs)
         except (NotImplementedError, RuntimeError) as error:
-            if not (_READS_VALUES & set(op.tags) or _only_the_cpu_can(op, error, tensors)):
+            if not (_needs_values(op, error) or _only_the_cpu_can(op, error, tensors)):
                 raise
             values = self._on_cpu(op, *eager.map_tensors(self.read, (args, kwargs)))
             return eager.map_tensors(self.memory.moved, values)
@@ -138,6 +138,11 @@ def here() -> str:
     """The line of the user's code that is running."""
     frames = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(None)]
     return user_line(frames[::-1]) or "?"
+
+
+def _needs_values(op: Any, error: Exception) -> bool:
+    """A custom op has no tag for it, but its meta kernel says so."""
+    return not _READS_VALUES.isdisjoint(op.tags) or "data-dependent shape" in str(error)
 
 
 def _only_the_cpu_can(op: Any, error: Exception, tensors: list[torch.Tensor]) -> bool:
