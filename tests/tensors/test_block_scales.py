@@ -72,6 +72,8 @@ def test_the_layouts_of_swizzled_scales_and_of_fp4():
 
 @pytest.mark.parametrize("scaling", BLOCKS)
 def test_torchs_tracer_takes_what_the_contract_does(scaling):
+    if scaling == "mxfp4" and torch.__version__ < "2.12":
+        pytest.skip("this torch's tracer counts a packed pair as one element")
     a, b, scale_a, scale_b = map(on_meta, scaled_operands((200, 512, 272), scaling=scaling))
     trace = functools.partial(torch._scaled_mm, a, b, out_dtype=bfloat16)
     assert scaled_mm_violations(a, b, scale_a, scale_b, out_dtype=bfloat16) == []
