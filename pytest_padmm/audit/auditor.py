@@ -7,8 +7,9 @@ import warnings
 from collections.abc import Iterator, Sequence
 
 import torch
+from msgspec.structs import replace
 
-from ..errors import CannotTell, CompileError, UsageError
+from ..errors import CannotTell, CompileError, TorchChangedError, UsageError
 from ..gate.schema.audits import Findings
 from ..harness import gpu_timer
 from ..inductor import benchmarking
@@ -17,7 +18,7 @@ from ..inductor.targets import target, unmet_need
 from ..rules.gpus import GPUS
 from ..timing.lock import GpuLock, lock_file
 from ..timing.timer import Timer
-from . import auditing, hf_steps, models
+from . import auditing, hf_steps, models, summary
 from .model_audit import ModelAudit
 from .shapes_table import Row
 from .subject import Subject
@@ -52,7 +53,23 @@ class Auditor:
         if device is None:
             self._require_simulation()
         with _quiet():
-            return self._audited(hf_steps.subject(name, options, device))
+            subject = hf_steps.subject(name, options, device)
+            why = subject.obstacle
+            try:
+                if not why:
+                    return self._audited(subject)
+            except (UsageError, TorchChangedError):
+                raise
+            except Exception as error:  # a model's own code raises many kinds
+                why = f"its step fails with {type(error).__name__}: {summary.first_line(error)}"
+        if not (rows := hf_steps.linear_layers(subject, options)):
+            raise UsageError(f"it has no linear layer, and {why}")
+        findings = self.table(rows, subject.title)
+        step = replace(
+            findings.steps[0], name=f"linear layers on {rows[0].signature.shape[0]} tokens"
+        )
+        notes = (*findings.notes, *subject.notes, f"only its linear layers count, since {why}")
+        return replace(findings, steps=(step, *findings.steps[1:]), notes=notes)
 
     def function(self, name: str, backward: bool) -> Findings:
         model = self._made(name)

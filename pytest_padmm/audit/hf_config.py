@@ -1,12 +1,12 @@
 """Read a transformers config from a folder or the Hub, and build its model with no weights."""
 
+import json
 import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import torch
 
 from ..errors import UsageError
@@ -33,8 +33,11 @@ def read(name: str) -> Any:
     try:
         if (size := path.stat().st_size) > MAX_BYTES:
             raise ValueError(f"it has {size:,} bytes, and the limit is {MAX_BYTES:,}")
-        settings = _checked(msgspec.json.decode(path.read_bytes(), type=dict[str, Any]))
-    except (OSError, ValueError, RecursionError, msgspec.DecodeError) as error:
+        settings = json.loads(path.read_bytes(), object_hook=_untagged)
+        if not isinstance(settings, dict):
+            raise ValueError("it is not a JSON object")
+        settings = _checked(settings)
+    except (OSError, ValueError, RecursionError) as error:
         raise UsageError(f"cannot read {path}: {error}") from None
     kind = settings.get("model_type")
     if not isinstance(kind, str):
@@ -76,6 +79,11 @@ def _file(name: str) -> Path:
     if isinstance(cached := hub.try_to_load_from_cache(name, _CONFIG), str):
         return Path(cached)
     raise UsageError(f"{name} is no folder, and {why}")
+
+
+def _untagged(value: dict[str, Any]) -> Any:
+    """transformers writes infinity as such an object, and its older releases as a bare word."""
+    return float(str(value["__float__"])) if value.keys() == {"__float__"} else value
 
 
 def _checked(settings: dict[str, Any]) -> dict[str, Any]:

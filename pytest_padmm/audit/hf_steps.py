@@ -1,6 +1,8 @@
 """The steps of a transformers model: made-up inputs, and a call for each step."""
 
+import collections
 import contextlib
+import copy
 import functools
 import inspect
 import math
@@ -12,10 +14,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..cost.counts import starred
 from ..errors import UsageError
 from ..numerics import objects
 from ..rules.operands import dtype_name
-from . import hf_config, repeats, weights
+from ..rules.signature import Signature
+from . import hf_config, loops, repeats, weights
+from .shapes_table import Row
 from .subject import StepCall, Subject
 
 TOKENS, _LONGEST, _SAMPLES, _AUDIO_SAMPLES, _DECODED = 8192, 2048, 32, 160_000, 128
@@ -60,11 +65,25 @@ def subject(name: str, options: HfOptions, device: torch.device | None) -> Subje
     held = (getattr(each, "config", None) for each in model.modules())  # some copy theirs
     every = {id(each): each for one in held if one for each in hf_config.parts(one)}
     counts = repeats.cut(model, [each for each in every.values() if hasattr(each, "model_type")])
-    if device:
-        _fill(model, device)
-    steps = functools.partial(_steps, model.train(options.backward), options)
     title = f"hf:{name}, {type(model).__name__} in {dtype_name(model.dtype)}"
-    return Subject(title, [model], steps, matrices, counts, settings, notes)
+    trial = next(_steps(copy.deepcopy(model.train(options.backward)), options))
+    obstacle = ""
+    if loops.is_too_long(lambda: trial.fn(**trial.kwargs)):
+        obstacle = f"its step has over {loops.MOST_OPS:,} ops, as a loop over the tokens gives"
+    elif device:
+        _fill(model, device)
+    steps = functools.partial(_steps, model, options)
+    return Subject(title, [model], steps, matrices, counts, settings, notes, obstacle)
+
+
+def linear_layers(subject: Subject, options: HfOptions) -> list[Row]:
+    """Each of its matrices, times all tokens."""
+    tokens, dtype = options.tokens or TOKENS, dtype_name(next(subject.models[0].parameters()).dtype)
+    counts = collections.Counter((starred(each.name), each.features) for each in subject.matrices)
+    return [
+        Row(Signature((tokens, *sizes), dtype, ("contiguous", "transposed")), name, count)
+        for (name, sizes), count in counts.items()
+    ]
 
 
 def _fill(model: Any, device: torch.device) -> None:

@@ -1,6 +1,8 @@
 """Cut a transformers model down to one layer of each kind, and say how many each stands for."""
 
 import collections
+import inspect
+import itertools
 import re
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
@@ -8,6 +10,7 @@ from typing import Any
 from torch import nn
 
 DEPTH = re.compile(r"(^|_)(layers?|depth|blocks)$")
+_LISTS_KINDS = re.compile("^layers?_")
 
 
 def cut(model: nn.Module, configs: Sequence[Any]) -> dict[str, int]:
@@ -16,6 +19,8 @@ def cut(model: nn.Module, configs: Sequence[Any]) -> dict[str, int]:
     A stack is a list of modules that is as long as a config's count of layers. Stacks of one length
     keep the same layers, and so do the configs' lists that have an entry for each layer.
     """
+    for config in configs:
+        _store_derived_lists(config)
     settings = [vars(each) for each in configs]
     depths = {n for each in settings for key, n in each.items() if _is_depth(key, n)}
     stacks = collections.defaultdict[int, dict[str, nn.ModuleList]](dict)
@@ -29,18 +34,30 @@ def cut(model: nn.Module, configs: Sequence[Any]) -> dict[str, int]:
     repeats: dict[str, int] = {}
     for depth, group in stacks.items():
         per_layer = [(each, key, x) for each, key, x in lists if len(x) == depth]
-        columns = [*map(_kinds, group.values()), *(map(repr, x) for _, _, x in per_layer)]
+        numbers = list(range(depth))  # such a list says that a setting holds for every layer
+        listed = (map(repr, x) for _, _, x in per_layer if x != numbers)
+        columns = [*map(_kinds, group.values()), *listed]
         kinds = list(zip(*columns, strict=True))
         kept = {kinds.index(kind): n for kind, n in collections.Counter(kinds).items()}
         for path, stack in group.items():
             _keep(stack, list(kept))
             repeats |= {f"{path}.{index}": n for index, n in enumerate(kept.values())}
         for holder, key, entries in per_layer:
-            holder[key] = [entries[index] for index in kept]
+            holder[key] = numbers[: len(kept)] if entries == numbers else [entries[i] for i in kept]
         for holder, key, count in counts:
             if count == depth:
                 holder[key] = len(kept)
     return repeats
+
+
+def _store_derived_lists(config: Any) -> None:
+    """A property that lists the kinds of layers, as by a period, would be wrong after the cut."""
+    kind = type(config)
+    properties = inspect.getmembers(kind, lambda each: isinstance(each, property))
+    values = {key: getattr(config, key, None) for key, _ in properties if _LISTS_KINDS.search(key)}
+    if lists := {key: value for key, value in values.items() if type(value) is list}:
+        config.__class__ = type(kind.__name__, (kind,), dict.fromkeys(lists))
+        vars(config).update(lists)
 
 
 def _is_depth(key: str, value: object) -> bool:
@@ -58,10 +75,13 @@ def _outermost_lists(module: nn.Module, prefix: str) -> Iterator[tuple[str, nn.M
 def _kinds(stack: nn.ModuleList) -> list[Hashable]:
     """Layers are of one kind if their classes, weights and settings are, but for their numbers."""
     described = [dict(_described(layer)) for layer in stack]
+    values = collections.defaultdict(list)  # in a hybrid stack, only some layers have a setting
+    for key, value in itertools.chain.from_iterable(each.items() for each in described):
+        values[key].append(value)
     numbers = {
         key
-        for key, value in described[-1].items()
-        if type(value) is int and len({each.get(key) for each in described}) == len(stack)
+        for key, each in values.items()
+        if type(each[0]) is int and len(set(each)) == len(each) > 1
     }
     return [tuple(item for item in each.items() if item[0] not in numbers) for each in described]
 

@@ -28,6 +28,7 @@ class Subject:
     repeats: Mapping[str, int] = field(default_factory=dict)  # how many layers one stands for
     settings: Mapping[int, str] = field(default_factory=dict)  # a config's key for a size
     notes: Sequence[str] = ()
+    obstacle: str = ""  # why its steps are not to be compiled
 
     def stands_for(self, module: str) -> int:
         within = (n for path, n in self.repeats.items() if f"{module}.".startswith(f"{path}."))

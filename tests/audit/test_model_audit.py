@@ -10,7 +10,7 @@ import sys
 import pytest
 import torch
 
-from pytest_padmm.audit import auditor, hf_steps, layer_sizes, repeats, weights
+from pytest_padmm.audit import auditor, hf_config, hf_steps, layer_sizes, repeats, weights
 from pytest_padmm.cli import main
 from pytest_padmm.inductor.targets import unmet_need
 
@@ -201,6 +201,38 @@ def test_each_kind_of_layer_is_kept_and_a_decode_step_can_be_repeated(settings, 
         assert step.output.logits.shape == (2, 1, 99)
         assert step.output.logits.isfinite().all()
         assert step.fn(**step.kwargs).logits.equal(step.output.logits)
+
+
+@pytest.mark.parametrize(
+    ("kind", "counts"),
+    [("qwen3_next", [36, 12]), ("llama4_text", [36, 12]), ("jamba", [12, 16, 4])],
+)
+def test_a_hybrid_stack_is_cut_too(kind, counts, config):
+    subject = hf_steps.subject(config({"model_type": kind})[3:], hf_steps.HfOptions(), None)
+    assert list(subject.repeats.values()) == counts
+    kinds = subject.models[0].config.layer_types
+    assert (len(kinds), kinds[-1]) == (len(counts), "full_attention")
+
+
+@pytest.mark.parametrize("infinity", [float("inf"), {"__float__": "Infinity"}], ids=["old", "new"])
+def test_a_config_may_hold_infinity(infinity, config):
+    name = config({"model_type": "mamba2", "time_step_limit": [0.0, infinity]})[3:]
+    assert list(hf_config.read(name).time_step_limit) == [0, float("inf")]
+
+
+@SIMULATED
+@pytest.mark.parametrize(
+    ("settings", "why"),
+    [
+        ({"model_type": "mamba"}, "has over 5,000 ops"),
+        (LLAMA | {"num_key_value_heads": 3}, "fails with"),
+    ],
+)
+def test_a_step_that_cannot_be_compiled_is_audited_by_its_sizes(settings, why, audit, config):
+    found = audit(config(settings | {"vocab_size": 50277}), "--tokens", "4096")
+    (step,) = found["steps"]
+    assert (step["name"], step["gains"][0]["size"]) == ("linear layers on 4096 tokens", 50277)
+    assert f"only its linear layers count, since its step {why}" in found["notes"][-1]
 
 
 def test_with_no_plan_a_layer_is_split_where_it_is_not_the_models_width():
