@@ -235,6 +235,14 @@ def test_align_is_advised_only_where_a_layer_may_be(new, inductor):
     assert (advice(), advice(8)) == ("use 1008, or pytest_padmm.align(model)", "use 1008")
 
 
+def test_the_copy_of_a_convolutions_weight_is_the_convolutions(new, inductor):
+    with torch.device(new.device):
+        model = nn.Sequential(nn.BatchNorm2d(256), nn.ReLU(), nn.Conv2d(256, 256, 3))
+    with torch.no_grad():
+        cost = inductor(model.bfloat16().eval(), new(1, 256, 48, 48)).cost
+    assert [(each.name, each.module) for each in cost.slow_paths] == [("weight copy", "2")]
+
+
 def test_looking_positions_up_copies_no_weight(new, inductor):
     table = nn.Parameter(new(4096, 1024), requires_grad=False)
     cost = inductor(lambda w: F.embedding(torch.arange(2048, device=w.device) + 2, w), table).cost

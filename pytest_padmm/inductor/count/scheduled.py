@@ -144,6 +144,9 @@ class _Schedule:
         kernel = FusedKernel(parts, self._graph, self._hint).counted(_name(own))
         if self._copies_weight(node, kernel, origins):
             kernel = replace(kernel, traits=("weight_copy",))
+            # A convolution's new layout has the origins of the convolution's input too.
+            if "convolution" in _op_names(origins[-1:]):
+                spot = self._spots.of_node(origins[-1].meta)
         return spot, [_in_math_attention(kernel, origins), *self._last_sums(node, kernel)]
 
     def _largest(self, origins: list[Node], parts: Sequence[Any]) -> list[Node]:
