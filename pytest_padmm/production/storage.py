@@ -11,6 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from .._torch import modules
+
 # The padded tensor hangs on the parameter, so tied layers share it, and it is freed with it.
 _PADDED = "padmm_padded"
 
@@ -72,6 +74,11 @@ def was_converted(parameter: Tensor) -> bool:
     """Whether it was stored padded, and has since got another dtype or device."""
     padded = getattr(parameter, _PADDED, parameter)
     return (parameter.dtype, parameter.device) != (padded.dtype, padded.device)
+
+
+# Compiled code calls these through the property, and Dynamo would compile them too, with a break.
+modules.SKIP_CODE.get()(padded_of.__code__)
+modules.SKIP_CODE.get()(was_converted.__code__)
 
 
 def corner(padded: Tensor, shape: Sequence[int]) -> Tensor:

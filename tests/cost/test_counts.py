@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
+from pytest_padmm import align
 from pytest_padmm.inductor.targets import target, unmet_need
 
 pytestmark = [
@@ -225,6 +226,13 @@ def test_a_slow_path_is_named(name, fn, new, inductor):
     paths = inductor(fn, new(4096, 1024), weight).cost.slow_paths
     assert paths[0].name == name
     assert all([paths[0].why, paths[0].advice, paths[0].source, paths[0].estimated_us > 0])
+
+
+def test_an_aligned_model_has_no_break_and_no_slow_path(new, inductor):
+    model = nn.Sequential(nn.Linear(1024, 1001, device=new.device, dtype=torch.bfloat16))
+    assert align(model).changed
+    cost = inductor(model, new(4096, 1024), backward=True).cost
+    assert cost.graph_breaks == cost.recompiles == cost.slow_paths == []
 
 
 def test_align_is_advised_only_where_a_layer_may_be(new, inductor):
