@@ -19,7 +19,7 @@ from .capture.decisions import Decisions, StandIn
 from .capture.lowering import Lowering
 from .capture.nodes import matmuls_within
 from .capture.records import Graph, Phase
-from .capture.sites import Sites, user_line
+from .capture.sites import Sites
 from .count.meter import Meter
 from .count.scheduled import LoweredGraph
 from .pin.backend import Pinned
@@ -30,6 +30,7 @@ from .simulate.memory import Memory
 from .simulate.ops import Ops
 from .simulate.simulation import Simulation
 from .simulate.unlowered import unlowered
+from .source_lines import user_line
 from .targets import Target
 
 # The candidate that every matmul must take, or that of the nth matmul of a phase.

@@ -57,3 +57,36 @@ def test_a_kernel_that_drops_its_last_element_is_red(strided, inductor):
     run = inductor(lambda x: doubled(x, lost=1), strided((1001,)))
     with pytest.raises(AssertionError, match="1000"):
         run.assert_matches_eager(reference=lambda x: 2 * x + 1)
+
+
+@torch.library.triton_op("padmm_tests::double", mutates_args=())
+def double_op(x: torch.Tensor) -> torch.Tensor:
+    result = torch.zeros_like(x)
+    torch.library.wrap_triton(double)[(x.numel() // 512,)](x, result, x.numel(), BLOCK=512)
+    return result + 1
+
+
+class Doubled(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return doubled(x)
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return doubled_by_the_best(gradient) - 1
+
+
+@pytest.mark.padmm(targets=["sm_90", "cuda"])
+@pytest.mark.skipif(bool(unmet_need("sm_90")), reason="needs a CUDA build")
+@pytest.mark.parametrize("between_graphs", [False, True])
+@pytest.mark.parametrize("fn", [doubled, doubled_by_the_best, double_op, Doubled.apply])
+def test_each_launch_costs_the_bytes_of_its_arguments(fn, between_graphs, padmm_target, inductor):
+    trains = fn == Doubled.apply
+    inner = torch.compiler.disable(lambda x: fn(x)) if between_graphs else fn
+    x = torch.zeros(1 << 20, device="cuda" if padmm_target.is_real_gpu else "meta")
+    cost = inductor(lambda x: inner(x.sin()), x.requires_grad_(trains), backward=trains).cost
+    launches = [each for each in cost.kernels if each.kind == "opaque"]
+    assert [each.phase for each in launches] == ["forward", "backward"][: 1 + trains]
+    assert all("double" in each.op and each.bytes_moved == 2 * x.nbytes for each in launches)
+    assert all("test_hand_written.py" in each.source for each in launches)
+    assert any("double" in each and "bytes" in each for each in cost.caveats)

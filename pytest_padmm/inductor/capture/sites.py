@@ -4,11 +4,8 @@ A matmul's node is tagged before Inductor's joint passes, and the tag moves to w
 replaces the node. The padding is then the difference between the two nodes' sizes.
 """
 
-import os
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -18,16 +15,13 @@ from ..._torch import compiling, pad_mm, private
 from ...rules import policy
 from ...rules.plans import Choice
 from ...rules.signature import Signature
+from ..source_lines import printed_frames, user_line
 from . import nodes
 from .exposure import is_exposed
 from .nodes import OPS, example, examples
 from .records import Dims, Layout, Matmul, Phase, Timings, Trial
 
 _TAG = "padmm_site"
-_FRAME = re.compile(r'File "(.+)", line (\d+)')
-_LIBRARIES = tuple(
-    f"{Path(file).parent}{os.sep}" for file in (torch.__file__, Path(__file__).parents[1])
-)
 
 
 @dataclass
@@ -129,16 +123,6 @@ def site_of(node: Node) -> Site:
     return site
 
 
-def user_line(frames: list[tuple[str, int]]) -> str | None:
-    """The innermost frame outside torch and this package, as `file:line`."""
-    for file, line in reversed(frames):
-        if not file.startswith(_LIBRARIES):
-            path = Path(file)
-            shown = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
-            return f"{shown}:{line}"
-    return None
-
-
 def _describe(node: Node) -> Site:
     left = nodes.operands(node)[0]
     dims = nodes.dims(node)
@@ -148,7 +132,6 @@ def _describe(node: Node) -> Site:
         ("batch", "m", "k", "n"), (left.shape[0] if left.ndim == 3 else 1, *dims), strict=True
     )
     shape = (example(dims[0]), example(dims[1]), example(dims[2]))
-    frames = _FRAME.findall(node.meta.get("stack_trace") or "")
 
     config = compiling.CONFIG.get()
     operands = [each.meta["val"] for each in node.args if isinstance(each, Node)]
@@ -169,7 +152,7 @@ def _describe(node: Node) -> Site:
         dtype=left.dtype,
         dynamic=tuple(name for name, dim in named if not isinstance(dim, int)),
         misalignment=(m, k, n),
-        source=user_line([(file, int(line)) for file, line in frames]),
+        source=user_line(printed_frames(node.meta.get("stack_trace"))),
         reason=reason,
         eligible=eligible,
         exposed=is_exposed(node),

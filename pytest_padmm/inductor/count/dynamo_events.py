@@ -7,7 +7,8 @@ from typing import Any
 
 from ..._torch import counting, dynamo
 from ...cost.counts import Stall
-from .places import Spots, user_lines
+from ..source_lines import portable_lines
+from .places import Spots
 
 _LONGEST_REASON = 160
 
@@ -29,7 +30,7 @@ class DynamoEvents:
     def note_break(self, tracer: Any, error: Exception) -> None:
         """Dynamo logs one break again for each function around it, so lines tell them apart."""
         stack = getattr(error, "real_stack", None) or ()
-        lines = user_lines((frame.filename, frame.lineno) for frame in stack)
+        lines = portable_lines((frame.filename, frame.lineno) for frame in stack)
         spot = self._spots.here(tracer.f_locals.get("self"))
         source = lines[-1] if lines else spot.source
         reason = self._breaks[source].reason if source in self._breaks else _reason(error)
@@ -41,7 +42,7 @@ class DynamoEvents:
         earlier = self._compiles[current.frame_id]
         if earlier and current.frame_compile_id not in earlier:
             spot, code = self._spots.here(tracer.f_locals.get("self")), tracer.f_code
-            source = [*user_lines([(code.co_filename, code.co_firstlineno)]), spot.source][0]
+            source = [*portable_lines([(code.co_filename, code.co_firstlineno)]), spot.source][0]
             reason = re.sub(r"^[\d/]+: |\s+#.*", "", _first_line(counting.recompile_reason()))
             self.recompiles.append(Stall(reason or "a guard failed", source, spot.module))
             self._spots.forget()

@@ -15,6 +15,8 @@ from .memory import storage_of
 from .places import Spot, Spots
 from .totals import EagerOp
 
+Tensors = list[torch.Tensor]
+
 
 class EagerOps:
     def __init__(self, spots: Spots, on_gpu: Callable[[torch.Tensor], bool]) -> None:
@@ -36,9 +38,22 @@ class EagerOps:
         syncs = [Stall(reason, spot.source, spot.module)] if reason else []
         if not op_calls.launches(op):
             return EagerOp((), syncs)
-        inputs, outputs = ([_operand(t) for t in side if _is_dense(t)] for side in (given, made))
-        more = ["eager", *["weight_copy"] * _copies_weight(name, given)]
-        more += ["math_attention"] * (name == "safe_softmax")
+        call = _call(name, given, made, arguments)
+        return self._launch(call, given, made, spot, node)._replace(syncs=syncs)
+
+    def hand_written(self, kernel: Any, arguments: object, node: Any) -> EagerOp | None:
+        """A Triton kernel, which writes into its arguments."""
+        while hasattr(kernel, "fn"):  # through its autotuner and heuristics
+            kernel = kernel.fn
+        given = list(filter(self._on_gpu, eager.tensors(arguments)))
+        call = _call(f"triton::{kernel.__name__}", given, [], {})
+        return self._launch(call, given, [], self._spot(node), node) if given else None
+
+    def _launch(
+        self, call: OpCall, given: Tensors, made: Tensors, spot: Spot, node: Any
+    ) -> EagerOp:
+        more = ["eager", *["weight_copy"] * _copies_weight(call.name, given)]
+        more += ["math_attention"] * (call.name == "safe_softmax")
         kernels = [
             replace(
                 each,
@@ -47,13 +62,13 @@ class EagerOps:
                 module=spot.module,
                 source=spot.source,
             )
-            for each in kernels_of(OpCall(name, inputs, outputs, arguments, op_calls.tf32()))
+            for each in kernels_of(call)
         ]
         read, written = (
             list(filter(None, map(storage_of, filter(self._on_gpu, side))))
             for side in (given, made)
         )
-        return EagerOp(kernels, syncs, spot.module, read, written)
+        return EagerOp(kernels, (), spot.module, read, written)
 
     def _spot(self, node: Any) -> Spot:
         """A backward op is where its forward op was."""
@@ -64,7 +79,12 @@ class EagerOps:
         return spot
 
 
-def _copies_weight(name: str, given: list[torch.Tensor]) -> bool:
+def _call(name: str, given: Tensors, made: Tensors, arguments: dict[str, Any]) -> OpCall:
+    inputs, outputs = ([_operand(t) for t in side if _is_dense(t)] for side in (given, made))
+    return OpCall(name, inputs, outputs, arguments, op_calls.tf32())
+
+
+def _copies_weight(name: str, given: Tensors) -> bool:
     """Training cannot do without autocast's casts."""
     return (
         name in ("to_copy", "clone", "cat", "stack")

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ..._torch import counting, dynamo, eager, gpu_facts, private
+from ..._torch import autotuning, counting, dynamo, eager, gpu_facts, private, simulating
 from ...cost.counts import Counts, Stall
 from ...errors import CannotTell
 from ..simulate.simulation import Simulation
@@ -80,6 +80,11 @@ class Meter:
                     self._patches.enter_context(dynamo.COMPILE_FRAME.wrap(self._unobserved))
                     waits = gpu_facts.SYNCHRONIZE.wrap_uncompiled(self._synchronize)
                     self._patches.enter_context(waits)
+                    for launcher in (
+                        simulating.JIT_FUNCTION["run"],
+                        autotuning.RUN_TRITON_AUTOTUNER,
+                    ):
+                        self._patches.enter_context(launcher.wrap_uncompiled(self._hand_written))
                 yield
         finally:
             self._patches = self._mode = None
@@ -146,6 +151,15 @@ class Meter:
             if (self._in_function or node) and not counting.COMPILE_CONTEXT.get()():
                 arguments = eager.named_arguments(op, args, kwargs)
                 self._note(self._eager_ops.counted(op, arguments, result, node))
+
+    def _hand_written(self, real: Callable[..., Any], kernel: Any, *args: Any, **kw: Any) -> Any:
+        """A Triton kernel's launch is no op either. The trials of its autotuner do not count."""
+        with self._guarded():
+            node = counting.AUTOGRAD_NODE.get()()
+            if (self._in_function or node) and counting.is_active(self._mode) and not kw["warmup"]:
+                self._note(self._eager_ops.hand_written(kernel, (args, kw), node))
+        with self.paused():
+            return real(kernel, *args, **kw)
 
     def _synchronize(self, real: Callable[[], None]) -> None:
         """It is no op, so no mode sees it. Inductor's own calls come while counting is paused."""

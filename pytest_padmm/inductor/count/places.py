@@ -1,21 +1,15 @@
 """The module path and the source line of a graph's node, or of the running Python code."""
 
-import functools
-import os
 import re
 import sys
 import traceback
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 
-_FRAME = re.compile(r'File "(.+)", line (\d+)')
-_LIBRARIES = (
-    *(f"{Path(file).parent}{os.sep}" for file in (torch.__file__, Path(__file__).parents[1])),
-    "<",  # generated code
-)
+from ..source_lines import portable_lines, printed_frames
+
 # A variable of the traced frame, other than the function that a run wraps.
 _VARIABLE = re.compile(r"L\['(?:kw)?args'\]\[.*?\]|L\['(?!fn')\w+'\]")
 # How a `forward` that was set on an instance, as accelerate does, reaches its own module.
@@ -28,21 +22,6 @@ _KEY = re.compile(r"""(?:\._modules|\.__dict__\['_modules'\])?\[['"]?([^\]'"]*)[
 class Spot(NamedTuple):
     module: str = ""
     source: str = ""
-
-
-def user_lines(frames: Iterable[tuple[str, int | None]]) -> list[str]:
-    """The frames outside torch and this package, as `file:line`, in their order."""
-    return [
-        f"{_short(file, Path.cwd())}:{n}" for file, n in frames if not file.startswith(_LIBRARIES)
-    ]
-
-
-@functools.cache
-def _short(file: str, folder: Path) -> str:
-    """The same on every machine: a library's file goes by its name alone."""
-    path = Path(file)
-    ours = path.is_relative_to(folder) and "site-packages" not in path.parts
-    return str(path.relative_to(folder)) if ours else path.name
 
 
 def joined(*paths: str) -> str:
@@ -70,7 +49,7 @@ class Spots:
         elif not trace:
             return Spot()
         if trace not in self._source_of:
-            lines = user_lines((file, int(line)) for file, line in _FRAME.findall(trace))
+            lines = portable_lines(printed_frames(trace))
             self._source_of[trace] = lines[-1] if lines else ""
         return Spot(self._module_of.get(trace, ""), self._source_of[trace])
 
@@ -85,7 +64,7 @@ class Spots:
         owners = (f.f_locals.get("self") for f, _ in frames if "self" in f.f_code.co_varnames)
         modules = [each for each in (innermost, *owners) if isinstance(each, torch.nn.Module)]
         self.met_recurrent_layer |= any(isinstance(each, torch.nn.RNNBase) for each in modules)
-        lines = user_lines((frame.f_code.co_filename, line) for frame, line in frames)
+        lines = portable_lines((frame.f_code.co_filename, line) for frame, line in frames)
         return Spot(self._within(modules) if modules else "", lines[0] if lines else "")
 
     def _within(self, modules: list[torch.nn.Module]) -> str:

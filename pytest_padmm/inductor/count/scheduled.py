@@ -244,6 +244,8 @@ class _Schedule:
 
     def _made(self, call: Any) -> list[Any]:
         """The results of a call, through any nesting of lists."""
+        if _is(call, "UserDefinedTritonKernel"):  # it writes into its arguments
+            return []
         parts = self._results.get(call.get_name())
         return [each for part in parts for each in self._made(part)] if parts else [call]
 

@@ -12,9 +12,10 @@ from torch.fx import GraphModule, Node
 from torch.overrides import TorchFunctionMode
 
 from ..._torch import eager, private, simulating
+from ..source_lines import is_users
 from .memory import Memory
 from .ops import Ops
-from .properties import CUDA, is_users
+from .properties import CUDA
 
 _META = torch.device("meta")
 _ON_THE_GPU = {"device": CUDA, "is_cuda": True, "is_cpu": False, "is_meta": False}

@@ -1,7 +1,6 @@
 """Run a graph of the simulated GPU node by node, with the layouts that its lowering chose."""
 
 import functools
-import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -10,7 +9,7 @@ from torch.fx import Graph, GraphModule, Interpreter, Node
 
 from ..._torch import eager, private, simulating
 from ...tensors.guards import copy_into
-from ..capture.sites import user_line
+from ..source_lines import printed_frames, user_line
 from .devices import MadeOn
 from .ops import Ops
 
@@ -142,5 +141,4 @@ def with_strides(tensor: Any, strides: Sequence[int] | None) -> Any:
 
 
 def _line(node: Node) -> str | None:
-    frames = re.findall(r'File "(.+)", line (\d+)', node.meta.get("stack_trace") or "")
-    return user_line([(file, int(line)) for file, line in frames])
+    return user_line(printed_frames(node.meta.get("stack_trace")))

@@ -10,7 +10,7 @@ import torch
 
 from ..._torch import eager, private, simulating
 from ...errors import CannotTell
-from ..capture.sites import user_line
+from ..source_lines import user_line
 from . import assertions
 from .cpu_kernels import CpuKernels
 from .memory import Memory

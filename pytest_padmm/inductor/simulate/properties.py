@@ -14,10 +14,10 @@ import torch
 
 from ..._torch import gpu_facts, private
 from ...rules.gpus import Gpu
+from ..source_lines import is_users
 
 CUDA = torch.device("cuda", 0)
 _CACHED = type(functools.cache(print))
-_TOOLS = ("torch", "triton", "pytest_padmm")
 _pretended: Gpu | None = None
 
 
@@ -98,11 +98,6 @@ def answering(gpu: Gpu, to_users: bool = False) -> private.Patch:
 def has_real_gpu() -> bool:
     """First asked before any patch."""
     return torch.cuda.is_available()
-
-
-def is_users(module: str) -> bool:
-    """Whether a module is a model's code, and not that of torch, Triton or this package."""
-    return module.partition(".")[0] not in _TOOLS
 
 
 def _may_believe(to_users: bool) -> bool:

@@ -12,7 +12,7 @@ from ..._torch import compiling, dynamo, gpu_facts, private, simulating
 from ...errors import CannotTell
 from ...rules.gpus import Gpu
 from .. import triton_interpreter
-from ..capture.sites import user_line
+from ..source_lines import printed_frames, user_line
 from . import attention, autocast, autograd, devices, properties
 from .memory import Memory
 from .ops import Ops
@@ -120,8 +120,7 @@ def _uses_streams(error: BaseException | None) -> bool:
 def _line(error: BaseException) -> str:
     frames = [(each.f_code.co_filename, n) for each, n in traceback.walk_tb(error.__traceback__)]
     frames = [each for each in frames if each[0] != contextlib.__file__]
-    frames += ((file, int(n)) for file, n in re.findall(r'File "(.+)", line (\d+)', str(error)))
-    return user_line(frames) or "the function"
+    return user_line([*frames, *printed_frames(str(error))]) or "the function"
 
 
 def _convolution_backend(real: Callable[..., Any], input: Any, *args: Any, **kwargs: Any) -> Any:
