@@ -98,7 +98,7 @@ class SlowPaths:
         if kernel.dtype in ("float32", "tf32") and kernel.flops and self._mixed["float32"]:
             why = f"a float32 {kernel.kind} in a step of lower precision"
             yield "float32", why, beyond(_narrowed(kernel, "bfloat16"))
-        if kernel.dtype == "float64" and self._mixed["float64"]:
+        if kernel.dtype == "float64" and self._mixed["float64"] and max(kernel.shape) > 1:
             yield "float64", "arithmetic in float64", beyond(_narrowed(kernel, "float32"))
         if "weight_copy" in kernel.traits and kernel.bytes_moved >= _LARGE_COPY_BYTES:
             yield "weight copy", "a weight is copied at each call", time_us

@@ -332,3 +332,14 @@ def test_a_transposed_operand_with_padded_strides_is_between_aligned_and_misalig
         return inductor(torch.mm, a, b, config={"shape_padding": False}).cost.estimated_us
 
     assert 1.2 * time_us(32000, 32000) < time_us(32001, 32064) < 0.5 * time_us(32001, 32001)
+
+
+def test_arithmetic_on_scalars_is_done_once_for_a_threads_elements(new, inductor):
+    def scaled(x, largest):  # as fp8 training does
+        return x * (448 / largest.double()).float()
+
+    x = new(1 << 22, dtype=torch.float32)
+    for largest, share in [(new(dtype=torch.float32), 1 / 8), (torch.zeros_like(x), 1)]:
+        (kernel,) = inductor(scaled, x, largest).cost.kernels
+        assert kernel.arithmetic["divide64"] == share * x.numel()
+        assert kernel.dtype == ("float64" if largest.ndim else "float32")

@@ -30,6 +30,7 @@ _MOST_REUSE = 2  # what is read more often, as a broadcast is, comes from the ca
 _LONGEST_ROW_IN_REGISTERS = 1024
 _ACROSS = {"strided", "transposed"}
 _CACHE_LINE, _WARP = 128, 32
+_ELEMENTS_OF_A_THREAD = 8  # which computes what depends on scalars alone once for them all
 
 
 class _Access(NamedTuple):
@@ -62,18 +63,20 @@ class FusedKernel:
     def counted(self, op: str) -> CountedKernel:
         arithmetic = collections.Counter[str]()
         values: dict[Hashable, int] = {}
+        is_wide = False
         for node, own in zip(self._nodes, self._passes, strict=True):
             elements = math.prod(self._ranges(node))
             scope = elements, own * (self._reduced > _LONGEST_ROW_IN_REGISTERS)
-            for name in self._operations(node, scope, values):
-                arithmetic[name] += elements
+            for name, varies in self._operations(node, scope, values):
+                arithmetic[name] += elements if varies else -(-elements // _ELEMENTS_OF_A_THREAD)
+                is_wide |= varies and name.endswith("64")
             arithmetic["index"] += elements * counting.index_operations(node)
             arithmetic["contended"] += self._contended(node)
         traffic, dtype = self._traffic()
         if self._reduced > _LONGEST_ROW_IN_REGISTERS and _ACROSS.isdisjoint(traffic):
             # Welford's method then ends by combining a long row's lanes, at most of its cost.
             arithmetic["row variance"] = arithmetic.pop("variance", 0)
-        if any(name.endswith("64") for name in arithmetic):
+        if is_wide:
             dtype = "float64"
         shape = (max(math.prod(self._ranges(node)) for node in self._nodes), self._reduced)
         return CountedKernel("fused", op, dtype, shape, traffic, arithmetic=dict(+arithmetic))
@@ -82,16 +85,25 @@ class FusedKernel:
         kept, reduced = (math.prod(map(self._hint, sizes)) for sizes in node.get_ranges())
         return kept, reduced
 
-    def _operations(self, node: Any, scope: Hashable, values: dict[Hashable, int]) -> Iterator[str]:
-        """What nodes of one scope compute alike, the kernel computes once: `values` numbers it."""
+    def _operations(
+        self, node: Any, scope: Hashable, values: dict[Hashable, int]
+    ) -> Iterator[tuple[str, bool]]:
+        """The class of each, and whether its result varies from one element to the next.
+
+        What nodes of one scope compute alike, the kernel computes once: `values` numbers it.
+        """
         indices = counting.loop_indices(node)
         wide: set[Node] = set()
+        varying: set[Node] = set()
         numbers: dict[Node, int] = {}
         for body in counting.loop_graphs(node):
             for step in body.nodes:
                 what: object = map_arg((step.args, step.kwargs), lambda each: [numbers[each]])
                 if step.target == "get_index":
                     what = indices.get(step.args[0])
+                is_scalar = step.op != "call_module" or getattr(what, "is_number", False)
+                if not (is_scalar and varying.isdisjoint(step.all_input_nodes)):
+                    varying.add(step)
                 known = len(values)
                 numbers[step] = values.setdefault((scope, step.target, str(what)), known)
                 if step.op != "call_method" or step.target in _FREE:
@@ -104,7 +116,7 @@ class FusedKernel:
                     wide.add(step)
                 name = step.args[3] if step.target == "reduction" else step.target
                 if numbers[step] == known:
-                    yield _CLASSES.get(str(name), "simple") + "64" * (step in wide)
+                    yield _CLASSES.get(str(name), "simple") + "64" * (step in wide), step in varying
 
     def _contended(self, node: Any) -> int:
         """Atomic adds that wait for each other: those that reach one cache line, on average."""
