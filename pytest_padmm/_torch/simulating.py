@@ -40,6 +40,7 @@ FUSED_ATTENTION, FUSED_ATTENTION_BACKWARD = (
 )
 
 AUTOCAST = members("torch.amp.autocast_mode:autocast.", "__init__", "__enter__", "__exit__")
+MAKE_GRAD_SCALER = Private("torch.amp.grad_scaler:GradScaler.__init__")
 NO_AUTOCAST = Private("torch._C:_DisableAutocast")
 NO_DISPATCH_MODES = Private("torch.utils._python_dispatch:_disable_current_modes")
 NO_FUNCTION_MODES = Private("torch._C:DisableTorchFunction")

@@ -198,3 +198,39 @@ def test_what_needs_the_driver_is_named(project):
     result = project.run("-rs", target="sm_90")
     result.assert_outcomes(skipped=1)
     result.stdout.fnmatch_lines(["*cannot tell what test_a.py:4 does, since it needs a GPU*"])
+
+
+@both_devices
+@pytest.mark.parametrize("fused", [False, True])
+def test_a_gradient_scaler_stays_on_and_reads_its_flag(fused, device, inductor):
+    model = torch.nn.Linear(64, 64, device=device)
+    optimizer, scaler = torch.optim.AdamW(model.parameters(), fused=fused), torch.GradScaler()
+
+    def step(x):
+        with torch.autocast("cuda", torch.float16):
+            loss = model(x).float().square().mean()
+        scaler.scale(loss).backward()
+        scaler.step(optimizer)
+        scaler.update()
+
+    cost = inductor(step, torch.ones(8, 64, device=device)).cost
+    assert any("non_finite_check" in each.op for each in cost.kernels)
+    assert [each.reason for each in cost.host_syncs] == [".item()"] * (not fused)
+    assert cost.slow_paths == []  # its scale is inverted in float64
+
+
+@both_devices
+@pytest.mark.parametrize("made_inside", [False, True])
+def test_a_jagged_tensor(made_inside, device, inductor):
+    layer, values = torch.nn.Linear(32, 13, device=device), torch.randn(90, 32, device=device)
+    offsets = torch.tensor([0, 10, 40, 90], device=device)
+
+    def jagged():
+        return torch.nested.nested_tensor_from_jagged(values, offsets, min_seqlen=10, max_seqlen=50)
+
+    batch = None if made_inside else jagged()
+    run = inductor(lambda: layer(jagged() if made_inside else batch).values(), backward=True)
+    assert run.matmuls[0].shape == (90, 32, 13)
+    assert [each.phase for each in run.cost.kernels if each.flops] == ["forward", "backward"]
+    if device == "cpu":
+        run.assert_matches_eager()

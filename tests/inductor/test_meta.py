@@ -233,3 +233,26 @@ def test_dynamic_sizes_are_traced_once(inductor):
     run = inductor(layer, torch.empty(16, 24, device="meta"), dynamic=True)
     assert run(torch.empty(99, 24, device="meta")).shape == (99, 32)
     assert [graph.phase for graph in run.graphs].count("forward") == 1
+
+
+@pytest.fixture
+def one_of_four_ranks():
+    from torch.testing._internal.distributed.fake_pg import FakeStore
+
+    torch.distributed.init_process_group("fake", rank=0, world_size=4, store=FakeStore())
+    yield torch.distributed.init_device_mesh("cuda", (4,))
+    torch.distributed.destroy_process_group()
+
+
+def test_one_rank_of_a_tensor_parallel_model(one_of_four_ranks, inductor):
+    from torch.distributed.tensor import parallel
+
+    with torch.device("meta"):
+        model = torch.nn.Sequential(torch.nn.Linear(1152, 4304), torch.nn.Linear(4304, 1152))
+        x = torch.zeros(4096, 1152, dtype=torch.bfloat16)
+    plan = {"0": parallel.ColwiseParallel(), "1": parallel.RowwiseParallel()}
+    parallel.parallelize_module(model.bfloat16(), one_of_four_ranks, plan)
+    cost = inductor(lambda x: model(x).float().sum(), x, backward=True).cost
+    assert {each.why for each in cost.slow_paths} == {"a width of 1076 is not a multiple of 8"}
+    assert any("all_reduce" in each for each in cost.caveats)
+    assert not any("wait_tensor" in each.op for each in cost.kernels)

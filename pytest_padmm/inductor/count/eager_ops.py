@@ -29,8 +29,8 @@ class EagerOps:
         made = list(eager.tensors(result))
         name, on_gpu = op_calls.name_of(op), list(map(self._on_gpu, (*given, *made)))
         reason = op_calls.sync_reason(op, arguments, [each.dtype for each in given])
-        crosses = name in ("to_copy", "copy") and len(set(on_gpu)) > 1
-        if crosses and not arguments.get("non_blocking"):
+        may_cross = name == "copy" or (name == "to_copy" and arguments.get("device"))
+        if may_cross and len(set(on_gpu)) > 1 and not arguments.get("non_blocking"):
             reason = op_calls.copy_reason(to_host=not on_gpu[-1])
         if not any(on_gpu) or not (reason or op_calls.launches(op)):
             return None

@@ -10,7 +10,7 @@ from ..._torch import eager
 # These only allocate, or are views that do not say so.
 _NO_KERNEL = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided", "resize"}
 _NO_KERNEL |= {"unsafe_view", "set", "record_stream", "local_scalar_dense", "empty_permuted"}
-_NO_KERNEL |= {"unsafe_split", "unsafe_split_with_sizes"}
+_NO_KERNEL |= {"unsafe_split", "unsafe_split_with_sizes", "_c10d_functional::wait_tensor"}
 _TORCHS_OWN = ("aten", "prims", "inductor", "rngprims")
 # On CUDA these read their status on the host.
 _CHECKED = {"linalg_check_errors", "linalg_svd", "linalg_eig", "linalg_eigh"}

@@ -48,13 +48,14 @@ def joined(gpu: Gpu, entered: Callable[[], None] = lambda: None) -> Iterator[Non
 
 
 def made_as_on(gpu: Gpu) -> private.Patch:
-    """Patch `torch.autocast` to stay enabled when it is made with no GPU, as a decorator is."""
+    """Patch `torch.autocast` and `GradScaler`, which disable themselves when made with no GPU."""
 
     def start(real: Callable[..., None], *args: Any, **kwargs: Any) -> None:
         with contextlib.nullcontext() if properties.has_real_gpu() else properties.answering(gpu):
             real(*args, **kwargs)
 
-    return simulating.AUTOCAST["__init__"].wrap_uncompiled(start)
+    makers = (simulating.AUTOCAST["__init__"], simulating.MAKE_GRAD_SCALER)
+    return private.together(*(each.wrap_uncompiled(start) for each in makers))
 
 
 def _get(device: str) -> tuple[bool, torch.dtype]:

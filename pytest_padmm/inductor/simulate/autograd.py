@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch.autograd.graph import GradientEdge, Node, get_gradient_edge
+from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
 from ..._torch import private, simulating
 
@@ -158,6 +159,7 @@ def _hooks(register: Callable[..., Any]) -> list[Callable[..., Any]]:
 
 def _fitted(gradient: torch.Tensor, form: Any) -> torch.Tensor:
     """Undo the broadcasting and the promotion of the forward pass."""
-    if gradient.ndim:  # or `sum_to_size` would trace a sum of one element
+    # For its own size, `sum_to_size` would trace a sum of a scalar, or guard on a ragged size.
+    if not statically_known_true(sym_eq(tuple(gradient.shape), tuple(form.shape))):
         gradient = gradient.sum_to_size(form.shape)
     return gradient.to(form.dtype)

@@ -127,7 +127,9 @@ class SimulatedGraph:
         for fake, real in list(pairs):
             if isinstance(fake, torch.Tensor):
                 pairs += zip(fake.shape + fake.stride(), real.shape + real.stride(), strict=True)
-        return {fake.node.expr: real for fake, real in pairs if isinstance(fake, torch.SymInt)}
+        symbolic = ((fake, real) for fake, real in pairs if isinstance(fake, torch.SymInt))
+        # A nested tensor's ragged size is no number.
+        return {fake.node.expr: real for fake, real in symbolic if isinstance(real, int)}
 
 
 def allocated(
