@@ -23,6 +23,7 @@ STUB_DEVICE_GUARD = Private("torch._C:_ensureCUDADeviceGuardSet")
 _LIFTS_ON_CPU = Private("torch._C:_only_lift_cpu_tensors")
 _SET_LIFTS_ON_CPU = Private("torch._C:_set_only_lift_cpu_tensors")
 
+TENSOR_HOOK = Private("torch:Tensor.register_hook")
 RUN_BACKWARD = Private("torch.autograd:_engine_run_backward")
 ENGINE = Private("torch.autograd.variable:Variable._execution_engine")
 BACKWARD_ID = Private("torch._C:_current_graph_task_id")

@@ -234,3 +234,12 @@ def test_a_jagged_tensor(made_inside, device, inductor):
     assert [each.phase for each in run.cost.kernels if each.flops] == ["forward", "backward"]
     if device == "cpu":
         run.assert_matches_eager()
+
+
+def test_a_hook_changes_the_gradient_of_its_own_tensor(inductor):
+    def fn(a, b):
+        left, right = (a @ b).chunk(2, 1)
+        right.register_hook(lambda gradient: gradient.clamp(-0.1, 0.1))
+        return left, right
+
+    inductor(fn, *operands("cpu", grad=True), backward=True).assert_matches_eager()

@@ -24,7 +24,22 @@ def in_python() -> private.Patch:
     Torch's own nodes still state every derivative, and are called in the order of its engine. If
     torch goes around that function, the compile fails for want of a driver.
     """
-    return simulating.RUN_BACKWARD.wrap(_run_backward)
+    return private.together(
+        simulating.RUN_BACKWARD.wrap(_run_backward), simulating.TENSOR_HOOK.wrap(_hook_on_node)
+    )
+
+
+def _hook_on_node(real: Callable[..., Any], tensor: torch.Tensor, hook: Callable[..., Any]) -> Any:
+    """Only torch's engine can reach a tensor's hooks, so the tensor's node gets them."""
+    if tensor.grad_fn is None:
+        return real(tensor, hook)
+    at = tensor.output_nr
+
+    def before(gradients: tuple[Any, ...]) -> tuple[Any, ...] | None:
+        changed = None if gradients[at] is None else hook(gradients[at])
+        return None if changed is None else (*gradients[:at], changed, *gradients[at + 1 :])
+
+    return tensor.grad_fn.register_prehook(before)
 
 
 def _run_backward(
