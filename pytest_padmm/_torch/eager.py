@@ -24,13 +24,17 @@ _CHECKPOINT_STEPS = (
     Private(f"{_CHECKPOINT}_checkpoint_without_reentrant_generator"),
     Private(f"{_CHECKPOINT}_checkpoint_without_reentrant_generator_impl", since=(2, 14)),
 )
+_COND = Private("torch._higher_order_ops.cond:CondOp.__call__")
+_WHILE_LOOP = Private("torch._higher_order_ops.while_loop:WhileLoopOp.__call__")
+IS_TRANSFORMED = Private("torch._C._functorch:is_functorch_wrapped_tensor")  # by torch.func
+NO_TRANSFORMS = Private("torch._functorch.pyfunctorch:temporarily_clear_interpreter_stack")
 _pytree = Private("torch.utils._pytree:").get()
 
 
 def intercept(handler: Handler, opaque: Callable[[Any], Any] = lambda result: result) -> Patch:
     """Send each op, backward ones too, to `handler(op, args, kwargs)`, which must run it.
 
-    An op that holds others, such as `cond`, hides them. Its result goes through `opaque`.
+    An op that holds others, such as flex attention, hides them. Its result goes through `opaque`.
     """
 
     class Mode(_DISPATCH_MODE.get()):  # type: ignore[misc]
@@ -128,3 +132,20 @@ def without_checkpointing() -> Patch:
         _REENTRANT_CHECKPOINT.replace(staticmethod(lambda fn, keeps_rng, *args: fn(*args))),
         *(each.replace(lambda *args, **kwargs: iter([None])) for each in _CHECKPOINT_STEPS),
     )
+
+
+def with_python_control_flow() -> Patch:
+    """Patch `torch.cond` and `torch.while_loop` to be the `if` and the `while` that they stand for.
+
+    Else no mode reaches into their bodies, which would read captured tensors in their own dtype.
+    """
+
+    def branch(op: Any, condition: Any, if_so: Any, if_not: Any, operands: Any) -> Any:
+        return (if_so if condition else if_not)(*operands)
+
+    def loop(op: Any, goes_on: Any, body: Any, carried: Any, others: Any, **hints: Any) -> Any:
+        while goes_on(*carried, *others):
+            carried = body(*carried, *others)
+        return carried
+
+    return together(_COND.replace(branch), _WHILE_LOOP.replace(loop))

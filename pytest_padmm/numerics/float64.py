@@ -75,6 +75,12 @@ class Float64(TorchFunctionMode):
         return self._twins[id(tensor)][1]
 
     def _widen(self, tensor: torch.Tensor) -> torch.Tensor:
+        if eager.IS_TRANSFORMED.get()(tensor):
+            return tensor.to(widest(tensor.dtype))
+        with eager.NO_TRANSFORMS.get()():  # its twin outlives the transform that meets it first
+            return self._widen_plain(tensor)
+
+    def _widen_plain(self, tensor: torch.Tensor) -> torch.Tensor:
         if not tensor.is_leaf or tensor.layout != torch.strided:
             return tensor.to(widest(tensor.dtype))
         storage = tensor.untyped_storage()

@@ -190,7 +190,7 @@ class Expected:
 
     @contextlib.contextmanager
     def _running(self) -> Iterator[None]:
-        with self._on_target(), eager.without_checkpointing():
+        with self._on_target(), eager.without_checkpointing(), eager.with_python_control_flow():
             yield
 
     def _intercepted(self, handler: eager.Handler, *opaque: Callable[[Any], Any]) -> Outcome:

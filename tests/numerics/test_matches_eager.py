@@ -82,3 +82,36 @@ def test_reading_an_unwritten_pad_gives_nan(inductor, strided, monkeypatch):
     assert run.output.isnan().all()
     with pytest.raises(AssertionError, match="no finite element"):
         run.assert_matches_eager()
+
+
+def branched(a, b):
+    return torch.cond(a.sum() > 0, lambda a: a * b[:, 0], lambda a: a - b[:, 1], (a,)) @ b
+
+
+def looped(a, b):
+    def body(count, total):
+        return count + 1, (total + a @ b).tanh()
+
+    start = a.new_zeros((), dtype=torch.int64), a.new_zeros(len(a), b.shape[1])
+    return torch.while_loop(lambda count, total: count < 3, body, start)[1]
+
+
+def per_row_gradients(a, b):
+    return torch.func.vmap(torch.func.grad(lambda row: (row[None] @ b).sin().sum()))(a) @ b
+
+
+def tangent(a, b):
+    return torch.func.jvp(lambda a: (a @ b).sin(), (a,), (a,))[1]
+
+
+@pytest.mark.parametrize("fn", [branched, looped, per_row_gradients, tangent])
+def test_control_flow_and_transforms_that_capture_a_tensor(fn, inductor, operands, monkeypatch):
+    def check():
+        trains = fn is branched
+        a, b = operands(requires_grad=trains)
+        inductor(fn, a, b, config=FORCED, backward=trains).assert_matches_eager()
+
+    check()
+    plant(monkeypatch, lambda c: c * 1.01)
+    with pytest.raises(AssertionError, match="output is wrong"):
+        check()
