@@ -9,8 +9,9 @@ from typing import Any
 
 import torch
 
-from .._torch import dynamo
+from .._torch import compiling, dynamo, private
 from ..errors import CannotTell, CompileError, TorchChangedError
+from .pin.backend import Pinned
 
 # Dynamo counts the compiles of all runs that share a frame, and then falls back to eager
 # without an error. Its limits are lifted, and each run counts its own compiles instead.
@@ -85,6 +86,32 @@ class _OwnSkips:
         return result
 
 
+class _InnerCompiles:
+    """What the function compiles by itself, such as its blocks or its optimizer's update.
+
+    Dynamo inlines those into a graph, but from eager code they would reach an Inductor that nobody
+    observes. The patch gives them the run's callback, and with it the run's backend. If torch sets
+    callbacks by another route, the test of a regional compile fails.
+    """
+
+    def __init__(self, backend: _OwnBackend) -> None:
+        self._backend, self._callback = backend, None
+        self._backend_of, self._inductor = dynamo.BACKEND_OF.get(), compiling.BACKEND.get()
+
+    def adopted(self) -> private.Patch:
+        return dynamo.CHOOSE_CALLBACK.wrap(self._choose)
+
+    def _choose(self, real: Callable[[Any], Any], callback: Any) -> Any:
+        if callback:
+            wrapper = self._backend_of(callback)
+            backend = getattr(wrapper, "compiler_fn", wrapper)
+            if backend is self._backend:
+                self._callback = callback
+            elif isinstance(backend, (self._inductor, Pinned)):
+                callback = self._callback or callback
+        return real(callback)
+
+
 class Traced:
     """`torch.compile` of a function, unaffected by other compiles and invisible to them."""
 
@@ -96,7 +123,7 @@ class Traced:
         self._backend = _OwnBackend(compile_graph)
         self._settings = dynamo.PATCH_DYNAMO_CONFIG.get()
         self._sizes_seen = collections.defaultdict[Any, Any](dynamo.SIZES_OF_ONE_FRAME.get())
-        self._skips = _OwnSkips()
+        self._skips, self._inner = _OwnSkips(), _InnerCompiles(self._backend)
         self.call = torch.compile(_own_frame(fn), backend=self._backend, **options)
 
     @contextlib.contextmanager
@@ -113,6 +140,7 @@ class Traced:
                 self._settings(_SETTINGS),
                 dynamo.SIZES_SEEN.replace(self._sizes_seen),
                 self._skips.applied(),
+                self._inner.adopted(),
                 _trace_log_uncaptured(),
             ):
                 yield
