@@ -24,6 +24,7 @@ LOG_GRAPH_BREAK = Private(
 )
 COMPILE_CONTEXT = Private("torch._guards:CompileContext.try_get")
 METRICS = Private("torch._dynamo.utils:get_metrics_context")
+TENSOR_TEXT = Private("torch._tensor_str:_str")
 AUTOGRAD_NODE = Private("torch._C:_current_autograd_node")
 NEXT_SEQUENCE_NUMBER = Private("torch._C._autograd:_get_sequence_nr")
 _MODES = members(

@@ -156,6 +156,7 @@ def test_a_branch_on_a_value_is_called_one(new, inductor):
         (torch.compiler.disable(lambda x: torch.cuda.synchronize()), "synchronize()"),
         (lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)), "torch.cond"),
         (lambda x: f"{x.sum():.3f}".strip(), ".item()"),
+        (lambda x: print(x[0, :2]), "printing a tensor"),
         (lambda x: torch.linalg.svdvals(x.float()), "torch.linalg's"),
     ],
 )

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import functools
+import textwrap
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -57,7 +58,10 @@ class Meter:
             with self._guarded():
                 self._totals = CallTotals(self._events, self._kept)
         if self._error or not (totals := self._totals):
-            raise private.changed(f"counting the cost fails ({self._error!r})") from self._error
+            cause = textwrap.shorten(
+                repr(self._error), 200
+            )  # one that quotes Inductor's IR runs to pages
+            raise private.changed(f"counting the cost fails ({cause})") from self._error
         stalls = (self._dynamo.breaks, tuple(totals.syncs), tuple(self._dynamo.recompiles))
         counts = Counts(tuple(totals.kernels), totals.peak, *stalls)
         return counts, [*totals.unknown, *[_RECURRENT] * self._spots.met_recurrent_layer]
@@ -77,18 +81,21 @@ class Meter:
                 self._patches.enter_context(counting.LOG_GRAPH_BREAK.wrap(self._log_break))
                 if eager_ops:
                     self._mode = self._patches.enter_context(counting.observer(self._eager_op))
-                    self._patches.enter_context(dynamo.COMPILE_FRAME.wrap(self._unobserved))
-                    waits = gpu_facts.SYNCHRONIZE.wrap_uncompiled(self._synchronize)
-                    self._patches.enter_context(waits)
-                    for launcher in (
-                        simulating.JIT_FUNCTION["run"],
-                        autotuning.RUN_TRITON_AUTOTUNER,
-                    ):
-                        self._patches.enter_context(launcher.wrap_uncompiled(self._hand_written))
+                    self._patches.enter_context(self._beside_ops())
                 yield
         finally:
             self._patches = self._mode = None
             self._spots.forget()
+
+    def _beside_ops(self) -> private.Patch:
+        """Patch the launches and waits that are no ops, which no dispatch mode sees."""
+        return private.together(
+            dynamo.COMPILE_FRAME.wrap(self._unobserved),
+            simulating.JIT_FUNCTION["run"].wrap_uncompiled(self._hand_written),
+            autotuning.RUN_TRITON_AUTOTUNER.wrap_uncompiled(self._hand_written),
+            gpu_facts.SYNCHRONIZE.wrap_uncompiled(self._synchronize),
+            counting.TENSOR_TEXT.wrap_uncompiled(self._printed),
+        )
 
     def function(self, fn: Callable[..., Any]) -> Callable[..., Any]:
         def counted(*args: Any, **kwargs: Any) -> Any:
@@ -153,21 +160,34 @@ class Meter:
                 self._note(self._eager_ops.counted(op, arguments, result, node))
 
     def _hand_written(self, real: Callable[..., Any], kernel: Any, *args: Any, **kw: Any) -> Any:
-        """A Triton kernel's launch is no op either. The trials of its autotuner do not count."""
+        """The trials of a Triton kernel's autotuner do not count."""
         with self._guarded():
-            node = counting.AUTOGRAD_NODE.get()()
-            if (self._in_function or node) and counting.is_active(self._mode) and not kw["warmup"]:
+            if self._is_users_call and not kw.get("warmup"):
+                node = counting.AUTOGRAD_NODE.get()()
                 self._note(self._eager_ops.hand_written(kernel, (args, kw), node))
         with self.paused():
             return real(kernel, *args, **kw)
 
     def _synchronize(self, real: Callable[[], None]) -> None:
-        """It is no op, so no mode sees it. Inductor's own calls come while counting is paused."""
-        with self._guarded():
-            if self._in_function and counting.is_active(self._mode):
-                spot = self._spots.here()
-                self._note(EagerOp((), [Stall(op_calls.SYNCHRONIZE, spot.source, spot.module)]))
+        self._wait(op_calls.SYNCHRONIZE)
         real()
+
+    def _printed(self, real: Callable[..., str], tensor: torch.Tensor, **options: Any) -> str:
+        if self._is_users_call and self._on_gpu(tensor):
+            self._wait("printing a tensor")
+        return real(tensor, **options)
+
+    def _wait(self, reason: str) -> None:
+        with self._guarded():
+            if self._is_users_call:
+                spot = self._spots.here()
+                self._note(EagerOp((), [Stall(reason, spot.source, spot.module)]))
+
+    @property
+    def _is_users_call(self) -> bool:
+        """The compiler's own calls come while counting is paused."""
+        is_running = self._in_function or counting.AUTOGRAD_NODE.get()()
+        return bool(is_running) and counting.is_active(self._mode)
 
     def _note(self, event: GraphRun | EagerOp | None) -> None:
         if event is not None and self._events is not None:

@@ -17,7 +17,10 @@ from . import attention, autocast, autograd, devices, properties
 from .memory import Memory
 from .ops import Ops
 
-_NO_DRIVER = re.compile("no NVIDIA driver|CUDA driver|No CUDA GPUs|active drivers|libcuda")
+_NO_DRIVER = re.compile(
+    "no NVIDIA driver|CUDA driver|No CUDA GPUs|active drivers|libcuda"
+    "|Invalid device argument|CudaKernelParamCache not populated"
+)
 
 
 @contextlib.contextmanager
