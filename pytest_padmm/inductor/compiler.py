@@ -170,7 +170,7 @@ class Compiler:
         tracing = simulation.tracing() if simulation else contextlib.nullcontext()
         with self._compiling(), tracing, lowering.watching():
             nodes = list(matmuls_within(gm))
-            matmuls = self._sites.read(nodes, phase)
+            matmuls, traced = self._sites.read(nodes, phase), {each.args: each for each in nodes}
             tuning = Autotuning(nodes, matmuls, self._forcing(phase), not simulation)
             if not self._target.lowers:
                 self.graphs.append(Graph(phase, matmuls, trace=trace))
@@ -196,6 +196,7 @@ class Compiler:
             lowering.graph,
             phase,
             tuning.matmuls,
+            traced,
             options.get("static_input_idxs", ()) if phase == "forward" else (),
             bool(options.get("is_inference")),
             self._target.is_real_gpu,

@@ -1,5 +1,6 @@
 """Find the user's own lines among the frames of a stack or of a printed traceback."""
 
+import contextlib
 import functools
 import importlib.util
 import os
@@ -11,11 +12,8 @@ Frame = tuple[str, int | None]  # a file and a line
 
 _PRINTED = re.compile(r'File "(.+)", line (\d+)')
 _TOOLS = ("torch", "triton", "pytest_padmm")
-_FOLDERS = tuple(
-    f"{Path(spec.origin).parent}{os.sep}"
-    for spec in map(importlib.util.find_spec, _TOOLS)
-    if spec and spec.origin
-)
+_SPECS = filter(None, map(importlib.util.find_spec, _TOOLS))
+_NOT_USERS = (contextlib.__file__, *(f"{Path(str(each.origin)).parent}{os.sep}" for each in _SPECS))
 _GENERATED = "<"
 
 
@@ -31,7 +29,7 @@ def printed_frames(text: str | None) -> list[Frame]:
 def user_line(frames: Sequence[Frame]) -> str | None:
     """The last of the user's frames as `file:line`, with a path that opens here."""
     for file, line in reversed(frames):
-        if not file.startswith(_FOLDERS):
+        if not file.startswith(_NOT_USERS):
             path = Path(file)
             shown = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
             return f"{shown}:{line}"
@@ -40,7 +38,7 @@ def user_line(frames: Sequence[Frame]) -> str | None:
 
 def portable_lines(frames: Iterable[Frame]) -> list[str]:
     """The user's frames as `file:line`, in their order, and the same on every machine."""
-    others = (*_FOLDERS, _GENERATED)
+    others = (*_NOT_USERS, _GENERATED)
     return [f"{_short(file, Path.cwd())}:{n}" for file, n in frames if not file.startswith(others)]
 
 

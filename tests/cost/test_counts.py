@@ -344,3 +344,13 @@ def test_arithmetic_on_scalars_is_done_once_for_a_threads_elements(new, inductor
         (kernel,) = inductor(scaled, x, largest).cost.kernels
         assert kernel.arithmetic["divide64"] == share * x.numel()
         assert kernel.dtype == ("float64" if largest.ndim else "float32")
+
+
+def test_a_tied_heads_gradient_is_the_heads_though_the_tables_is_added_to_it(new, inductor):
+    with torch.device(new.device):
+        model = nn.Sequential(nn.Embedding(512, 64), nn.Linear(64, 512, bias=False))
+    model[1].weight = model[0].weight
+    cost = inductor(model, new(128, dtype=torch.int64), backward=True).cost
+    matmuls = [each for each in cost.kernels if each.kind == "matmul"]
+    assert "addmm" in {each.op for each in matmuls}
+    assert [each.module for each in matmuls] == ["1"] * 3

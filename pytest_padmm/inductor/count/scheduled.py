@@ -50,6 +50,7 @@ class LoweredGraph:
     scheduled: Any  # Inductor's own
     phase: str
     matmuls: Sequence[Matmul]
+    traced: Mapping[Any, Node]  # the matmuls before Inductor's last passes, by their operands
     weights: Collection[int]  # the positions of parameters and buffers among its inputs
     is_inference: bool
     is_timed: bool  # a real GPU's timings decided on its padding
@@ -133,7 +134,7 @@ class _Schedule:
         if node.is_extern() or template:
             call = (template or node).node
             origin = self._origin(call, _origins([template or node]))
-            spot = self._spots.of_node(origin.meta) if origin else Spot()
+            spot = self._spots.of_node(self._as_traced(origin).meta) if origin else Spot()
             kernels = list(self._library(call, origin, spot))
             return spot, [_in_math_attention(each, [origin]) for each in kernels]
         own = self._largest(origins, parts)
@@ -182,6 +183,11 @@ class _Schedule:
         packet = getattr(op, "overloadpacket", op)
         same = (each for each in nodes if getattr(each.target, "overloadpacket", 0) is packet)
         return next(same, nodes[0] if nodes else None)
+
+    def _as_traced(self, node: Node) -> Node:
+        """The addmm that Inductor makes of a matmul and a sum has the place of the sum."""
+        is_joined = node.target is torch.ops.aten.addmm.default
+        return self._facts.traced.get(node.args[1:], node) if is_joined else node
 
     def _library(self, call: Any, origin: Node | None, spot: Spot) -> Iterator[CountedKernel]:
         if counting.is_control_flow(call):

@@ -122,7 +122,6 @@ def _uses_streams(error: BaseException | None) -> bool:
 
 def _line(error: BaseException) -> str:
     frames = [(each.f_code.co_filename, n) for each, n in traceback.walk_tb(error.__traceback__)]
-    frames = [each for each in frames if each[0] != contextlib.__file__]
     return user_line([*frames, *printed_frames(str(error))]) or "the function"
 
 
