@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import importlib.util
-import pkgutil
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -66,7 +66,7 @@ class Private:
 
     def get(self) -> Any:
         try:
-            return pkgutil.resolve_name(self.path)
+            return _resolved(self.path)
         except (ImportError, AttributeError) as error:
             raise changed(f"{self} does not exist") from error
 
@@ -108,7 +108,14 @@ class Private:
 
     @property
     def _owner(self) -> Any:
-        return pkgutil.resolve_name(self.path.removesuffix(self._attribute).removesuffix("."))
+        return _resolved(self.path.removesuffix(self._attribute).removesuffix("."))
+
+
+def _resolved(path: str) -> Any:
+    """As `pkgutil.resolve_name`, which is too slow for the patches around each call of a run."""
+    module, _, names = path.partition(":")
+    found = sys.modules.get(module) or importlib.import_module(module)
+    return functools.reduce(getattr, names.split("."), found) if names else found
 
 
 def members(owner: str, *names: str) -> dict[str, Private]:

@@ -38,7 +38,7 @@ Forced = int | Mapping[tuple[Phase, int], int] | None
 
 
 class Compiler:
-    """Torch is patched only while a graph compiles, so calls cost what they would elsewhere.
+    """Inductor is patched only while a graph compiles, so its code runs as it would elsewhere.
 
     With no function, it takes graphs from someone else's `torch.compile`.
     """
