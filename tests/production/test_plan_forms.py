@@ -77,6 +77,19 @@ def test_users_and_gradients_do_not_see_a_form(form, backend, strided, inductor)
     assert plan.unmatched == []
 
 
+@pytest.mark.parametrize("trains", [False, True])
+def test_what_is_computed_from_a_transposed_matmul_has_the_usual_order(
+    trains, backend, strided, inductor
+):
+    x, w = (strided(size, requires_grad=trains) for size in [(5, 8), (37, 8)])
+
+    def fn(x, w):
+        return F.linear(x, w).sin(), F.linear(2 * x, w).cos().as_strided((4, 6), (37, 1)) + 1
+
+    plan = backend({key(5, 8, 37, (N, T)): FORMS["transposed"]})
+    inductor(fn, x, w, backward=trains, backend=plan).assert_matches_eager(check_stride=True)
+
+
 def head(x, w, other):
     return F.linear(F.linear(x, other), w).log_softmax(-1)
 

@@ -106,7 +106,10 @@ class Pinned:
                 for backend in self._equals():
                     backend._unmatched.pop(key, None)
             if signature:
-                rewrite.treat(node, self._entries[signature], keep_strides=is_exposed(node))
+                treatment = self._entries[signature]
+                # What is computed from a result takes its order, though not its gaps.
+                keep_strides = is_exposed(node) or treatment.form == "transposed"
+                rewrite.treat(node, treatment, keep_strides)
         gm.recompile()
         return gm
 
