@@ -16,6 +16,8 @@ from . import aliases, exactness, objects
 from .snapshot import Snapshot, has_values
 
 _SEED = 0x5EED
+# Each leaf that got a gradient, with the gradient, by the leaf's id.
+Gradients = dict[int, tuple[torch.Tensor, torch.Tensor]]
 
 
 @dataclass
@@ -23,13 +25,13 @@ class Outcome:
     """What one call produced."""
 
     output: Any
-    # Each leaf that got a gradient, with the gradient, by the leaf's id.
-    gradients: dict[int, tuple[torch.Tensor, torch.Tensor]] = field(default_factory=dict)
+    gradients: Gradients = field(default_factory=dict)
     mutated: dict[str, Any] = field(default_factory=dict)
     # The output's leaves by name, as they were on return: a cache among them changes later.
     results: dict[str, Any] = field(default_factory=dict)
     shared: aliases.Pairs = frozenset()
     random_state: list[torch.Tensor] = field(default_factory=list)  # after the call
+    overwrote_cotangent: bool = False
 
     def __post_init__(self) -> None:
         if not self.results:
@@ -98,8 +100,12 @@ class Call:
         with seeded(), self.modes():
             output = fn(*self.args, **self.kwargs)
             with exactness.full_precision_sums(full_precision_backward):
-                gradients = self.backward_pass(output) if self.backward else {}
-            outcome = Outcome(output, gradients, random_state=random_state())
+                gradients, wrote = (
+                    self.backward_pass.checked(output) if self.backward else ({}, False)
+                )
+            outcome = Outcome(
+                output, gradients, random_state=random_state(), overwrote_cotangent=wrote
+            )
         inputs = {input_name(name): tensor for name, tensor in self.start.tensors.items()}
         outcome.shared = aliases.shared(outcome.results, inputs)
         return outcome
@@ -123,17 +129,24 @@ class BackwardPass:
     def __init__(self, values: str) -> None:
         self._values = values
         self._cotangents: dict[tuple[int, torch.Size], torch.Tensor] = {}
+        self._used: dict[object, torch.Tensor] = {}  # copies, which a backward pass may overwrite
 
-    def __call__(self, output: Any) -> dict[int, tuple[torch.Tensor, torch.Tensor]]:
-        tensors = (t for t in objects.results(output).values() if isinstance(t, torch.Tensor))
-        roots = {i: t for i, t in enumerate(tensors) if t.requires_grad}
-        if not roots:
-            raise ValueError("backward=True, but no output requires a gradient")
-        leaves = _leaves(list(roots.values()))
-        cotangents = [self._cotangent(index, root) for index, root in roots.items()]
-        gradients = torch.autograd.grad(list(roots.values()), leaves, cotangents, allow_unused=True)
-        pairs = zip(leaves, gradients, strict=True)
-        return {id(leaf): (leaf, gradient) for leaf, gradient in pairs if gradient is not None}
+    def __call__(self, output: Any) -> Gradients:
+        """After the first time it launches nothing of its own, so it may be timed."""
+        roots = _roots(output)
+        for index, root in roots.items():
+            if (key := (index, root.shape, root.dtype)) not in self._used:
+                self._used[key] = self._cotangent(index, root).clone()
+        return _gradients(roots, [self._used[i, t.shape, t.dtype] for i, t in roots.items()])
+
+    def checked(self, output: Any) -> tuple[Gradients, bool]:
+        """With whether the pass wrote to a cotangent, as a kernel that saves memory may."""
+        roots = _roots(output)
+        kept = [self._cotangent(index, root) for index, root in roots.items()]
+        given = [each.clone() for each in kept]
+        gradients = _gradients(roots, given)
+        pairs = zip(kept, given, strict=True)
+        return gradients, not all(torch.equal(*pair) for pair in pairs if has_values(pair[0]))
 
     def _cotangent(self, index: int, root: torch.Tensor) -> torch.Tensor:
         if not has_values(root):
@@ -162,6 +175,20 @@ def seeded() -> Iterator[None]:
 def random_state() -> list[torch.Tensor]:
     on_gpu = [torch.cuda.get_rng_state()] if torch.cuda.is_initialized() else []
     return [torch.get_rng_state(), *on_gpu]
+
+
+def _roots(output: Any) -> dict[int, torch.Tensor]:
+    tensors = (t for t in objects.results(output).values() if isinstance(t, torch.Tensor))
+    if roots := {i: t for i, t in enumerate(tensors) if t.requires_grad}:
+        return roots
+    raise ValueError("backward=True, but no output requires a gradient")
+
+
+def _gradients(roots: dict[int, torch.Tensor], cotangents: list[torch.Tensor]) -> Gradients:
+    leaves = _leaves(list(roots.values()))
+    gradients = torch.autograd.grad(list(roots.values()), leaves, cotangents, allow_unused=True)
+    pairs = zip(leaves, gradients, strict=True)
+    return {id(leaf): (leaf, gradient) for leaf, gradient in pairs if gradient is not None}
 
 
 def _leaves(roots: list[torch.Tensor]) -> list[torch.Tensor]:

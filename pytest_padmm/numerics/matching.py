@@ -150,6 +150,8 @@ class Expected:
             name = floats[0].name
             if not discrete and any(each.allowance.eager.numel() for each in floats):
                 faults[name] = f"{name} has no finite element, so there is nothing to compare"
+        if actual.overwrote_cotangent and not self.eager.overwrote_cotangent:
+            faults["backward"] = "the backward pass overwrites the gradient that it is given"
         if check_stride:
             faults |= aliases.faults(actual.shared, self.eager.shared)
         return {name: fault for name, fault in faults.items() if fault}

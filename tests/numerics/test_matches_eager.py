@@ -115,3 +115,24 @@ def test_control_flow_and_transforms_that_capture_a_tensor(fn, inductor, operand
     plant(monkeypatch, lambda c: c * 1.01)
     with pytest.raises(AssertionError, match="output is wrong"):
         check()
+
+
+class Tripled(torch.autograd.Function):
+    """Its backward pass works in place, as fused kernels that save memory do."""
+
+    @staticmethod
+    def forward(ctx, x):
+        return x * 3
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient.mul_(3)
+
+
+def test_a_backward_pass_may_overwrite_its_gradient_only_if_eagers_does(inductor, operands):
+    tripled = torch.compiler.disable(Tripled.apply)
+    run = inductor(lambda a, b: tripled(a @ b), *operands(requires_grad=True), backward=True)
+    run()
+    run.assert_matches_eager()
+    with pytest.raises(AssertionError, match=r"^the backward pass overwrites the gradient"):
+        run.assert_matches_eager(reference=lambda a, b: a @ b * 3)
