@@ -3,7 +3,7 @@ ARGS ?=
 VENV ?= .venv
 # A new release would otherwise turn an unchanged commit red.
 TORCH ?= torch==2.14.1
-MATRIX ?= 2.11.0 2.13.0+cpu 2.14.1 2.15.0 2.16.0
+MATRIX ?= 2.11.0 2.12.1 2.13.0 2.13.0+cpu 2.14.1 2.15.0 2.16.0
 BIN := $(VENV)/bin
 
 .PHONY: check test gpu lint matrix nightly

@@ -37,7 +37,7 @@ def test_a_view_by_strides_reads_the_unpadded_result(request, strided, inductor)
     run = inductor(fn, strided((8, 13)), strided((13, 5)), config=FORCED)
     assert run.matmuls[0].padding == (0, 3, 3)
 
-    known_fault(request, "as_strided reads the padded result", True, strict=TORCH <= (2, 14))
+    known_fault(request, "as_strided reads the padded result", True, strict=TORCH <= (2, 16))
     run.assert_matches_eager()
 
 
@@ -46,7 +46,7 @@ def test_the_gradient_of_a_maximum_finds_its_element(request, strided, inductor)
     operands = tensors(strided, map(Operand, [(16, 48), (48, 32)]), bfloat16, requires_grad=True)
     run = inductor(lambda a, b: (a @ b * 0.3).amax(-1), *operands, backward=True)
 
-    known_fault(request, "the gradients are NaN", True, strict=TORCH <= (2, 14))
+    known_fault(request, "the gradients are NaN", True, strict=TORCH <= (2, 16))
     run.assert_matches_eager()
 
 
@@ -55,8 +55,20 @@ def test_two_outputs_do_not_come_to_share_memory(request, strided, inductor):
     run = inductor(lambda a, b: (y := a @ b, y + 0), strided((16, 48)), strided((48, 32)))
     run.assert_matches_eager()
 
-    known_fault(request, 197893, TORCH > (2, 11), strict=TORCH == (2, 14))
+    known_fault(request, 197893, TORCH >= (2, 14), strict=TORCH <= (2, 16))
     run.assert_matches_eager(check_stride=True)
+
+
+@ON_THE_CPU
+def test_a_branchs_backward_pass_leaves_its_gradient_alone(request, strided, inductor):
+    def fn(a, b):
+        return torch.cond(a.square().sum() < 0, torch.mm, lambda a, b: (a @ b).sin(), (a, b))
+
+    operands = (strided(size, requires_grad=True) for size in [(16, 48), (48, 32)])
+    run = inductor(fn, *operands, backward=True)
+
+    known_fault(request, "the gradient is overwritten", TORCH <= (2, 14))
+    run.assert_matches_eager()
 
 
 @ON_HARDWARE

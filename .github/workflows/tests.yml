@@ -33,7 +33,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        torch: ["2.11.0", "2.13.0+cpu", "2.14.1", "2.15.0", "2.16.0"]
+        torch: ["2.11.0", "2.12.1", "2.13.0", "2.13.0+cpu", "2.14.1", "2.15.0", "2.16.0"]
     env:
       PIP_EXTRA_INDEX_URL: ${{ endsWith(matrix.torch, '+cpu') && 'https://download.pytorch.org/whl/cpu' || '' }}
     steps:
