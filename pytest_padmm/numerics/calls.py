@@ -17,7 +17,7 @@ from .snapshot import Snapshot, has_values
 
 _SEED = 0x5EED
 # Each leaf that got a gradient, with the gradient, by the leaf's id.
-Gradients = dict[int, tuple[torch.Tensor, torch.Tensor]]
+LeafGradients = dict[int, tuple[torch.Tensor, torch.Tensor]]
 
 
 @dataclass
@@ -25,7 +25,7 @@ class Outcome:
     """What one call produced."""
 
     output: Any
-    gradients: Gradients = field(default_factory=dict)
+    gradients: LeafGradients = field(default_factory=dict)
     mutated: dict[str, Any] = field(default_factory=dict)
     # The output's leaves by name, as they were on return: a cache among them changes later.
     results: dict[str, Any] = field(default_factory=dict)
@@ -131,7 +131,7 @@ class BackwardPass:
         self._cotangents: dict[tuple[int, torch.Size], torch.Tensor] = {}
         self._used: dict[object, torch.Tensor] = {}  # copies, which a backward pass may overwrite
 
-    def __call__(self, output: Any) -> Gradients:
+    def __call__(self, output: Any) -> LeafGradients:
         """After the first time it launches nothing of its own, so it may be timed."""
         roots = _roots(output)
         for index, root in roots.items():
@@ -139,7 +139,7 @@ class BackwardPass:
                 self._used[key] = self._cotangent(index, root).clone()
         return _gradients(roots, [self._used[i, t.shape, t.dtype] for i, t in roots.items()])
 
-    def checked(self, output: Any) -> tuple[Gradients, bool]:
+    def checked(self, output: Any) -> tuple[LeafGradients, bool]:
         """With whether the pass wrote to a cotangent, as a kernel that saves memory may."""
         roots = _roots(output)
         kept = [self._cotangent(index, root) for index, root in roots.items()]
@@ -184,7 +184,7 @@ def _roots(output: Any) -> dict[int, torch.Tensor]:
     raise ValueError("backward=True, but no output requires a gradient")
 
 
-def _gradients(roots: dict[int, torch.Tensor], cotangents: list[torch.Tensor]) -> Gradients:
+def _gradients(roots: dict[int, torch.Tensor], cotangents: list[torch.Tensor]) -> LeafGradients:
     leaves = _leaves(list(roots.values()))
     gradients = torch.autograd.grad(list(roots.values()), leaves, cotangents, allow_unused=True)
     pairs = zip(leaves, gradients, strict=True)
