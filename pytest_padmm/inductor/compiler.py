@@ -170,7 +170,8 @@ class Compiler:
         tracing = simulation.tracing() if simulation else contextlib.nullcontext()
         with self._compiling(), tracing, lowering.watching():
             nodes = list(matmuls_within(gm))
-            matmuls, traced = self._sites.read(nodes, phase), {each.args: each for each in nodes}
+            matmuls = self._sites.read(nodes, phase)
+            traced = {each.args: each for each in nodes}
             tuning = Autotuning(nodes, matmuls, self._forcing(phase), not simulation)
             if not self._target.lowers:
                 self.graphs.append(Graph(phase, matmuls, trace=trace))

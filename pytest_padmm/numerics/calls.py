@@ -99,10 +99,11 @@ class Call:
         # The backward pass is inside the modes too: torch.compile assumes the forward's autocast.
         with seeded(), self.modes():
             output = fn(*self.args, **self.kwargs)
-            with exactness.full_precision_sums(full_precision_backward):
-                gradients, wrote = (
-                    self.backward_pass.checked(output) if self.backward else ({}, False)
-                )
+            gradients: LeafGradients = {}
+            wrote = False
+            if self.backward:
+                with exactness.full_precision_sums(full_precision_backward):
+                    gradients, wrote = self.backward_pass.checked(output)
             outcome = Outcome(
                 output, gradients, random_state=random_state(), overwrote_cotangent=wrote
             )

@@ -38,22 +38,23 @@ class EagerOps:
         syncs = [Stall(reason, spot.source, spot.module)] if reason else []
         if not op_calls.launches(op):
             return EagerOp((), syncs)
-        call = _call(name, given, made, arguments)
-        return self._launch(call, given, made, spot, node)._replace(syncs=syncs)
+        return self._launch(name, arguments, given, made, spot, node)._replace(syncs=syncs)
 
     def hand_written(self, kernel: Any, arguments: object, node: Any) -> EagerOp | None:
         """A Triton kernel, which writes into its arguments."""
         while hasattr(kernel, "fn"):  # through its autotuner and heuristics
             kernel = kernel.fn
         given = list(filter(self._on_gpu, eager.tensors(arguments)))
-        call = _call(f"triton::{kernel.__name__}", given, [], {})
-        return self._launch(call, given, [], self._spot(node), node) if given else None
+        if not given:
+            return None
+        return self._launch(f"triton::{kernel.__name__}", {}, given, [], self._spot(node), node)
 
     def _launch(
-        self, call: OpCall, given: Tensors, made: Tensors, spot: Spot, node: Any
+        self, name: str, args: dict[str, Any], given: Tensors, made: Tensors, spot: Spot, node: Any
     ) -> EagerOp:
-        more = ["eager", *["weight_copy"] * _copies_weight(call.name, given)]
-        more += ["math_attention"] * (call.name == "safe_softmax")
+        inputs, outputs = ([_operand(t) for t in side if _is_dense(t)] for side in (given, made))
+        more = ["eager", *["weight_copy"] * _copies_weight(name, given)]
+        more += ["math_attention"] * (name == "safe_softmax")
         kernels = [
             replace(
                 each,
@@ -62,7 +63,7 @@ class EagerOps:
                 module=spot.module,
                 source=spot.source,
             )
-            for each in kernels_of(call)
+            for each in kernels_of(OpCall(name, inputs, outputs, args, op_calls.tf32()))
         ]
         read, written = (
             list(filter(None, map(storage_of, filter(self._on_gpu, side))))
@@ -77,11 +78,6 @@ class EagerOps:
         spot = self._spots.here()
         self._forward_ops.setdefault(counting.NEXT_SEQUENCE_NUMBER.get()() - 1, spot)
         return spot
-
-
-def _call(name: str, given: Tensors, made: Tensors, arguments: dict[str, Any]) -> OpCall:
-    inputs, outputs = ([_operand(t) for t in side if _is_dense(t)] for side in (given, made))
-    return OpCall(name, inputs, outputs, arguments, op_calls.tf32())
 
 
 def _copies_weight(name: str, given: Tensors) -> bool:

@@ -58,9 +58,8 @@ class Meter:
             with self._guarded():
                 self._totals = CallTotals(self._events, self._kept)
         if self._error or not (totals := self._totals):
-            cause = textwrap.shorten(
-                repr(self._error), 200
-            )  # one that quotes Inductor's IR runs to pages
+            # An error that quotes Inductor's IR runs to pages.
+            cause = textwrap.shorten(repr(self._error), 200)
             raise private.changed(f"counting the cost fails ({cause})") from self._error
         stalls = (self._dynamo.breaks, tuple(totals.syncs), tuple(self._dynamo.recompiles))
         counts = Counts(tuple(totals.kernels), totals.peak, *stalls)
@@ -169,19 +168,20 @@ class Meter:
             return real(kernel, *args, **kw)
 
     def _synchronize(self, real: Callable[[], None]) -> None:
-        self._wait(op_calls.SYNCHRONIZE)
+        with self._guarded():
+            if self._is_users_call:
+                self._wait(op_calls.SYNCHRONIZE)
         real()
 
     def _printed(self, real: Callable[..., str], tensor: torch.Tensor, **options: Any) -> str:
-        if self._is_users_call and self._on_gpu(tensor):
-            self._wait("printing a tensor")
+        with self._guarded():
+            if self._is_users_call and self._on_gpu(tensor):
+                self._wait("printing a tensor")
         return real(tensor, **options)
 
     def _wait(self, reason: str) -> None:
-        with self._guarded():
-            if self._is_users_call:
-                spot = self._spots.here()
-                self._note(EagerOp((), [Stall(reason, spot.source, spot.module)]))
+        spot = self._spots.here()
+        self._note(EagerOp((), [Stall(reason, spot.source, spot.module)]))
 
     @property
     def _is_users_call(self) -> bool:
