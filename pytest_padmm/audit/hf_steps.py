@@ -25,6 +25,7 @@ from .subject import StepCall, Subject
 
 TOKENS, _LONGEST, _SAMPLES, _AUDIO_SAMPLES, _DECODED = 8192, 2048, 32, 160_000, 128
 _POSITIONS = ("max_position_embeddings", "max_target_positions", "max_seq_len")
+_CACHES = ("cache", "past_key_values", "cache_params")  # the last two in older transformers
 _WIDTH = re.compile("size$|dim$|width|inner|embd|^d_")
 
 
@@ -189,7 +190,7 @@ def _inputs(model: Any, options: HfOptions) -> tuple[dict[str, Any], str]:
 
 def _next_token(model: Any, prefill: Any, text: Tensor) -> dict[str, Any]:
     """The arguments for one more token of each sequence."""
-    key = next((key for key in ("past_key_values", "cache_params") if key in prefill), None)
+    key = next((key for key in _CACHES if key in prefill), None)
     if key is None:
         raise UsageError(f"--decode needs a cache, and {type(model).__name__} returns none")
     for _, layer in list(objects.reachable({"cache": prefill[key]})):

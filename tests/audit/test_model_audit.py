@@ -1,6 +1,7 @@
 """Whole models, from a function or from a transformers config, on a simulated GPU."""
 
 import contextlib
+import inspect
 import json
 import os
 import socket
@@ -198,6 +199,8 @@ def test_each_kind_of_layer_is_kept_and_a_decode_step_can_be_repeated(settings, 
     with torch.no_grad():
         for step in subject.steps():
             step.output = step.fn(**step.kwargs)
+        # A retired name for the cache would end in the model's `**kwargs`.
+        assert set(step.kwargs) <= set(inspect.signature(subject.models[0].forward).parameters)
         assert step.output.logits.shape == (2, 1, 99)
         assert step.output.logits.isfinite().all()
         assert step.fn(**step.kwargs).logits.equal(step.output.logits)
