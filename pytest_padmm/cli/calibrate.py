@@ -10,6 +10,7 @@ import msgspec
 from ..errors import UsageError
 from ..gate import launch
 from ..gate.store import Store
+from ..rules.releases import series
 
 if TYPE_CHECKING:
     from ..cost.calibrate.readings import Readings
@@ -34,6 +35,8 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    import torch
+
     from ..cost import rates
     from ..harness.calibration import rates_of
     from ..inductor.targets import unmet_need
@@ -47,6 +50,11 @@ def run(args: argparse.Namespace) -> int:
         print(f"  {error}")
     if need := unmet_need("sm_90"):
         raise UsageError(f"the microbenchmarks are counted on a simulated GPU, but {need}")
+    if series(measured.torch) != series(torch.__version__):
+        print(
+            f"they were taken with torch {measured.torch}, whose fused kernels may differ from "
+            f"those of {torch.__version__}: fit them with that release"
+        )
     fitted = rates_of(measured)
     path = args.rates or Store(launch.baselines_folder()).rates_path(measured.gpu)
     rates.write(path, fitted)

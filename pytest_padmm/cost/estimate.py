@@ -78,6 +78,8 @@ def classes(kernel: CountedKernel) -> list[str]:
             if unit == "half" and least < ALIGNED:
                 names.append(f"matmul half rows aligned to {2 if least <= 2 else 4} bytes")
                 names.append(f"{names[-1]} {kernel.layout}")
+                side = "in the result" if kernel.alignment[-1] < ALIGNED else "in operands only"
+                names.append(f"{names[-1]} {side}")
             elif unit == "half" and kernel.odd_size and "padded" not in kernel.traits:
                 names.append(ODD_LENGTH)
             elif unit == "half" and min(kernel.alignment[:2], default=SECTOR) < SECTOR:

@@ -1,5 +1,7 @@
 """The shipped rates are the fit of the H100's stored microbenchmarks."""
 
+import statistics
+
 import msgspec
 import pytest
 from conftest import ROOT
@@ -19,12 +21,14 @@ def measured():
     return msgspec.json.decode((ROOT / "benchmarks/h100_readings.json").read_bytes(), type=Readings)
 
 
-def test_the_library_kernels_rates_are_what_a_fit_gives(measured, tmp_path):
+def test_the_library_kernels_rates_are_what_a_fit_gives(measured, tmp_path, capsys):
     """Fused kernels are left out: they are slow to count, and differ by torch version."""
     kept = [each for each in measured.readings if each.case.family != "compiled"]
     readings, written = tmp_path / "readings.json", tmp_path / "rates.json"
-    readings.write_bytes(msgspec.json.encode(msgspec.structs.replace(measured, readings=kept)))
+    older = msgspec.structs.replace(measured, readings=kept, torch="2.10.0")
+    readings.write_bytes(msgspec.json.encode(older))
     assert cli.main(["calibrate", "--readings", str(readings), "--rates", str(written)]) == 0
+    assert "taken with torch 2.10.0" in capsys.readouterr().out
     fitted, shipped = rates.read(written), rates.read(rates.SHIPPED)
     matmuls = [each for each in kept if each.case.family == "matmul" and not each.error]
     kernels = list(filter(None, map(counted, matmuls)))
@@ -34,6 +38,20 @@ def test_the_library_kernels_rates_are_what_a_fit_gives(measured, tmp_path):
     )
     total_us = sum(time_of(each) for each in matmuls if counted(each))
     assert sum(estimate.total_us(each, shipped) for each in kernels) == pytest.approx(total_us, 0.1)
+
+
+@pytest.mark.parametrize("size", "kn")
+def test_an_odd_width_is_priced_without_bias_on_either_side_of_a_layer(measured, size):
+    """An odd N also misaligns the result, which costs a quarter more than an odd K."""
+    shipped, layer = rates.read(rates.SHIPPED), {"layout": "nt", "dtype": "bfloat16"}.items()
+    errors = [
+        estimate.total_us(counted(each), shipped) / time_of(each)
+        for each in measured.readings
+        if layer <= each.case.params.items() and each.case.params[size] % 64 == 1
+        if time_of(each) > 50
+    ]
+    assert len(errors) >= 8
+    assert statistics.median(errors) == pytest.approx(1, abs=0.03)
 
 
 def test_a_file_that_holds_no_readings_is_refused(tmp_path, capsys):

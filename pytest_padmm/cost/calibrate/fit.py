@@ -90,7 +90,8 @@ def _uses(
         return []  # the counts do not tell these from their op's usual use
     names = estimate.classes(kernels[0])
     # A matmul of a layout that was not measured takes the rates of all that were.
-    wider = names[1:2] if (len(names) == 3 and family == "matmul") or "tf32 n" in names[0] else []
+    wider = names[1:-1] if family == "matmul" else []
+    wider += names[1:] if "tf32 n" in names[0] else []
     return [(name, kernels) for name in (names[0], *wider)]
 
 
