@@ -31,21 +31,18 @@ def store(parameter: Tensor, shape: Sequence[int]) -> None:
 
 
 def padded_of(parameter: Tensor | None) -> Tensor | None:
-    """The padded tensor, if the parameter is still its corner. Assigning to `.data` moves it."""
-    if type(parameter) is not nn.Parameter:
-        return None
+    """The padded tensor, if the parameter is still its corner. Assigning to `.data` moves it.
+
+    Compiled code calls it twice for each parameter before its first kernel, so it asks little.
+    """
     padded: Tensor | None = getattr(parameter, _PADDED, None)
-    if padded is None:
+    if padded is None or type(parameter) is not nn.Parameter:
         return None
+    if parameter.data_ptr() == padded.data_ptr() and parameter.dtype is padded.dtype:
+        return padded if parameter.stride() == padded.stride() else None
     if was_converted(parameter):
         delattr(parameter, _PADDED)  # or an offloaded weight would go on holding its GPU memory
-        return None
-    is_corner = (
-        parameter.untyped_storage() is padded.untyped_storage()
-        and parameter.stride() == padded.stride()
-        and parameter.storage_offset() == 0
-    )
-    return padded if is_corner else None
+    return None
 
 
 def padded_at_this_call(parameter: Any) -> Tensor | None:
