@@ -11,6 +11,7 @@ rates or another comparison are judged in seconds. Empty the folder after a chan
 import argparse
 import contextlib
 import functools
+import gc
 import re
 import statistics
 import sys
@@ -57,6 +58,7 @@ def compiled(name):
 
 
 def checked(run):
+    gc.collect()  # or the garbage of a hundred compiles may fall to this check
     started = time.process_time()
     counts = run.cost.counts
     finding(counts, counts)
