@@ -62,6 +62,8 @@ FALLBACK_KERNEL = Private("torch._inductor.ir:FallbackKernel")
 
 JIT_FUNCTION = members("triton.runtime.jit:JITFunction.", "run", "__call__")
 INTERPRETED_FUNCTION = Private("triton.runtime.interpreter:InterpretedFunction")
+members("triton.runtime.interpreter:InterpretedFunction.", "rewrite")
+SWAP_BUILTINS = Private("triton.runtime.interpreter:_patch_lang")
 
 # It asks a real parameter for its device.
 ASSERTIONS = members("torch:", "_assert", "_check", "_check_tensor_all")

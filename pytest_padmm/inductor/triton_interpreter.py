@@ -1,7 +1,10 @@
 """Run hand-written Triton kernels on CPU tensors, under Triton's interpreter."""
 
+import contextlib
 import functools
-from collections.abc import Callable
+import sys
+import types
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -33,7 +36,7 @@ def interpreting(
                     lose(tensor)
                 return None
             args, kwargs = eager.map_tensors(values, (args, kwargs))
-            with simulating.JIT_FUNCTION["__call__"].replace(_call):
+            with simulating.JIT_FUNCTION["__call__"].replace(_call), _interpreted_language():
                 return _interpreted(kernel.fn).run(*args, **kwargs)
 
     def tune(real: Callable[..., Any], kernel: Any, *args: Any, **kwargs: Any) -> Any:
@@ -52,8 +55,23 @@ def interpreting(
     )
 
 
+@contextlib.contextmanager
+def _interpreted_language() -> Iterator[None]:
+    """Swap all of Triton's builtins at once, and put them back.
+
+    Triton would swap those of `core` at each call of a function such as `tl.sum`, and leave them
+    so, after which no kernel compiles.
+    """
+    modules = {name: sys.modules[name] for name in ("triton.language", "triton.language.core")}
+    scope = simulating.SWAP_BUILTINS.get()(types.SimpleNamespace(__globals__=modules))
+    try:
+        yield
+    finally:
+        scope.restore()
+
+
 def _call(function: Any, *args: Any, **kwargs: Any) -> Any:
-    return _interpreted(function.fn)(*args, **kwargs)
+    return _interpreted(function.fn).rewrite()(*args, **kwargs)
 
 
 @functools.cache

@@ -46,6 +46,23 @@ def test_code_and_ptx(fn, device, inductor):
     assert run().shape == (1024,)
 
 
+@triton.jit
+def add_up(source, result, BLOCK: tl.constexpr):
+    tl.store(result, tl.sum(tl.load(source + tl.arange(0, BLOCK))))
+
+
+@pytest.mark.padmm(targets=["sm_90"])
+def test_kernels_still_compile_after_the_interpreter_ran_a_library_function(strided, inductor):
+    def total(x):
+        add_up[(1,)](x, result := x.new_zeros(1), BLOCK=64)
+        return result
+
+    inductor(total, strided((64,), dtype=torch.float32)).assert_matches_eager()
+    with triton.knobs.compilation.scope():
+        triton.knobs.compilation.always_compile = True
+        assert inductor(torch.neg, strided((1024,))).code.ptx.loads
+
+
 @pytest.mark.padmm(targets=["cpu", "sm_90"])
 @pytest.mark.parametrize("fn", [doubled, doubled_by_the_best])
 def test_values_under_the_interpreter(fn, strided, inductor):
