@@ -10,15 +10,30 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.fx import Node
+
+from .._torch import odd_rows
 
 
 def padded_linear(input: Tensor, matrix: Tensor, bias: Tensor | None, n: int) -> Tensor:
     """The first `n` outputs, contiguous, since callers may `view` them."""
+    if torch.compiler.is_compiling() and input.is_cuda:
+        _speed_up_reductions()
     rows = input.reshape(-1, input.shape[-1])
     output = F.linear(_widened(rows, matrix.shape[1]), matrix, bias)
     if n < matrix.shape[0]:
         output = _Narrow.apply(output, n) if output.requires_grad else _narrowed(output, n)
     return output.view(*input.shape[:-1], n)
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _speed_up_reductions() -> None:
+    """Dynamo calls it while tracing, and leaves it out of the graph."""
+    odd_rows.speed_up_beside(_was_traced_here)
+
+
+def _was_traced_here(node: Node) -> bool:
+    return __file__ in (node.meta.get("stack_trace") or "")
 
 
 def _widened(rows: Tensor, width: int) -> Tensor:

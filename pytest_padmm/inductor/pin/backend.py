@@ -7,10 +7,11 @@ import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import torch
 from torch import nn
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
 
-from ..._torch import compiling, dynamo, pad_mm, private
+from ..._torch import compiling, dynamo, odd_rows, pad_mm, private
 from ...errors import PlanWarning
 from ...rules.plans import Choice, Treatment
 from ...rules.signature import Signature
@@ -19,6 +20,7 @@ from ..capture import nodes, sites
 from ..capture.exposure import is_exposed
 from . import matching, rewrite
 
+_PLANNED = "padmm_planned"  # a node's note, which whatever is made of the node inherits
 _backends = weakref.WeakValueDictionary[int, "Pinned"]()
 
 
@@ -70,9 +72,12 @@ class Pinned:
 
         `should_pad` is patched to decline the plan's matmuls, and they are rewritten after the
         joint passes. The FX graph cache stays on, since its key is the graph as it is rewritten
-        here. If torch skips those passes, the entries match nothing, and that warns.
+        here, with a tag for the faster reductions. If torch skips those passes, the entries match
+        nothing, and that warns.
         """
+        settings: Any = torch.compiler.config
         return private.together(
+            settings.patch(cache_key_tag=settings.cache_key_tag + _PLANNED),
             caches.without_autograd_cache(),
             pad_mm.JOINT_PASSES.wrap(self._joint_passes),
             pad_mm.SHOULD_PAD.wrap(self._should_pad),
@@ -109,9 +114,15 @@ class Pinned:
                 treatment = self._entries[signature]
                 # What is computed from a result takes its order, though not its gaps.
                 keep_strides = is_exposed(node) or treatment.form == "transposed"
+                node.meta[_PLANNED] = True
+                odd_rows.speed_up_beside(_is_planned)
                 rewrite.treat(node, treatment, keep_strides)
         gm.recompile()
         return gm
+
+
+def _is_planned(node: Node) -> bool:
+    return _PLANNED in node.meta
 
 
 def _is_within_a_model() -> bool:
