@@ -90,8 +90,7 @@ def _uses(
         return []  # the counts do not tell these from their op's usual use
     names = estimate.classes(kernels[0])
     # A matmul of a layout that was not measured takes the rates of all that were.
-    wider = names[1:-1] if family == "matmul" else []
-    wider += names[1:] if "tf32 n" in names[0] else []
+    wider = names[1:] if "tf32 n" in names[0] else names[1:-1]
     return [(name, kernels) for name in (names[0], *wider)]
 
 
