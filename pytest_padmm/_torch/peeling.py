@@ -10,6 +10,7 @@ Both visit each element once, with Inductor's own statements. A loop that reads 
 expected is left as it is.
 """
 
+import ast
 import re
 
 _ALIGNMENT = 64  # in elements: a cache line of 16-bit values
@@ -22,21 +23,24 @@ _HEAD = """\
 """
 _STEP = "r0_offset + r0_base"
 _STOCK = _HEAD.format(start=0, end="r0_numel", index=_STEP, mask="r0_index < r0_numel")
-_LOOP = re.compile(rf"^{re.escape(_STOCK)}((?:        .*\n|\n)+)", re.MULTILINE)
 _NO_MASK = "tl.full(r0_base.shape, True, tl.int1)"
 # A loop may read what the one before it wrote, and an element is no longer the same thread's.
 _BARRIER = "    tl.debug_barrier()\n"
 
 
 def peeled(source: str) -> str:
+    """The source of a kernel, with each of its loops over a row of static length as two."""
     if not (found := _LENGTH.search(source)):
         return source
-    length = int(found[1])
-    return _LOOP.sub(lambda loop: _rotated(loop[1], length) or _peeled(loop[1], length), source)
-
-
-def _peeled(body: str, length: int) -> str:
-    return _loops(length, (_STEP, body), (_STEP, body))
+    # The kernel has no name yet, so only what follows its signature is valid Python.
+    length, lines = int(found[1]), ["if True:\n", *source[found.start() :].splitlines(True)]
+    loops = [node for node in ast.walk(ast.parse("".join(lines))) if isinstance(node, ast.For)]
+    for loop in sorted(loops, key=lambda node: -node.lineno):
+        span = slice(loop.lineno - 1, loop.end_lineno)
+        if (text := "".join(lines[span])).startswith(_STOCK):
+            body = text.removeprefix(_STOCK).rstrip() + "\n"
+            lines[span] = [_rotated(body, length) or _loops(length, (_STEP, body), (_STEP, body))]
+    return source[: found.start()] + "".join(lines[1:])
 
 
 def _rotated(body: str, length: int) -> str | None:

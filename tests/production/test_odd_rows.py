@@ -84,3 +84,16 @@ def test_with_a_dynamic_batch(inductor, strided, layer):
     run = inductor(lambda x: layer(x).softmax(-1), x)
     assert len(tuned(run.code)) == 1
     run.assert_matches_eager()
+
+
+@pytest.mark.parametrize(
+    "setting",
+    ["triton.use_block_ptr", "triton.cooperative_reductions", "benchmark_kernel", "combo_kernels"],
+)
+@torch.no_grad()
+def test_other_ways_of_writing_a_kernel_still_compile(inductor, strided, layer, setting):
+    pytest_padmm.align(layer)
+    x = strided((64, K), dtype=torch.bfloat16)
+    run = inductor(lambda x: layer(x).softmax(-1), x, options={setting: True})
+    assert run.code.ptx.loads
+    run.assert_matches_eager()
