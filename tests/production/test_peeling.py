@@ -17,7 +17,7 @@ pytestmark = [
     pytest.mark.padmm(targets=["sm_90", "cuda"]),
     pytest.mark.filterwarnings("ignore:invalid value:RuntimeWarning"),  # in masked lanes
 ]
-ROWS, LENGTH, STRIDE = 3, 301, 320
+ROWS, LENGTH, STRIDE = 3, 261, 320
 # The last two leave no whole block: one to a rotated loop, the other to any.
 CONFIGS = [(1, 64), (2, 128), (1, 256), (1, 512)]
 DTYPES = {"*fp32": torch.float32, "*i64": torch.int64}
