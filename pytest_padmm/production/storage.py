@@ -33,13 +33,15 @@ def store(parameter: Tensor, shape: Sequence[int]) -> None:
 def padded_of(parameter: Tensor | None) -> Tensor | None:
     """The padded tensor, if the parameter is still its corner. Assigning to `.data` moves it.
 
-    Compiled code calls it twice for each parameter before its first kernel, so it asks little.
+    Compiled code calls it for each parameter before its first kernel, so it asks little.
     """
     padded: Tensor | None = getattr(parameter, _PADDED, None)
     if padded is None or type(parameter) is not nn.Parameter:
         return None
-    if parameter.data_ptr() == padded.data_ptr() and parameter.dtype is padded.dtype:
-        return padded if parameter.stride() == padded.stride() else None
+    address = parameter.data_ptr()  # always 0 on the meta device
+    if address == padded.data_ptr() and parameter.dtype is padded.dtype:
+        is_shared = address or parameter.untyped_storage() is padded.untyped_storage()
+        return padded if is_shared and parameter.stride() == padded.stride() else None
     if was_converted(parameter):
         delattr(parameter, _PADDED)  # or an offloaded weight would go on holding its GPU memory
     return None
@@ -50,15 +52,19 @@ def padded_at_this_call(parameter: Any) -> Tensor | None:
 
     Dynamo has no guard on where a tensor's memory is, so after `weight.data = other` compiled code
     would go on reading the old padded tensor. But it does not trace an attribute of a tensor: it
-    reads it at every call, in its guards and again for the graph's inputs. So `nn.Parameter` is
-    given one property, and a weight that has moved fails a guard. If Dynamo comes to trace the
-    property, the tests that compile an aligned layer with `fullgraph` fail.
+    reads it in its guards at every call. So `nn.Parameter` is given one property, and a weight that
+    has moved fails a guard. If Dynamo comes to trace the property, the tests that compile an
+    aligned layer with `fullgraph` fail.
     """
-    is_parameter = type(parameter) is nn.Parameter
-    return parameter.padmm_padded_now if is_parameter else None
+    is_padded = type(parameter) is nn.Parameter and parameter.padmm_is_padded  # type: ignore[attr-defined]
+    return getattr(parameter, _PADDED) if is_padded else None
 
 
-nn.Parameter.padmm_padded_now = property(padded_of)  # type: ignore[attr-defined]
+def _is_padded(parameter: Tensor) -> bool:
+    return padded_of(parameter) is not None
+
+
+nn.Parameter.padmm_is_padded = property(_is_padded)  # type: ignore[attr-defined]
 
 
 def has_own_memory(parameter: Tensor) -> bool:
@@ -74,8 +80,8 @@ def was_converted(parameter: Tensor) -> bool:
 
 
 # Compiled code calls these through the property, and Dynamo would compile them too, with a break.
-modules.SKIP_CODE.get()(padded_of.__code__)
-modules.SKIP_CODE.get()(was_converted.__code__)
+for _function in (_is_padded, padded_of, was_converted):
+    modules.SKIP_CODE.get()(_function.__code__)
 
 
 def corner(padded: Tensor, shape: Sequence[int]) -> Tensor:

@@ -368,6 +368,15 @@ def test_a_replaced_bias_is_used(pair):
     assert_same(*pair)
 
 
+def test_a_replaced_weight_is_noticed_on_the_meta_device():
+    layer = nn.Linear(8, 45, device="meta")
+    align(layer)
+    layer(x := torch.empty(2, 8, device="meta"))
+    layer.weight.data = torch.empty_like(layer.weight)
+    with pytest.warns(AlignWarning, match="call align again"):
+        layer(x)
+
+
 class Reader(nn.Module):
     def __init__(self):
         super().__init__()
