@@ -32,13 +32,18 @@ class Alignment:
 
 
 def align(
-    model: nn.Module, plan: str | os.PathLike[str] | None = None, *, quantizable: bool = False
+    model: nn.Module,
+    plan: str | os.PathLike[str] | None = None,
+    *,
+    quantizable: bool = False,
+    contiguous: bool = True,
 ) -> Alignment:
     """Store misaligned weights padded, in place. The model's parameters keep their shapes.
 
     With a plan, only layers whose matmuls the plan changes are padded. `quantizable` is for a model
     that is about to be quantised: it replaces each layer that fp8 or int8 would refuse by one
-    around a padded `nn.Linear`, so checkpoints change and ties end.
+    around a padded `nn.Linear`, so checkpoints change and ties end. `contiguous=False` lets each
+    aligned layer of the model skip the copy of an output that needs no gradient.
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"align takes a torch.nn.Module, not a {type(model).__name__}")
@@ -75,6 +80,9 @@ def align(
             layers.convert(layer, padded)
     if chosen and not quantizable:
         checkpoints.hide_padding(model)
+    for layer in model.modules():
+        if isinstance(layer, layers.AlignedLayer) and not contiguous:
+            layer.contiguous_output = False
     return result
 
 

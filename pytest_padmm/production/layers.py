@@ -53,6 +53,7 @@ class AlignedLayer(nn.Module):
     weight: Tensor
     bias: Tensor | None
     padded_features: Features
+    contiguous_output = True
 
     def forward(self, input: Tensor) -> Any:
         weight, bias = self.weight, self.bias
@@ -79,7 +80,7 @@ class AlignedLayer(nn.Module):
                 bias = storage.widened(bias, padded)
             else:
                 bias = F.pad(bias, (0, more_n))
-        return padded_linear(input, matrix, bias, n)
+        return padded_linear(input, matrix, bias, n, self.contiguous_output)
 
     def store_padded(self) -> None:
         sizes = features(self)

@@ -15,14 +15,18 @@ from torch.fx import Node
 from .._torch import odd_rows
 
 
-def padded_linear(input: Tensor, matrix: Tensor, bias: Tensor | None, n: int) -> Tensor:
-    """The first `n` outputs, contiguous, since callers may `view` them."""
+def padded_linear(
+    input: Tensor, matrix: Tensor, bias: Tensor | None, n: int, contiguous: bool = True
+) -> Tensor:
+    """The first `n` outputs. Callers may `view` them, so by default they have no gaps."""
     if torch.compiler.is_compiling() and input.is_cuda:
         _speed_up_reductions()
     rows = input.reshape(-1, input.shape[-1])
     output = F.linear(_widened(rows, matrix.shape[1]), matrix, bias)
-    if n < matrix.shape[0]:
-        output = _Narrow.apply(output, n) if output.requires_grad else _narrowed(output, n)
+    if n < matrix.shape[0] and output.requires_grad:
+        output = _Narrow.apply(output, n)
+    elif n < matrix.shape[0]:
+        output = _narrowed(output, n) if contiguous else output[:, :n]
     return output.view(*input.shape[:-1], n)
 
 

@@ -377,6 +377,19 @@ def test_a_replaced_weight_is_noticed_on_the_meta_device():
         layer(x)
 
 
+@pytest.mark.parametrize("compiled", [False, True])
+def test_an_output_keeps_its_gaps_only_if_asked_to(compiled, pair):
+    model, plain = pair
+    call = torch.compile(model, backend="aot_eager", fullgraph=True) if compiled else model
+    with torch.no_grad():
+        assert call(IDS).is_contiguous()
+        align(model.head, contiguous=False)
+        align(model)
+        assert call(IDS).stride() == (8 * 144, 144, 1)
+        assert_close(loss(call), loss(plain))
+    assert_same(model, plain, call)
+
+
 class Reader(nn.Module):
     def __init__(self):
         super().__init__()
