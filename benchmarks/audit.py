@@ -3,8 +3,9 @@
 Usage: python benchmarks/audit.py PART [NAME]... [--share I N] [--no-autotune] [--keep FOLDER]
 
   matmuls   audit each matmul, and time its plan where it feeds a log-softmax
-  aligned   time each model of odd_models.py after `align`
-  audits    audit each of those models from empty caches, and time the audit
+  aligned   time each of six models of odd_models.py after `align`
+  others    the same for its other models
+  audits    audit each of the six from empty caches, and time the audit
 
 A twin has the odd sizes rounded up to 64. Processes take turns at the GPU if `PADMM_LOCK_DIR` is
 set, and `--share I N` has one do every Nth case. `--keep` stores each audit's findings.
@@ -127,7 +128,7 @@ def matmul(name, timer, options):
 def step(timer, odd, twin=False, aligned=False, eager=False, **options):
     model, inputs = odd.build(DEVICE, twin)
     if aligned:
-        assert pytest_padmm.align(model).changed
+        assert pytest_padmm.align(model, contiguous=odd.contiguous).changed
 
     def forward():
         return model(**inputs)
@@ -145,7 +146,7 @@ def step(timer, odd, twin=False, aligned=False, eager=False, **options):
 
 
 def aligned(name, timer, options):
-    make = functools.partial(step, timer, odd_models.MODELS[name])
+    make = functools.partial(step, timer, (odd_models.MODELS | odd_models.OTHERS)[name])
     ours, peers = make(aligned=True), {"twin": make(twin=True), "default": make()}
     if options.autotune:
         peers["max-autotune"] = make(mode=AUTOTUNE)
@@ -200,6 +201,7 @@ def audit(name, timer, options):
 PARTS = {
     "matmuls": (matmul, MATMULS),
     "aligned": (aligned, odd_models.MODELS),
+    "others": (aligned, odd_models.OTHERS),
     "audits": (audit, odd_models.MODELS),
 }
 

@@ -1,4 +1,4 @@
-"""Six models of transformers and timm with one odd size, at a public model's widths and few layers.
+"""Models of transformers and timm with one odd size, at a public model's widths and few layers.
 
 Each function of `MODELS` takes the odd size, or its twin's. Inference is in bfloat16, and training
 under autocast. The functions named as the keys of `MODELS` are what `padmm audit` is given.
@@ -11,8 +11,11 @@ from typing import NamedTuple
 import timm
 import torch
 from transformers import (
+    BartForConditionalGeneration,
+    BertForMaskedLM,
     GPT2LMHeadModel,
     GraniteForCausalLM,
+    LlamaForCausalLM,
     StaticCache,
     WhisperForConditionalGeneration,
     XLMRobertaForMaskedLM,
@@ -94,6 +97,35 @@ def _xlm_roberta(size):
     return model, {"input_ids": ids, "labels": ids}
 
 
+def _bert(size):
+    ids = _tokens(16, 512)
+    model = _transformer(BertForMaskedLM, vocab_size=size, num_hidden_layers=1)
+    return model, {"input_ids": ids, "labels": ids}
+
+
+def _bart(size):
+    config = {"encoder_layers": 1, "decoder_layers": 1, "use_cache": False}
+    model = _transformer(BartForConditionalGeneration, vocab_size=size, **config)
+    ids = _tokens(8, 512)
+    return model, {"input_ids": ids, "decoder_input_ids": ids, "labels": ids}
+
+
+def _llama(size, training):
+    config = {"hidden_size": 2048, "num_hidden_layers": 2, "use_cache": False}
+    model, ids = _transformer(LlamaForCausalLM, intermediate_size=size, **config), _tokens(4, 1024)
+    return model, {"input_ids": ids} | ({"labels": ids} if training else {"logits_to_keep": 1})
+
+
+def _vit(size):
+    model = timm.create_model("vit_base_patch16_224", depth=4, num_classes=size)
+    return model, {"x": torch.randn(64, 3, 224, 224).bfloat16()}
+
+
+def _gpt2_prefill(size):
+    model = _transformer(GPT2LMHeadModel, vocab_size=size, use_cache=False)
+    return model, {"input_ids": _tokens(8, 1024)}
+
+
 class Loss(torch.nn.Module):
     def __init__(self, model):
         super().__init__()
@@ -108,6 +140,7 @@ class OddModel(NamedTuple):
     make: Callable
     size: int
     training: bool = False
+    contiguous: bool = True  # for `align`
 
     def build(self, device, twin=False):
         """The module and its inputs."""
@@ -124,6 +157,16 @@ MODELS = {
     "gpt2": OddModel(_gpt2, 50257, training=True),
     "whisper": OddModel(_whisper, 51865, training=True),
     "xlm_roberta": OddModel(_xlm_roberta, 250002, training=True),
+}
+# These are only aligned.
+OTHERS = {
+    "bert": OddModel(_bert, 30522, training=True),
+    "bart": OddModel(_bart, 50265, training=True),
+    "llama": OddModel(functools.partial(_llama, training=True), 5461, training=True),
+    "llama_prefill": OddModel(functools.partial(_llama, training=False), 5461),
+    "vit": OddModel(_vit, 21843),
+    "gpt2_prefill": OddModel(_gpt2_prefill, 50257),
+    "gpt2_prefill_with_gaps": OddModel(_gpt2_prefill, 50257, contiguous=False),
 }
 
 
