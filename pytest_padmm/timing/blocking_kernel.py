@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 KERNEL = "padmm_read_clock"
 _LATE = 1.2  # a call that took this much longer than the median waited for the host
@@ -46,8 +47,10 @@ class BlockingKernel:
         readings = self._readings[2 * skip : 2 * self._calls].cpu().numpy()
         before, after = readings[0::2], readings[1::2]
         seen = (before[..., 1] > 0) & (after[..., 1] > 0)
-        if not seen.any():
-            return None
-        cycles, ns = (after - before)[seen].T
-        prompt = (cycles > 0) & (ns <= _LATE * np.median(ns))
-        return float(1000 * cycles[prompt].sum() / ns[prompt].sum()) if prompt.any() else None
+        return mean_mhz(*(after - before)[seen].T) if seen.any() else None
+
+
+def mean_mhz(cycles: NDArray[np.int64], ns: NDArray[np.int64]) -> float | None:
+    """Of the spans that were not held up, be it only between the timer and the cycle count."""
+    prompt = (cycles > 0) & (cycles <= _LATE * np.median(cycles)) & (ns <= _LATE * np.median(ns))
+    return float(1000 * cycles[prompt].sum() / ns[prompt].sum()) if prompt.any() else None

@@ -14,7 +14,9 @@ def _read(INSTRUCTION: tl.constexpr):
 @triton.jit(do_not_specialize=["row", "wait_ns"])
 def padmm_read_clock(readings, row, wait_ns):
     now = _read("mov.u64 $0, %globaltimer;")
-    until = now + wait_ns
+    # At least until the timer's next tick, which may be a microsecond away. So the time is as
+    # fresh after a call as before it, and no load of an argument lies between the two readings.
+    until = now + wait_ns + 1
     while now < until:
         now = _read("mov.u64 $0, %globaltimer;")
     cycles = _read("mov.u64 $0, %clock64;")
