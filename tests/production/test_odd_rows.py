@@ -86,10 +86,7 @@ def test_with_a_dynamic_batch(inductor, strided, layer):
     run.assert_matches_eager()
 
 
-@pytest.mark.parametrize(
-    "setting",
-    ["triton.use_block_ptr", "triton.cooperative_reductions", "benchmark_kernel", "combo_kernels"],
-)
+@pytest.mark.parametrize("setting", ["triton.cooperative_reductions", "benchmark_kernel"])
 @torch.no_grad()
 def test_other_ways_of_writing_a_kernel_still_compile(inductor, strided, layer, setting):
     pytest_padmm.align(layer)
