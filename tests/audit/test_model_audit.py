@@ -29,6 +29,10 @@ def mlp(*widths, tokens=4099, device="meta"):
 def odd():
     return mlp(1002, 32001, tokens=13)
 
+def head():
+    with torch.device("meta"):
+        return nn.Linear(768, 50257, bias=False).bfloat16(), torch.randn(8192, 768).bfloat16()
+
 def round():
     return mlp(4304)
 
@@ -95,6 +99,13 @@ def test_a_meta_model_opens_with_the_answer_and_is_ranked(audit, capsys):
     assert "estimated for NVIDIA H100" in time
     assert "to gain" in gain
     assert code.startswith("    pytest_padmm.align(model)  # wins ")
+
+
+@SIMULATED
+def test_align_is_not_offered_where_it_would_copy_the_logits(audit):
+    (step,) = audit("net:head")["steps"]
+    assert "pytest_padmm.align(model)" not in [each["code"] for each in step["remedies"]]
+    assert any(note.endswith("try contiguous=False") for note in step["notes"])
 
 
 @SIMULATED
