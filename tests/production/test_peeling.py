@@ -72,7 +72,7 @@ def test_the_values_are_the_same(name, inductor, strided, padmm_target, tmp_path
     looped = {"triton.persistent_reductions": False}
     text = inductor(fn, x, options=looped).code.kernels[0].text
     signature = ast.literal_eval(re.search(r"'signature': (\{.*?\})", text)[1])
-    stock = "".join(re.findall(r"@triton\.jit\n.*\n(?:    .*\n|\n)+", text))
+    stock = "".join(re.findall(r"@triton\.jit\n.*\n(?:    .*\n|\n)+", text + "\n"))
     ours = peeling.peeled(stock)
     assert (ours.count("tl.range("), ours.count("% r0_numel")) == (2 * loops, rotated)
     for config in CONFIGS:
