@@ -61,9 +61,10 @@ def _generate(real: Callable[..., str], kernel: Any, *args: Any, **kwargs: Any) 
 def _count_splits(real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     found = real(*args, **kwargs)
     with contextlib.suppress(AttributeError, KeyError):
+        if not (found[0] is _ALONG_ROWS.get() and found[1] > 1):
+            return found
         given = inspect.signature(real).bind(*args, **kwargs).arguments
-        is_split = found[0] is _ALONG_ROWS.get() and found[1] > 1
-        if is_split and given["reduction_type"] != "scan" and _is_ours(given["reduction_numel"]):
+        if given["reduction_type"] != "scan" and _is_ours(given["reduction_numel"]):
             rows = VIRTUALIZED.get().graph.sizevars.optimization_hint(math.prod(given["ranges"]))
             if rows >= _ENOUGH_ROWS:
                 return found[0], 1

@@ -80,9 +80,10 @@ def align(
             layers.convert(layer, padded)
     if chosen and not quantizable:
         checkpoints.hide_padding(model)
-    for layer in model.modules():
-        if isinstance(layer, layers.AlignedLayer) and not contiguous:
-            layer.contiguous_output = False
+    if not contiguous:
+        for layer in model.modules():
+            if isinstance(layer, layers.AlignedLayer):
+                layer.contiguous_output = False
     return result
 
 

@@ -16,9 +16,9 @@ from .._torch import odd_rows
 
 
 def padded_linear(
-    input: Tensor, matrix: Tensor, bias: Tensor | None, n: int, contiguous: bool = True
+    input: Tensor, matrix: Tensor, bias: Tensor | None, n: int, contiguous: bool
 ) -> Tensor:
-    """The first `n` outputs. Callers may `view` them, so by default they have no gaps."""
+    """The first `n` outputs. They have gaps only if not `contiguous`, and with no gradient."""
     if torch.compiler.is_compiling() and input.is_cuda:
         _speed_up_reductions()
     rows = input.reshape(-1, input.shape[-1])
