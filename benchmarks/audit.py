@@ -5,10 +5,12 @@ Usage: python benchmarks/audit.py PART [NAME]... [--share I N] [--no-autotune] [
   matmuls   audit each matmul, and time its plan where it feeds a log-softmax
   aligned   time each of six models of odd_models.py after `align`
   others    the same for its other models
+  autotune  only fill Inductor's caches with the six under `max-autotune`, for `aligned`
   audits    audit each of the six from empty caches, and time the audit
 
 A twin has the odd sizes rounded up to 64. Processes take turns at the GPU if `PADMM_LOCK_DIR` is
 set, and `--share I N` has one do every Nth case. `--keep` stores each audit's findings.
+Run `autotune` without it: a model has hundreds of candidates, and each would wait for its turn.
 """
 
 import argparse
@@ -164,6 +166,12 @@ def aligned(name, timer, options):
     return found, missed
 
 
+def autotune(name, timer, options):
+    step(timer, odd_models.MODELS[name], mode=AUTOTUNE)
+    print(f"{name} is in Inductor's caches")
+    return {}, []
+
+
 @contextlib.contextmanager
 def own_clock():
     """A clock that stands still while this process waits for its turn at the GPU."""
@@ -202,6 +210,7 @@ PARTS = {
     "matmuls": (matmul, MATMULS),
     "aligned": (aligned, odd_models.MODELS),
     "others": (aligned, odd_models.OTHERS),
+    "autotune": (autotune, odd_models.MODELS),
     "audits": (audit, odd_models.MODELS),
 }
 
