@@ -10,7 +10,7 @@ Usage: python benchmarks/audit.py PART [NAME]... [--share I N] [--no-autotune] [
 
 A twin has the odd sizes rounded up to 64. Processes take turns at the GPU if `PADMM_LOCK_DIR` is
 set, and `--share I N` has one do every Nth case. `--keep` stores each audit's findings.
-Run `autotune` without it: a model has hundreds of candidates, and each would wait for its turn.
+Leave `PADMM_LOCK_DIR` unset for `autotune`, or each of hundreds of candidates waits for its turn.
 """
 
 import argparse
