@@ -12,6 +12,9 @@ import functools
 import re
 import sys
 import warnings
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
 
 import timm
 import torch
@@ -19,6 +22,7 @@ import transformers
 from transformers.models.auto import modeling_auto
 
 import pytest_padmm
+from tests.forced_padding import forced_padding
 
 SIZES = {
     r"vocab_size": 131,
@@ -85,7 +89,8 @@ def outcome(make):
         return "does not run", ""
     try:
         alignment = pytest_padmm.align(model)
-        found = results(model, call)
+        with forced_padding():
+            found = results(model, call)
         assert found.keys() == expected.keys()
         largest = max(each.abs().max().item() for each in expected.values() if each.numel())
         for name, value in expected.items():

@@ -3,14 +3,11 @@
 Usage: python benchmarks/audit.py PART [NAME]... [--share I N] [--no-autotune] [--keep FOLDER]
 
   matmuls   audit each matmul, and time its plan where it feeds a log-softmax
-  aligned   time each of six models of odd_models.py after `align`
-  others    the same for its other models
-  autotune  only fill Inductor's caches with the six under `max-autotune`, for `aligned`
-  audits    audit each of the six from empty caches, and time the audit
+  aligned   time each step of odd_models.py after `align`
+  audits    audit each of its first six models from empty caches, and time the audit
 
 A twin has the odd sizes rounded up to 64. Processes take turns at the GPU if `PADMM_LOCK_DIR` is
 set, and `--share I N` has one do every Nth case. `--keep` stores each audit's findings.
-Leave `PADMM_LOCK_DIR` unset for `autotune`, or each of hundreds of candidates waits for its turn.
 """
 
 import argparse
@@ -55,7 +52,7 @@ MATMULS = {
     name: Signature(shape, "bfloat16", ("contiguous", "transposed"))
     for name, shape in {"decode": (8, 4096, 32001), "xlm_r_head": (1024, 768, 250002)}.items()
 }
-MOST_BEHIND, MOST_BEHIND_TWIN = 1.03, 1.12
+MOST_SLOWER, MOST_BEHIND, MOST_BEHIND_TWIN = 1.02, 1.03, 1.12
 COMPILES, SECONDS_FOR_A_MATMUL = 3, 5
 
 
@@ -72,19 +69,18 @@ def warmed(timer, fn, *args):
     return functools.partial(fn, *args)
 
 
-def times(timer, reference, others, measure="kernel"):
+def times(timer, reference, others):
     """In microseconds. Each is interleaved with the reference, which keeps its first time."""
     found = {}
     for name, call in others.items():
         for _ in range(3):
-            if not (ratio := timer.compare(reference, call, Method(measure), 1)).disturbance:
+            if not (ratio := timer.compare(reference, call, Method("kernel"), 1)).disturbance:
                 break
         else:
             print(f"  {name} was disturbed: {ratio.disturbance}")
         found[name] = found.setdefault("ours", ratio.reference.median_us) * ratio.ratio
-        if measure == "kernel":
-            found.setdefault("kernels", {"ours": ratio.reference.kernels_us})
-            found["kernels"][name] = ratio.candidate.kernels_us
+        found.setdefault("kernels", {"ours": ratio.reference.kernels_us})
+        found["kernels"][name] = ratio.candidate.kernels_us
     return found
 
 
@@ -127,49 +123,49 @@ def matmul(name, timer, options):
     return found, [peer for peer, most in limits.items() if found["ours"] > most * found[peer]]
 
 
-def step(timer, odd, twin=False, aligned=False, eager=False, **options):
+def step(timer, odd, twin=False, align=None, eager=False):
+    """Return a warm step. `align` holds the keywords for `pytest_padmm.align`."""
     model, inputs = odd.build(DEVICE, twin)
-    if aligned:
-        assert pytest_padmm.align(model, contiguous=odd.contiguous).changed
+    if align is not None:
+        assert pytest_padmm.align(model, **align).changed
 
     def forward():
         return model(**inputs)
 
-    fn = forward if eager else compiled(forward, **options)
+    fn = forward if eager else compiled(forward)
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-6, fused=True)
 
     def call():
-        if odd.training:
-            model.zero_grad()
-            return fn().backward()
-        with torch.no_grad():
-            return fn()
+        if not odd.training:
+            with torch.no_grad():
+                return fn()
+        model.zero_grad()
+        odd.loss(fn(), inputs).backward()
+        if odd.optimizer:
+            optimizer.step()
 
     return warmed(timer, call)
 
 
 def aligned(name, timer, options):
-    make = functools.partial(step, timer, (odd_models.MODELS | odd_models.OTHERS)[name])
-    ours, peers = make(aligned=True), {"twin": make(twin=True), "default": make()}
-    if options.autotune:
-        peers["max-autotune"] = make(mode=AUTOTUNE)
+    odd = (odd_models.MODELS | odd_models.OTHERS)[name]
+    make = functools.partial(step, timer, odd)
+    ours, peers = make(align={}), {"twin": make(twin=True), "default": make()}
+    if not odd.training:
+        peers["contiguous=False"] = make(align={"contiguous": False})
     found = {
         "kernel": times(timer, ours, peers),
-        "end to end": times(timer, ours, peers, "end_to_end"),
-        "eager": times(
-            timer, make(aligned=True, eager=True), {"default": make(eager=True)}, "end_to_end"
-        ),
+        "eager": times(timer, make(align={}, eager=True), {"default": make(eager=True)}),
     }
     print(f"{name}: " + "; ".join(f"{how}: {line(each)}" for how, each in found.items()))
-    limits = {"kernel": ("twin", MOST_BEHIND), "end to end": ("twin", MOST_BEHIND)}
-    limits["eager"] = ("default", 1)
-    missed = [h for h, (peer, most) in limits.items() if found[h]["ours"] > most * found[h][peer]]
-    return found, missed
-
-
-def autotune(name, timer, options):
-    step(timer, odd_models.MODELS[name], mode=AUTOTUNE)
-    print(f"{name} is in Inductor's caches")
-    return {}, []
+    limits = [("kernel", "default", MOST_SLOWER), ("eager", "default", MOST_SLOWER)]
+    if odd.size > odd_models.LEAST_VOCABULARY and (odd.training or "decode" in name):
+        limits.append(("kernel", "twin", MOST_BEHIND))
+    return found, [
+        f"{how} time against the {peer}"
+        for how, peer, most in limits
+        if found[how]["ours"] > most * found[how][peer]
+    ]
 
 
 @contextlib.contextmanager
@@ -208,9 +204,7 @@ def audit(name, timer, options):
 
 PARTS = {
     "matmuls": (matmul, MATMULS),
-    "aligned": (aligned, odd_models.MODELS),
-    "others": (aligned, odd_models.OTHERS),
-    "autotune": (autotune, odd_models.MODELS),
+    "aligned": (aligned, odd_models.MODELS | odd_models.OTHERS),
     "audits": (audit, odd_models.MODELS),
 }
 

@@ -22,6 +22,8 @@ from transformers import (
 )
 from transformers.models.qwen2_5_vl import configuration_qwen2_5_vl, modeling_qwen2_5_vl
 
+LEAST_VOCABULARY = 30000
+
 
 def _transformer(kind, **config):
     return kind(kind.config_class(**config))
@@ -32,12 +34,12 @@ def _tokens(*size):
 
 
 class Decode(torch.nn.Module):
-    """One more token for each of 8 sequences, always at the same place in a static cache."""
+    """One more token for each sequence, always at the same place in a static cache."""
 
-    def __init__(self, model):
+    def __init__(self, model, batch):
         super().__init__()
         self.model, self.cache = model, StaticCache(config=model.config, max_cache_len=256)
-        self.cache.early_initialization(8, 8, 64, torch.bfloat16, model.device)
+        self.cache.early_initialization(batch, 8, 64, torch.bfloat16, model.device)
 
     def forward(self, input_ids):
         for layer in self.cache.layers:
@@ -45,11 +47,22 @@ class Decode(torch.nn.Module):
         return self.model(input_ids, past_key_values=self.cache).logits.float().log_softmax(-1)
 
 
-def _granite_decode(size):
+def _granite_decode(size, batch=8):
     sizes = {"hidden_size": 2048, "intermediate_size": 8192, "num_key_value_heads": 8}
     config = {"num_hidden_layers": 2, "tie_word_embeddings": True, **sizes}
     model = _transformer(GraniteForCausalLM, vocab_size=size, **config)
-    return Decode(model), {"input_ids": _tokens(8, 1)}
+    return Decode(model, batch), {"input_ids": _tokens(batch, 1)}
+
+
+def _llama_decode(size):
+    config = {"hidden_size": 2048, "num_hidden_layers": 2, "num_key_value_heads": 8}
+    model = _transformer(LlamaForCausalLM, intermediate_size=size, **config)
+    return Decode(model, 8), {"input_ids": _tokens(8, 1)}
+
+
+def _small_mlp(size):
+    layers = [torch.nn.Linear(256, size), torch.nn.GELU(), torch.nn.Linear(size, 10)]
+    return torch.nn.Sequential(*layers), {"input": torch.randn(512, 256).bfloat16()}
 
 
 def _eva02(size):
@@ -121,33 +134,49 @@ def _vit(size):
     return model, {"x": torch.randn(64, 3, 224, 224).bfloat16()}
 
 
-def _gpt2_prefill(size):
-    model = _transformer(GPT2LMHeadModel, vocab_size=size, use_cache=False)
+def _gpt2_without_labels(size, layers):
+    model = _transformer(GPT2LMHeadModel, vocab_size=size, n_layer=layers, use_cache=False)
     return model, {"input_ids": _tokens(8, 1024)}
 
 
-class Loss(torch.nn.Module):
-    def __init__(self, model):
+class Autocast(torch.nn.Module):
+    """Run a model under autocast, and return its loss or its whole output."""
+
+    def __init__(self, model, loss_only):
         super().__init__()
-        self.model = model
+        self.model, self.loss_only = model, loss_only
 
     def forward(self, **inputs):
         with torch.autocast("cuda", torch.bfloat16):
-            return self.model(**inputs).loss
+            output = self.model(**inputs)
+        return output.loss if self.loss_only else output
 
 
 class OddModel(NamedTuple):
     make: Callable
     size: int
     training: bool = False
-    contiguous: bool = True  # for `align`
+    optimizer: bool = False  # whether the step ends with fused AdamW
+    loss_only: bool = True  # whether the compiled model returns no logits
+    weights: torch.dtype = torch.float32  # in training
 
     def build(self, device, twin=False):
-        """The module and its inputs."""
+        """Return the module and its inputs."""
         torch.manual_seed(0)
         with torch.device(device):
             model, inputs = self.make(self.size + twin * (-self.size % 64))
-        return (Loss(model).train() if self.training else model.bfloat16().eval()), inputs
+        if self.training:
+            return Autocast(model.to(self.weights), self.loss_only).train(), inputs
+        return model.bfloat16().eval(), inputs
+
+    def loss(self, output, inputs):
+        """Take the model's own loss, or else compute one from its logits in eager code."""
+        if self.loss_only:
+            return output
+        if output.loss is not None:
+            return output.loss
+        labels = inputs["input_ids"].flatten()
+        return torch.nn.functional.cross_entropy(output.logits.flatten(0, 1).float(), labels)
 
 
 MODELS = {
@@ -165,8 +194,19 @@ OTHERS = {
     "llama": OddModel(functools.partial(_llama, training=True), 5461, training=True),
     "llama_prefill": OddModel(functools.partial(_llama, training=False), 5461),
     "vit": OddModel(_vit, 21843),
-    "gpt2_prefill": OddModel(_gpt2_prefill, 50257),
-    "gpt2_prefill_with_gaps": OddModel(_gpt2_prefill, 50257, contiguous=False),
+    "gpt2_prefill": OddModel(functools.partial(_gpt2_without_labels, layers=12), 50277),
+    "granite_decode_of_one": OddModel(functools.partial(_granite_decode, batch=1), 49155),
+    "llama_decode": OddModel(_llama_decode, 5461),
+    "small_mlp": OddModel(_small_mlp, 301),
+    "gpt2_loop": OddModel(_gpt2, 50257, training=True, optimizer=True),
+    "llama_loop": OddModel(
+        functools.partial(_llama, training=True), 5461, training=True, optimizer=True
+    ),
+    "gpt2_in_bfloat16": OddModel(_gpt2, 50257, training=True, weights=torch.bfloat16),
+    "gpt2_returning_logits": OddModel(_gpt2, 50257, training=True, loss_only=False),
+    "gpt2_with_eager_loss": OddModel(
+        functools.partial(_gpt2_without_labels, layers=1), 50257, training=True, loss_only=False
+    ),
 }
 
 

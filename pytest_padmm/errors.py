@@ -22,7 +22,7 @@ class PlanWarning(UserWarning):
 
 
 class AlignWarning(UserWarning):
-    """The weight of an aligned layer was replaced, so the layer runs unpadded."""
+    """The weight of an aligned layer was quantised or sharded, so the layer runs unpadded."""
 
 
 class TimingError(RuntimeError):

@@ -86,3 +86,11 @@ def pytest_runtest_makereport():
     if is_skip and re.search(r"sm_\d+ cannot tell", report.longrepr[2]):
         report.outcome, report.longrepr = "failed", report.longrepr[2]
     return report
+
+
+@pytest.fixture
+def always_padding():
+    from forced_padding import forced_padding
+
+    with forced_padding():
+        yield

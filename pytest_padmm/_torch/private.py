@@ -75,7 +75,7 @@ class Private:
         if self._may_be_left:
             return contextlib.nullcontext()
         self.get()
-        return mock.patch.object(self._owner, self._attribute, value)
+        return mock.patch.object(self._owner, self.name, value)
 
     def wrap(self, wrapper: Callable[..., Any], static: bool = False) -> Patch:
         """Send calls of a function or method to `wrapper`, with the real one as first argument."""
@@ -97,18 +97,19 @@ class Private:
     def force(self, value: object) -> Patch:
         """Override a config entry, even where an environment variable forces it."""
         self.get()
-        entry = getattr(self._owner, "_config", {}).get(self._attribute)
+        entry = getattr(self._owner, "_config", {}).get(self.name)
         if not hasattr(entry, "env_value_force"):
             raise changed(f"env_value_force does not exist for {self}")
         return mock.patch.object(entry, "env_value_force", value)
 
     @property
-    def _attribute(self) -> str:
+    def name(self) -> str:
+        """The last part of the path."""
         return self.path.partition(":")[2].rpartition(".")[2]
 
     @property
     def _owner(self) -> Any:
-        return _resolved(self.path.removesuffix(self._attribute).removesuffix("."))
+        return _resolved(self.path.removesuffix(self.name).removesuffix("."))
 
 
 def _resolved(path: str) -> Any:

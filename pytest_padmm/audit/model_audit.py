@@ -164,13 +164,13 @@ class ModelAudit:
                     self._progress(f"compiling the {call.name}, aligned")
                     with self._compiled(call) as run:
                         once, measured = auditing.kernels_of_run(run)[0], self._measured(run)
-                    steps[index] = self._offering_align(seen[index], once, measured, call.backward)
+                    steps[index] = self._offering_align(seen[index], once, measured)
         except Exception as error:  # the audit of the model as it is stands
             self._notes.append(f"{gains.ALIGN} fails on it: {summary.first_line(error)}")
         return steps
 
     def _offering_align(
-        self, before: _Seen, once: Sequence[CountedKernel], measured: float | None, backward: bool
+        self, before: _Seen, once: Sequence[CountedKernel], measured: float | None
     ) -> AuditedStep:
         step = before.step
         if (step.basis == "measured") != bool(measured):
@@ -183,7 +183,6 @@ class ModelAudit:
             won = step.time_us - _total_us(self._counted(once))
         if won < gains.LEAST_SHARE * step.time_us and step.gains:
             note = f"{gains.ALIGN} was tried, and does not make the {step.name} faster"
-            note += "; if that returns its logits, try contiguous=False" * (not backward)
             return replace(step, notes=(*step.notes, note))
         remedy = CodeChange(gains.ALIGN, won, bool(measured), "the checkpoints stay as they are")
         return gains.with_remedies(step, [remedy])

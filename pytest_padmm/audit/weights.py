@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from torch import nn
 
-from ..production import layers
+from ..production import linear_layers
 from .layer_sizes import WeightMatrix, usual_split
 
 _OUTPUT = re.compile(r"(o|out|output|c)_proj|output\.dense|\b(o|wo|proj|dense|out_lin)$")
@@ -41,7 +41,7 @@ def table_lengths(model: nn.Module) -> set[int]:
 def _features(model: nn.Module) -> Iterator[tuple[str, tuple[int, int]]]:
     """Of linear layers, and of matrices that a module holds itself, such as a stack of experts."""
     for name, module in model.named_modules():
-        if sizes := layers.features(module):
+        if sizes := linear_layers.features(module):
             yield name, sizes
         elif not isinstance(module, _NO_MATMULS):
             for key, each in module.named_parameters(name, recurse=False):

@@ -1,7 +1,7 @@
 """Find the layers whose weight a model reads itself, as in `F.linear(x, self.proj.weight)`.
 
-Such a read gets the same values from an aligned layer. But it gains nothing, and it may count on a
-contiguous weight. It is looked for in bytecode, which a class has even where it has no source file.
+Such a read gets the same values from an aligned layer. But it gains nothing, and a quantizable
+layer's weight has another shape. Reads are found in bytecode, since a class may have no source.
 """
 
 import dis

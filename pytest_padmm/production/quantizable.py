@@ -1,7 +1,4 @@
-"""Layers whose weights have the padded shape, for a quantiser to take over.
-
-An aligned layer hides its padding from all but itself, and so from a quantiser too.
-"""
+"""Layers whose weights have the padded shape, for a quantiser to take over."""
 
 from typing import Any
 
@@ -9,40 +6,51 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .layers import Features
+from .aligned_forward import aligned_forward_of
+from .linear_layers import Features
 
 
 class PaddedLinear(nn.Module):
-    """Pads its input, calls `linear`, which is a plain `nn.Linear`, and cuts the result."""
+    """Pad the input, call `linear`, which is a plain `nn.Linear`, and cut the result.
 
-    def __init__(self, layer: Any, sizes: Features, padded: Features) -> None:
-        super().__init__()
-        self.more_inputs, self.outputs = padded[0] - sizes[0], sizes[1]
-        more_outputs = padded[1] - sizes[1]
-        weight = layer.weight if isinstance(layer, nn.Linear) else layer.weight.t()
-        self.linear = nn.Linear(*padded, bias=layer.bias is not None, device="meta")
-        self.linear.weight = _padded_copy(weight, (0, self.more_inputs, 0, more_outputs))
-        if layer.bias is not None:
-            self.linear.bias = _padded_copy(layer.bias, (0, more_outputs))
-        self.train(layer.training)
+    Pickled models name this class, so it must stay importable from here.
+    """
+
+    linear: nn.Linear
+    more_inputs: int
+    outputs: int
 
     @property
     def weight(self) -> Tensor:
-        """Models ask it for its dtype and device."""
+        """The padded weight, which models ask for its dtype and device."""
         return self.linear.weight
+
+    @property
+    def bias(self) -> Tensor | None:
+        return self.linear.bias
 
     def forward(self, input: Tensor) -> Tensor:
         output: Tensor = self.linear(F.pad(input, (0, self.more_inputs)))
         return output[..., : self.outputs].clone(memory_format=torch.contiguous_format)
 
 
-def replace(model: nn.Module, layer: nn.Module, sizes: Features, padded: Features) -> None:
-    """Wherever the model holds the layer."""
-    new = PaddedLinear(layer, sizes, padded)
-    for name, module in list(model.named_modules(remove_duplicate=False)):
-        if module is layer:
-            model.set_submodule(name, new)
+def make_quantizable(layer: Any, sizes: Features, padded: Features) -> None:
+    """Turn the layer into a `PaddedLinear` in place, so that it keeps its hooks."""
+    more_inputs, more_outputs = padded[0] - sizes[0], padded[1] - sizes[1]
+    weight = layer.weight if isinstance(layer, nn.Linear) else layer.weight.t()
+    linear = nn.Linear(*padded, bias=layer.bias is not None, device="meta").train(layer.training)
+    linear.weight = _padded_copy(weight, (0, more_inputs, 0, more_outputs), layer.weight)
+    if layer.bias is not None:
+        linear.bias = _padded_copy(layer.bias, (0, more_outputs), layer.bias)
+
+    if forward := aligned_forward_of(layer):
+        forward.detach()
+    del layer.weight, layer.bias
+    for name in ("in_features", "out_features"):  # by which tools recognise a linear layer
+        vars(layer).pop(name, None)
+    layer.__class__ = PaddedLinear
+    layer.linear, layer.more_inputs, layer.outputs = linear, more_inputs, sizes[1]
 
 
-def _padded_copy(tensor: Tensor, widths: tuple[int, ...]) -> nn.Parameter:
-    return nn.Parameter(F.pad(tensor.detach(), widths).contiguous(), tensor.requires_grad)
+def _padded_copy(values: Tensor, widths: tuple[int, ...], original: Tensor) -> nn.Parameter:
+    return nn.Parameter(F.pad(values.detach(), widths).contiguous(), original.requires_grad)

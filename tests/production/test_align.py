@@ -14,16 +14,19 @@ import torch.nn.functional as F
 from torch import nn
 from torch.nn.utils import parametrizations, prune
 from torch.testing import assert_close
+from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
 from pytest_padmm import AlignWarning, align
 from pytest_padmm.gate.schema import plans
-from pytest_padmm.production import optimizers, storage
 from pytest_padmm.rules.plans import Choice, Treatment
 from pytest_padmm.rules.signature import Signature
 
-pytestmark = pytest.mark.filterwarnings("error::pytest_padmm.AlignWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("error::pytest_padmm.AlignWarning"),
+    pytest.mark.usefixtures("always_padding"),
+]
 IDS = torch.arange(16).view(2, 8) * 7
 
 
@@ -77,7 +80,7 @@ def odd_matmuls(model):
     with Watch():
         torch.autograd.grad(loss(model), list(model.parameters()))
     assert len(sizes) == 12
-    return [each for each in sizes if any(size % 16 for size in each)]
+    return [each for each in sizes if any(size % 4 for size in each)]
 
 
 def test_outputs_and_gradients_are_equal_and_every_matmul_is_aligned(pair):
@@ -85,23 +88,27 @@ def test_outputs_and_gradients_are_equal_and_every_matmul_is_aligned(pair):
     assert [len(odd_matmuls(each)) for each in pair] == [0, 12]
 
 
-def test_parameters_stay_the_same_objects_with_their_shapes_and_gradients():
+def test_parameters_and_types_are_not_touched():
     model = Net()
     loss(model).backward()
-    before = [(each, each.shape, each.grad) for each in model.parameters()]
+
+    def state():
+        tensors = [(id(p), p.data_ptr(), p.stride(), id(p.grad)) for p in model.parameters()]
+        return tensors, [type(each) for each in model.modules()]
+
+    before = state()
     align(model)
-    for now, (was, shape, gradient) in zip(model.parameters(), before, strict=True):
-        assert (now is was, now.shape, now.grad is gradient) == (True, shape, True)
-    assert model.head.weight is model.embed.weight
+    loss(model).backward()
+    assert state() == before
 
 
 def test_the_result_says_what_it_did_and_a_second_call_does_nothing(pair):
     model, plain = pair
     pointers = [each.data_ptr() for each in model.parameters()]
     again = align(model)
-    assert (again.changed, set(again.left.values())) == ({}, {"it is stored padded already"})
+    assert (again.changed, set(again.left.values())) == ({}, {"it is aligned already"})
     assert pointers == [each.data_ptr() for each in model.parameters()]
-    assert str(align(plain)).startswith("4 changed, 0 left\nup: 32 -> 45 is stored as 32 -> 48\n")
+    assert str(align(plain)).startswith("4 changed, 0 left\nup: 32 -> 45 is padded to 32 -> 48\n")
     assert align(nn.Linear(768, 50257, device="meta")).changed[""] == ((768, 50257), (768, 50304))
     assert str(align(nn.Linear(8, 1000))) == "0 changed, 0 left"
 
@@ -114,14 +121,6 @@ def test_bad_input_is_still_an_error(pair):
             pair[0].mix(torch.ones(2, width))
     with pytest.raises(TypeError, match=r"takes a torch\.nn\.Module, not a OrderedDict"):
         align(pair[1].state_dict())
-
-
-def test_an_update_between_forward_and_backward_is_still_an_error(pair):
-    result = loss(pair[0])
-    with torch.no_grad():
-        pair[0].mix.weight.mul_(2)
-    with pytest.raises(RuntimeError, match=r"modified .*inplace"):
-        result.backward()
 
 
 def train(model, make, steps=3):
@@ -151,20 +150,11 @@ OPTIMIZERS = {
 
 
 @pytest.mark.parametrize("name", OPTIMIZERS)
-def test_training_takes_the_same_steps_and_the_pads_stay_zero(name, pair):
-    model, plain = (each.double() for each in pair)
+def test_training_takes_the_same_steps(name, pair):
+    model, plain = pair
     found, expected = (train(each, OPTIMIZERS[name]).state_dict() for each in pair)
     assert_close(model.state_dict(), plain.state_dict())
     assert_close(found["state"], expected["state"], check_stride=True)
-    for layer in (model.up, model.mix, model.down, model.head):
-        assert storage.padded_of(layer.weight).count_nonzero() == layer.weight.count_nonzero()
-
-
-def test_a_fused_optimizer_would_go_wrong_without_the_hooks(pair, monkeypatch):
-    monkeypatch.setattr(optimizers, "_may_ignore_strides", lambda optimizer: False)
-    for each in pair:
-        train(each, OPTIMIZERS["fused"])
-    assert not torch.allclose(pair[0].mix.weight, pair[1].mix.weight, atol=1e-3)
 
 
 @pytest.mark.parametrize("name", ["adamw", "fused"])
@@ -181,7 +171,7 @@ def test_a_compiled_optimizer_step(name, pair):
 
 
 def test_an_optimizer_from_before_goes_on():
-    plain = Net().double()
+    plain = Net()
     model = copy.deepcopy(plain)
     running = [train(each, OPTIMIZERS["fused"]) for each in (model, plain)]
     align(model)
@@ -231,12 +221,11 @@ def saved_whole(model):
         copy.deepcopy,
         saved_whole,
         lambda model: pickle.loads(pickle.dumps(model)),
-        lambda model: model.double(),
         lambda model: model.bfloat16().float(),
         lambda model: model.share_memory(),
         lambda model: model.to("cpu"),
     ],
-    ids=["deepcopy", "save", "pickle", "double", "round trip", "shared", "no change"],
+    ids=["deepcopy", "save", "pickle", "round trip", "shared", "no change"],
 )
 def test_it_stays_aligned_and_tied(change, pair):
     model, plain = map(change, pair)
@@ -248,11 +237,11 @@ def test_a_copy_has_its_own_weights_and_a_dropped_model_is_freed_at_once(pair):
     other = copy.deepcopy(pair[0])
     nn.init.zeros_(other.mix.weight)
     assert_same(*pair)
-    padded = weakref.ref(storage.padded_of(other.mix.weight))
+    weight = weakref.ref(other.mix.weight)
     gc.disable()
     try:
         del other
-        assert padded() is None
+        assert weight() is None
     finally:
         gc.enable()
 
@@ -263,7 +252,6 @@ def test_a_model_on_the_meta_device_is_filled_later():
     assert len(align(model).changed) == 4
     model.to_empty(device="cpu")
     model.head.weight = model.embed.weight  # to_empty unties any model
-    align(model)
     model.load_state_dict((plain := Net()).state_dict())
     assert_same(model, plain)
     assert odd_matmuls(model) == []
@@ -347,16 +335,14 @@ def test_a_compiled_functional_call_uses_the_weights_that_it_is_given(pair):
     ],
     ids=["data", "parameter", "assign"],
 )
-def test_a_replaced_weight_is_used_and_warned_of(replace, compiled, pair):
+def test_a_replaced_weight_is_used_and_stays_aligned(replace, compiled, pair):
     model, plain = pair
     call = torch.compile(model, backend="eager", fullgraph=True) if compiled else model
     assert_same(model, plain, call)
     for each in pair:
         replace(each)
-    with pytest.warns(AlignWarning, match="call align again"):
-        assert_same(model, plain, call)
-    assert len(align(model).changed) == 1
     assert_same(model, plain, call)
+    assert odd_matmuls(model) == []
 
 
 def test_a_replaced_bias_is_used(pair):
@@ -368,24 +354,58 @@ def test_a_replaced_bias_is_used(pair):
     assert_same(*pair)
 
 
-def test_a_replaced_weight_is_noticed_on_the_meta_device():
-    layer = nn.Linear(8, 45, device="meta")
-    align(layer)
-    layer(x := torch.empty(2, 8, device="meta"))
-    layer.weight.data = torch.empty_like(layer.weight)
-    with pytest.warns(AlignWarning, match="call align again"):
-        layer(x)
+def test_a_shallow_copy_and_a_replica_use_their_own_weights(pair):
+    x, weight = torch.randn(5, 45), nn.Parameter(torch.randn(21, 45))
+    layer = pair[0].mix
+    for other in (copy.copy(layer), layer._replicate_for_data_parallel()):
+        other._parameters = {"weight": weight, "bias": None}
+        assert_close(other(x), x @ weight.T)
+    assert_same(*pair)
+
+
+def test_a_layer_that_gets_another_class_runs_its_new_forward(pair):
+    for model in pair:
+        model.mix.__class__ = Doubling
+    assert_same(*pair)
+
+
+def test_a_weight_that_becomes_a_tensor_subclass_is_warned_of(pair):
+    layer, x = pair[0].mix, torch.randn(5, 45)
+    layer.weight = nn.Parameter(TwoTensor(layer.weight.detach(), layer.weight.detach().clone()))
+    with pytest.warns(AlignWarning, match="is now a TwoTensor"):
+        assert_close(layer(x).a, pair[1].mix(x))
+
+
+def test_a_compiled_step_that_first_clamps_the_weights(pair):
+    def step(model):
+        with torch.no_grad():
+            for parameter in model.parameters():
+                parameter.clamp_(-0.1, 0.1)
+        return model(IDS)
+
+    assert_close(torch.compile(step, backend="aot_eager", fullgraph=True)(pair[0]), step(pair[1]))
+
+
+def test_autocast_keeps_no_cast_of_a_frozen_weight(pair):
+    other, outputs = Net().state_dict(), []
+    for model in pair:
+        with torch.no_grad(), torch.autocast("cpu"):
+            model.requires_grad_(False)(IDS)
+            model.load_state_dict(other)
+            outputs.append(model(IDS))
+    assert_close(*outputs, atol=0.05, rtol=0.02)
 
 
 @pytest.mark.parametrize("compiled", [False, True])
 def test_an_output_keeps_its_gaps_only_if_asked_to(compiled, pair):
-    model, plain = pair
+    (model, plain), ids = pair, IDS.repeat(1, 5)
     call = torch.compile(model, backend="aot_eager", fullgraph=True) if compiled else model
     with torch.no_grad():
-        assert call(IDS).is_contiguous()
+        assert call(ids).is_contiguous()
         align(model.head, contiguous=False)
         align(model)
-        assert call(IDS).stride() == (8 * 144, 144, 1)
+        assert call(ids).stride() == (40 * 144, 144, 1)
+        assert_close(call(ids), plain(ids))
         assert_close(loss(call), loss(plain))
     assert_same(model, plain, call)
 
@@ -425,15 +445,6 @@ def changed(**attributes):
     return layer
 
 
-def tied(other, through_data=False):
-    layer = nn.Linear(8, 45)
-    if through_data:
-        layer.weight.data = other.weight.data
-    else:
-        layer.weight = other.weight
-    return nn.Sequential(layer, other)
-
-
 LEFT = {
     "parametrised": lambda: parametrizations.weight_norm(changed()),
     "pruned": lambda: prune.identity(changed(), "weight"),
@@ -442,10 +453,6 @@ LEFT = {
     "quantised": lambda: changed(weight=nn.Parameter(torch.ones(45, 8, dtype=torch.int8), False)),
     "not yet made": lambda: nn.LazyLinear(45),
     "may be sharded": lambda: changed(weight=nn.Parameter(torch.ones(180))),
-    "shares its memory": lambda: changed(weight=nn.Parameter(torch.ones(90, 8)[:45])),
-    "with another tensor": lambda: tied(nn.Embedding(45, 8), through_data=True),
-    "other processes": lambda: changed().share_memory(),
-    "tied to a layer that is left": lambda: tied(Doubling(8, 45)),
     "MultiheadAttention.forward reads": lambda: nn.MultiheadAttention(12, 2),
 }
 
@@ -474,8 +481,10 @@ def test_with_a_plan_only_its_layers_change(tmp_path):
     assert result.left == dict.fromkeys(["mix", "down"], "the plan changes none of its matmuls")
 
 
-def test_quantizable_layers_have_the_sizes_that_fp8_and_int8_need():
+def test_quantizable_layers_keep_their_hooks_and_have_the_sizes_that_fp8_and_int8_need():
     plain = nn.Sequential(nn.Linear(32, 1368), nn.ReLU(), nn.Linear(1368, 24), nn.Linear(24, 32))
+    plain[0].register_forward_hook(lambda layer, args, output: output + layer.bias[0])
+    plain[2].register_forward_pre_hook(lambda layer, args: args[0] * 2)
     model, x = copy.deepcopy(plain), torch.randn(5, 32)
     assert align(model).changed == {}
     assert len(align(model, quantizable=True).changed) == 3
@@ -483,6 +492,11 @@ def test_quantizable_layers_have_the_sizes_that_fp8_and_int8_need():
     assert shapes == [(1408, 32), (32, 1408), (32, 32)]
     assert_close(model(x), plain(x), check_stride=True)
     assert str(align(model, quantizable=True)) == "0 changed, 0 left"
+
+
+def test_an_aligned_layer_can_still_be_made_quantizable(pair):
+    assert len(align(pair[0], quantizable=True).changed) == 4
+    assert_close(copy.deepcopy(pair[0])(IDS), pair[1](IDS))
 
 
 def test_it_needs_no_pytest_and_none_of_the_gate():

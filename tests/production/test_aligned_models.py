@@ -1,20 +1,20 @@
-"""`align` on models from transformers and timm, and in several processes."""
+"""`align` on models from transformers and timm."""
 
 import copy
-import warnings
 
 import pytest
 import torch
-import torch.distributed as dist
 import torch.multiprocessing
-from torch import nn
 from torch.testing import assert_close
 
-from pytest_padmm import AlignWarning, align
+from pytest_padmm import align
 from suites import architectures
 from suites.architectures import ARCHITECTURES
 
-pytestmark = pytest.mark.filterwarnings("error::pytest_padmm.AlignWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("error::pytest_padmm.AlignWarning"),
+    pytest.mark.usefixtures("always_padding"),
+]
 
 
 def built(name, device="cpu"):
@@ -83,9 +83,6 @@ def test_the_vocabulary_can_be_resized(name, size):
         torch.manual_seed(0)
         each.resize_token_embeddings(size)
     assert_close(model.state_dict(), plain.state_dict())
-    with warnings.catch_warnings(action="ignore", category=AlignWarning):
-        assert_close(model(ids).logits, plain(ids).logits)
-    assert len(align(model).changed) == 1
     assert_close(model(ids).logits, plain(ids).logits)
 
 
@@ -101,40 +98,3 @@ def test_timms_moving_average_follows_an_aligned_model():
             parameter.data.add_(1)
         average.update(each)
     assert_close(*(each.module.state_dict() for each in averages))
-
-
-def _in_one_of_two_processes(rank, folder):
-    from torch.distributed.device_mesh import init_device_mesh
-    from torch.distributed.fsdp import fully_shard
-
-    dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
-    mesh = init_device_mesh("cpu", (2,))
-    torch.manual_seed(rank)
-    plain, x = nn.Sequential(nn.Linear(8, 45), nn.Tanh(), nn.Linear(45, 21)), torch.randn(4, 8)
-    model = copy.deepcopy(plain)
-    align(model)
-    for each in (model, plain):
-        parallel = nn.parallel.DistributedDataParallel(each, gradient_as_bucket_view=True)
-        optimizer = torch.optim.AdamW(parallel.parameters(), 0.01, eps=1e-4, fused=True)
-        for _ in range(3):
-            optimizer.zero_grad()
-            parallel(x).square().sum().backward()
-            optimizer.step()
-    assert_close(model.state_dict(), plain.state_dict())
-    assert set(align(model).left.values()) == {"it is stored padded already"}
-
-    fully_shard(plain, mesh=mesh)
-    assert all("sharded" in align(plain).left[name] for name in "02")
-    with pytest.raises(NotImplementedError, match="non-contiguous"):
-        fully_shard(model[2], mesh=mesh)
-    fully_shard(model[0], mesh=mesh)
-    with pytest.warns(AlignWarning):
-        assert_close(model(x), plain(x))
-    dist.destroy_process_group()
-
-
-@pytest.mark.skipif(not dist.is_available(), reason="needs torch.distributed")
-def test_ddp_trains_alike_and_a_sharded_model_is_left(tmp_path, monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    torch.multiprocessing.spawn(_in_one_of_two_processes, (tmp_path,), nprocs=2)

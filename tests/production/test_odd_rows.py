@@ -10,6 +10,7 @@ from pytest_padmm.rules.signature import Signature
 
 pytestmark = [
     pytest.mark.padmm(targets=["sm_90", "cuda"]),
+    pytest.mark.usefixtures("always_padding"),
     pytest.mark.filterwarnings("ignore:\\s*Online softmax is disabled"),
 ]
 M, K, N = 320, 64, 40003

@@ -10,14 +10,14 @@ _WIDE = 64  # 128 bytes of half precision
 
 
 def padded_size(size: int, quantizable: bool = False) -> int:
-    """A misaligned size goes to a multiple of 64, or of 16 where that would add much to it."""
+    """Round a misaligned size up to a multiple of 64, or of 16 if it is at most 256."""
     if size % (_EIGHT_BIT if quantizable else _HALF) == 0:
         return size
     return size + -size % (_WIDE if size > 4 * _WIDE else _EIGHT_BIT)
 
 
-def is_worth_it(features: tuple[int, int], plan: Mapping[Signature, Treatment]) -> bool:
-    """Whether the plan pads or rewrites the layer's matmul, or one of its two gradients'."""
+def is_planned(features: tuple[int, int], plan: Mapping[Signature, Treatment]) -> bool:
+    """Return whether the plan pads or rewrites the layer's matmul, or one of its two gradients'."""
     for signature, (choice, form, _) in plan.items():
         # The third size counts the tokens.
         for first, second in ((1, 2), (0, 2)):
