@@ -6,6 +6,7 @@ dropped before the graph goes to the backend.
 
 import functools
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -41,7 +42,11 @@ def _choose(node: Node, most_elements: int, module: GraphModule) -> None:
     outputs = [
         each.meta.get("example_value") for each in module.graph.output_node().all_input_nodes
     ]
-    storages = [each.untyped_storage() for each in outputs if _is_dense(each)]
+    storages = [
+        each.untyped_storage()
+        for each in outputs
+        if isinstance(each, Tensor) and each.layout == torch.strided
+    ]
     is_returned = any(storage is value.untyped_storage() for storage in storages)
     is_large = math.prod(map(_example_size, value.shape)) > most_elements
     kept, dropped = (other, usual) if is_returned and is_large else (usual, other)
@@ -56,12 +61,9 @@ def _choose(node: Node, most_elements: int, module: GraphModule) -> None:
     module.recompile()
 
 
-def _is_dense(value: object) -> bool:
-    return isinstance(value, Tensor) and value.layout == torch.strided
-
-
 def _example_size(size: int | torch.SymInt) -> float:
     """Return a size's value in the traced call, or infinity if it depends on a tensor's values."""
     if isinstance(size, int):
         return size
-    return math.inf if size.node.hint is None else size.node.hint
+    hint: Any = size.node.hint
+    return math.inf if hint is None else int(hint)

@@ -19,7 +19,7 @@ def _blank(kind: type[nn.Module]) -> nn.Module:
     def set_state(state: dict[str, Any]) -> None:
         del vars(layer)["__setstate__"], state["padded_features"]
         AlignedForward(layer, state.pop("contiguous_output", True)).attach()
-        layer.__setstate__(state)  # type: ignore[no-untyped-call]
+        layer.__setstate__(state)
         for parameter in layer.parameters(recurse=False):
             if (padded := vars(parameter).pop("padmm_padded", None)) is not None:
                 _unpad(parameter, padded)
