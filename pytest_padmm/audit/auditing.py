@@ -93,12 +93,16 @@ def audit_run(run: Run, progress: Progress = lambda text: None) -> Audit:
 
 
 def of_run(run: Run, timer: Timer | None, progress: Progress) -> Findings:
-    every = run_matmuls.grouped(run.products_per_call)
+    every = run_matmuls.grouped(run.matmuls_per_call)
     odd = list(filter(run_matmuls.is_misaligned, every))
     others = len(every) - len(odd)
     if timer is None:
         return _findings(timer, [distinct.untimed() for distinct in odd], others)
 
+    why = "neither Inductor nor a plan pads this kind of matmul"
+    unplanned = [each.untimed() for each in odd if not each.can_be_padded]
+    unplanned = [msgspec.structs.replace(row, skipped=why) for row in unplanned]
+    odd = [each for each in odd if each.can_be_padded]
     found, rates = {}, _rates(run.target)
     for number, distinct in enumerate(odd, 1):
         progress(f"[{number}/{len(odd)}] {distinct.signature}")
@@ -116,7 +120,7 @@ def of_run(run: Run, timer: Timer | None, progress: Progress) -> Findings:
                 run, timer, present, changes, gains_us, fallbacks, progress
             )
     except plan_search.Untimed as why:
-        findings = _findings(timer, list(found.values()), others)
+        findings = _findings(timer, [*found.values(), *unplanned], others)
         return msgspec.structs.replace(findings, plan=None, unsettled=str(why))
     rows = [
         msgspec.structs.replace(
@@ -126,7 +130,7 @@ def of_run(run: Run, timer: Timer | None, progress: Progress) -> Findings:
         )
         for key, row in found.items()
     ]
-    return _findings(timer, rows, others, {**present, **kept}, step)
+    return _findings(timer, rows + unplanned, others, {**present, **kept}, step)
 
 
 def _fallback(row: Audited) -> Tried | None:
@@ -188,7 +192,7 @@ def kernels_of_run(run: Run) -> tuple[list[CountedKernel], Rates, list[str]]:
         cost, why = None, str(error)
     if cost is None:
         rates = _rates(run.target)
-        counted = ((m, n) for m, n in run.products_per_call if min(m.shape) > 0)
+        counted = ((m, n) for m, n in run.matmuls_per_call if min(m.shape) > 0)
         matmuls = [
             estimated_matmul(m.signature, rates, m.source.rpartition("/")[2], n) for m, n in counted
         ]

@@ -1,5 +1,6 @@
 """Read a transformers config from a folder or the Hub, and build its model with no weights."""
 
+import itertools
 import json
 import os
 import re
@@ -8,11 +9,14 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.nn.modules.module import register_module_module_registration_hook
 
 from ..errors import UsageError
 from .repeats import DEPTH
 
 MAX_BYTES, MAX_LAYERS = 16 << 20, 1024
+_MOST_MODULES = 100_000  # for a count of layers under a name that is not known here
+_STAGES = re.compile(r"(^|_)(depths?|repeats|num_blocks|layers_per_block)$")
 _CONFIG = "config.json"
 _TASKS = (
     *("SPEECH_SEQ_2_SEQ", "SEQ_TO_SEQ_CAUSAL_LM", "MASKED_LM", "IMAGE_TEXT_TO_TEXT", "CAUSAL_LM"),
@@ -88,13 +92,22 @@ def _untagged(value: dict[str, Any]) -> Any:
 
 def _checked(settings: dict[str, Any]) -> dict[str, Any]:
     for key, value in settings.items():
-        if DEPTH.search(key) and isinstance(value, int) and value > MAX_LAYERS:
-            raise ValueError(f"{key} is {value:,}, and the limit is {MAX_LAYERS:,}")
+        if (DEPTH.search(key) or _STAGES.search(key)) and _layers(key, value) > MAX_LAYERS:
+            count = f"{_layers(key, value):,.0f}"
+            raise ValueError(f"{key} is {count}, and the limit is {MAX_LAYERS:,}")
     return {
         key: _checked(value) if isinstance(value, dict) else value
         for key, value in settings.items()
         if not _FETCHES.search(key) or value in _BUILT_IN
     }
+
+
+def _layers(key: str, value: object) -> float:
+    """Count the layers that a setting asks for. A list has each stage's count, or else indices."""
+    if isinstance(value, list):
+        counts = [_layers(key, each) for each in value]
+        return sum(counts) if _STAGES.search(key) else max(counts, default=0)
+    return value if isinstance(value, int | float) else 0
 
 
 def parts(config: Any) -> Iterator[Any]:
@@ -122,9 +135,15 @@ def model_class(config: Any) -> Any:
 
 def meta_model(config: Any, dtype: torch.dtype) -> Any:
     kind, before = model_class(config), torch.get_default_dtype()
+    made = itertools.count(1)
+
+    def count_module(*registration: object) -> None:
+        if next(made) > _MOST_MODULES:
+            raise UsageError(f"the model has over {_MOST_MODULES:,} modules, which is the limit")
+
     torch.set_default_dtype(dtype)
     try:
-        with torch.device("meta"):
+        with torch.device("meta"), register_module_module_registration_hook(count_module):
             return kind(config)
     finally:
         torch.set_default_dtype(before)

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from ..gate.schema.audits import Audited
+from ..inductor.capture.nodes import PADDED_OPS
 from ..inductor.capture.records import Layout, Matmul
 from ..inductor.pin import rewrite
 from ..rules import plans
@@ -18,6 +19,10 @@ class DistinctMatmul:
     signature: Signature
     first: Matmul
     count: int
+
+    @property
+    def can_be_padded(self) -> bool:
+        return self.first.op in PADDED_OPS.values()
 
     @property
     def choice(self) -> Choice:
@@ -48,12 +53,12 @@ class DistinctMatmul:
 
 
 def grouped(counted: Iterable[tuple[Matmul, int]]) -> list[DistinctMatmul]:
-    found: dict[Signature, DistinctMatmul] = {}
+    found: dict[tuple[Signature, bool], DistinctMatmul] = {}
     for matmul, count in counted:
-        key = matmul.signature
-        known = found.get(key) or DistinctMatmul(key, matmul, 0)
+        key = matmul.signature, matmul.op in PADDED_OPS.values()
+        known = found.get(key) or DistinctMatmul(matmul.signature, matmul, 0)
         shown = replace(known.first, exposed=known.first.exposed or matmul.exposed)
-        found[key] = DistinctMatmul(key, shown, known.count + count)
+        found[key] = DistinctMatmul(matmul.signature, shown, known.count + count)
     return list(found.values())
 
 

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
+from ..credentials import without_credentials
 from ..errors import BaselineError, TorchChangedError, UsageError
 from . import accept, audit, calibrate, compare, doctor, init, merge, nightly
 
@@ -38,5 +39,5 @@ def main(argv: Sequence[str] | None = None) -> int:
         args.pytest_args = words[split + 1 :]
         return int(args.run(args))
     except (UsageError, BaselineError, TorchChangedError, OSError) as error:
-        print(f"padmm: {error}", file=sys.stderr)
+        print(without_credentials(f"padmm: {error}"), file=sys.stderr)
         return _MISUSE

@@ -68,6 +68,15 @@ class Store:
             if content := self._content(path):
                 yield content
 
+    def tests_under(self, path: str, folder: str, series: Series) -> Iterator[tuple[str, Entry]]:
+        """Yield the id and the entry of each test in a module or folder, on the nearest torch."""
+        for file in self._nearest(folder, series, path):
+            in_folder = sorted(file.with_name(PurePosixPath(path).name).rglob("*.json"))
+            if contents := list(filter(None, map(self._content, [file, *in_folder]))):
+                for content in contents:
+                    yield from ((f"{content.module}::{k}", v) for k, v in content.tests.items())
+                return
+
     def update(
         self,
         folder: str,

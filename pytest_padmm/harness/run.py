@@ -8,7 +8,7 @@ from typing import Any
 from ..numerics import edge_arguments
 from ..numerics.matching import fail_on
 from . import candidates, variants
-from .compiled import Compiled
+from .compiled import NO_VALUES, Compiled
 from .explain import search
 from .explain.explanation import Explanation
 from .value_check import ValueCheck
@@ -34,6 +34,9 @@ class Run(Compiled):
         once, which by default is asked of sums and products of small whole numbers.
         """
         __tracebackhide__ = True
+        if self.has_meta:
+            self.cannot_tell(NO_VALUES)
+            return
         options = {
             "check_stride": check_stride,
             "reference": reference,

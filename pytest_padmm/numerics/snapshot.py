@@ -32,6 +32,8 @@ class Snapshot:
         self.tensors: dict[str, torch.Tensor] = {
             name: value for name, value in unique.values() if isinstance(value, torch.Tensor)
         }
+        # FSDP leaves such tensors, and reading one is a segmentation fault.
+        self.tensors = {name: each for name, each in self.tensors.items() if not _is_freed(each)}
         self.modules: dict[str, torch.nn.Module] = {
             name: value for name, value in unique.values() if isinstance(value, torch.nn.Module)
         }
@@ -87,7 +89,11 @@ class _Saved:
 
     def __init__(self, tensor: torch.Tensor) -> None:
         self.tensor, self.alias = tensor, tensor.data
-        self.copy = distinct(self.alias).clone()
+        self._was_freed = _is_freed(self.alias)
+        self._nbytes = (
+            self.alias.untyped_storage().nbytes() if type(self.alias) is torch.Tensor else 0
+        )
+        self.copy = self.alias if self._was_freed else distinct(self.alias).clone()
         self._had_history = tensor.grad_fn is not None
 
     @property
@@ -100,6 +106,8 @@ class _Saved:
 
     @property
     def differs(self) -> bool:
+        if self._was_freed or _is_freed(self.alias):
+            return self._was_freed != _is_freed(self.alias)
         return self._moved or not _same_bits(distinct(self.alias), self.copy)
 
     def restore(self) -> None:
@@ -109,6 +117,8 @@ class _Saved:
                     self.tensor.detach_()
             if self._moved:
                 self.tensor.data = self.alias
+            if self._was_freed != _is_freed(self.alias):
+                self.alias.untyped_storage().resize_(self._nbytes)
             if self.differs:
                 distinct(self.alias).copy_(self.copy)
 
@@ -169,7 +179,18 @@ def has_values(value: object) -> bool:
     if not isinstance(value, torch.Tensor) or torch.nn.parameter.is_lazy(value):
         return False
     hollow = value.is_meta or eager.is_fake(value)
-    return value.layout == torch.strided and not (hollow or value.is_nested)
+    return value.layout == torch.strided and not (hollow or value.is_nested or _is_freed(value))
+
+
+def _is_freed(tensor: torch.Tensor) -> bool:
+    """Return whether the tensor's storage was resized, so that it no longer holds the elements."""
+    if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or tensor.layout != torch.strided:
+        return False
+    if tensor.is_nested or not tensor.numel() or eager.IS_TRANSFORMED.get()(tensor):
+        return False
+    dims = zip(tensor.shape, tensor.stride(), strict=True)
+    last = tensor.storage_offset() + sum((size - 1) * stride for size, stride in dims)
+    return bool(tensor.untyped_storage().nbytes() <= last * tensor.dtype.itemsize)
 
 
 def _copy(tensor: torch.Tensor) -> torch.Tensor:

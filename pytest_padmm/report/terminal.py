@@ -22,6 +22,7 @@ _BLIND_SPOTS = {
 }
 _QUIET = ("same", "missing", "recorded", "measured")
 _RECORD = "pytest --padmm --padmm-update-new"
+UNCOLLECTED = "stored checks were not made, since a module was skipped:"
 _MOST_LINES = 9  # under the heading
 _MOST_LISTED, _MOST_FAILURES, _LINES_OF_A_CAUSE = 20, 4, 2
 
@@ -50,10 +51,10 @@ def lines(summary: Summary, verbose: bool = False) -> list[str]:
     report = summary.report
     failed = {name: test for name, test in report.tests.items() if test.outcome == "failed"}
     remarks = _remarks({n: t for n, t in report.tests.items() if n not in failed})
-    targets, checks, unrecorded, notes, skips = _counts(report, summary.record)
+    targets, checks, unrecorded, notes, uncollected, skips = _counts(report, summary.record)
     gone, written = _gone(summary), _written(summary)
-    topics = [remarks, targets, checks, unrecorded, notes, skips, gone, written]
-    first_to_fold = (written, targets, checks, gone, skips, notes, remarks, unrecorded)
+    topics = [remarks, targets, checks, unrecorded, notes, uncollected, skips, gone, written]
+    first_to_fold = (written, targets, checks, gone, skips, notes, remarks, uncollected, unrecorded)
     for topic in () if verbose else first_to_fold:
         if len(topic.lines) > 1 and sum(len(each.lines) for each in topics) > _MOST_LINES:
             topic.lines[:] = [topic.folded]
@@ -116,6 +117,8 @@ def _counts(report: Report, record: str) -> tuple[_Topic, ...]:
     unrecorded = [_still_checked(report, folder, kinds, record) for folder, kinds in new.items()]
     # That line says why these were skipped.
     rest = [test for test in tests if not (new and test.detail.startswith("no baseline:"))]
+    uncollected = sorted({test.detail for test in rest if test.detail.startswith(UNCOLLECTED)})
+    rest = [test for test in rest if test.detail not in uncollected]
     skips: list[str] = []
     for outcome in ("skipped", "xfailed"):
         reasons = (test.detail for test in rest if test.outcome == outcome)
@@ -123,7 +126,7 @@ def _counts(report: Report, record: str) -> tuple[_Topic, ...]:
     return (
         _targets(report),
         _Topic(checks, "; ".join(checks)),
-        *map(_first, (unrecorded, notes, skips)),
+        *map(_first, (unrecorded, notes, uncollected, skips)),
     )
 
 

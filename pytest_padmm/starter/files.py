@@ -66,8 +66,16 @@ def ignore_rules(repository: Repository) -> list[str]:
 
 
 def workflows(
-    requirements: Sequence[str], python: str, tests: str, target: str, folders: dict[str, str]
+    requirements: Sequence[str],
+    python: str,
+    tests: str,
+    target: str,
+    folders: dict[str, str],
+    url: str | None = None,
 ) -> Files:
-    """`requirements` are arguments for pip, and `target` is that of a runner with no GPU."""
+    """`requirements` are arguments for pip, and `target` is that of a runner with no GPU.
+
+    The arguments may use `$padmm_url`, which is the secret `PADMM_URL`, or else `url`.
+    """
     values = {"requirements": requirements, "python": python, "tests": tests, "target": target}
-    return {path: render(path.name, **values, **folders) for path in (GATE, NIGHTLY)}
+    return {path: render(path.name, url=url, **values, **folders) for path in (GATE, NIGHTLY)}

@@ -7,13 +7,14 @@ import urllib.parse
 import urllib.request
 from pathlib import Path
 
+from ..credentials import public_url
 from ..gate.launch import git
 
-_NAME = "pytest-padmm"
+NAME = "pytest-padmm"
 
 
 def libraries() -> list[str]:
-    """Those that decide what is compiled. A build's label, as in 2.11.0+cu128, is not on PyPI."""
+    """Pin those that decide what is compiled, without a build's label such as +cu128."""
     return [
         f"{name}=={found.version.partition('+')[0]}"
         for name in ("torch", "transformers")
@@ -21,30 +22,33 @@ def libraries() -> list[str]:
     ]
 
 
-def this_package() -> str:
-    """From where pip took it, since the name alone may be another's package on an index."""
-    installed = importlib.metadata.distribution(_NAME)
-    if not (recorded := installed.read_text("direct_url.json")):
-        return f"{_NAME}[asv]=={installed.version}"
-    return f"{_NAME}[asv] @ {source(recorded)}"
+def own_url() -> str | None:
+    """Return where pip took this package from, since its name alone may be another's."""
+    recorded = importlib.metadata.distribution(NAME).read_text("direct_url.json")
+    return source(recorded) if recorded else None
 
 
 def source(direct_url: str) -> str:
-    """The URL in pip's record. A clone on this machine stands for its origin."""
+    """Return the URL in pip's record, with no credential. A local clone stands for its origin."""
     record = json.loads(direct_url)
-    url: str = record["url"]
-    vcs = record.get("vcs_info")
+    url, vcs = record["url"], record.get("vcs_info")
     if url.startswith("file:"):
         folder = Path(urllib.request.url2pathname(urllib.parse.urlsplit(url).path))
         there = ("-C", str(folder))
         origin = git(*there, "remote", "get-url", "origin") if (folder / ".git").exists() else ""
-        if public := _as_https(origin):
-            return f"git+{public}@{vcs['commit_id'] if vcs else git(*there, 'rev-parse', 'HEAD')}"
-    return f"{vcs['vcs']}+{url}@{vcs['commit_id']}" if vcs else url
+        if _as_https(origin).startswith(("http://", "https://")):
+            url, vcs = origin, vcs or {"vcs": "git", "commit_id": git(*there, "rev-parse", "HEAD")}
+    url = public_url(_as_https(url))
+    if vcs:
+        url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
+    if subdirectory := record.get("subdirectory"):
+        url += f"#subdirectory={subdirectory}"
+    # Nothing is left that a shell or a workflow's expression would act on.
+    return urllib.parse.quote(url, safe="%/:@+=#,[]")
 
 
-def _as_https(remote: str) -> str | None:
-    """With no user name or token. A remote that is a path has no such form."""
-    over_http = re.fullmatch(r"https?://(?:[^/]*@)?([^/]+)/(.+)", remote)
-    found = over_http or re.fullmatch(r"(?:ssh://)?[^/@]+@([^:/]+)(?::\d+/|[:/])(.+)", remote)
-    return f"https://{found[1]}/{found[2]}" if found else None
+def _as_https(url: str) -> str:
+    """Rewrite an ssh address, for which a runner has no key."""
+    found = re.fullmatch(r"ssh://(?:[^/]*@)?([^:/]+)(?::\d+)?/(.+)", url)
+    found = found or re.fullmatch(r"[^/@]+@([^:/]+):(.+)", url)
+    return f"https://{found[1]}/{found[2]}" if found else url

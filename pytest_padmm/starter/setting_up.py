@@ -1,7 +1,7 @@
 """Set a repository up. A file that is there is kept, and `.gitignore` is only added to."""
 
+import importlib.metadata
 import os
-import shlex
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -25,12 +25,14 @@ def set_up(repository: Repository, hf: str | None) -> SetUp:
         raise UsageError(f"hf: needs a simulated GPU, and {cannot_simulate}")
     model = hf_model.describe(hf) if hf else None
     target, tests = "cpu" if cannot_simulate else "sm_90", str(repository.tests)
-    package, python = pins.this_package(), "{}.{}".format(*sys.version_info)
-    requirements = [*pins.libraries(), shlex.quote(package), *repository.own_requirements]
+    url, python = pins.own_url(), "{}.{}".format(*sys.version_info)
+    release = "@ $padmm_url" if url else f"== {importlib.metadata.version(pins.NAME)}"
+    requirements = [*pins.libraries(), f'"{pins.NAME}[asv] {release}"']
+    requirements += repository.own_requirements
     wanted = {
         **files.starter_test(repository, model, for_gpus=not cannot_simulate),
         **files.asv_config(repository),
-        **files.workflows(requirements, python, tests, target, files.asv_folders(repository)),
+        **files.workflows(requirements, python, tests, target, files.asv_folders(repository), url),
     }
     for folder in {parent for path in wanted for parent in (repository.root / path).parents}:
         if os.path.lexists(folder) and not folder.is_dir():
@@ -46,15 +48,24 @@ def set_up(repository: Repository, hf: str | None) -> SetUp:
 
     if cannot_simulate:
         done.notes.append(f"with no GPU the cost is not checked, since {cannot_simulate}")
-    if " @ file:" in package.replace("git+", "") and done.fates[files.GATE] == "wrote":
-        done.notes.append(
-            f"the workflows install {package}, which is on this machine: "
-            "put a URL that the runner can reach in its place"
-        )
+    if url and done.fates[files.GATE] == "wrote":
+        done.notes.append(_url_note(url))
     for path in [*wanted, repository.baselines / target / "*.json"]:
         if rule := repository.ignoring_rule(path):
             done.notes.append(f"CI needs {path}, which git ignores by {rule}")
     return done
+
+
+def _url_note(url: str) -> str:
+    if url.removeprefix("git+").startswith("file:"):
+        return (
+            f"the workflows install {url}, which is on this machine: "
+            "put a URL that the runner can reach in the repository secret PADMM_URL"
+        )
+    return (
+        f"the workflows install {url}, with no credential: "
+        "if it needs one, put the whole URL with it in the repository secret PADMM_URL"
+    )
 
 
 def _create(path: Path, text: str) -> str:

@@ -21,6 +21,7 @@ _UNTIL_IDLE_S = 2.5
 _POLL_S = 0.02
 _USE_PERIOD_S = 0.25
 _IDLE_PERCENT = 2
+_LEAST_CONTEXT_BYTES = 64 << 20  # no process uses a GPU with less
 
 
 class Nvml:
@@ -62,13 +63,21 @@ class Nvml:
 
         Process ids would not tell: a container sees other ones, and a process may be idle.
         """
-        processes = self._read(pynvml.nvmlDeviceGetComputeRunningProcesses) or []
-        if self._handle is None or len(processes) == 1:
+        if self._handle is None or self._is_alone:
             return None
         time.sleep(_USE_PERIOD_S)  # until then the reading may date from before the load
         if _wait_until(_UNTIL_IDLE_S, lambda: self._use <= _IDLE_PERCENT):
             return None
         return f"another process is using the GPU ({self._use}% busy)"
+
+    @property
+    def _is_alone(self) -> bool:
+        """Whether one process holds all the memory in use. A container hides other processes."""
+        processes = self._read(pynvml.nvmlDeviceGetComputeRunningProcesses) or []
+        memory = self._read(pynvml.nvmlDeviceGetMemoryInfo, pynvml.nvmlMemory_v2)
+        if len(processes) != 1 or memory is None:
+            return False
+        return bool(memory.used - (processes[0].usedGpuMemory or 0) < _LEAST_CONTEXT_BYTES)
 
     @property
     def _use(self) -> int:

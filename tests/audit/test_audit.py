@@ -437,3 +437,10 @@ def test_on_a_gpu_the_plan_wins_back_what_the_audit_says(
     won = 1 / gpu_benchmark.compare(run, pinned).ratio
     assert math.isclose(won, audit.findings.step.speedup, rel_tol=0.1)
     assert won > 1.2
+
+
+def test_a_kind_of_matmul_that_is_never_padded_is_listed(inductor, strided):
+    sizes = [(2, 64, 1001), (2, 64, 64), (2, 64, 1001)]
+    audit = pytest_padmm.audit_run(inductor(torch.baddbmm, *map(strided, sizes)))
+    assert [(each.op, each.shape) for each in audit.matmuls] == [("baddbmm", (64, 64, 1001))]
+    assert "baddbmm 2 of 64x64x1001" in str(audit)

@@ -282,6 +282,11 @@ def test_a_repositorys_code_is_never_run(config, tmp_path, capsys):
         ({}, "", "has no model_type"),
         ([], "", "cannot read"),
         (LLAMA | {"num_hidden_layers": 10**9}, "", "the limit is 1,024"),
+        (
+            {"model_type": "swin", "depths": [2, 2, 200000, 2]},
+            "",
+            "depths is 200,006, and the limit",
+        ),
         (LLAMA | {"num_attention_heads": "many"}, "", "num_attention_heads"),
         (LLAMA, "--tokens=4096 --batch=1", "pass the model's 2048 positions"),
         ({"model_type": "bert"}, "--decode", "needs a model that generates"),

@@ -8,7 +8,15 @@ from msgspec.structs import replace
 
 from pytest_padmm.gate.compare import decisions
 from pytest_padmm.gate.schema import files
-from pytest_padmm.gate.schema.baselines import Decision, Entry, Latency, Padding, Place, Versions
+from pytest_padmm.gate.schema.baselines import (
+    Buffer,
+    Decision,
+    Entry,
+    Latency,
+    Padding,
+    Place,
+    Versions,
+)
 from pytest_padmm.gate.store import Store
 
 VERSIONS = Versions("2.11.0+cu130", "3.6.0", "13.0", None)
@@ -41,6 +49,53 @@ def timed(ratio, padded, **changes):
 def test_only_noise_may_turn_a_decision(before, now, changed, unstable):
     found = decisions.compare(Padding((before,), ()), Padding((now,), ()))
     assert (bool(found.matmuls), bool(found.unstable)) == (changed, unstable)
+
+
+def aligned(*shape, **changes):
+    return replace(
+        Decision("mm", shape, "bfloat16", "forward", (0, 0, 0), (0, 0, 0), "aligned"), **changes
+    )
+
+
+def odd(*shape):
+    return aligned(*shape, misalignment=(0, 0, -shape[2] % 8), reason="needs_timing")
+
+
+def int8(*shape):
+    return aligned(*shape, op="int_mm", dtype="int8", reason="ineligible")
+
+
+@pytest.mark.parametrize(
+    ("before", "now", "changes"),
+    [
+        ([aligned(64, 64, 8192)], [aligned(64, 64, 4096)], 0),
+        ([aligned(64, 64, 64)], [aligned(8, 16, 32, op="addmm"), aligned(64, 64, 64)], 0),
+        ([aligned(64, 64, 64), odd(8, 8, 9)], [odd(8, 8, 9)], 0),
+        ([odd(64, 64, 1001)], [odd(128, 64, 1001)], 0),
+        ([int8(64, 64, 64)], [int8(64, 64, 128)], 0),
+        ([aligned(64, 64, 8192)], [odd(64, 64, 8190)], 1),
+        ([odd(64, 64, 8190)], [aligned(64, 64, 8192)], 1),
+        ([odd(64, 64, 1001)], [odd(64, 64, 1002)], 1),
+        ([], [odd(64, 64, 1001)], 1),
+        ([odd(64, 64, 1001)], [], 1),
+        ([aligned(64, 64, 64)], [aligned(64, 64, 64, reason="ineligible")], 1),
+        ([int8(64, 64, 64)], [int8(64, 64, 72)], 1),
+        ([aligned(8, 8, 64, dynamic=("n",))], [aligned(8, 8, 63, dynamic=("n",))], 1),
+    ],
+)
+def test_a_size_alone_is_no_padding_change(before, now, changes):
+    assert decisions.compare(Padding(tuple(before), ()), Padding(tuple(now), ())).changes == changes
+
+
+@pytest.mark.parametrize(
+    ("size", "stride", "changes"),
+    [((16, 2047), 2048, 0), ((8, 2047), 2112, 1), ((8, 1025), 1056, 1)],
+)
+def test_a_padded_buffer_may_only_get_more_rows(size, stride, changes):
+    def padding(size, stride):
+        return Padding((), (Buffer(size, (stride, 1), (size[1], 1), "float32", "forward"),))
+
+    assert decisions.compare(padding((8, 2047), 2048), padding(size, stride)).changes == changes
 
 
 @pytest.mark.parametrize(

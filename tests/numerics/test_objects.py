@@ -144,3 +144,24 @@ def test_a_meta_tensor_is_listed_but_neither_copied_nor_compared():
     assert list(start.changed()) == ["args[0]"]
     start.restore()
     assert not x.any()
+
+
+def test_a_freed_storage_is_not_read(inductor, strided):
+    model = torch.nn.Linear(8, 8, device=strided.device)
+    model.spare = torch.nn.Parameter(torch.ones(4096, 4096, device=strided.device))
+    model.spare.untyped_storage().resize_(0)
+    run = inductor(model, strided((8, 8)), backward=True)
+    run.assert_matches_eager()
+    assert model.spare.untyped_storage().nbytes() == 0
+
+
+def test_a_storage_that_a_call_frees_is_put_back():
+    tensor = torch.ones(4096, 4096)
+    start = Snapshot(print, (tensor,), {})
+    tensor.untyped_storage().resize_(0)
+    assert start.changed() == {}
+    with start.rewound():
+        assert tensor.all()
+    assert tensor.untyped_storage().nbytes() == 0
+    start.restore()
+    assert tensor.all()

@@ -1,11 +1,13 @@
 """Every stored check ends as judged, or with a reason why not."""
 
 import os
+from pathlib import Path
 
 import pytest
 
 from pytest_padmm.cli import main
 from pytest_padmm.gate.schema import reports
+from pytest_padmm.inductor.targets import unmet_need
 
 HEAD = "import os, unittest, pytest, torch\nfrom made_up_checks import cannot_tell, decide\n"
 CI = "--padmm-missing=fail"
@@ -170,3 +172,58 @@ def test_it(strided, inductor, padding_baseline):
     changed = "timings=timings, config={'comprehensive_padding': False}"
     write(project, body.replace("1.13", "1.07").replace("timings=timings", changed))
     project.run("--padmm").stdout.fnmatch_lines(["stride padding changed: *", "*1 failed*"])
+
+
+def test_a_module_that_is_skipped_whole_has_its_stored_checks_counted(any_project):
+    body = "def test_it(decide): decide(7); decide(7)\ndef test_too(decide): decide(7)"
+    any_project.write(test_b=HEAD + "def test_other(decide): decide(7)")
+    record(any_project, body)
+    write(any_project, "pytest.importorskip('no_such_module')\n" + body)
+    result = any_project.run("--padmm", CI, "--padmm-report=a.md")
+    assert result.ret == 0
+    line = "stored checks were not made, since a module was skipped: 3 in test_a.py: could not im"
+    result.stdout.fnmatch_lines([f"{line}*"])
+    assert line in (any_project.path / "a.md").read_text()
+
+
+def test_a_credential_in_a_failure_reaches_no_report(project):
+    body = """
+URL = "https://me:" + "SEC" + "RET@host/model?token=SEC" + "RET"
+def test_it(decide): raise OSError(f"cannot fetch {URL} now")
+def test_plain(): raise OSError(URL)
+"""
+    write(project, body)
+    project.run("--padmm", *(f"--padmm-report=a.{suffix}" for suffix in ("json", "md", "html")))
+    for report in map(Path.read_text, project.path.glob("a.*")):
+        assert "cannot fetch https://host/model now" in report
+        assert "SECRET" not in report
+
+
+@pytest.mark.skipif(bool(unmet_need("sm_90")), reason="needs a CUDA build and triton")
+def test_a_step_that_cannot_be_simulated_fails_in_ci(project):
+    body = """
+def meta(): return torch.empty(8, 8, device="meta")
+def test_zeros(inductor, cost_baseline):
+    def step(x):
+        return x @ x * (1 / int(x.sum()))
+    cost_baseline.check(inductor(step, meta()))
+def test_values_first(inductor, cost_baseline):
+    run = inductor(torch.mm, meta(), meta())
+    print(run.output)
+    cost_baseline.check(run)
+def test_skipped_by_its_author(inductor, cost_baseline): pytest.skip("not today")
+def test_needs_a_gpu(gpu, cost_baseline): raise AssertionError
+def test_values_alone(inductor): inductor(torch.mm, meta(), meta()).assert_matches_eager()
+def test_other(strided): pass
+"""
+    write(project, body)
+    project.run("--padmm", target="sm_90").assert_outcomes(passed=1, skipped=5)
+    project.run("--padmm", CI, target="cpu").assert_outcomes(passed=1, skipped=5)
+    result = project.run("--padmm", CI, target="sm_90")
+    result.assert_outcomes(passed=1, skipped=3, failed=2)
+    result.stdout.fnmatch_lines(
+        [
+            "the step could not be simulated*test_a.py:7 raises ZeroDivisionError*",
+            "the test ended before its cost check: sm_90 cannot tell values*",
+        ]
+    )

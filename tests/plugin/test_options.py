@@ -3,6 +3,8 @@
 import pytest
 from conftest import NO_GPU
 
+from pytest_padmm.plugin.config import options
+
 PLAIN = "def test_it(padmm_target): assert padmm_target.device.type == 'cpu'"
 
 
@@ -108,3 +110,16 @@ def test_a_shipped_suite_runs_anywhere_with_its_own_baselines(any_project):
     result = any_project.run(*args, "-k", "mm_all_odd or test_it")
     result.assert_outcomes(passed=2)
     result.stdout.fnmatch_lines(["padding checks: 1 same"])
+
+
+@pytest.mark.skipif(pytest.version_tuple < (9,), reason="needs pytest's native TOML")
+@pytest.mark.parametrize("threshold", ["5", "5.0", '"5%"'])
+def test_native_toml_takes_a_number_and_a_single_name(threshold, pytester):
+    pytester.makepyprojecttoml(
+        f'[tool.pytest]\npadmm_threshold = {threshold}\npadmm_target = "cpu"'
+    )
+    chosen = options.read(pytester.parseconfig())
+    assert (chosen.threshold, chosen.targets) == (5, ["cpu"])
+    pytester.makepyprojecttoml("[tool.pytest]\npadmm_missing = 5")
+    with pytest.raises(pytest.UsageError, match="padmm_missing"):
+        options.read(pytester.parseconfig())

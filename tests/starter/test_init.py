@@ -147,6 +147,7 @@ def test_each_kind_of_model_gets_its_inputs(class_name, inputs, tmp_path):
     [
         "git@example.com:a/b.git",
         "https://me:token@example.com/a/b.git",
+        "https://example.com/a/b.git?access_token=token",
         "ssh://git@example.com:22/a/b.git",
     ],
 )
@@ -161,6 +162,34 @@ def test_a_clone_is_installed_from_its_origin_with_no_token(origin, root):
 def test_a_git_url_is_pinned_to_its_commit():
     record = {"url": "https://example.com/b", "vcs_info": {"vcs": "git", "commit_id": "abc"}}
     assert pins.source(json.dumps(record)) == "git+https://example.com/b@abc"
+    record |= {"url": "ssh://git@example.com/b", "subdirectory": "gate"}
+    assert pins.source(json.dumps(record)) == "git+https://example.com/b@abc#subdirectory=gate"
+
+
+@pytest.mark.parametrize(
+    ("url", "public"),
+    [
+        ("https://host/x.whl?private_token=SECRET", "https://host/x.whl"),
+        ("https://host/x.whl#SECRET", "https://host/x.whl"),
+        ("https://me:SECRET@host:8443/x.whl", "https://host:8443/x.whl"),
+        ("https://SECRET@host/x.whl", "https://host/x.whl"),
+        ("https://me:SE/CRET@host/x.whl", "https://host/x.whl"),
+        ("https://host/SECRETabcdef12345678/simple/x.whl", "https://host/TOKEN/simple/x.whl"),
+        (
+            "https://host/${{ secrets.X }}/x.whl",
+            "https://host/%24%7B%7B%20secrets.X%20%7D%7D/x.whl",
+        ),
+    ],
+)
+def test_a_credential_is_neither_written_nor_printed(url, public, root, monkeypatch, capsys):
+    monkeypatch.setattr(pins, "own_url", lambda: pins.source(json.dumps({"url": url})))
+    assert main(["init"]) == 0
+    made, shown = contents(root), capsys.readouterr().out
+    assert "CRET" not in shown + "".join(made.values())
+    assert "secret PADMM_URL" in shown
+    for name in ("padmm.yml", "padmm-nightly.yml"):
+        assert f"padmm_url=${{PADMM_URL:-{public}}}" in made[f".github/workflows/{name}"]
+        assert "PADMM_URL: ${{ secrets.PADMM_URL }}" in made[f".github/workflows/{name}"]
 
 
 def test_our_workflows_are_those_of_the_templates():

@@ -77,3 +77,18 @@ def test_a_config_that_tritons_autotuner_passes_over_is_passed_over():
     assert does_not_fit(autotuner.PTXASError("too many registers"))
     assert does_not_fit(errors.CompileTimeAssertionFailure(None, None, "BLOCK is too small"))
     assert not does_not_fit(ValueError("wrong"))
+
+
+@pytest.mark.parametrize(("others_bytes", "is_disturbed"), [(0, False), (500 << 20, True)])
+def test_a_neighbour_that_a_container_hides_is_seen(others_bytes, is_disturbed, monkeypatch):
+    has_gpu(monkeypatch)
+    monkeypatch.setattr(nvml, "_handle", lambda uuid: "gpu")
+    monkeypatch.setattr(nvml, "_UNTIL_IDLE_S", 0)
+    answers = {
+        "ComputeRunningProcesses": [types.SimpleNamespace(usedGpuMemory=1 << 30)],
+        "MemoryInfo": types.SimpleNamespace(used=(1 << 30) + others_bytes),
+        "UtilizationRates": types.SimpleNamespace(gpu=90),
+    }
+    for name, answer in answers.items():
+        monkeypatch.setattr(pynvml, f"nvmlDeviceGet{name}", lambda *args, answer=answer: answer)
+    assert bool(nvml.Nvml(GPU.device).other_load()) == is_disturbed

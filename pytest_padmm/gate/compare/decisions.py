@@ -1,31 +1,15 @@
 """Compare padding decisions with stored ones."""
 
-import collections
-import itertools
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
+from ...cost.counts import ALIGNED
+from ...cost.estimate import itemsize
 from ...rules import policy
 from ...rules.signature import FIRST_OPS
 from ..schema.baselines import Buffer, Decision, Entry, Padding
-from . import flips
-
-T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class Pair(Generic[T]):
-    """A matmul or buffer in the baseline and now. One side is None if it came or went."""
-
-    before: T | None
-    now: T | None
-
-    @property
-    def either(self) -> T:
-        subject = self.now or self.before
-        assert subject is not None
-        return subject
+from . import flips, pairing
+from .pairing import Likeness, Pair
 
 
 @dataclass(frozen=True)
@@ -65,18 +49,22 @@ def compare(before: Padding, now: Padding) -> Differences:
                 found.candidates.append(pair)
             elif was.winner and is_now.winner and was.winner != is_now.winner:
                 found.winners.append(pair)
+    resized = pairing.with_resized(found.matmuls, matmul_likeness)
+    found.matmuls[:] = [pair for pair in resized if not _is_same_decision(pair)]
     if before.buffers != now.buffers:
-        buffers = _pairs(before.buffers, now.buffers, lambda b: (b.size, b.dtype, b.phase))
+        buffers = pairing.by_key(before.buffers, now.buffers, lambda b: (b.size, b.dtype, b.phase))
         moved = found.unjudged if found.flipped else found.buffers
-        moved += (pair for pair in buffers if pair.before != pair.now)
+        differing = [pair for pair in buffers if pair.before != pair.now]
+        pairs = pairing.with_resized(differing, buffer_likeness)
+        moved += (pair for pair in pairs if not _is_same_stride_padding(pair))
     return found
 
 
 def matmul_pairs(before: Padding, now: Padding) -> Iterator[Pair[Decision]]:
     """Of the kinds of matmul that both have recorded."""
     if before.every_kind and now.every_kind:
-        return _pairs(before.matmuls, now.matmuls, _use)
-    return _pairs(first_kinds(before), first_kinds(now), _use)
+        return pairing.by_key(before.matmuls, now.matmuls, _use)
+    return pairing.by_key(first_kinds(before), first_kinds(now), _use)
 
 
 def first_kinds(padding: Padding) -> list[Decision]:
@@ -90,22 +78,54 @@ def has_flip(before: Entry, now: Entry) -> bool:
     return any(compare(before.padding[name], now.padding[name]).flipped for name in shared)
 
 
+def matmul_likeness(matmul: Decision) -> Likeness:
+    return (matmul.op, matmul.phase, matmul.dynamic), (matmul.batch, *matmul.shape, matmul.dtype)
+
+
+def buffer_likeness(buffer: Buffer) -> Likeness:
+    return (buffer.phase, len(buffer.size)), (*buffer.size, buffer.dtype)
+
+
+def _is_same_decision(pair: Pair[Decision]) -> bool:
+    """Return whether a matmul only changed its size, or is an aligned one that came or went."""
+    before, now = pair.before, pair.now
+    if before and now and before.signature == now.signature:
+        return False
+    if all(_has_nothing_to_pad(side) for side in (before, now) if side):
+        return True
+    if before and now:
+        was, is_now = ((_outcome(each), each.dtype, _odd_widths(each)) for each in (before, now))
+        return was == is_now
+    return False
+
+
+def _has_nothing_to_pad(matmul: Decision) -> bool:
+    is_aligned = not any((*matmul.misalignment, *_odd_widths(matmul)))
+    return is_aligned and matmul.reason in ("aligned", "ineligible")
+
+
+def _odd_widths(matmul: Decision) -> list[bool]:
+    """Say which of K and N are misaligned, also where they are dynamic or never padded."""
+    return [size > 1 and size * itemsize(matmul.dtype) % ALIGNED > 0 for size in matmul.shape[1:]]
+
+
+def _is_same_stride_padding(pair: Pair[Buffer]) -> bool:
+    """Return whether a buffer only changed an outer size."""
+    before, now = pair.before, pair.now
+    if not (before and now) or before.size == now.size:
+        return False
+    return _innermost_padding(before) == _innermost_padding(now)
+
+
+def _innermost_padding(buffer: Buffer) -> tuple[int, int] | None:
+    strides = zip(buffer.unpadded_stride, buffer.stride, strict=True)
+    return min(((was, now) for was, now in strides if was != now), default=None)
+
+
 def _candidates_differ(before: Decision, now: Decision) -> bool:
     if before.candidates is None or now.candidates is None:
         return False
     return sorted(before.candidates) != sorted(now.candidates)
-
-
-def _pairs(
-    before: Iterable[T], now: Iterable[T], key: Callable[[T], Hashable]
-) -> Iterator[Pair[T]]:
-    """Pair like with like, so that one new matmul does not shift all the later ones."""
-    groups: dict[Hashable, tuple[list[T], list[T]]] = collections.defaultdict(lambda: ([], []))
-    for side, items in ((1, now), (0, before)):
-        for item in items:
-            groups[key(item)][side].append(item)
-    for group in groups.values():
-        yield from itertools.starmap(Pair, itertools.zip_longest(*group))
 
 
 def _use(decision: Decision) -> Hashable:

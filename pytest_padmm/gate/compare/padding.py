@@ -42,8 +42,10 @@ def _readings(result: TestResult) -> Iterator[Reading]:
     for check, now in result.observed.padding.items():
         changes = math.nan
         if before := result.stored.padding.get(check):
-            changes = decisions.compare(before, now).changes
-            now = now if changes else before  # an unstable decision counts as it was stored
+            found = decisions.compare(before, now)
+            changes = found.changes
+            if found.flipped and not changes:  # an unstable decision counts as it was stored
+                now = before
         yield Reading("changed_decisions", check, changes)
         inputs = result.inputs.get(f"padding {check}", "")
         for measure, count in _counts(now).items():

@@ -5,8 +5,9 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeVar
 
 from ..schema.baselines import Buffer, Decision, Dims
-from . import resized
-from .decisions import Differences, Pair
+from . import pairing
+from .decisions import Differences, buffer_likeness, matmul_likeness
+from .pairing import Pair
 
 T = TypeVar("T")
 _Wording = tuple[str, tuple[str, str]]  # a title, and the words for each side
@@ -16,18 +17,18 @@ _MOST_CANDIDATES, _MOST_BLOCKS = 4, 8
 def padding_changes(differences: Differences, then: str, now: str) -> str:
     """`then` and `now` are the two torch versions. Those that one edit changed are one block."""
     groups = collections.defaultdict[Hashable, list[_Wording]](list)
-    matmuls = resized.paired(differences.matmuls, _matmul_likeness)
+    matmuls = differences.matmuls
     for pair in sorted(matmuls, key=lambda pair: _outcome(pair.before) == _outcome(pair.now)):
         title = f"padding changed: {_matmul(pair.either, pair.before)}"
-        edit = _edit(pair, _matmul_likeness) or title
+        edit = _edit(pair, matmul_likeness) or title
         key = (edit, _outcome(pair.before), _outcome(pair.now))
         groups[key].append((title, _decisions(pair)))
-    for each in resized.paired(differences.buffers, _buffer_likeness):
+    for each in differences.buffers:
         buffer = each.either
         was = f"{each.before.size} -> " if each.before and each.before.size != buffer.size else ""
         title = f"stride padding changed: buffer {was}{buffer.size} {buffer.dtype} ({buffer.phase})"
         sides = _strides(each.before), _strides(each.now)
-        groups["buffer", _edit(each, _buffer_likeness) or (title, sides)].append((title, sides))
+        groups["buffer", _edit(each, buffer_likeness) or (title, sides)].append((title, sides))
 
     blocks = [_block(_heading(same), same[0][1], then, now) for same in groups.values()]
     blocks += dict.fromkeys(map(_candidates, differences.candidates))
@@ -35,17 +36,8 @@ def padding_changes(differences: Differences, then: str, now: str) -> str:
     return "\n".join([*blocks[:_MOST_BLOCKS], *more])
 
 
-def _matmul_likeness(matmul: Decision) -> resized.Likeness:
-    sizes = (matmul.batch, *matmul.shape, matmul.dtype)
-    return (matmul.op, matmul.phase, matmul.dynamic), sizes
-
-
-def _buffer_likeness(buffer: Buffer) -> resized.Likeness:
-    return (buffer.phase, len(buffer.size)), (*buffer.size, buffer.dtype)
-
-
-def _edit(pair: Pair[T], likeness: Callable[[T], resized.Likeness]) -> Hashable:
-    return pair.before and pair.now and resized.changes(likeness(pair.before), likeness(pair.now))
+def _edit(pair: Pair[T], likeness: Callable[[T], pairing.Likeness]) -> Hashable:
+    return pair.before and pair.now and pairing.changes(likeness(pair.before), likeness(pair.now))
 
 
 def _outcome(matmul: Decision | None) -> Hashable:

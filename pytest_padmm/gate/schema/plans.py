@@ -1,6 +1,5 @@
 """A plan file. docs/reference.md describes the format."""
 
-import itertools
 import math
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,6 +10,7 @@ from msgspec import Meta, field
 from ...errors import BaselineError
 from ...rules.plans import Choice, Form, SizeRange, Treatment
 from ...rules.signature import Order, Signature
+from ...rules.size_ranges import overlapping
 from . import files
 from .baselines import Record
 
@@ -90,27 +90,12 @@ def read(path: Path) -> Plan:
         if pin.signature in seen:
             raise BaselineError(f"cannot read the plan {path}: {pin.signature} stands twice")
         seen.add(pin.signature)
-    for one, other in itertools.combinations((pin for pin in plan.matmuls if pin.range), 2):
-        if _overlap(one, other):
-            both = f"{one.signature} and {other.signature}"
-            raise BaselineError(f"cannot read the plan {path}: the ranges of {both} overlap")
+    ranged = {pin.signature: pin.range.span for pin in plan.matmuls if pin.range}
+    if pair := overlapping(ranged):
+        raise BaselineError(
+            f"cannot read the plan {path}: the ranges of {pair[0]} and {pair[1]} overlap"
+        )
     return plan
-
-
-def _overlap(one: Pin, other: Pin) -> bool:
-    """Whether some matmul would match both."""
-    if one.signature[1:] != other.signature[1:]:
-        return False
-    bounds = zip(_bounds(one), _bounds(other), strict=True)
-    return all(max(a[0], b[0]) <= min(a[1], b[1]) for a, b in bounds)
-
-
-def _bounds(pin: Pin) -> list[tuple[float, float]]:
-    span = pin.treatment.range
-    return [
-        (span.low, span.high or math.inf) if span and span.dim == dim else (size, size)
-        for dim, size in enumerate(pin.shape)
-    ]
 
 
 def write(path: Path, plan: Plan) -> None:

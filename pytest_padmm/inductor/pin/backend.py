@@ -97,7 +97,7 @@ class Pinned:
 
     def _joint_passes(self, real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """After them, so that a matmul of an attention pattern is fused as it would be."""
-        gm = real(*args, **kwargs)
+        gm, equals = real(*args, **kwargs), self._equals()
         for node in nodes.matmuls(gm.graph):
             site = sites.site_of(node)
             if site.pinned:
@@ -108,7 +108,7 @@ class Pinned:
                 key for key in matching.fitting(node, self._entries) if self._entries[key].range
             )
             for key in filter(None, (signature, *ranged)):
-                for backend in self._equals():
+                for backend in equals:
                     backend._unmatched.pop(key, None)
             if signature:
                 treatment = self._entries[signature]

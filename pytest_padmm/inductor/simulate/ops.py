@@ -131,7 +131,8 @@ class Ops:
         except NotImplementedError as error:
             if "backend" not in str(error) and "not implemented for" not in str(error):
                 raise
-            raise CannotTell(f"what {op} computes, since the CPU has no kernel for it") from error
+            what = f"what {op} computes at {self.line or here()}"
+            raise CannotTell(f"{what}, since the CPU has no kernel for it") from error
 
 
 def here() -> str:

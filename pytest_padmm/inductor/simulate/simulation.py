@@ -76,7 +76,7 @@ class Simulation:
         """The block, inside `running`, in which to compile.
 
         Constant folding and the random state would need the driver, and get the CPU instead. If
-        torch adds such a step, the test is skipped with the line.
+        torch adds such a step, the step cannot be simulated.
         """
         return private.together(
             simulating.NO_DISPATCH_MODES.get()(),
@@ -99,15 +99,24 @@ class Simulation:
         except CannotTell:
             raise
         except Exception as error:
-            cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+            cause = _cause(error)
             if _NO_DRIVER.search(str(error)) or _uses_streams(error):
-                raise CannotTell(f"what {_line(error)} does, since it needs a GPU") from error
+                what = f"what {_line(error)} does, since it needs a GPU: {cause}"
+                raise CannotTell(what) from error
             if self.ops.last_read:
                 read = f"the values that {self.ops.last_read} reads from a meta tensor"
                 raise CannotTell(f"{read}: with zeros, {_line(error)} raises {cause}") from error
             if self.ops.memory.has_meta and re.search(r"\bmeta\b", cause, re.IGNORECASE):
                 raise CannotTell(f"what {_line(error)} does with a meta tensor: {cause}") from error
             raise
+
+
+def _cause(error: BaseException) -> str:
+    """Return the first line of the error that began it all, which Dynamo and we wrap in others."""
+    while inner := getattr(error, "inner_exception", None) or error.__cause__:
+        error = inner
+    lines = str(error).strip().splitlines() or [""]
+    return f"{type(error).__name__}: {next(filter(_NO_DRIVER.search, lines), lines[0])}"
 
 
 def _uses_streams(error: BaseException | None) -> bool:

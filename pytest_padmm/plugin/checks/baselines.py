@@ -27,6 +27,7 @@ from .replays import Replays
 from .stash import RESULT, STORES
 
 T = TypeVar("T")
+_ADVICE = 'change that, or keep the test to a real GPU with @pytest.mark.padmm(targets=["cuda"])'
 
 
 class BaselineChecks:
@@ -45,6 +46,7 @@ class BaselineChecks:
         self._numbered_late: list[tuple[str, str]] = []  # after a subtest that ended early
         self._settled = 0  # how many findings have been turned into faults
         self._accounted = False
+        self._is_simulated = target.simulated_gpu is not None
 
         own, packaged = config.stash[STORES]
         added = self._item.path.resolve() in shipped.suite_files(self._options.suites)
@@ -177,6 +179,9 @@ class BaselineChecks:
         """What the findings since the last call amount to."""
         __tracebackhide__ = True
         state, untold = self._progress, []
+        if last and self._options.missing == "fail" and (fault := self._cut_short()):
+            self._accounted = True
+            return [fault, *self._faults(last)]
         if not state.broken:
             self._doubt_late_numbers()
             if last and not self._accounted:
@@ -203,6 +208,23 @@ class BaselineChecks:
         else:
             lines.append(f"accept with: {node_ids.update_command(self._item, '--padmm-update')}")
         return list(map(deferred.Departure, lines))
+
+    def _cut_short(self) -> str | None:
+        """Say why a simulated GPU ended the test before its first check, if it did."""
+        state = self._progress
+        if self._accounted or state.broken or not (state.untold and self._is_simulated):
+            return None
+        fixtures = getattr(self._item, "fixturenames", ())
+        unmade = [
+            kind
+            for kind in ("padding", "cost")
+            if f"{kind}_baseline" in fixtures and not self._names[kind]
+        ]
+        if state.unsimulated:
+            return f"the step could not be simulated, so it is not gated: {state.untold}\n{_ADVICE}"
+        if unmade:
+            return f"the test ended before its {unmade[0]} check: {state.untold}\n{_ADVICE}"
+        return None
 
     @property
     def _unmade(self) -> list[tuple[str, str]]:

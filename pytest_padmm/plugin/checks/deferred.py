@@ -21,6 +21,10 @@ _SKIPS = (pytest.skip.Exception, unittest.SkipTest)
 _HARMLESS_TEARDOWNS = ("pytest_padmm.", "_pytest.")  # the modules of fixtures that check nothing
 
 
+class StepNotSimulated(pytest.skip.Exception):  # type: ignore[name-defined, misc]
+    """A skip since the simulated GPU cannot run the step. In CI it becomes a failure."""
+
+
 class Departure(str):
     """A fault that a new baseline would mend."""
 
@@ -42,6 +46,7 @@ class Course:
     # What ended it, or a subtest of it, early.
     skipped: bool = False  # by its author
     untold: str | None = None  # a skip since the target cannot tell
+    unsimulated: bool = False  # and it was the step itself that it could not run
     broken: bool = False  # a failure for more than its baselines
     failure: BaseException | None = None  # the last one that was raised here
 
@@ -53,6 +58,7 @@ class Course:
     def interrupted(self, error: BaseException) -> None:
         if isinstance(error, _SKIPS) and str(error) in self.cannot_tell:
             self.untold = str(error)
+            self.unsimulated |= isinstance(error, StepNotSimulated)
         elif isinstance(error, (*_SKIPS, pytest.xfail.Exception)):
             self.skipped = True
         elif error is not self.failure:

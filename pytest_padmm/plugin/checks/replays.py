@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from ...errors import TimingError
 from ...gate.compare import decisions, flips, padding_text
-from ...gate.compare.decisions import Pair
+from ...gate.compare.pairing import Pair
 from ...gate.schema.baselines import Decision, Dims, Entry, Padding
 from ...gate.schema.results import Finding, Status
 from ...harness import gpu_timer, variants

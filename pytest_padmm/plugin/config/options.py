@@ -87,7 +87,7 @@ def declare(parser: pytest.Parser) -> None:
 def read(config: pytest.Config) -> Options:
     def value(name: str) -> Any:
         given = config.getoption(name)
-        return config.getini(name) if given is None else given
+        return _ini(config, name) if given is None else given
 
     start = config.invocation_params.dir if config.getoption("padmm_report") else config.rootpath
     in_ci = os.environ.get("CI", "").lower() not in ("", "0", "false")
@@ -129,6 +129,22 @@ def read(config: pytest.Config) -> Options:
     return chosen
 
 
+def _ini(config: pytest.Config, name: str) -> Any:
+    """Read a setting. In native TOML, also take a number for text, or one name for a list."""
+    try:
+        return config.getini(name)
+    except TypeError as error:
+        import tomllib
+
+        settings = tomllib.loads(Path(str(config.inipath)).read_text(encoding="utf-8"))
+        given = (settings.get("pytest") or settings["tool"]["pytest"])[name]
+        if name == "padmm_threshold" and type(given) in (int, float):
+            return str(given)
+        if name in ("padmm_suite", "padmm_target", "padmm_report") and isinstance(given, str):
+            return [given]
+        raise pytest.UsageError(str(error)) from None
+
+
 def one_of(value: object, choices: tuple[str, ...], where: str) -> None:
     if value not in choices:
         raise pytest.UsageError(
@@ -163,4 +179,4 @@ def _shard(text: str) -> tuple[int, int] | None:
 def baselines_folder(config: pytest.Config, given: str | None) -> Path:
     if given:
         return config.invocation_params.dir / Path(given).expanduser()
-    return config.rootpath / Path(config.getini("padmm_baselines") or "baselines").expanduser()
+    return config.rootpath / Path(_ini(config, "padmm_baselines") or "baselines").expanduser()

@@ -3,11 +3,13 @@
 import importlib.metadata
 import os
 import shlex
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import msgspec
 import pytest
 
+from ...credentials import without_credentials
 from ...errors import BaselineError
 from ...gate.compare.judge import judged
 from ...gate.schema import reports
@@ -15,8 +17,9 @@ from ...gate.schema.files import printable
 from ...gate.schema.reports import Checked, Report, TestOutcome
 from ...gate.schema.results import Inventory, Samples, TestReport
 from ...gate.store import Store
-from ...report.terminal import Summary
-from ..config import options
+from ...report.terminal import UNCOLLECTED, Summary
+from ...rules.releases import series
+from ..config import options, targets
 from .updates import Updates
 
 
@@ -42,14 +45,14 @@ class _Test:
         outcome, detail = self.outcome
         return Checked(
             outcome,
-            detail,
+            without_credentials(detail),
             sent.result if sent.result and sent.result.findings else None,
             acceptable=sent.acceptable and not self.crashed and outcome != "xfailed",
             error=sent.error,
             script=sent.script,
             compile_s=sent.compile_s,
             times=sent.times and sent.cuda_chosen,
-            cannot_tell=sent.cannot_tell,
+            cannot_tell=tuple(map(without_credentials, sent.cannot_tell)),
             notes=sent.notes,
         )
 
@@ -58,11 +61,14 @@ class Tally:
     def __init__(self, config: pytest.Config, store: Store) -> None:
         self._config, self._store = config, store
         self._tests: dict[str, _Test] = {}
+        self._skipped_paths: dict[str, str] = {}  # modules and folders, each with the reason
         self.errors: list[str] = []  # what may have hidden tests of ours
 
     def add_collection(self, report: pytest.CollectReport) -> None:
         if report.failed:
             self.errors.append(printable(f"{report.nodeid} could not be collected"))
+        elif report.skipped and isinstance(report.longrepr, (tuple, list)):
+            self._skipped_paths[report.nodeid] = report.longrepr[2].removeprefix("Skipped: ")
 
     def add(self, report: pytest.TestReport) -> None:
         name = printable(report.nodeid)
@@ -95,10 +101,16 @@ class Tally:
     def settle(self, inventory: Inventory, finished: bool) -> Summary:
         """Write what was recorded, and sum up. `finished` says that pytest found no fault."""
         ours = self._ours
-        summary = Summary(judged(self._report(ours)) if finished else self._report(ours))
+        report = self._report(ours)
+        try:
+            report.tests.update(self._uncollected(report))
+        except BaselineError as error:
+            report.errors.append(str(error))
+        summary = Summary(judged(report) if finished else report)
         started = self._config.invocation_params
         summary.start = started.dir
-        summary.record = shlex.join(["pytest", *map(str, started.args), "--padmm-update-new"])
+        arguments = (without_credentials(str(each)) for each in started.args)
+        summary.record = shlex.join(["pytest", *arguments, "--padmm-update-new"])
         results = [sent.result for sent in ours.values() if sent.result]
         clean = [
             sent
@@ -115,6 +127,22 @@ class Tally:
             summary.report.errors.append(str(error))
         return summary
 
+    def _uncollected(self, report: Report) -> Iterator[tuple[str, Checked]]:
+        """Yield the tests that have baselines in a module or folder that was skipped whole."""
+        if not (self._skipped_paths and report.torch):
+            return
+        folders = {sent.result.place.folder for sent in self._ours.values() if sent.result}
+        folders |= set(targets.chosen(self._config))
+        for path, reason in self._skipped_paths.items():
+            stored = {
+                name: entry
+                for folder in sorted(folders)
+                for name, entry in self._store.tests_under(path, folder, series(report.torch))
+            }
+            count = sum(len(entry.checks) for entry in stored.values())
+            detail = printable(f"{UNCOLLECTED} {count} in {path}: {without_credentials(reason)}")
+            yield from ((name, Checked("skipped", detail)) for name in stored)
+
     def _report(self, ours: dict[str, TestReport]) -> Report:
         faults = [
             f"{name} caused a device fault, and later GPU tests of its process were skipped"
@@ -128,8 +156,12 @@ class Tally:
             reports.FORMAT,
             targets=dict(sent.target for sent in ours.values() if sent.target),
             tests={name: self._tests[name].checked(sent) for name, sent in ours.items()},
-            errors=self.errors + faults,
-            other_failures={n: t.failure for n, t in others.items() if t.failure is not None},
+            errors=list(map(without_credentials, self.errors + faults)),
+            other_failures={
+                name: without_credentials(test.failure)
+                for name, test in others.items()
+                if test.failure is not None
+            },
             torch=next(ran, torch.version if torch else None),
             shard=self._config.stash[options.KEY].shard,
         )
