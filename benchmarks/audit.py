@@ -30,12 +30,13 @@ import torch
 from torch._inductor.utils import fresh_cache
 
 import pytest_padmm
-from pytest_padmm.audit import auditing, shapes_table
+from pytest_padmm.audit import auditing
 from pytest_padmm.audit.auditor import Auditor
-from pytest_padmm.gate.schema import plans
-from pytest_padmm.harness import gpu_timer
-from pytest_padmm.inductor import benchmarking
-from pytest_padmm.inductor.targets import target
+from pytest_padmm.audit.rows import undecided_row
+from pytest_padmm.compile import benchmarking, gpu_timer
+from pytest_padmm.compile.gpu_rates import rates_on
+from pytest_padmm.compile.targets import target
+from pytest_padmm.production.plans import plan_file
 from pytest_padmm.report import audits
 from pytest_padmm.rules.operands import dtype_name
 from pytest_padmm.rules.signature import Signature
@@ -102,10 +103,12 @@ def head(a, b):
 
 def matmul(name, timer, options):
     signature = MATMULS[name]
-    row = shapes_table.Row(signature, name, 1)
-    findings = auditing.of_shapes([row], target(DEVICE), timer, lambda text: None)
+    row = undecided_row(signature, name, 1)
+    findings = auditing.of_shapes(
+        [row], target(DEVICE), rates_on(target(DEVICE), None), timer, lambda text: None
+    )
     audits.write(options.keep / f"{name}.json", findings)
-    plans.write(plan := options.keep / f"{name}.plan", findings.plan)
+    plan_file.write(plan := options.keep / f"{name}.plan", findings.plan)
     odd = operands(signature.shape, signature)
     twin = operands([n + (n % 8 > 0) * (-n % 64) for n in signature.shape], signature)
     peers = {"default": warmed(timer, compiled(head), *odd)}

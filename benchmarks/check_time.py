@@ -10,7 +10,7 @@ import time
 import torch
 from transformers import GPT2Config, GPT2LMHeadModel
 
-from pytest_padmm.inductor.targets import target, unmet_need
+from pytest_padmm.compile.targets import target, unmet_need
 from pytest_padmm.plugin.fixtures.inductor import Inductor
 from pytest_padmm.timing.lock import GpuLock
 

@@ -20,21 +20,28 @@ from pathlib import Path
 
 sys.path[:0] = [str(ROOT := Path(__file__).parents[1]), str(ROOT / "tests")]
 
-import model_changes  # noqa: E402
-import msgspec  # noqa: E402
-import whole_models  # noqa: E402
+import model_changes
+import msgspec
+import whole_models
 
-from pytest_padmm.cost import estimate, likely_padding  # noqa: E402
-from pytest_padmm.cost.counts import Counts  # noqa: E402
-from pytest_padmm.cost.rates import rates_for  # noqa: E402
-from pytest_padmm.gate.compare.cost import COST, record  # noqa: E402
-from pytest_padmm.gate.compare.kind import Context  # noqa: E402
-from pytest_padmm.harness.compiled import Recipe  # noqa: E402
-from pytest_padmm.harness.run import Run  # noqa: E402
-from pytest_padmm.inductor.targets import target  # noqa: E402
-from pytest_padmm.numerics.calls import Call  # noqa: E402
-from pytest_padmm.rules.gpus import GPUS  # noqa: E402
-from pytest_padmm.timing.lock import GpuLock  # noqa: E402
+from pytest_padmm.compile.targets import target
+from pytest_padmm.cost.counts import Counts
+from pytest_padmm.cost.price import (
+    estimate,
+    likely_padding,
+)
+from pytest_padmm.cost.price.rates import rates_for
+from pytest_padmm.gate.compare.cost import (
+    COST,
+    record,
+)
+from pytest_padmm.gate.compare.kind import Context
+from pytest_padmm.report.findings import cost_text
+from pytest_padmm.rules.gpus import GPUS
+from pytest_padmm.run.compiled import Recipe
+from pytest_padmm.run.run import Run
+from pytest_padmm.timing.lock import GpuLock
+from pytest_padmm.values.calls import Call
 
 STEPS = whole_models.STEPS | model_changes.STEPS
 RATES = rates_for(GPUS["sm_90"])
@@ -80,7 +87,7 @@ def counted(name, cache):
 
 def finding(before, now):
     stored = COST.storable(record(before, "sm_90", RATES))
-    (found,) = COST.compare(stored, record(now, "sm_90", RATES), CONTEXT)
+    (found,) = cost_text.findings(stored, record(now, "sm_90", RATES), CONTEXT)
     return found
 
 

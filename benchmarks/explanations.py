@@ -16,9 +16,9 @@ import pytest
 import torch
 from torch import nn
 
-from pytest_padmm.harness.explain.search import MOST_COMPILES
-from pytest_padmm.inductor.targets import target
+from pytest_padmm.compile.targets import target
 from pytest_padmm.plugin.fixtures.inductor import Inductor
+from pytest_padmm.run.explain.search import MOST_COMPILES
 from pytest_padmm.timing.lock import GpuLock
 from tests.planted_settings import CURES
 

@@ -8,7 +8,7 @@ from torch import bfloat16, float16, float32
 
 from pytest_padmm import strided_tensor, swizzle, unswizzle
 from pytest_padmm._torch.ops import SCALED_MM_FUNCTION
-from pytest_padmm.inductor.targets import target
+from pytest_padmm.compile.targets import target
 from pytest_padmm.plugin.fixtures.inductor import Inductor
 from pytest_padmm.rules.gpus import GPUS
 from pytest_padmm.timing.lock import GpuLock

@@ -18,7 +18,7 @@ def measure(size):
     import torch
     from transformers import LlamaConfig, LlamaForCausalLM
 
-    from pytest_padmm.inductor.targets import target
+    from pytest_padmm.compile.targets import target
     from pytest_padmm.plugin.fixtures.inductor import Inductor
     from pytest_padmm.timing.lock import GpuLock
 

@@ -12,8 +12,8 @@ import itertools
 import torch
 import torch.nn.functional as F
 
-from pytest_padmm.harness import gpu_timer
-from pytest_padmm.rules.linear_forms import FEW_ROWS, fold_factor
+from pytest_padmm.compile import gpu_timer
+from pytest_padmm.production.alignment.linear_forms import FEW_ROWS, fold_factor
 
 ROWS = (1, 8, 32, 512, 8192)
 ODD_N = [(2048, 49155), (768, 50258), (2048, 5461), (1024, 2730), (256, 1001)]

@@ -16,7 +16,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from pytest_padmm.gate import launch
+from pytest_padmm import launch
 from pytest_padmm.gate.compare import latency_verdicts
 
 ROOT = Path(__file__).parents[1]

@@ -25,18 +25,21 @@ os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # the usual check starts CUDA
 os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
 sys.path[:0] = [str(ROOT := Path(__file__).parents[1]), str(ROOT / "tests")]
 
-import model_changes  # noqa: E402
-import torch  # noqa: E402
-import whole_models  # noqa: E402
+import model_changes
+import torch
+import whole_models
 
-from pytest_padmm.harness.compiled import Recipe  # noqa: E402
-from pytest_padmm.harness.run import Run  # noqa: E402
-from pytest_padmm.inductor.targets import target  # noqa: E402
-from pytest_padmm.numerics.calls import Call  # noqa: E402
-from pytest_padmm.timing import meters  # noqa: E402
-from pytest_padmm.timing.first_look import first_look  # noqa: E402
-from pytest_padmm.timing.l2_flush import L2Flush  # noqa: E402
-from pytest_padmm.timing.lock import GpuLock, Use  # noqa: E402
+from pytest_padmm.compile.targets import target
+from pytest_padmm.run.compiled import Recipe
+from pytest_padmm.run.run import Run
+from pytest_padmm.timing import meters
+from pytest_padmm.timing.first_look import first_look
+from pytest_padmm.timing.l2_flush import L2Flush
+from pytest_padmm.timing.lock import (
+    GpuLock,
+    Use,
+)
+from pytest_padmm.values.calls import Call
 
 STEPS = whole_models.STEPS | model_changes.STEPS
 CALLS = 5

@@ -12,17 +12,18 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from pytest_padmm.gate import store
 from pytest_padmm.gate.compare import latency_verdicts
-from pytest_padmm.gate.compare import padding as padding_check
 from pytest_padmm.gate.compare.kind import Context
-from pytest_padmm.gate.schema import files, reports
+from pytest_padmm.gate.schema import reports
 from pytest_padmm.gate.schema.baselines import Entry, Place
 from pytest_padmm.gate.schema.results import Finding, TestResult
 from pytest_padmm.gate.store import Store
 from pytest_padmm.report import pages, terminal
+from pytest_padmm.report.findings import padding_text
 
 SHIPPED = Path(__file__).parents[1] / "baselines/nvidia-h100-80gb-hbm3/torch-2.11/suites"
-FILE = files.read(SHIPPED / "test_model_shapes.json")
+FILE = store.read(SHIPPED / "test_model_shapes.json")
 ENTRY = FILE.tests["test_model_product[gpt2_lm_head-cuda]"]
 PADDING, (LATENCY,) = ENTRY.padding["1"], ENTRY.latency["1"]
 LOST = replace(PADDING, matmuls=(replace(PADDING.matmuls[0], padding=(0, 0, 0)),))
@@ -40,7 +41,7 @@ def compare(places, stored):
     for number, (place, (padding, times)) in enumerate(zip(places, stored, strict=True)):
         now = PADDING if number % 100 else LOST
         found = [
-            *padding_check.PADDING.compare(padding, now, Context("1", 3, ("2.11", "2.11"))),
+            *padding_text.findings(padding, now, Context("1", 3, ("2.11", "2.11"))),
             Finding("latency", "1", latency_verdicts.judge(times[0], LATENCY, 3).verdict),
         ]
         entries = Entry({"1": now}, {"1": (LATENCY,)}), Entry({"1": padding}, {"1": times})

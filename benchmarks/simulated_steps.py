@@ -15,7 +15,7 @@ from pathlib import Path
 
 sys.path[:0] = [str(ROOT := Path(__file__).parents[1]), str(ROOT / "tests")]
 
-import whole_models  # noqa: E402
+import whole_models
 
 
 def faults(name, target, folder):

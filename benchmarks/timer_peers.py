@@ -10,7 +10,7 @@ import torch
 from triton.testing import do_bench, do_bench_cudagraph
 
 from pytest_padmm._torch import private
-from pytest_padmm.harness import gpu_timer
+from pytest_padmm.compile import gpu_timer
 
 MATMULS = [(128, 256, 128), (1024, 1024, 1024), (4096, 4096, 4096), (8192, 768, 30522)]
 BENCHMARKER = private.Private("torch._inductor.runtime.benchmarking:benchmarker").get()

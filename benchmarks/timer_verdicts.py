@@ -12,9 +12,9 @@ import torch.nn.functional as F
 from timer_peers import MATMULS, matmul
 
 from pytest_padmm._torch import autotuning
+from pytest_padmm.compile import gpu_timer
 from pytest_padmm.gate.compare import latency_verdicts
 from pytest_padmm.gate.schema.baselines import Latency
-from pytest_padmm.harness import gpu_timer
 
 THRESHOLD = 3
 SLOWDOWN = 0.04

@@ -23,9 +23,9 @@ import torch
 from torch._inductor.select_algorithm import extern_kernels
 from value_models import HIDERS, MODELS, PRETRAINED
 
-from pytest_padmm.harness.value_check import ValueCheck
-from pytest_padmm.inductor.targets import target
+from pytest_padmm.compile.targets import target
 from pytest_padmm.plugin.fixtures.inductor import Inductor
+from pytest_padmm.run.value_check import ValueCheck
 from pytest_padmm.timing.lock import GpuLock
 
 KERNELS = ("mm", "addmm", "bmm", "convolution")

@@ -13,46 +13,44 @@ if TYPE_CHECKING:
     from .errors import CompileError as CompileError
     from .errors import PlanWarning as PlanWarning
     from .errors import TorchChangedError as TorchChangedError
-    from .harness.configs import assert_every_config as assert_every_config
-    from .harness.run import Run as Run
-    from .inductor.capture.records import Candidate as Candidate
-    from .inductor.capture.records import Matmul as Matmul
-    from .inductor.capture.records import PaddedBuffer as PaddedBuffer
-    from .inductor.capture.records import Product as Product
-    from .numerics.matching import assert_matches as assert_matches
-    from .production.aligning import align as align
-    from .production.pinned import pinned as pinned
+    from .matmuls.records import Candidate as Candidate
+    from .matmuls.records import Matmul as Matmul
+    from .matmuls.records import PaddedBuffer as PaddedBuffer
+    from .production.alignment.aligning import align as align
+    from .production.plans.pinned import pinned as pinned
     from .rules.dense import matmul_violations as matmul_violations
     from .rules.grouped import grouped_mm_violations as grouped_mm_violations
     from .rules.scaled import fp8_linear_violations as fp8_linear_violations
     from .rules.scaled import scaled_mm_violations as scaled_mm_violations
+    from .run.configs import assert_every_config as assert_every_config
+    from .run.run import Run as Run
     from .tensors.factories import scaled_operands as scaled_operands
     from .tensors.factories import strided_tensor as strided_tensor
     from .tensors.fp8 import scaled_mm_reference as scaled_mm_reference
     from .tensors.guards import assert_guards_intact as assert_guards_intact
     from .tensors.swizzled import swizzle as swizzle
     from .tensors.swizzled import unswizzle as unswizzle
+    from .values.matching import assert_matches as assert_matches
 
 _HOMES = {
     "AlignWarning": ".errors",
-    "Candidate": ".inductor.capture.records",
+    "Candidate": ".matmuls.records",
     "Code": ".codecheck.code",
     "CompileError": ".errors",
-    "PaddedBuffer": ".inductor.capture.records",
+    "PaddedBuffer": ".matmuls.records",
     "PlanWarning": ".errors",
-    "Matmul": ".inductor.capture.records",
-    "Product": ".inductor.capture.records",
-    "Run": ".harness.run",
+    "Matmul": ".matmuls.records",
+    "Run": ".run.run",
     "TorchChangedError": ".errors",
-    "align": ".production.aligning",
-    "assert_every_config": ".harness.configs",
+    "align": ".production.alignment.aligning",
+    "assert_every_config": ".run.configs",
     "assert_guards_intact": ".tensors.guards",
-    "assert_matches": ".numerics.matching",
+    "assert_matches": ".values.matching",
     "audit_run": ".audit.auditing",
     "fp8_linear_violations": ".rules.scaled",
     "grouped_mm_violations": ".rules.grouped",
     "matmul_violations": ".rules.dense",
-    "pinned": ".production.pinned",
+    "pinned": ".production.plans.pinned",
     "scaled_mm_reference": ".tensors.fp8",
     "scaled_mm_violations": ".rules.scaled",
     "scaled_operands": ".tensors.factories",

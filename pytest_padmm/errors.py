@@ -1,5 +1,7 @@
 """The errors that are neither a failed assertion nor a bad argument."""
 
+import unittest
+
 
 class CompileError(RuntimeError):
     """The function under test did not compile, or nothing of it reached Inductor."""
@@ -29,5 +31,13 @@ class TimingError(RuntimeError):
     """The device's kernel times cannot be read."""
 
 
-class CannotTell(Exception):
-    """The target cannot answer this, so the test is skipped. The text names what is unknown."""
+class CannotTell(unittest.SkipTest):
+    """The target cannot answer this. `what` names the unknown, and a test runner skips the test."""
+
+    def __init__(self, what: str = "") -> None:
+        super().__init__(what)
+        self.what = what
+        self.target = "the target"
+
+    def __str__(self) -> str:
+        return f"{self.target} cannot tell {self.what}"

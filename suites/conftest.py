@@ -4,7 +4,7 @@ import functools
 import pytest
 
 import pytest_padmm
-from pytest_padmm.inductor.targets import unmet_need
+from pytest_padmm.compile.targets import unmet_need
 
 from .marks import beyond
 

@@ -9,7 +9,7 @@ import random
 import pytest
 import torch
 
-from pytest_padmm.inductor.targets import target
+from pytest_padmm.compile.targets import target
 from pytest_padmm.rules import roofline
 from pytest_padmm.rules.gpus import GPUS
 from pytest_padmm.rules.policy import DEFAULT_LARGE_K, ShapeConditions, decide
@@ -56,8 +56,10 @@ def config_for(given):
     return {key: value for key, value in settings.items() if value != usual.get(key, type(value)())}
 
 
-def on_gpu(card, **changes):
-    return dataclasses.replace(target("sm_90"), card=card, **{"lowers": False, **changes})
+def on_gpu(gpu_model, **changes):
+    return dataclasses.replace(
+        target("sm_90"), simulated_gpu=gpu_model, **{"lowers": False, **changes}
+    )
 
 
 @pytest.fixture
@@ -65,7 +67,7 @@ def hold(strided_on_cpu, inductor):
     """Compile the problems in one graph, assert each decision, and return the reasons."""
 
     def hold(problems, **conditions):
-        given = ShapeConditions(TORCH, **{"card": H100, **conditions})
+        given = ShapeConditions(TORCH, **{"gpu": H100, **conditions})
         operands = operands_of(map(Multiplication, problems), strided_on_cpu)
         with tf32(given.tf32):
             run = inductor(
@@ -73,7 +75,7 @@ def hold(strided_on_cpu, inductor):
                 operands,
                 config=config_for(given),
                 timings=given.timings,
-                target=on_gpu(given.card, on_gpu=given.on_gpu, has_triton=given.has_triton),
+                target=on_gpu(given.gpu, on_gpu=given.on_gpu, has_triton=given.has_triton),
             )
         found = {p: (q.reason, q.padding) for p, q in zip(problems, run.matmuls, strict=True)}
         assert found == {problem: decide(problem, given) for problem in problems}
@@ -147,7 +149,7 @@ def test_either_side_of_the_multiplier(timings, multiplier, padded, hold):
 def test_forcing_outranks_every_test_of_speed(hold):
     tiny = each_op((3, 3, 3), "float16")
     assert (
-        hold(tiny, forced=True, deterministic=True, timings=SLOWER, card=SLOW_MEMORY)
+        hold(tiny, forced=True, deterministic=True, timings=SLOWER, gpu=SLOW_MEMORY)
         == ["forced"] * 3
     )
 
@@ -161,16 +163,18 @@ def test_no_timing_without_a_gpu_or_in_deterministic_mode(hold):
     ("dtype", "use_tf32"),
     [("float16", False), ("bfloat16", False), ("float32", True), ("float32", False)],
 )
-@pytest.mark.parametrize("card", [SLOW_MEMORY, A100, H100, B200], ids=lambda card: card.name)
-def test_either_side_of_memory_bound(card, dtype, use_tf32, hold):
-    least = roofline.least_intensity(card, dtype, use_tf32, TORCH)
+@pytest.mark.parametrize(
+    "gpu_model", [SLOW_MEMORY, A100, H100, B200], ids=lambda gpu_model: gpu_model.name
+)
+def test_either_side_of_memory_bound(gpu_model, dtype, use_tf32, hold):
+    least = roofline.least_intensity(gpu_model, dtype, use_tf32, TORCH)
     problems = []
     for stretch in [(1, 1, 1), (4, 1, 2), (2, 1, 4), (1, 3, 4)]:
         sizes = (tuple(size * by + 1 for by in stretch) for size in range(4, 2000, 2))
         family = [Problem("mm", shape, dtype) for shape in sizes]
         first = next(i for i, problem in enumerate(family) if roofline.intensity(problem) > least)
         problems += family[max(first - 1, 0) : first + 1]
-    reasons = hold(problems, card=card, tf32=use_tf32, timings=SLOWER)
+    reasons = hold(problems, gpu=gpu_model, tf32=use_tf32, timings=SLOWER)
     assert "timed" in reasons
     assert "memory_bound" in reasons or least < 5
 
@@ -183,24 +187,24 @@ def test_long_bfloat16_counts_as_compute_bound_before_hopper(capability, hold):
         Problem("mm", (41, 41, 7), "bfloat16"),
         Problem("mm", (5, 41, 41), "bfloat16"),
     ]
-    card = dataclasses.replace(SLOW_MEMORY, capability=capability)
-    reasons = hold(problems, card=card, timings=FASTER)
+    gpu_model = dataclasses.replace(SLOW_MEMORY, capability=capability)
+    reasons = hold(problems, gpu=gpu_model, timings=FASTER)
     assert reasons == ["timed" if capability < (9, 0) else "memory_bound"] + ["memory_bound"] * 3
 
 
 @pytest.mark.parametrize("large_k", [64, None])
-@pytest.mark.parametrize("card", [A100, H100], ids=lambda card: card.name)
-def test_each_condition_of_the_large_k_rule(card, large_k, hold):
+@pytest.mark.parametrize("gpu_model", [A100, H100], ids=lambda gpu_model: gpu_model.name)
+def test_each_condition_of_the_large_k_rule(gpu_model, large_k, hold):
     due = [Problem("mm", shape, "bfloat16") for shape in [(6, 64, 13), (63, 64, 63)]]
     shapes = [(6, 63, 13), (6, 64, 14), (64, 64, 13), (6, 65, 65)]
     others = [Problem("mm", shape, "bfloat16") for shape in shapes]
     others.append(Problem("mm", (6, 64, 13), "float16"))
-    reasons = hold(due + others, card=card, large_k=large_k, timings=SLOWER)
-    assert reasons.count("large_k") == (len(due) if card == A100 and large_k else 0)
+    reasons = hold(due + others, gpu=gpu_model, large_k=large_k, timings=SLOWER)
+    assert reasons.count("large_k") == (len(due) if gpu_model == A100 and large_k else 0)
 
 
 @pytest.mark.parametrize(
-    ("card", "k", "due"),
+    ("gpu_model", "k", "due"),
     [
         (A100, 15691904, True),
         (A100, DEFAULT_LARGE_K, True),
@@ -209,11 +213,11 @@ def test_each_condition_of_the_large_k_rule(card, large_k, hold):
     ],
     ids=lambda value: getattr(value, "name", None),
 )
-def test_the_large_k_rule_at_its_default(card, k, due, inductor):
-    operands = placeholders(on_gpu(card), [Operand((2, k)), Operand((k, 13))], torch.bfloat16)
+def test_the_large_k_rule_at_its_default(gpu_model, k, due, inductor):
+    operands = placeholders(on_gpu(gpu_model), [Operand((2, k)), Operand((k, 13))], torch.bfloat16)
     config = config_for(ShapeConditions(TORCH, large_k=DEFAULT_LARGE_K))
     run = inductor(
-        torch.mm, *operands, config=config, timings=SLOWER, target=on_gpu(card, lowers=due)
+        torch.mm, *operands, config=config, timings=SLOWER, target=on_gpu(gpu_model, lowers=due)
     )
 
     (matmul,) = run.matmuls
@@ -241,7 +245,7 @@ def test_random_products_under_random_conditions(seed, hold):
         problems[shape] = Problem(op, shape, dtype, dynamic, bias)
     hold(
         list(problems.values()),
-        card=draw.choice([A100, H100, B200, SLOW_MEMORY]),
+        gpu=draw.choice([A100, H100, B200, SLOW_MEMORY]),
         forced=draw.random() < 0.2,
         tf32=draw.random() < 0.5,
         large_k=draw.choice([None, 32]),

@@ -63,7 +63,7 @@ def check(cases, backward, strided, inductor):
 
     run = inductor(multiply_all, operands(), config=CONFIG, backward=backward)
 
-    forced = policy.Conditions(TORCH, forced=True)
+    forced = policy.ShapeConditions(TORCH, forced=True)
     assert len(run.matmuls) == len(cases) * (3 if backward else 1)
     for case, matmul in zip(cases, run.matmuls, strict=False):
         assert (matmul.shape, matmul.padded) == (case.problem.shape, True), case.name

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from pytest_padmm.inductor.capture.records import Trial
+from pytest_padmm.matmuls.records import Trial
 from pytest_padmm.rules.policy import is_padding_free
 
 from .marks import ON_HARDWARE

@@ -7,7 +7,7 @@ import random
 import pytest
 import torch
 
-from pytest_padmm.inductor.targets import target
+from pytest_padmm.compile.targets import target
 from pytest_padmm.rules import strides
 from pytest_padmm.rules.strides import StrideConditions
 

@@ -130,7 +130,7 @@ def choices(choose, grid, device="cuda"):
 
 def by_rule(gpu, grid):
     """The choices of a simulated GPU."""
-    from pytest_padmm.inductor.simulate import attention
+    from pytest_padmm.simulate import attention
 
     numbers = {name.split("_")[0].lower(): getattr(SDPBackend, name).value for name in LETTERS}
     with attention.in_its_order(gpu):

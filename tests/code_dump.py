@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from pytest_padmm.harness.run import Run
+from pytest_padmm.run.run import Run
 
 
 @pytest.fixture(autouse=True)

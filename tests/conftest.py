@@ -8,7 +8,7 @@ import torch
 import torch._dynamo.symbolic_convert
 from _pytest.pytester import SysModulesSnapshot
 
-from pytest_padmm.inductor.targets import unmet_need
+from pytest_padmm.compile.targets import unmet_need
 
 ROOT = Path(__file__).parents[1]
 TESTS = ROOT / "tests"

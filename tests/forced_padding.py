@@ -6,7 +6,7 @@ from unittest import mock
 
 import torch
 
-from pytest_padmm.rules import linear_forms
+from pytest_padmm.production.alignment import linear_forms
 
 
 @contextlib.contextmanager

@@ -21,7 +21,7 @@ def decide(_padmm_checks):
 @pytest.fixture
 def cannot_tell(request):
     def skip():
-        deferred.cannot_tell(request.node, "cpu cannot tell this")
+        deferred.progress(request.node).cannot_tell.append("cpu cannot tell this")
         pytest.skip("cpu cannot tell this")
 
     return skip

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import pytest_padmm
-from pytest_padmm.gate.schema import plans
+from pytest_padmm.production.plans import plan_file
 from pytest_padmm.rules.signature import Signature
 
 N, T = "contiguous", "transposed"
@@ -19,7 +19,7 @@ def key(m, k, n, layouts=(N, N), batch=None):
 @pytest.fixture(name="backend")
 def backend_fixture(tmp_path):
     def saved(choices, gpu=HERE, version=TORCH):
-        plans.write(tmp_path / "plan.json", plans.of(choices, gpu, version))
+        plan_file.write(tmp_path / "plan.json", plan_file.of(choices, gpu, version))
         return pytest_padmm.pinned(tmp_path / "plan.json")
 
     return saved

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import pytest
 
+from pytest_padmm.plugin.checks import deferred
 from pytest_padmm.plugin.fixtures.gpu_benchmark import GpuBenchmark
 from pytest_padmm.timing import paired
 from pytest_padmm.timing.samples import Measurement
@@ -34,5 +35,5 @@ class Timer:
 
 
 @pytest.fixture
-def simulated_benchmark(_padmm_checks):
-    return GpuBenchmark(Timer(), _padmm_checks, 3, pytest.skip)
+def simulated_benchmark(request, _padmm_checks):
+    return GpuBenchmark(Timer(), _padmm_checks, 3, deferred.progress(request.node).no_verdict)

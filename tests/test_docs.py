@@ -10,8 +10,8 @@ import torch
 from conftest import DATA, TARGET
 
 from pytest_padmm import cli
-from pytest_padmm.audit import shapes_table
-from pytest_padmm.gate.schema import plans
+from pytest_padmm.audit.inputs import shapes_table
+from pytest_padmm.production.plans import plan_file
 
 COMMANDS = [line for block in manual.blocks("sh") for line in block.splitlines()]
 
@@ -49,7 +49,7 @@ def test_the_conformance_example(project):
 @pytest.mark.filterwarnings("ignore::pytest_padmm.PlanWarning")
 def test_the_pinned_example(project):
     (text,) = examples("pinned(")
-    plans.write(project.path / "plan.json", plans.read(DATA / "first_plan.json"))
+    plan_file.write(project.path / "plan.json", plan_file.read(DATA / "first_plan.json"))
     exec(text, names := {})
     a = torch.ones(5, 5)
     assert names["compile_for_production"](torch.mm)(a, a).equal(5 * a)

@@ -15,11 +15,12 @@ from pathlib import Path
 import torch
 import torch.nn.functional as F
 
-from pytest_padmm.harness.compiled import Recipe
-from pytest_padmm.harness.run import Run
-from pytest_padmm.inductor.targets import target
-from pytest_padmm.numerics.calls import Call
+from pytest_padmm.compile.targets import target
+from pytest_padmm.rules.matmul_ops import TRACKED_OPS
+from pytest_padmm.run.compiled import Recipe
+from pytest_padmm.run.run import Run
 from pytest_padmm.timing.lock import GpuLock
+from pytest_padmm.values.calls import Call
 from suites import architectures
 from suites.architectures import ARCHITECTURES
 
@@ -156,7 +157,8 @@ def facts(run):
     matmuls = (
         f"{each.phase} {each.op} {each.batch or 1}x{'x'.join(map(str, each.shape))} "
         f"{str(each.dtype).removeprefix('torch.')} padded by {each.padding}"
-        for each in run.products
+        for each in run.matmuls
+        if each.op in TRACKED_OPS
     )
     attention = re.findall(r"= torch\.ops\.aten\._scaled_dot_product_(\w+)", code)
     return {

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .private import Private, members
+from .private import Patch, Private, members, together
 
 COMPILE = Private("torch._inductor:compile")
 COMPILE_FX = Private("torch._inductor.compile_fx:compile_fx")
@@ -49,6 +49,13 @@ members(
     *("get_size", "get_stride", "maybe_get_stride", "get_dtype", "get_name"),
     *("get_output_spec", "has_tensor_output"),
 )
+
+
+def without_autograd_cache() -> Patch:
+    """Force AOTAutograd's cache off: its key is the graph before the padding pass, and a hit
+    skips that pass. If torch caches there in another way, a compile records no graph and fails.
+    """
+    return together(*(cache.force(False) for cache in AUTOGRAD_CACHES.values()))
 
 
 def boxed(function: Any) -> Any:

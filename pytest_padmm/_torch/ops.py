@@ -1,13 +1,13 @@
 """ATen's private ops, and sets of ops by what they do to their values."""
 
+from ..rules.matmul_ops import MATMUL_OPS
 from .private import Private, members
 
-INT_MM = Private("torch:ops.aten._int_mm")
-SCALED_MM = Private("torch:ops.aten._scaled_mm")
-SCALED_MM_V2 = Private("torch:ops.aten._scaled_mm_v2")
-GROUPED_MM = Private("torch:ops.aten._grouped_mm")
-SCALED_GROUPED_MM = Private("torch:ops.aten._scaled_grouped_mm")
-SCALED_GROUPED_MM_V2 = Private("torch:ops.aten._scaled_grouped_mm_v2")
+PRIVATE_MATMULS = {
+    name: Private(f"torch:ops.aten._{name}")
+    for name in MATMUL_OPS
+    if name.startswith(("int_", "scaled_", "grouped_"))
+}
 UNSAFE_VIEW = Private("torch:ops.aten._unsafe_view")
 # For the suites, which test the functions and need not name them.
 SCALED_MM_FUNCTION = Private("torch:_scaled_mm")
@@ -19,11 +19,9 @@ def _listed(*names: str) -> set[str]:
 
 
 COPIES = _listed("_to_copy", "copy")
-MATMULS = _listed("mm", "bmm", "addmm", "baddbmm", "addbmm", "mv", "addmv", "dot")
-SCALED_MATMULS = _listed(
-    "_scaled_mm", "_scaled_mm_v2", "_scaled_grouped_mm", "_scaled_grouped_mm_v2"
-)
-GROUPED_MATMULS = _listed("_grouped_mm", "_scaled_grouped_mm", "_scaled_grouped_mm_v2")
+MATMULS = _listed(*MATMUL_OPS.keys() - {*PRIVATE_MATMULS, "addmm_activation"})
+SCALED_MATMULS = {f"_{name}" for name in MATMUL_OPS if name.startswith("scaled_")}
+GROUPED_MATMULS = {f"_{name}" for name, op in MATMUL_OPS.items() if op.is_grouped}
 ADDITIONS = _listed("add", "sub", "rsub")
 CORRECTLY_ROUNDED = ADDITIONS | COPIES | _listed("mul")
 EXPONENTIALS = _listed("exp", "exp2", "sigmoid", "silu", "pow")
@@ -58,8 +56,8 @@ MOVES = _listed(
     "floor", "ceil", "round", "trunc", "sign", "sgn", "clamp_min", "clamp_max", "hardtanh",
 )  # fmt: skip
 # Ops that turn whole numbers into whole numbers, with at most one rounding at the end.
-RING = _listed(
-    "mm", "bmm", "addmm", "baddbmm", "mv", "addmv", "dot", "add", "sub", "mul", "neg", "sum",
+RING = MATMULS - {"addbmm"} | _listed(
+    "add", "sub", "mul", "neg", "sum",
     "relu", "threshold_backward", "cat", "stack", "constant_pad_nd", "clone", "copy", "_to_copy",
     "_unsafe_view", "slice_backward", "select_backward",
 )  # fmt: skip

@@ -1,46 +1,15 @@
-"""Two ops that are `mm` and `bmm`, and that Inductor lowers to its Triton templates.
+"""The lowerings and settings through which one matmul gets a Triton template."""
 
-Inductor has one switch for the templates of a whole graph. An op of its own marks a single matmul
-in a way that lasts through later passes and into a backward graph, and is in the graph cache's key.
-"""
-
-import functools
-from typing import Any
-
-import torch
-
-from .compiling import PATCH_CONFIG, TIMED_FUSION
+from .compiling import TIMED_FUSION
 from .private import Private, members
 
-_LOWERINGS = Private("torch._inductor.lowering:lowerings")
-_REGISTER_LOWERING = Private("torch._inductor.lowering:register_lowering")
-_HAS_TEMPLATES = Private("torch._inductor.utils:use_triton_template")
-_FIXED_LAYOUT = Private("torch._inductor.ir:FixedLayout")
-_SETTINGS = {
+LOWERINGS = Private("torch._inductor.lowering:lowerings")
+REGISTER_LOWERING = Private("torch._inductor.lowering:register_lowering")
+HAS_TEMPLATES = Private("torch._inductor.utils:use_triton_template")
+FIXED_LAYOUT = Private("torch._inductor.ir:FixedLayout")
+SETTINGS = {
     "max_autotune_gemm": True,
     "max_autotune_gemm_backends": "TRITON",
     TIMED_FUSION: False,  # which would put the choice off until these are undone
 }
-members("torch._inductor.config:", *_SETTINGS)
-
-_library = torch.library.Library("padmm", "FRAGMENT")
-for _name in ("mm", "bmm"):
-    _library.define(f"template_{_name}(Tensor a, Tensor b) -> Tensor")
-    _library.impl(f"template_{_name}", getattr(torch, _name), "CompositeExplicitAutograd")
-    torch.library.register_fake(f"padmm::template_{_name}", getattr(torch, _name), lib=_library)
-MM, BMM = torch.ops.padmm.template_mm.default, torch.ops.padmm.template_bmm.default
-
-
-@functools.cache
-def register_lowering() -> None:
-    for op, plain in ((MM, torch.ops.aten.mm.default), (BMM, torch.ops.aten.bmm.default)):
-        _REGISTER_LOWERING.get()(op, type_promotion_kind=None)(functools.partial(_lower, plain))
-
-
-def _lower(plain: object, a: Any, b: Any) -> Any:
-    """A CPU and a small GPU have no templates, and get ATen's kernel."""
-    lowering = _LOWERINGS.get()[plain]
-    with PATCH_CONFIG.get()(_SETTINGS):
-        if _HAS_TEMPLATES.get()(_FIXED_LAYOUT.get()(a.get_device(), a.get_dtype(), [])):
-            return lowering(a, b)
-    return lowering(a, b)
+members("torch._inductor.config:", *SETTINGS)

@@ -10,29 +10,28 @@ from pathlib import Path
 import msgspec
 import torch
 
-from ..cost import likely_padding
+from ..compile import gpu_timer
+from ..compile.gpu_rates import rates_on
+from ..compile.targets import Target
 from ..cost.counts import CountedKernel
-from ..cost.rates import Rates, rates_for
+from ..cost.price.rates import Rates
+from ..cost.trace import op_calls
 from ..errors import TorchChangedError
-from ..gate.schema import plans
-from ..gate.schema.audits import FORMAT, Audited, AuditedStep, Findings, Timed, Tried
-from ..harness import gpu_timer
-from ..harness.compiled import Recipe
-from ..harness.run import Run
-from ..inductor.count import op_calls
-from ..inductor.count.gpu import rates_on
-from ..inductor.targets import Target
-from ..numerics.calls import Call
+from ..gate.schema.audits import FORMAT, AuditedMatmul, AuditedStep, Findings, Timed, Tried
+from ..matmuls.records import Matmul
+from ..production.plans import plan_file
 from ..report import audits as words
-from ..rules.gpus import GPUS
 from ..rules.plans import Treatment
 from ..rules.signature import Signature
+from ..run.compiled import Recipe
+from ..run.run import Run
 from ..timing.lock import GpuLock
 from ..timing.timer import Timer
-from . import gains, kernels, plan_search, run_matmuls, summary, whole_model
-from .run_matmuls import DistinctMatmul
-from .shapes_table import Row
-from .sizes import KnownSizes
+from ..values.calls import Call
+from .ranking import gains, kernels, summary
+from .ranking.sizes import KnownSizes
+from .rows import decided_row, distinct, misalignment
+from .search import plan_search, whole_model
 
 Progress = Callable[[str], None]
 
@@ -40,14 +39,12 @@ Progress = Callable[[str], None]
 @dataclass(frozen=True)
 class Audit:
     findings: Findings
-    cannot_tell: Callable[[str], None]
+    run: Run
 
     @property
-    def matmuls(self) -> tuple[Audited, ...]:
+    def matmuls(self) -> tuple[AuditedMatmul, ...]:
         """The distinct misaligned matmuls, by time to gain."""
         return self.findings.matmuls
-
-    products = matmuls  # the name that it was released with
 
     def assert_regret_at_most(self, factor: float) -> None:
         """Fail if a matmul's whole interval shows a plan more than `factor` times as fast.
@@ -60,18 +57,18 @@ class Audit:
         if not (self.matmuls or self.findings.others):
             raise AssertionError("the run has no matmul, so there is no regret to check")
         if why := self.findings.unsettled:
-            self.cannot_tell(f"which plans help the whole function: {why}")
+            self.run.cannot_tell(f"which plans help the whole function: {why}")
             return
         real = (each.interval for each in self.matmuls if each.interval and not each.dropped)
         if any(low > factor for low, _ in real):
             raise AssertionError(f"a matmul's regret is over {factor:g}\n{self}")
         if any(each.interval is None for each in self.matmuls):
-            self.cannot_tell("the regret of a matmul that was not timed")
+            self.run.cannot_tell("the regret of a matmul that was not timed")
 
-    def save(self, plan_file: str | os.PathLike[str]) -> None:
+    def save(self, file: str | os.PathLike[str]) -> None:
         if self.findings.plan is None:
             raise ValueError(f"there is no plan: {self.findings.unsettled or 'nothing was timed'}")
-        plans.write(Path(plan_file), self.findings.plan)
+        plan_file.write(Path(file), self.findings.plan)
 
     def __str__(self) -> str:
         return "\n".join(words.lines(self.findings))
@@ -87,45 +84,46 @@ def audit_run(run: Run, progress: Progress = lambda text: None) -> Audit:
         estimated, rates, notes = kernels_of_run(run)
         step = AuditedStep("step", 0, "estimated", rates.gpu, notes=tuple(notes))
         steps = (gains.ranked(step, estimated, rates, KnownSizes()),)
-        rows = kernels.priced(findings.matmuls, estimated, rates)
-        findings = msgspec.structs.replace(findings, matmuls=rows, steps=steps)
-    return Audit(findings, run.cannot_tell)
+        priced = kernels.priced(findings.matmuls, estimated, rates)
+        findings = msgspec.structs.replace(findings, matmuls=priced, steps=steps)
+    return Audit(findings, run)
 
 
 def of_run(run: Run, timer: Timer | None, progress: Progress) -> Findings:
-    every = run_matmuls.grouped(run.matmuls_per_call)
-    odd = list(filter(run_matmuls.is_misaligned, every))
+    every = distinct(run.called_matmuls)
+    odd = [each for each in every if any(each.misalignment) and min(each.shape) > 0]
     others = len(every) - len(odd)
     if timer is None:
-        return _findings(timer, [distinct.untimed() for distinct in odd], others)
+        return _findings(timer, list(map(decided_row, odd)), others)
 
     why = "neither Inductor nor a plan pads this kind of matmul"
-    unplanned = [each.untimed() for each in odd if not each.can_be_padded]
+    unplanned = [decided_row(each) for each in odd if not each.can_be_padded]
     unplanned = [msgspec.structs.replace(row, skipped=why) for row in unplanned]
     odd = [each for each in odd if each.can_be_padded]
-    found, rates = {}, _rates(run.target)
-    for number, distinct in enumerate(odd, 1):
-        progress(f"[{number}/{len(odd)}] {distinct.signature}")
-        found[distinct.signature] = plan_search.search(
-            distinct, timer, rates, run.config, time.perf_counter()
+    found, rates = {}, rates_on(run.target, run.recipe.baselines)
+    for number, matmul in enumerate(odd, 1):
+        progress(f"[{number}/{len(odd)}] {matmul.signature}")
+        found[matmul.signature] = plan_search.search(
+            matmul, timer, rates, run.config, time.perf_counter()
         )
-    present = {each.signature: Treatment(each.choice) for each in odd if not each.leaks_strides}
+    present = {
+        each.signature: each.treatment for each in odd if not plan_search.leaks_strides(each)
+    }
     changes = {key: best for key, row in found.items() if (best := row.treatment)}
     gains_us = {key: row.gain_us for key, row in found.items()}
-    seconds = {key: second for key, row in found.items() if (second := _fallback(row))}
-    fallbacks = {key: second.treatment for key, second in seconds.items()}
+    fallbacks = {key: second for key, row in found.items() if (second := _fallback(row))}
     try:
         with plan_search.within_memory():
             kept, step = whole_model.settle(
                 run, timer, present, changes, gains_us, fallbacks, progress
             )
-    except plan_search.Untimed as why:
+    except plan_search.Untimed as error:
         findings = _findings(timer, [*found.values(), *unplanned], others)
-        return msgspec.structs.replace(findings, plan=None, unsettled=str(why))
+        return msgspec.structs.replace(findings, plan=None, unsettled=str(error))
     rows = [
         msgspec.structs.replace(
             row,
-            best=seconds[key] if key in kept and kept[key] != changes[key] else row.best,
+            best=fallbacks[key] if key in kept and kept[key] != changes[key] else row.best,
             dropped=key in changes and key not in kept,
         )
         for key, row in found.items()
@@ -133,7 +131,7 @@ def of_run(run: Run, timer: Timer | None, progress: Progress) -> Findings:
     return _findings(timer, rows + unplanned, others, {**present, **kept}, step)
 
 
-def _fallback(row: Audited) -> Tried | None:
+def _fallback(row: AuditedMatmul) -> Tried | None:
     """Another form may cost more in its graph than alone, as a transposed result can to read.
 
     Only the best plan is timed over the range of a dynamic size.
@@ -144,33 +142,35 @@ def _fallback(row: Audited) -> Tried | None:
 
 
 def of_shapes(
-    rows: Sequence[Row], target: Target, timer: Timer | None, progress: Progress
+    rows: Sequence[AuditedMatmul],
+    target: Target,
+    rates: Rates,
+    timer: Timer | None,
+    progress: Progress,
 ) -> Findings:
-    """Each matmul is taken to be used inside its graph, where padded strides need no copy."""
-    odd = [row for row in rows if any(kernels.misalignment(row.signature))]
-    found, choices = [], {}
+    """Audit bare matmuls. Each is taken to be inside a graph, where padded strides need no copy."""
+    odd = [row for row in rows if any(misalignment(row.signature))]
+    found, treatments = [], {}
     for number, row in enumerate(odd, 1):
         progress(f"[{number}/{len(odd)}] {row.signature}")
-        audited = kernels.unasked(*row)
         try:
             if timer:
                 started = time.perf_counter()
                 with plan_search.within_memory():
-                    distinct = _asked(row, target, timer.lock)
-                audited = plan_search.search(distinct, timer, _rates(target), {}, started)
-                if audited.interval:
-                    choices[distinct.signature] = audited.treatment or Treatment(distinct.choice)
+                    matmul = _compiled_alone(row, target, timer.lock)
+                row = plan_search.search(matmul, timer, rates, {}, started)
+                if row.interval:
+                    treatments[matmul.signature] = row.treatment or matmul.treatment
         except plan_search.Untimed as why:
-            audited = msgspec.structs.replace(audited, skipped=str(why))
-        found.append(audited)
-    return _findings(timer, found, len(rows) - len(odd), choices)
+            row = msgspec.structs.replace(row, skipped=str(why))
+        found.append(row)
+    return _findings(timer, found, len(rows) - len(odd), treatments)
 
 
 def with_table_step(
-    findings: Findings, rows: Sequence[Row], title: str, target: Target, shards: int
+    findings: Findings, rows: Sequence[AuditedMatmul], title: str, rates: Rates, shards: int
 ) -> Findings:
-    """All rows count as one step, whose time is estimated."""
-    rates = _rates(target)
+    """Add all rows as one step, whose time is estimated."""
     matmuls = [estimated_matmul(row.signature, rates, row.source, row.count) for row in rows]
     step = AuditedStep("matmuls of the table", 0, "estimated", rates.gpu)
     found = findings.matmuls
@@ -184,43 +184,34 @@ def with_table_step(
 
 
 def kernels_of_run(run: Run) -> tuple[list[CountedKernel], Rates, list[str]]:
-    """With the rates of their estimates, and with what those leave out."""
+    """Return the run's priced kernels, their rates, and notes on what the estimate leaves out."""
     try:
         cost = run.cost if run.compiler.meter.works else None
         why = "the rest needs a GPU, or a simulated one"
     except TorchChangedError as error:  # which must not cost a GPU's timings
         cost, why = None, str(error)
     if cost is None:
-        rates = _rates(run.target)
-        counted = ((m, n) for m, n in run.matmuls_per_call if min(m.shape) > 0)
+        rates = rates_on(run.target, run.recipe.baselines)
         matmuls = [
-            estimated_matmul(m.signature, rates, m.source.rpartition("/")[2], n) for m, n in counted
+            estimated_matmul(each.signature, rates, each.source.rpartition("/")[2], each.calls)
+            for each in run.called_matmuls
+            if min(each.shape) > 0
         ]
         return matmuls, rates, [f"only matmuls count: {why}"]
-    notes = list(cost.unknown)
+    notes = list(cost.caveats)
     for kind, stalls in (("graph break", cost.graph_breaks), ("host sync", cost.host_syncs)):
         if stalls:
             first = ", ".join(filter(None, (stalls[0].reason, stalls[0].source)))
             notes.append(f"a {kind} leaves the GPU waiting, which the time leaves out: {first}")
-    is_timed = run.target.is_real_gpu
-    decided = [likely_padding.decided(each, cost.rates, is_timed) for each in cost.kernels]
-    return kernels.placed(decided), cost.rates, notes
-
-
-def _rates(target: Target) -> Rates:
-    if target.is_real_gpu or target.simulated_gpu:
-        return rates_on(target, lambda name: None)
-    return rates_for(GPUS["sm_90"])
+    return kernels.placed(cost.kernels), cost.rates, notes
 
 
 def estimated_matmul(signature: Signature, rates: Rates, module: str, calls: int) -> CountedKernel:
-    tf32 = op_calls.tf32()[0]
-    kernel = kernels.of_signature(signature, rates, tf32, module=module, calls=calls)
-    return likely_padding.decided(kernel, rates)
+    return kernels.of_signature(signature, rates, op_calls.tf32()[0], module=module, calls=calls)
 
 
-def _asked(row: Row, target: Target, lock: GpuLock) -> DistinctMatmul:
-    """With what Inductor decides for it."""
+def _compiled_alone(row: AuditedMatmul, target: Target, lock: GpuLock) -> Matmul:
+    """Compile the row's matmul, to learn what Inductor decides for it."""
     (m, k, n), dtype, layouts, batch = row.signature
     sizes = [(*([] if batch is None else [batch]), *size) for size in ((m, k), (k, n))]
     operands = tuple(
@@ -231,21 +222,20 @@ def _asked(row: Row, target: Target, lock: GpuLock) -> DistinctMatmul:
     )
     fn = torch.mm if batch is None else torch.bmm
     with contextlib.closing(Run(Recipe(fn, target, lock), Call(fn, operands, {}, False))) as run:
-        matmuls = [replace(each, source=row.source, exposed=False) for each in run.matmuls]
-    if not matmuls:
-        raise plan_search.Untimed("Inductor does not lower it as a matmul")
-    return run_matmuls.grouped([(matmuls[0], row.count)])[0]
+        if not run.matmuls:
+            raise plan_search.Untimed("Inductor does not lower it as a matmul")
+        return replace(run.matmuls[0], source=row.source, exposed=False, calls=row.count)
 
 
 def _findings(
     timer: Timer | None,
-    rows: list[Audited],
+    rows: list[AuditedMatmul],
     others: int,
     choices: dict[Signature, Treatment] | None = None,
     step: Timed | None = None,
 ) -> Findings:
     gpu = timer.gpu_name if timer else None
     version = str(torch.__version__)
-    plan = plans.of(choices or {}, gpu, version) if gpu else None
+    plan = plan_file.of(choices or {}, gpu, version) if gpu else None
     ranked = tuple(sorted(rows, key=lambda row: -row.gain_us))
     return Findings(FORMAT, gpu, version, ranked, others, step, plan)

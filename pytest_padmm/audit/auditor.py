@@ -5,23 +5,25 @@ import dataclasses
 import logging
 import warnings
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import torch
 from msgspec.structs import replace
 
+from ..compile import benchmarking, gpu_timer
+from ..compile.gpu_rates import rates_on
+from ..compile.targets import target, unmet_need
 from ..errors import CannotTell, CompileError, TorchChangedError, UsageError
-from ..gate.schema.audits import Findings
-from ..harness import gpu_timer
-from ..inductor import benchmarking
-from ..inductor.simulate import autocast
-from ..inductor.targets import target, unmet_need
+from ..gate.schema.audits import AuditedMatmul, Findings
 from ..rules.gpus import GPUS
+from ..simulate import autocast
 from ..timing.lock import GpuLock, lock_file
 from ..timing.timer import Timer
-from . import auditing, hf_steps, models, summary
+from . import auditing
+from .inputs import hf_steps, user_function
+from .inputs.subject import Subject
 from .model_audit import ModelAudit
-from .shapes_table import Row
-from .subject import Subject
+from .ranking import summary
 
 _META, _CPU = torch.device("meta"), torch.device("cpu")
 
@@ -30,10 +32,15 @@ class Auditor:
     """`simulated` names a GPU to estimate for, even beside a real one. `plans` needs timings."""
 
     def __init__(
-        self, simulated: str | None, plans: bool, shards: int, progress: auditing.Progress
+        self,
+        simulated: str | None,
+        plans: bool,
+        shards: int,
+        progress: auditing.Progress,
+        baselines: Path | None = None,
     ) -> None:
         self._gpu, self._plans = simulated or "sm_90", plans
-        self._shards, self._progress = shards, progress
+        self._shards, self._progress, self._baselines = shards, progress, baselines
         self._timer: Timer | None = None
         if need := f"{simulated} is simulated" if simulated else unmet_need("cuda"):
             self._simulate(need)
@@ -43,10 +50,11 @@ class Auditor:
                 self._target.device, GpuLock(lock_file(self._target.device))
             )
 
-    def table(self, rows: Sequence[Row], title: str) -> Findings:
+    def table(self, rows: Sequence[AuditedMatmul], title: str) -> Findings:
+        rates = rates_on(self._target, self._baselines)
         with self._sharing():
-            found = auditing.of_shapes(rows, self._target, self._timer, self._progress)
-        return auditing.with_table_step(found, rows, title, self._target, self._shards)
+            found = auditing.of_shapes(rows, self._target, rates, self._timer, self._progress)
+        return auditing.with_table_step(found, rows, title, rates, self._shards)
 
     def transformer(self, name: str, options: hf_steps.HfOptions) -> Findings:
         device = self._target.device if self._timer else None
@@ -75,27 +83,27 @@ class Auditor:
         model = self._made(name)
         has_values = not model.is_meta
         if self._timer and has_values:
-            return self._audited(models.subject(name, model, backward, self._target.device))
+            return self._audited(user_function.subject(name, model, backward, self._target.device))
         self._simulate("the model is on the meta device")
         if has_values and unmet_need(self._gpu):
-            return self._audited(models.subject(name, model, backward, _CPU))
+            return self._audited(user_function.subject(name, model, backward, _CPU))
         self._require_simulation()
         try:
-            return self._audited(models.subject(name, model, backward, _META))
+            return self._audited(user_function.subject(name, model, backward, _META))
         except (CannotTell, CompileError, RuntimeError):
             if not has_values:
                 raise
         self._progress("it does not run on the meta device, so it gets its own weights on the CPU")
-        return self._audited(models.subject(name, self._made(name), backward, _CPU))
+        return self._audited(user_function.subject(name, self._made(name), backward, _CPU))
 
-    def _made(self, name: str) -> models.UsersModel:
+    def _made(self, name: str) -> user_function.UsersModel:
         """With no GPU, torch would disable a `torch.autocast` that decorates a function."""
         with contextlib.nullcontext() if self._timer else autocast.made_as_on(GPUS[self._gpu]):
-            return models.made(name)
+            return user_function.made(name)
 
     def _audited(self, subject: Subject) -> Findings:
         with self._sharing():
-            audit = ModelAudit(subject, self._target, self._timer, self._progress)
+            audit = ModelAudit(subject, self._target, self._timer, self._progress, self._baselines)
             return audit.findings(self._shards)
 
     def _sharing(self) -> contextlib.AbstractContextManager[object]:

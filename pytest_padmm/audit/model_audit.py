@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -9,22 +10,25 @@ import torch.nn.functional as F
 from msgspec.structs import replace
 
 from .._torch import compiling
+from ..compile.targets import Target
 from ..cost.counts import CountedKernel
-from ..cost.rates import Rates
-from ..gate.schema import plans
-from ..gate.schema.audits import Audited, AuditedStep, CodeChange, Findings
-from ..harness.compiled import Recipe
-from ..harness.run import Run
-from ..inductor.targets import Target
-from ..numerics.calls import Call
-from ..production.aligning import align
+from ..cost.price.rates import Rates
+from ..gate.schema.audits import AuditedMatmul, AuditedStep, CodeChange, Findings
+from ..production.alignment.aligning import align
+from ..production.plans import plan_file
 from ..rules.operands import dtype_name
 from ..rules.signature import Signature
+from ..run.compiled import Recipe
+from ..run.run import Run
 from ..timing.lock import GpuLock
 from ..timing.timer import Timer
-from . import auditing, gains, kernels, plan_search, summary, weights
-from .sizes import KnownSizes
-from .subject import StepCall, Subject
+from ..values.calls import Call
+from . import auditing
+from .inputs import weights
+from .inputs.subject import StepCall, Subject
+from .ranking import gains, kernels, summary
+from .ranking.sizes import KnownSizes
+from .search import plan_search
 
 _IDLE_TOKENS = 4096
 
@@ -43,9 +47,15 @@ class ModelAudit:
     """With no timer, every time is an estimate."""
 
     def __init__(
-        self, subject: Subject, target: Target, timer: Timer | None, progress: auditing.Progress
+        self,
+        subject: Subject,
+        target: Target,
+        timer: Timer | None,
+        progress: auditing.Progress,
+        baselines: Path | None,
     ) -> None:
         self._subject, self._target, self._timer, self._progress = subject, target, timer, progress
+        self._baselines = baselines
         self._heads: set[int] = set()
         self._notes = list(subject.notes)
 
@@ -91,7 +101,9 @@ class ModelAudit:
         lock = self._timer.lock if self._timer else GpuLock()
         # Inductor's own random numbers, as in the compile that will follow the plan.
         config = {"fallback_random": False}
-        recipe = Recipe(step.fn, self._target, lock, config, note=self._notes.append)
+        recipe = Recipe(
+            step.fn, self._target, lock, config, baselines=self._baselines, notes=self._notes
+        )
         with torch.set_grad_enabled(step.backward), compiling.COMPILE_FX.wrap(self._note_heads):
             run = Run(recipe, Call(step.fn, step.args, step.kwargs, step.backward))
         with contextlib.closing(run):
@@ -148,7 +160,7 @@ class ModelAudit:
                 self._notes.append(f"a step could not be timed: {why}")
         return None
 
-    def _recounted(self, row: Audited, once: Sequence[CountedKernel]) -> Audited:
+    def _recounted(self, row: AuditedMatmul, once: Sequence[CountedKernel]) -> AuditedMatmul:
         own = kernels.matching(row, once)
         repeats = _ratio([(self._subject.stands_for(each.module), 1) for each in own])
         return replace(row, count=round(row.count * repeats))
@@ -218,7 +230,7 @@ def _merged(every: Sequence[Findings]) -> Findings:
     first, plan = every[0], None
     if first.plan and all(each.plan for each in every):
         entries = {key: x for each in every if each.plan for key, x in each.plan.treatments.items()}
-        plan = plans.of(entries, first.plan.gpu, first.plan.torch)
+        plan = plan_file.of(entries, first.plan.gpu, first.plan.torch)
     return replace(
         first,
         matmuls=tuple(row for each in every for row in each.matmuls),

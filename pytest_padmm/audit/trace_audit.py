@@ -6,25 +6,23 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from ..cost import estimate
 from ..cost.counts import CountedKernel
 from ..cost.library_ops import OpCall, Operand, kernels_of
-from ..cost.rates import Rates
+from ..cost.price import estimate
+from ..cost.price.rates import Rates
 from ..gate.schema.audits import FORMAT, AuditedStep, CodeChange, Findings
-from . import gains, kernels, summary
-from .sizes import KnownSizes
-from .trace_file import ProfilerTrace, TracedOp
+from ..rules.matmul_ops import MATMUL_OPS
+from .inputs.trace_file import ProfilerTrace, TracedOp
+from .ranking import gains, kernels, summary
+from .ranking.sizes import KnownSizes
+from .rows import misalignment, undecided_row
 
 _DTYPES = {
     **{"c10::BFloat16": "bfloat16", "c10::Half": "float16", "float": "float32"},
     **{"double": "float64", "signed char": "int8", "c10::Float8_e4m3fn": "float8_e4m3fn"},
     "c10::Float8_e5m2": "float8_e5m2",
 }
-# With the place of the first matrix among the op's inputs.
-_MATMULS = {
-    **dict.fromkeys(("mm", "bmm", "int_mm", "scaled_mm"), 0),
-    **dict.fromkeys(("addmm", "baddbmm", "addmm_activation"), 1),
-}
+_MATMULS = {name: op.left for name, op in MATMUL_OPS.items() if not op.is_grouped}
 _FUSED = re.compile(r"scaled_dot_product_(flash|efficient|cudnn)_attention(_backward)?")
 _ATTENTION, _MATH = "scaled_dot_product_attention", "scaled_dot_product_attention_math"
 _TENSOR_CORES = re.compile("tf32|tensorop|s1688|nvjet")
@@ -62,9 +60,9 @@ def of_trace(trace: ProfilerTrace, title: str, rates: Rates, shards: int) -> Fin
         if each.kind == "matmul":
             matmuls[kernels.signature_of(each)].append(each)
     rows = [
-        kernels.unasked(signature, same[0].module, sum(each.calls for each in same), same[0].phase)
+        undecided_row(signature, same[0].module, sum(each.calls for each in same), same[0].phase)
         for signature, same in matmuls.items()
-        if any(kernels.misalignment(signature))
+        if any(misalignment(signature))
     ]
     priced = kernels.priced(rows, timed, rates)
     findings = Findings(

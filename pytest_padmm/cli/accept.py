@@ -3,7 +3,8 @@
 import argparse
 from pathlib import Path
 
-from ..gate import acceptance, launch
+from .. import launch
+from ..gate import acceptance
 from ..gate.schema import reports
 from ..gate.store import Store
 

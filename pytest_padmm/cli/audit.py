@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from .. import launch
 from ..errors import CannotTell, CompileError, TorchChangedError, UsageError
 from ..rules.gpus import GPUS
 from . import arguments
@@ -51,17 +52,17 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ..audit import summary
-    from ..gate.schema import plans
+    from ..audit.ranking import summary
+    from ..production.plans import plan_file
     from ..report import audits
 
     try:
         findings = _findings(args)
     except (UsageError, TorchChangedError):
         raise
-    except CannotTell as what:
+    except CannotTell as error:
         raise UsageError(
-            f"cannot audit {args.subject}: a simulated GPU cannot tell {what}"
+            f"cannot audit {args.subject}: a simulated GPU cannot tell {error.what}"
         ) from None
     except Exception as error:
         is_expected = isinstance(error, (CompileError, ValueError))
@@ -72,7 +73,7 @@ def run(args: argparse.Namespace) -> int:
 
     print(*audits.lines(findings), sep="\n")
     if args.save and findings.plan:
-        plans.write(args.save, findings.plan)
+        plan_file.write(args.save, findings.plan)
     for path in args.report:
         audits.write(path, findings)
     untimed = findings.gpu and findings.matmuls and not any(p.interval for p in findings.matmuls)
@@ -80,8 +81,9 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _findings(args: argparse.Namespace) -> "Findings":
-    from ..audit import shapes_table, trace_audit, trace_file
-    from ..cost.rates import rates_for
+    from ..audit import trace_audit
+    from ..audit.inputs import shapes_table, trace_file
+    from ..cost.price.rates import rates_for
 
     path, is_hf = Path(args.subject), args.subject.startswith(_HF)
     is_file = not is_hf and (":" not in args.subject or path.is_file())
@@ -99,16 +101,16 @@ def _findings(args: argparse.Namespace) -> "Findings":
     if is_file and trace_file.is_trace(path):
         if args.save:
             raise UsageError("a plan comes from timings, and a trace cannot be run again")
-        rates = rates_for(GPUS[args.target or "sm_90"])
+        rates = rates_for(GPUS[args.target or "sm_90"], _baselines())
         return trace_audit.of_trace(trace_file.read(path), args.subject, rates, args.tp)
     rows = shapes_table.read(path, _progress) if is_file else None
 
     import torch
 
     from ..audit.auditor import Auditor
-    from ..audit.hf_steps import HfOptions
+    from ..audit.inputs.hf_steps import HfOptions
 
-    auditor = Auditor(args.target, bool(args.save), args.tp, _progress)
+    auditor = Auditor(args.target, bool(args.save), args.tp, _progress, _baselines())
     if args.tf32:
         torch.set_float32_matmul_precision("high")
     if rows is not None:
@@ -117,6 +119,14 @@ def _findings(args: argparse.Namespace) -> "Findings":
         options = HfOptions(args.tokens, args.batch, args.dtype, args.backward, args.decode)
         return auditor.transformer(args.subject.removeprefix(_HF), options)
     return auditor.function(args.subject, args.backward)
+
+
+def _baselines() -> Path:
+    """Return the folder in which the gate would look for a GPU's calibration."""
+    try:
+        return launch.baselines_folder()
+    except UsageError:  # an audit also works where pytest does not start
+        return Path("baselines")
 
 
 def _count(most: int, text: str) -> int:

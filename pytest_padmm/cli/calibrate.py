@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from .. import launch
 from ..errors import UsageError
-from ..gate import launch
-from ..gate.store import Store
 from ..rules.releases import series
 
 if TYPE_CHECKING:
-    from ..cost.calibrate.readings import Readings
+    from ..calibrate.readings import Readings
 
 _MOST_LISTED = 5
 
@@ -37,9 +36,9 @@ def declare(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     import torch
 
-    from ..cost import rates
-    from ..harness.calibration import rates_of
-    from ..inductor.targets import unmet_need
+    from ..calibrate.counting import rates_of
+    from ..compile.targets import unmet_need
+    from ..cost.price import rates
 
     if args.workers < 1:
         raise UsageError("--workers is at least 1")
@@ -56,7 +55,7 @@ def run(args: argparse.Namespace) -> int:
             f"those of {torch.__version__}: fit them with that release"
         )
     fitted = rates_of(measured)
-    path = args.rates or Store(launch.baselines_folder()).rates_path(measured.gpu)
+    path = args.rates or rates.calibration_path(launch.baselines_folder(), measured.gpu)
     rates.write(path, fitted)
     if fitted.assumed:
         print(f"assumed, since no reading bears on them: {'; '.join(fitted.assumed)}")
@@ -65,7 +64,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _read(path: Path) -> "Readings":
-    from ..cost.calibrate.readings import Readings
+    from ..calibrate.readings import Readings
 
     try:
         return msgspec.json.decode(path.read_bytes(), type=Readings)
@@ -76,8 +75,8 @@ def _read(path: Path) -> "Readings":
 def _measured(args: argparse.Namespace) -> "Readings":
     import torch
 
-    from ..cost.calibrate.cases import microbenchmarks
-    from ..cost.calibrate.measure import measure
+    from ..calibrate.cases import microbenchmarks
+    from ..calibrate.measure import measure
 
     if not torch.cuda.is_available():
         raise UsageError("calibrating needs a CUDA GPU, or --readings from one")

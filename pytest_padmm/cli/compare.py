@@ -5,8 +5,8 @@ import tempfile
 from pathlib import Path
 
 from ..errors import UsageError
-from ..gate.compare.two_runs import contrast
 from ..report import items, pages
+from ..report.two_runs import contrast
 from . import arguments, sides
 
 

@@ -28,13 +28,13 @@ def _problem(name: str) -> str | None:
     """A target works if a padded matmul compiles on it and is right."""
     import torch
 
-    from ..harness import gpu_timer
-    from ..harness.compiled import Recipe
-    from ..harness.run import Run
-    from ..inductor.targets import target, unmet_need
-    from ..numerics.calls import Call
+    from ..compile import gpu_timer
+    from ..compile.targets import target, unmet_need
+    from ..run.compiled import Recipe
+    from ..run.run import Run
     from ..tensors.factories import strided_tensor
     from ..timing.lock import GpuLock
+    from ..values.calls import Call
 
     if need := unmet_need(name):
         return f"does not work: {need}"

@@ -7,11 +7,11 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+from .. import launch
 from ..errors import UsageError
-from ..gate import launch
-from ..gate.launch import git
 from ..gate.schema import reports
 from ..gate.schema.reports import Report
+from ..launch import git
 
 # Given a scratch folder and pytest's options.
 Side = Callable[[Path, list[str]], Report]

@@ -7,13 +7,13 @@ from typing import Any
 import pytest
 import torch
 
-from ..numerics.matching import assert_matches
 from ..plugin.fixtures.strided import Strided
 from ..rules.operands import dtype_name
 from ..rules.shapes import Dims
 from ..rules.swizzle import padded_size
 from ..tensors import fp8
 from ..tensors.swizzled import swizzle
+from ..values.matching import assert_matches
 
 _HALVES = (torch.float16, torch.bfloat16)
 _REFUSALS = (RuntimeError, TypeError, ValueError)

@@ -7,13 +7,9 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from ..rules.matmul_ops import MATMUL_OPS
 from .counts import ALIGNED, SECTOR, CountedKernel, KernelKind
 
-# Where the two matrices are among each matmul's tensors.
-_MATMULS = {
-    **dict.fromkeys(("mm", "bmm", "int_mm", "scaled_mm", "scaled_mm_v2", "mv", "dot"), 0),
-    **dict.fromkeys(("addmm", "baddbmm", "addmv", "addmm_activation"), 1),
-}
 # Torch's own, and custom ops with the same arguments, such as transformers' fallback.
 _GROUPED = re.compile(r"(?:\w+::)?_?(?:scaled_)?grouped_mm")
 _ATTENTION = re.compile(
@@ -52,10 +48,11 @@ class OpCall(NamedTuple):
 def kernels_of(call: OpCall) -> list[CountedKernel]:
     if not (call.inputs or call.outputs):
         return []
-    if call.name in _MATMULS:
-        return [_matmul(call, _MATMULS[call.name])]
-    if _GROUPED.match(call.name) and _are_matrices(call):
-        return _grouped(call)
+    if _GROUPED.match(call.name):
+        if _are_matrices(call):
+            return _grouped(call)
+    elif call.name in MATMUL_OPS and call.name != "addbmm":  # which ATen runs as a loop
+        return [_matmul(call, MATMUL_OPS[call.name].left)]
     if call.name in ("convolution", "convolution_backward"):
         return _convolution(call)
     if found := _ATTENTION.match(call.name):

@@ -75,21 +75,13 @@ def _outdated(
 ) -> str | None:
     """A check whose baseline is neither the one that the run met, nor the one that it made."""
     if result.replaced is None and result.recorded.checks:
-        return None  # an older report of an update does not say what it replaced
+        return None  # the report does not say what its update replaced
     met = result.stored.merged(result.replaced or Entry())
     for kind, name in checks:
-        if stored := store.find(result.place, result.versions.series, kind, name):
-            known = [entry.of(kind).get(name) for entry in (met, new)]
-            # A report holds the one of a latency's records that the run was compared with.
-            if not any(_within(record, stored.record) for record in known):
-                return f"{kind} check {name}"
+        stored = store.find(result.place, result.versions.series, kind, name)
+        if stored and stored.record not in [entry.of(kind).get(name) for entry in (met, new)]:
+            return f"{kind} check {name}"
     return None
-
-
-def _within(record: object, stored: object) -> bool:
-    if isinstance(record, tuple) and isinstance(stored, tuple):
-        return all(each in stored for each in record)
-    return record == stored
 
 
 def _without(lost: list[tuple[str, str]], store: Store, result: TestResult) -> Entry:

@@ -1,6 +1,7 @@
 """A folder of baselines: `<target or GPU>/torch-<major.minor>/<test module>.json`."""
 
 import functools
+import os
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -9,9 +10,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from .. import files
 from ..rules.releases import Series
-from .file_lock import locked
-from .schema import files
+from .schema import upgrade
 from .schema.baselines import FORMAT, BaselineFile, Entry, Place, Versions
 from .schema.results import TestResult
 
@@ -88,8 +89,8 @@ class Store:
     ) -> Path:
         """Replace some tests' entries in one file. One that is in `merged` is added to."""
         path = self.path(folder, versions.series, module)
-        with locked(path):
-            before = files.read(path)
+        with files.locked(path):
+            before = read(path)
             tests = dict(before.tests) if before else {}
             for test, entry in entries.items():
                 adds = test in merged and test in tests
@@ -97,7 +98,7 @@ class Store:
             tests = {test: entry for test, entry in tests.items() if test not in dropped}
             if tests or path.is_symlink():
                 recorded = versions if entries or not before else before.versions
-                files.write(path, BaselineFile(FORMAT, module, recorded, tests))
+                write(path, BaselineFile(FORMAT, module, recorded, tests))
             else:
                 files.remove(path)
         self._read.pop(path, None)
@@ -108,9 +109,6 @@ class Store:
         # A module outside the rootdir still gets a file inside the store.
         parts = ("__" if part == ".." else part for part in PurePosixPath(module).parts)
         return self._folder(folder, series).joinpath(*parts).with_suffix(".json")
-
-    def rates_path(self, gpu_name: str) -> Path:
-        return self.root / gpu_folder(gpu_name) / "rates.json"
 
     def _folder(self, folder: str, series: Series) -> Path:
         return self.root / folder / f"torch-{series[0]}.{series[1]}"
@@ -125,16 +123,22 @@ class Store:
 
     def _content(self, path: Path) -> BaselineFile | None:
         if path not in self._read:
-            self._read[path] = files.read(path)
+            self._read[path] = read(path)
         return self._read[path]
+
+
+def read(path: Path) -> BaselineFile | None:
+    """Read a baseline file, or return None if there is none."""
+    if not os.path.lexists(path):
+        return None
+    return files.load(path, BaselineFile, FORMAT, "baseline", upgrade=upgrade.baseline_file)
+
+
+def write(path: Path, content: BaselineFile) -> None:
+    files.save(path, files.encoded(content), "baseline", files.MAX_BYTES)
 
 
 def entry_of(result: TestResult, checks: Entry, whole: bool) -> Entry:
     """Some or all of a test's checks, with what its entry says of the test."""
     partial = result.inherited and not whole
     return replace(checks, conclusive=result.conclusive, partial=partial, root=result.root)
-
-
-def gpu_folder(gpu_name: str) -> str:
-    """For example `nvidia-h100-80gb-hbm3`."""
-    return re.sub(r"[^a-z0-9]+", "-", gpu_name.lower()).strip("-")

@@ -16,10 +16,10 @@ from typing import Any
 import torch
 from asv import environment, machine, util
 
+from .. import launch
 from ..errors import BaselineError, UsageError
-from ..gate import launch
 from ..gate.schema.reports import Report
-from ..gate.store import gpu_folder
+from ..rules.gpus import gpu_folder
 from . import measures, suite, tolerances
 
 _NO_GPU = "no GPU"

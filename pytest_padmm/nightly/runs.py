@@ -14,8 +14,8 @@ from asv.config import Config
 from asv.console import log
 
 from ..errors import UsageError
-from ..gate.launch import git
 from ..gate.schema.reports import Report
+from ..launch import git
 from . import plugin
 
 

@@ -11,6 +11,7 @@ def _padmm_warm_up(request: pytest.FixtureRequest) -> None:
         return
     import torch
 
+    from .checks.deferred import Course
     from .fixtures.inductor import Inductor
 
     target, warm = (
@@ -19,7 +20,7 @@ def _padmm_warm_up(request: pytest.FixtureRequest) -> None:
     )
     if target.name not in warm:
         warm.add(target.name)
-        inductor = Inductor(target, request.getfixturevalue("_padmm_lock"), lambda why: None)
+        inductor = Inductor(target, request.getfixturevalue("_padmm_lock"), Course())
         square = torch.ones(5, 5, device=target.device)
         inductor(torch.mm, square, square, config={"force_shape_pad": True})
         inductor.close()

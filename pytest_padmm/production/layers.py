@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .aligned_forward import AlignedForward
+from .alignment.aligned_forward import AlignedForward
 
 
 def _blank(kind: type[nn.Module]) -> nn.Module:

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..gate.compare.cost_text import duration as duration
 from ..gate.schema.audits import AuditedStep, CodeChange, Findings, Gain, ModuleTime
+from .findings.cost_text import duration as duration
 
 _BASES = {"estimated": "estimated for", "measured": "measured on", "traced": "traced on"}
 _KERNELS = ("16-bit", "fp8", "int8", "grouped")

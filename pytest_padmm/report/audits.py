@@ -6,13 +6,13 @@ from pathlib import Path
 
 from tabulate import tabulate
 
-from ..gate.compare.cost_text import duration
-from ..gate.compare.padding_text import growth, microseconds
-from ..gate.schema import files
-from ..gate.schema.audits import Audited, Findings, Tried
+from .. import files
+from ..gate.schema.audits import AuditedMatmul, Findings, Tried
 from ..gate.schema.baselines import Dims
 from . import audit_steps, pages
 from .audit_steps import AuditTable
+from .findings.cost_text import duration
+from .findings.padding_text import growth, microseconds
 
 _MOST_IN_MARKDOWN = 30_000  # characters of the summary, and of the tables
 _MOST_ROWS_IN_A_TERMINAL = 12
@@ -72,7 +72,7 @@ def _grids(findings: Findings, most: int | None = None) -> Iterator[str]:
         yield tabulate(shown, header, disable_numparse=True) + more
 
 
-def _row(row: Audited) -> list[str]:
+def _row(row: AuditedMatmul) -> list[str]:
     decided = "not asked" if row.padding is None else f"{_plan(row, row.padding)}, {row.reason}"
     if row.likely_padded:
         decided = "likely padded, " + (row.reason or "not asked")
@@ -142,15 +142,15 @@ def _advice(findings: Findings) -> Iterator[str]:
             yield f"advice: a size of {change} saves {microseconds(saving)} a step, with no plan"
 
 
-def _name(row: Audited) -> str:
+def _name(row: AuditedMatmul) -> str:
     return str(row.signature)
 
 
-def _tried(row: Audited, plan: Tried) -> str:
+def _tried(row: AuditedMatmul, plan: Tried) -> str:
     if plan.form == "padded":
         return _plan(row, plan.padding) + ", row by row" * (not plan.own_layout)
     return {"template": "a Triton template"}.get(plan.form, plan.form)
 
 
-def _plan(row: Audited, padding: Dims) -> str:
+def _plan(row: AuditedMatmul, padding: Dims) -> str:
     return growth(row.shape, padding) or "not padded"

@@ -1,12 +1,12 @@
 """The tests of a report that are worth showing, worst first."""
 
 import collections
+import difflib
 import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ..gate.compare import cost, latency_verdicts
-from ..gate.compare.kinds import KINDS
 from ..gate.schema.reports import Checked, Report
 from ..gate.schema.results import TestResult
 from . import causes
@@ -118,8 +118,9 @@ def _costs(result: TestResult) -> Iterator[CostChange]:
 
 
 def _code(result: TestResult) -> Iterator[str]:
-    for kind in KINDS:
-        stored = result.stored.of(kind.name)
-        for name, now in result.observed.of(kind.name).items():
-            if name in stored:
-                yield from kind.diff(stored[name], now)
+    for name, now in result.observed.padding.items():
+        before = result.stored.padding.get(name)
+        if before and before.outline and now.outline:
+            yield from difflib.unified_diff(
+                before.outline, now.outline, "baseline", "now", lineterm=""
+            )

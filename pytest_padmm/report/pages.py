@@ -8,10 +8,11 @@ from pathlib import Path
 
 import jinja2
 
-from ..gate.compare.cost_text import duration
-from ..gate.schema import files, reports
+from .. import files
+from ..gate.schema import reports
 from ..gate.schema.reports import Report
 from . import items, terminal
+from .findings.cost_text import duration
 
 # GitHub takes 65,536 characters in a comment, and 1 MiB in a step's summary.
 _MOST_BYTES, _MOST_OF_ONE_TEXT = 65_000, 6_000

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ..inductor.capture.records import Matmul
+    from ..matmuls.records import Matmul
 
 _SCRIPT = """\
 # Run with TORCH_LOGS=output_code to see the generated code, and any padding in it.
@@ -40,7 +40,7 @@ _LITERALS = (bool, int, float, str, dict, type(None))
 
 def of_matmul(matmul: "Matmul", config: Mapping[str, Any], precision: str) -> str | None:
     """None for a matmul that a plan padded, or that has no plain floating-point operands."""
-    plain = matmul.op in ("mm", "addmm", "bmm") and matmul.dtype.is_floating_point
+    plain = matmul.can_be_padded and matmul.dtype.is_floating_point
     if matmul.pinned or not plain:
         return None
     return _SCRIPT.format(

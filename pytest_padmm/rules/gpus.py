@@ -1,5 +1,6 @@
 """The GPUs behind the `sm_*` targets, as their drivers describe them."""
 
+import re
 from dataclasses import dataclass
 
 
@@ -23,3 +24,8 @@ GPUS = {
     "sm_100": Gpu(_B200, (10, 0), 148, 1965, 3996, 7680, 178 << 30, 253 << 19, 232448),
 }
 TARGETS = ("cuda", "cpu", *GPUS)
+
+
+def gpu_folder(gpu_name: str) -> str:
+    """Return the folder of a GPU model's baselines, such as `nvidia-h100-80gb-hbm3`."""
+    return re.sub(r"[^a-z0-9]+", "-", gpu_name.lower()).strip("-")

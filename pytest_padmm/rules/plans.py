@@ -1,76 +1,87 @@
 """The ways in which a plan can pad or rewrite a matmul."""
 
 import itertools
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal
 
+from msgspec import Meta
+
+from ..files import Record
+from .rounding import rounded
 from .shapes import NO_PADDING, Dims, alignment
-from .signature import Order as Order
-from .signature import Signature as Signature
-from .signature import order as order
+from .signature import Signature
 
-_WIDE = 8  # 128 bytes, in units of 16
+_VECTORS_IN_A_CACHE_LINE = 8
 Form = Literal["padded", "split", "transposed", "template"]
+Length = Annotated[int, Meta(ge=1)]
+_Extra = Annotated[int, Meta(ge=0, le=1024)]
 
 
-class Choice(NamedTuple):
-    padding: Dims = NO_PADDING
-    own_layout: bool = True  # or a transposed operand is padded as Inductor does, row by row
-
-
-class SizeRange(NamedTuple):
+class SizeRange(Record, frozen=True):
     """The values of one size for which an entry holds, both ends included."""
 
-    dim: int  # 0 for M, 1 for K and 2 for N
-    low: int
-    high: int | None = None
+    size: Literal["m", "k", "n"]
+    low: Length = 1
+    high: Length | None = None
+
+    @property
+    def dim(self) -> int:
+        return "mkn".index(self.size)
 
 
-class Treatment(NamedTuple):
-    """All that an entry of a plan does to its matmul."""
+class Treatment(Record, frozen=True):
+    """What a plan does to a matmul. A plan file's entries and an audit's trials extend it."""
 
-    choice: Choice = Choice()
+    padding: tuple[_Extra, _Extra, _Extra]
     form: Form = "padded"
+    own_layout: bool = True  # or a transposed operand is padded as Inductor does, row by row
     range: SizeRange | None = None
 
 
 def split_point(n: int, dtype: str) -> int:
-    """How many columns the first part of a split matmul has: whole blocks of 128 bytes."""
-    return n - n % (_WIDE * (alignment(dtype) or 1))
+    """Return how many columns the first part of a split matmul has: whole blocks of 128 bytes."""
+    return n - n % (_VECTORS_IN_A_CACHE_LINE * (alignment(dtype) or 1))
 
 
-def as_inductor(signature: Signature, padding: Dims) -> Choice:
-    moved = (any(padding[:2]), any(padding[1:]))
-    turned = (p and way == "transposed" for p, way in zip(moved, signature.layouts, strict=True))
-    return Choice(padding, own_layout=not any(turned))
+def as_inductor(signature: Signature, padding: Dims) -> Treatment:
+    """Return the treatment that pads the way Inductor's own pass does."""
+    is_copied = (any(padding[:2]), any(padding[1:]))
+    operands = zip(is_copied, signature.layouts, strict=True)
+    transposes = any(copied and layout == "transposed" for copied, layout in operands)
+    return Treatment(padding, own_layout=not transposes)
 
 
-def choices(signature: Signature, misalignment: Dims) -> list[Choice]:
-    """None, each subset of the misaligned dims at 16 and at 128 bytes, and Inductor's own."""
-    paddings = (
+def paddings(signature: Signature, misalignment: Dims) -> list[Treatment]:
+    """List each subset of the misaligned dims, padded least and to round sizes, and Inductor's."""
+    amounts = (
         (m, k, n)
-        for full in (misalignment, _to_128_bytes(signature, misalignment))
+        for full in (misalignment, _to_round_sizes(signature, misalignment))
         for m, k, n in itertools.product(*((0, extra) for extra in full))
     )
-    return list(dict.fromkeys([*map(Choice, paddings), as_inductor(signature, misalignment)]))
+    return list(dict.fromkeys([*map(Treatment, amounts), as_inductor(signature, misalignment)]))
 
 
 def other_forms(signature: Signature, misalignment: Dims) -> list[Treatment]:
-    """Those that spare the copy of a B whose columns are aligned, and odd in number."""
-    (m, k, n), width = misalignment, signature.shape[2]
+    """List the forms that spare the copy of a transposed B with an aligned K and an odd N."""
+    m, k, n = misalignment
     if k or not n or signature.layouts[1] != "transposed":
         return []
-    tail = Choice((0, 0, _to_128_bytes(signature, misalignment)[2]))
-    split = [Treatment(tail, "split")] * bool(split_point(width, signature.dtype))
-    return [*split, Treatment(Choice((m, 0, 0)), "transposed")]
+    forms = [Treatment((m, 0, 0), "transposed")]
+    if split_point(signature.shape[2], signature.dtype):
+        forms.insert(0, Treatment((0, 0, _to_round_sizes(signature, misalignment)[2]), "split"))
+    return forms
 
 
 def aligned_shape(signature: Signature, misalignment: Dims) -> Dims:
-    m, k, n = map(sum, zip(signature.shape, _to_128_bytes(signature, misalignment), strict=True))
-    return m, k, n
-
-
-def _to_128_bytes(signature: Signature, misalignment: Dims) -> Dims:
-    step = _WIDE * (alignment(signature.dtype) or 1)
     dims = zip(signature.shape, misalignment, strict=True)
-    m, k, n = (-size % step if odd else 0 for size, odd in dims)
+    m, k, n = (rounded(size) if odd else size for size, odd in dims)
     return m, k, n
+
+
+def _to_round_sizes(signature: Signature, misalignment: Dims) -> Dims:
+    dims = zip(aligned_shape(signature, misalignment), signature.shape, strict=True)
+    m, k, n = (aligned - size for aligned, size in dims)
+    return m, k, n
+
+
+AS_IT_IS = Treatment(NO_PADDING)
+TEMPLATE = Treatment(NO_PADDING, "template")

@@ -26,7 +26,7 @@ class ShapeConditions:
     """All that a decision depends on besides the matmul, with a cold cache and no heuristic."""
 
     torch: Series
-    card: Gpu | None = None
+    gpu: Gpu | None = None
     on_gpu: bool = True
     has_triton: bool = True
     shape_padding: bool = True
@@ -37,9 +37,6 @@ class ShapeConditions:
     large_k: int | None = None  # `k_threshold_to_pad`, where `pad_aten_mm_pass` is on
     multiplier: float = DEFAULT_MULTIPLIER
     timings: tuple[float, float] | None = None
-
-
-Conditions = ShapeConditions  # the name that it was released with
 
 
 def decide(problem: Problem, given: ShapeConditions) -> tuple[str, Dims]:
@@ -55,7 +52,7 @@ def decide(problem: Problem, given: ShapeConditions) -> tuple[str, Dims]:
         return "pointwise", NO_PADDING
     if _has_large_k(problem, given):
         return "large_k", padding
-    if not roofline.is_compute_bound(problem, given.card, given.tf32, given.torch):
+    if not roofline.is_compute_bound(problem, given.gpu, given.tf32, given.torch):
         return "memory_bound", NO_PADDING
     if given.deterministic:
         return "deterministic", NO_PADDING
@@ -78,13 +75,13 @@ def _never(problem: Problem, given: ShapeConditions) -> str | None:
 def _is_lowered_as_pointwise(problem: Problem, given: ShapeConditions) -> bool:
     m, k, n = problem.shape
     small = problem.op == "mm" and not problem.dynamic and m >= 64 and max(k, n) < 5
-    return small and given.torch >= (2, 15) and given.card is not None and not given.max_autotune
+    return small and given.torch >= (2, 15) and given.gpu is not None and not given.max_autotune
 
 
 def _has_large_k(problem: Problem, given: ShapeConditions) -> bool:
     _, k, n = problem.shape
     enabled = given.large_k is not None and k >= given.large_k
-    return enabled and n % 2 == 1 and roofline.is_long_bfloat16_before_hopper(problem, given.card)
+    return enabled and n % 2 == 1 and roofline.is_long_bfloat16_before_hopper(problem, given.gpu)
 
 
 def is_padding_free(producer: str, contiguous: bool, cat_inputs: int = 0, most: int = 8) -> bool:

@@ -14,27 +14,27 @@ def intensity(problem: Problem) -> float:
     return m * k * n / (m * k + n * k + m * n)
 
 
-def least_intensity(card: Gpu, dtype: str, tf32: bool, torch: Series) -> float:
+def least_intensity(gpu: Gpu, dtype: str, tf32: bool, torch: Series) -> float:
     """Half of 1000 times the GPU's TFLOP/s over its GB/s."""
     unit = 0 if dtype != "float32" else 1 if tf32 else 2
-    tflops = card.sms * _OPS_PER_SM_AND_CYCLE[unit] * card.sm_mhz / 1e6
-    bandwidth = 2 * card.memory_mhz * card.bus_bits / 8 / 1000
+    tflops = gpu.sms * _OPS_PER_SM_AND_CYCLE[unit] * gpu.sm_mhz / 1e6
+    bandwidth = 2 * gpu.memory_mhz * gpu.bus_bits / 8 / 1000
     if torch < (2, 15):
         tflops /= 1000  # it takes the clock's MHz for kHz, so hardly anything is memory bound
-    elif card.name in _DATASHEETS:
-        rates, bandwidth = _DATASHEETS[card.name]
+    elif gpu.name in _DATASHEETS:
+        rates, bandwidth = _DATASHEETS[gpu.name]
         tflops = rates[unit]
     return 0.5 * 1000 * tflops / bandwidth
 
 
-def is_long_bfloat16_before_hopper(problem: Problem, card: Gpu | None) -> bool:
+def is_long_bfloat16_before_hopper(problem: Problem, gpu: Gpu | None) -> bool:
     m, k, n = problem.shape
-    old = card is not None and card.capability < (9, 0)
+    old = gpu is not None and gpu.capability < (9, 0)
     return old and problem.dtype == "bfloat16" and k > max(m, n)
 
 
-def is_compute_bound(problem: Problem, card: Gpu | None, tf32: bool, torch: Series) -> bool:
+def is_compute_bound(problem: Problem, gpu: Gpu | None, tf32: bool, torch: Series) -> bool:
     """With no GPU, whose rates cannot be read, every matmul is."""
-    if card is None or is_long_bfloat16_before_hopper(problem, card):
+    if gpu is None or is_long_bfloat16_before_hopper(problem, gpu):
         return True
-    return intensity(problem) > least_intensity(card, problem.dtype, tf32, torch)
+    return intensity(problem) > least_intensity(gpu, problem.dtype, tf32, torch)

@@ -5,8 +5,6 @@ from typing import Literal, NamedTuple
 from .shapes import Dims
 
 Order = Literal["contiguous", "transposed"]
-# The kinds of matmul that `Run.products` lists, and that every baseline has recorded.
-FIRST_OPS = ("mm", "addmm", "bmm", "int_mm", "scaled_mm")
 
 
 class Signature(NamedTuple):

@@ -16,9 +16,6 @@ class StrideConditions:
     pad_dynamic_shapes: bool = False
 
 
-Conditions = StrideConditions  # the name that it was released with
-
-
 def dense(size: Sequence[int], order: Sequence[int]) -> tuple[int, ...]:
     """The strides with no gaps, where `order` lists the dims from the innermost outward."""
     return _strides(size, order, lambda dim, stride: stride)

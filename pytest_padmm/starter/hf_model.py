@@ -24,7 +24,7 @@ class HfModel:
 
 def describe(subject: str) -> HfModel:
     """`subject` is an id on the Hugging Face hub, or a folder. No weights are read."""
-    from ..audit import hf_config  # which loads torch
+    from ..audit.inputs import hf_config  # which loads torch
 
     path = Path(subject).expanduser()
     folder = (path.parent if path.name == "config.json" else path) if path.exists() else None

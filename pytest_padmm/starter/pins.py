@@ -8,7 +8,7 @@ import urllib.request
 from pathlib import Path
 
 from ..credentials import public_url
-from ..gate.launch import git
+from ..launch import git
 
 NAME = "pytest-padmm"
 

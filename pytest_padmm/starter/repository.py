@@ -1,15 +1,12 @@
 """What a repository already has, which the new files must fit."""
 
-import json
 import os
 import re
-import subprocess
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import UsageError
-from ..gate.launch import git
+from ..launch import git, pytest_settings
 
 ASV_CONFIG = "asv.conf.json"
 SECOND_ASV_CONFIG = "asv.padmm.json"  # where the first is of other benchmarks
@@ -57,12 +54,7 @@ def around(start: Path) -> Repository:
     if not (top := git("-C", str(start), "rev-parse", "--show-toplevel")):
         raise UsageError(f"git finds no repository at {start}: run git init first")
     root = Path(top)
-    command = [sys.executable, "-m", "pytest", "-p", "pytest_padmm.plugin.searched_paths"]
-    done = subprocess.run(command, cwd=root, capture_output=True, text=True, errors="replace")
-    if done.returncode:
-        raise UsageError(f"pytest does not start in {root}: {done.stderr.strip()}")
-    settings = json.loads(done.stdout.splitlines()[-1])
-
+    settings = pytest_settings(root)
     named = [os.path.relpath(root / each, root) for each in settings["testpaths"]]
     patterns = [each for each in named if each != "."] or ["tests", "test"]
     found = (path for each in patterns for path in sorted(root.glob(each)) if path.is_dir())

@@ -6,8 +6,8 @@ import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ..compile.targets import unmet_need
 from ..errors import UsageError
-from ..inductor.targets import unmet_need
 from . import files, hf_model, pins
 from .repository import Repository
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
-from . import garbage_collector
+from .. import garbage_collector
 from .l2_flush import Workload
 
 

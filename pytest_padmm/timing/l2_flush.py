@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from . import garbage_collector
+from .. import garbage_collector
 
 Workload = Callable[[], object]
 

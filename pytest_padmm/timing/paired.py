@@ -20,10 +20,6 @@ FLOOR_US = 0.1
 Draw = Callable[[int], Sequence[Measurement]]
 
 
-def _refuse(why: str) -> None:
-    raise AssertionError(f"inconclusive: {why}")
-
-
 @dataclass(frozen=True)
 class Ratio:
     """A candidate's time over a reference's."""
@@ -32,8 +28,8 @@ class Ratio:
     candidate: Measurement
     threshold: float  # percent
     unconfirmed: bool = False  # it looks slower, but a second measurement did not say so
-    # Called where an assertion can neither pass nor fail.
-    undecided: Callable[[str], None] = field(default=_refuse, repr=False, compare=False)
+    # An assertion that can neither pass nor fail is noted here. With no list, it fails.
+    unanswered: list[str] | None = field(default=None, repr=False, compare=False)
 
     @functools.cached_property
     def _logs(self) -> "np.typing.NDArray[np.float64]":
@@ -78,7 +74,7 @@ class Ratio:
         if self.verdict == "slower":
             raise AssertionError(f"the candidate is over {self.threshold:g}% slower: {self}")
         if self.verdict == "inconclusive":
-            self.undecided(str(self))
+            self._note_inconclusive()
 
     def assert_faster(self, by: float = 1.0) -> None:
         """Fail unless the whole interval shows the candidate `by` times as fast."""
@@ -86,9 +82,14 @@ class Ratio:
         if not by >= 1:
             raise ValueError(f"by is a factor of at least 1, such as 1.5; got {by}")
         if self.disturbance:
-            self.undecided(str(self))
+            self._note_inconclusive()
         elif not self.interval[1] * by < 1:
             raise AssertionError(f"the candidate is not {by:g} times as fast: {self}")
+
+    def _note_inconclusive(self) -> None:
+        if self.unanswered is None:
+            raise AssertionError(f"inconclusive: {self}")
+        self.unanswered.append(f"inconclusive: {self}")
 
 
 def compare(draw: Draw, threshold: float) -> Ratio:

@@ -1,10 +1,10 @@
 """The audit: its search under a made-up GPU's times, and as a whole on a real one."""
 
 import contextlib
+import dataclasses
 import json
 import math
 import random
-import types
 
 import browser
 import pytest
@@ -13,20 +13,15 @@ import torch.nn.functional as F
 from conftest import NO_GPU
 
 import pytest_padmm
-from pytest_padmm.audit import (
-    auditing,
-    hopeful,
-    kernels,
-    models,
-    plan_search,
-    run_matmuls,
-    shapes_table,
-)
+from pytest_padmm.audit import auditing
+from pytest_padmm.audit.inputs import user_function
 from pytest_padmm.audit.model_audit import ModelAudit
+from pytest_padmm.audit.rows import misalignment, undecided_row
+from pytest_padmm.audit.search import candidates, plan_search, single_matmul
 from pytest_padmm.cli import main
-from pytest_padmm.cost.rates import rates_for
-from pytest_padmm.gate.schema.audits import Audited, Findings
-from pytest_padmm.inductor.pin import single_matmul
+from pytest_padmm.cost.price.rates import rates_for
+from pytest_padmm.gate.schema.audits import AuditedMatmul, Findings
+from pytest_padmm.matmuls.records import Matmul
 from pytest_padmm.report import audits
 from pytest_padmm.rules import plans
 from pytest_padmm.rules.gpus import GPUS
@@ -86,26 +81,36 @@ def audited(run, timer=None):
 
 def test_the_plans_are_each_subset_at_two_alignments_and_inductors_own():
     signature = plans.Signature((64, 1001, 30522), "float16", ("contiguous", "transposed"))
-    choices = plans.choices(signature, (0, 7, 6))
+    choices = plans.paddings(signature, (0, 7, 6))
     assert {each.padding for each in choices if each.own_layout} == {
         *((0, k, n) for k in (0, 7, 23) for n in (0, 6))
     }
-    assert choices[-1] == plans.Choice((0, 7, 6), own_layout=False)
+    assert choices[-1] == plans.Treatment((0, 7, 6), own_layout=False)
     assert plans.aligned_shape(signature, (0, 7, 6)) == (64, 1024, 30528)
 
 
 def distinct(shape, b_layout="transposed", **facts):
     signature = plans.Signature(shape, "bfloat16", ("contiguous", b_layout))
-    (m, k, n), odd = shape, kernels.misalignment(signature)
+    (m, k, n), odd = shape, misalignment(signature)
     operands = plan_search.dense((m, k), "contiguous"), plan_search.dense((k, n), b_layout)
-    usual = {"misalignment": odd, "padding": (0, 0, 0), "dynamic": (), "exposed": False}
-    usual |= {"pinned": None, "padded": True, "operands": operands, "dtype": torch.bfloat16}
-    return run_matmuls.DistinctMatmul(signature, types.SimpleNamespace(**usual | facts), 1)
+    kinds = ("mm", shape, None, torch.bfloat16, torch.bfloat16)
+    matmul = Matmul(
+        *kinds,
+        (0, 0, 0),
+        odd,
+        "timed",
+        "forward",
+        "",
+        (),
+        operands=operands,
+        layouts=signature.layouts,
+    )
+    return dataclasses.replace(matmul, **facts)
 
 
 def hopes(matmul):
-    found = hopeful.treatments(matmul, rates_for(GPUS["sm_90"]), tf32=False)
-    return {(each.form, each.choice.padding) for each in found}
+    found = candidates.treatments(matmul, rates_for(GPUS["sm_90"]), tf32=False)
+    return {(each.form, each.padding) for each in found}
 
 
 def test_the_estimate_drops_paddings_that_leave_rows_misaligned():
@@ -134,7 +139,7 @@ def test_forms_that_copy_no_weight_are_tried_where_only_its_rows_are_odd():
     ],
 )
 def test_a_template_is_tuned_only_where_it_can_win(shape, behind, tuned):
-    assert hopeful.template_may_win(distinct(shape), 100 * behind, 100) == tuned
+    assert candidates.template_may_win(distinct(shape), 100 * behind, 100) == tuned
 
 
 @on_cpu
@@ -227,11 +232,13 @@ def test_the_best_plans_are_found_ranked_saved_and_followed(run, inductor, tmp_p
 @on_cpu
 def test_with_timings_a_models_answer_is_measured(padmm_target):
     layers = (torch.nn.Linear(8, n, bias=False) for n in (8, 1001))
-    model = models.UsersModel(torch.nn.Sequential(*layers, torch.nn.Tanh()), torch.randn(64, 8))
-    subject = models.subject("net", model, False, padmm_target.device)
+    model = user_function.UsersModel(
+        torch.nn.Sequential(*layers, torch.nn.Tanh()), torch.randn(64, 8)
+    )
+    subject = user_function.subject("net", model, False, padmm_target.device)
     torch.set_float32_matmul_precision("high")
     try:
-        findings = ModelAudit(subject, padmm_target, Timer(), print).findings(shards=1)
+        findings = ModelAudit(subject, padmm_target, Timer(), print, None).findings(shards=1)
     finally:
         torch.set_float32_matmul_precision("highest")
     (step,) = findings.steps
@@ -271,9 +278,11 @@ def test_a_faulty_plan_is_skipped_and_the_audit_goes_on(fault, padmm_target, mon
         return lambda: operands[0][:, 1:] @ operands[1][1:]
 
     monkeypatch.setattr(single_matmul, "compiled", faulty)
-    row = shapes_table.Row(plans.Signature((4, 8, 5), "float32", ("contiguous",) * 2), "row", 1)
-    findings = auditing.of_shapes([row], padmm_target, Timer(), lambda text: None)
-    assert findings.plan.matmuls[0].padding == (0, 0, 27)
+    row = undecided_row(plans.Signature((4, 8, 5), "float32", ("contiguous",) * 2), "row", 1)
+    findings = auditing.of_shapes(
+        [row], padmm_target, rates_for(GPUS["sm_90"]), Timer(), lambda text: None
+    )
+    assert findings.plan.matmuls[0].padding == (0, 0, 11)
     assert f"skipped N 5 -> 8 for 4x8x5 float32 NN: {fault}" in list(audits.lines(findings))
 
 
@@ -282,8 +291,10 @@ def test_a_shape_that_inductor_makes_no_matmul_of_is_skipped(padmm_target):
     signatures = (
         plans.Signature(s, "float32", ("contiguous",) * 2) for s in [(1, 3, 1), (4, 8, 5)]
     )
-    rows = [shapes_table.Row(signature, "row", 1) for signature in signatures]
-    findings = auditing.of_shapes(rows, padmm_target, Timer(), lambda text: None)
+    rows = [undecided_row(signature, "row", 1) for signature in signatures]
+    findings = auditing.of_shapes(
+        rows, padmm_target, rates_for(GPUS["sm_90"]), Timer(), lambda text: None
+    )
     assert [p.skipped for p in findings.matmuls] == [
         None,
         "Inductor does not lower it as a matmul",
@@ -378,7 +389,7 @@ def test_with_no_gpu_a_table_is_ranked_and_no_count_of_tokens_is_advised(project
 def test_a_long_audit_as_markdown_has_its_summary_first(tmp_path):
     layouts = ("contiguous", "transposed")
     rows = tuple(
-        Audited("mm", (m, 64, 37), "float16", layouts, "net.py:1", "forward", 1, (m, 64, 64))
+        AuditedMatmul("mm", (m, 64, 37), "float16", layouts, "net.py:1", "forward", 1, (m, 64, 64))
         for m in range(8, 8008, 8)
     )
     audits.write(tmp_path / "a.md", Findings(1, None, "2.14.1", rows, others=3))

@@ -11,9 +11,11 @@ import sys
 import pytest
 import torch
 
-from pytest_padmm.audit import auditor, hf_config, hf_steps, layer_sizes, repeats, weights
+from pytest_padmm.audit import auditor
+from pytest_padmm.audit.inputs import hf_config, hf_steps, layer_cutting, weights
+from pytest_padmm.audit.ranking import layer_sizes
 from pytest_padmm.cli import main
-from pytest_padmm.inductor.targets import unmet_need
+from pytest_padmm.compile.targets import unmet_need
 
 SIMULATED = pytest.mark.skipif(bool(unmet_need("sm_90")), reason="needs a CUDA build and triton")
 NET = """
@@ -170,7 +172,7 @@ def test_a_config_gets_a_prefill_a_decode_step_and_its_shards(audit, config, cap
 def test_one_layer_counted_costs_what_all_do(audit, config, monkeypatch):
     subject = config(LLAMA | {"vocab_size": 512, "intermediate_size": 2048})
     counted = audit(subject)["steps"][0]["time_us"]
-    monkeypatch.setattr(repeats, "cut", lambda model, configs: {})
+    monkeypatch.setattr(layer_cutting, "cut", lambda model, configs: {})
     assert counted == pytest.approx(audit(subject)["steps"][0]["time_us"], rel=0.05)
 
 

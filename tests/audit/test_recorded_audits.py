@@ -6,7 +6,7 @@ import pytest
 from conftest import DATA, ROOT
 
 from pytest_padmm.audit.auditor import Auditor
-from pytest_padmm.inductor.targets import unmet_need
+from pytest_padmm.compile.targets import unmet_need
 
 
 @pytest.mark.skipif(bool(unmet_need("sm_90")), reason="needs a CUDA build and triton")

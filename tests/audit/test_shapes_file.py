@@ -2,7 +2,7 @@
 
 import pytest
 
-from pytest_padmm.audit import shapes_table
+from pytest_padmm.audit.inputs import shapes_table
 from pytest_padmm.errors import UsageError
 from pytest_padmm.rules.signature import Signature
 

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 from torch.profiler import profile, record_function, schedule
 
-from pytest_padmm.audit import trace_file
+from pytest_padmm.audit.inputs import trace_file
 from pytest_padmm.cli import main
 
 WIDTHS = {1001: 10.0, 2050: 400.0}  # the time that each of its matmuls' kernels is given

@@ -7,11 +7,11 @@ import pytest
 from conftest import ROOT
 
 from pytest_padmm import cli
-from pytest_padmm.cost import estimate, rates
-from pytest_padmm.cost.calibrate.fit import time_of
-from pytest_padmm.cost.calibrate.readings import Readings
-from pytest_padmm.harness.calibration import counted
-from pytest_padmm.inductor.targets import unmet_need
+from pytest_padmm.calibrate.counting import counted
+from pytest_padmm.calibrate.fit import time_of
+from pytest_padmm.calibrate.readings import Readings
+from pytest_padmm.compile.targets import unmet_need
+from pytest_padmm.cost.price import estimate, rates
 
 pytestmark = pytest.mark.skipif(bool(unmet_need("sm_90")), reason="needs a CUDA build and triton")
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from pytest_padmm import cli
-from pytest_padmm.inductor.targets import unmet_need
+from pytest_padmm.compile.targets import unmet_need
 
 pytestmark = pytest.mark.skipif(bool(unmet_need("sm_90")), reason="needs a CUDA build and triton")
 
@@ -100,12 +100,11 @@ def test_reports_compare_and_accept(edited, project, capsys):
 
 
 def test_a_new_calibration_fails_no_test(edited, project):
-    from pytest_padmm.cost.rates import SHIPPED
-    from pytest_padmm.gate.store import Store
+    from pytest_padmm.cost.price.rates import SHIPPED, calibration_path
 
     rates = json.loads(SHIPPED.read_text())
     rates["rooflines"]["matmul half"]["tflops"] /= 10
-    own = Store(project.path / "baselines").rates_path(rates["gpu"])
+    own = calibration_path(project.path / "baselines", rates["gpu"])
     own.parent.mkdir(exist_ok=True)
     own.write_text(json.dumps(rates))
     assert edited("none").ret == 0

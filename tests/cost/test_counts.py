@@ -9,7 +9,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from pytest_padmm import align
-from pytest_padmm.inductor.targets import target, unmet_need
+from pytest_padmm.compile.targets import target, unmet_need
 
 pytestmark = [
     pytest.mark.padmm(targets=["sm_90", "cuda"]),

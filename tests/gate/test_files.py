@@ -8,9 +8,11 @@ import pytest
 from conftest import DATA
 
 from pytest_padmm.errors import BaselineError
-from pytest_padmm.gate.schema import files, plans, reports
+from pytest_padmm.gate import store
+from pytest_padmm.gate.schema import reports
+from pytest_padmm.production.plans import plan_file
 
-MODULES = {"baseline": files, "report": reports, "plan": plans}
+MODULES = {"baseline": store, "report": reports, "plan": plan_file}
 NUMBER = r'("(median_us|padding)": \[?\s*)[\d.]+'
 
 
@@ -94,4 +96,4 @@ def test_a_plan_with_two_entries_for_a_matmul_is_refused(tmp_path):
     content = json.loads((DATA / "first_plan.json").read_text())
     (tmp_path / "a.json").write_text(json.dumps(content | {"products": content["products"] * 2}))
     with pytest.raises(BaselineError, match="512x4096x32001 bfloat16 NT stands twice"):
-        plans.read(tmp_path / "a.json")
+        plan_file.read(tmp_path / "a.json")

@@ -6,8 +6,8 @@ import threading
 import pytest
 from msgspec.structs import replace
 
+from pytest_padmm.gate import store
 from pytest_padmm.gate.compare import decisions
-from pytest_padmm.gate.schema import files
 from pytest_padmm.gate.schema.baselines import (
     Buffer,
     Decision,
@@ -151,7 +151,7 @@ def test_a_file_is_sorted_and_has_one_value_on_a_line(path, tmp_path):
     assert path == tmp_path / "gpu/torch-2.11/a/test_a.json"
     assert '"shape": [8, 8, 9],\n' in path.read_text()
     assert list(json.loads(path.read_text())) == ["format", "module", "tests", "versions"]
-    assert files.read(path).tests == {"t": ENTRY}
+    assert store.read(path).tests == {"t": ENTRY}
 
 
 def test_updates_at_once_lose_nothing(tmp_path):

@@ -1,7 +1,8 @@
 """A model's changed decisions are paired and grouped, so that they fit a screen."""
 
-from pytest_padmm.gate.compare import decisions, padding_text
+from pytest_padmm.gate.compare import decisions
 from pytest_padmm.gate.schema.baselines import Decision, Padding
+from pytest_padmm.report.findings import padding_text
 
 
 def model(tokens=2048, width=4096, layers=32):

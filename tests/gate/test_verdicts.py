@@ -3,9 +3,9 @@
 import pytest
 from msgspec.structs import replace
 
-from pytest_padmm.gate.compare import latency_text as words
 from pytest_padmm.gate.compare import latency_verdicts, ratio_verdicts
 from pytest_padmm.gate.schema.baselines import Control, Latency, StoredRatio, StoredStreaming
+from pytest_padmm.report.findings import latency_text as words
 
 CONTROL = Control(matmul_us=180, copy_us=21, host_us=115, matmul_mhz=1600)
 

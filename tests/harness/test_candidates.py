@@ -10,8 +10,8 @@ from conftest import TESTS
 
 from pytest_padmm import assert_every_config, strided_tensor
 from pytest_padmm._torch import private
-from pytest_padmm.numerics import edge_arguments
 from pytest_padmm.tensors.guards import guard_of
+from pytest_padmm.values import edge_arguments
 
 ON_A_GPU = pytest.mark.padmm(targets=["cuda", "sm_90"])
 TUNED = {"max_autotune": True, "shape_padding": False, "test_configs.max_mm_configs": 2}

@@ -6,8 +6,9 @@ import dataclasses
 import pytest
 import torch
 
-from pytest_padmm.harness.run import Run
-from pytest_padmm.inductor.targets import target
+from pytest_padmm.compile.targets import target
+from pytest_padmm.run import variants
+from pytest_padmm.run.run import Run
 
 pytestmark = pytest.mark.padmm(targets=["cpu"])
 PADS, STAYS = (2.0, 1.0), (2.0, 4.0)
@@ -42,16 +43,16 @@ def test_matmuls_of_one_size_keep_their_own_decisions(other, is_other, compiled,
         assert [matmul.shape for matmul in run.matmuls] == [SHAPE, SHAPE]
         assert padded(run) == [True, False]
         run.recipe = first.recipe  # which, like a real timer, would now decide otherwise
-        with run.variant() as same, run.variant(turned=[(SHAPE, torch.float32)]) as turned:
-            assert (padded(same), padded(turned)) == ([True, False], [False, True])
+        with run.variant() as same:
+            assert padded(same) == [True, False]
 
 
 def test_two_variants_share_no_decision(compiled, strided):
     a = strided((8, 8))
     run = compiled(lambda a, b, c: (a @ b, a @ c), a, strided((8, 9)), strided((8, 13)))
     with (
-        run.variant(turned=[(SHAPE, torch.float32)]) as first,
-        run.variant(turned=[((8, 8, 13), torch.float32)]) as second,
+        contextlib.closing(variants.with_timings(run, [STAYS, PADS])) as first,
+        contextlib.closing(variants.with_timings(run, [PADS, STAYS])) as second,
     ):
         assert (padded(first), padded(second)) == ([False, True], [True, False])
     assert padded(run) == [True, True]

@@ -9,11 +9,11 @@ import torch.nn.functional as F
 from conftest import DATA
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from pytest_padmm.inductor.simulate import attention
-from pytest_padmm.inductor.targets import unmet_need
+from pytest_padmm.compile.targets import unmet_need
 from pytest_padmm.rules import releases
 from pytest_padmm.rules.attention import Platform
 from pytest_padmm.rules.gpus import GPUS
+from pytest_padmm.simulate import attention
 
 pytestmark = [
     pytest.mark.padmm(targets=["sm_90"]),

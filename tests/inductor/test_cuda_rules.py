@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch._inductor import config
 from torch.utils.checkpoint import checkpoint
 
-from pytest_padmm.inductor.targets import unmet_need
+from pytest_padmm.compile.targets import unmet_need
 
 pytestmark = [
     pytest.mark.padmm(targets=["sm_90"]),

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from pytest_padmm.inductor.targets import unmet_need
+from pytest_padmm.compile.targets import unmet_need
 
 triton = pytest.importorskip("triton")
 tl = triton.language

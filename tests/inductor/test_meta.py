@@ -5,7 +5,7 @@ import pytest
 import torch
 from conftest import NO_GPU
 
-from pytest_padmm.inductor.targets import unmet_need
+from pytest_padmm.compile.targets import unmet_need
 
 pytestmark = [
     pytest.mark.padmm(targets=["sm_90"]),

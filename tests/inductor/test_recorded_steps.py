@@ -7,7 +7,7 @@ graphs in every supported torch.
 import pytest
 import whole_models
 
-from pytest_padmm.inductor.targets import unmet_need
+from pytest_padmm.compile.targets import unmet_need
 
 pytestmark = pytest.mark.skipif(bool(unmet_need("sm_90")), reason="needs a CUDA build and triton")
 

@@ -12,9 +12,9 @@ import torch.nn.functional as F
 from torch.utils._triton import has_triton
 
 from pytest_padmm import Code
-from pytest_padmm.inductor.simulate import properties
-from pytest_padmm.inductor.targets import target, unmet_need
+from pytest_padmm.compile.targets import target, unmet_need
 from pytest_padmm.rules.gpus import GPUS
+from pytest_padmm.simulate import properties
 
 pytestmark = [
     pytest.mark.padmm(targets=["cuda", "sm_90"]),

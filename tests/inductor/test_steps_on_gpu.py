@@ -5,7 +5,7 @@ import pytest
 import torch
 import whole_models
 
-from pytest_padmm.inductor.targets import target
+from pytest_padmm.compile.targets import target
 from pytest_padmm.rules.gpus import GPUS
 from suites.architectures import ARCHITECTURES
 

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from pytest_padmm import assert_matches
-from pytest_padmm.numerics import pieces
+from pytest_padmm.values import pieces
 
 pytestmark = pytest.mark.padmm(targets=["cpu"])
 

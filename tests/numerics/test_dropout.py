@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from pytest_padmm import assert_matches
-from pytest_padmm.numerics.calls import seeded
+from pytest_padmm.values.calls import seeded
 
 
 @pytest.mark.padmm(targets=["cuda", "cpu"])

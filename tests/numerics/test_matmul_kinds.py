@@ -10,8 +10,8 @@ import torch.nn.functional as F
 from torch import bfloat16, float8_e4m3fn, float16, float32
 
 from pytest_padmm import assert_matches, grouped_mm_violations, matmul_violations
-from pytest_padmm.numerics import matmuls
-from pytest_padmm.numerics.float64 import Float64
+from pytest_padmm.values import matmuls
+from pytest_padmm.values.float64 import Float64
 
 ON_THE_CPU = pytest.mark.padmm(targets=["cpu"])
 ENDS = [8, 8, 32]  # the second group is empty
@@ -33,7 +33,7 @@ def grouped(a, b, offs):
 
 
 @ON_THE_CPU
-def test_new_kinds_are_matmuls_but_not_products(strided, inductor):
+def test_new_kinds_are_listed(strided, inductor):
     def fn(bias, a, b, tokens, offs):
         return torch.baddbmm(bias, a, b), grouped(tokens, b, offs), tokens @ b[0]
 
@@ -46,7 +46,6 @@ def test_new_kinds_are_matmuls_but_not_products(strided, inductor):
         ("mm", (32, 16, 24), None, "aten"),
     ]
     assert (run.matmuls[0].reason, run.matmuls[0].misalignment) == ("ineligible", (3, 0, 0))
-    assert [each.op for each in run.products] == ["mm"]
     run.assert_matches_eager()
 
 
@@ -75,8 +74,8 @@ def test_a_baseline_holds_the_new_kinds_and_an_older_one_passes(padmm_target, pr
     )
     monkeypatch.setenv("ROWS", "8")
     project.run("--padmm", "--padmm-update").assert_outcomes(passed=1)
-    monkeypatch.setenv("ROWS", "16")
-    project.run("--padmm").stdout.fnmatch_lines(["*baddbmm * -> 2 of 16x8x8*", "*1 failed*"])
+    monkeypatch.setenv("ROWS", "17")
+    project.run("--padmm").stdout.fnmatch_lines(["*baddbmm * -> 2 of 17x8x8*", "*1 failed*"])
 
     def as_older(record):
         if record.pop("every_kind", None):

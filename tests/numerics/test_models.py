@@ -7,7 +7,7 @@ import torch
 
 from pytest_padmm import assert_matches
 from pytest_padmm.errors import CannotTell
-from pytest_padmm.numerics.calls import seeded
+from pytest_padmm.values.calls import seeded
 from suites.architectures import ARCHITECTURES
 
 

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from pytest_padmm import assert_matches, strided_tensor
-from pytest_padmm.numerics.regions import describe
+from pytest_padmm.values.regions import describe
 
 pytestmark = pytest.mark.padmm(targets=["cuda", "cpu"])
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from pytest_padmm import assert_matches
-from pytest_padmm.numerics.snapshot import Snapshot
+from pytest_padmm.values.snapshot import Snapshot
 
 pytestmark = pytest.mark.padmm(targets=["cpu"])
 

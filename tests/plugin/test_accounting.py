@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from pytest_padmm.cli import main
+from pytest_padmm.compile.targets import unmet_need
 from pytest_padmm.gate.schema import reports
-from pytest_padmm.inductor.targets import unmet_need
 
 HEAD = "import os, unittest, pytest, torch\nfrom made_up_checks import cannot_tell, decide\n"
 CI = "--padmm-missing=fail"

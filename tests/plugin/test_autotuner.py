@@ -8,8 +8,8 @@ from unittest import mock
 import torch
 
 from pytest_padmm._torch.autotuning import TIME_ON_GPU
-from pytest_padmm.inductor import benchmarking
-from pytest_padmm.inductor.targets import Target
+from pytest_padmm.compile import benchmarking
+from pytest_padmm.compile.targets import Target
 from pytest_padmm.plugin.fixtures import padmm_target
 
 def test_it(request, monkeypatch):

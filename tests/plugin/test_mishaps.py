@@ -13,14 +13,16 @@ from pathlib import Path
 import pytest
 from conftest import DATA, SERIES, TESTS
 
+from pytest_padmm import files
 from pytest_padmm.cli import main
 from pytest_padmm.errors import BaselineError
-from pytest_padmm.gate.schema import files, reports
+from pytest_padmm.gate import store
+from pytest_padmm.gate.schema import reports
 from pytest_padmm.gate.store import Store
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 FORK = multiprocessing.get_context("fork")
-FIRST = files.read(DATA / "first_baseline.json")
+FIRST = store.read(DATA / "first_baseline.json")
 ENTRY = next(iter(FIRST.tests.values()))
 MODULE = """
 import os, pytest
@@ -83,7 +85,7 @@ def test_a_kill_at_any_point_of_an_update_leaves_the_old_file_or_the_new(tmp_pat
         mid_write += bool(drafts())
         for draft in drafts():
             draft.unlink()
-        tests = files.read(path).tests
+        tests = store.read(path).tests
         assert {*map(str, range(50)), f"new {attempt} 0"} <= tests.keys()
         assert all(entry == ENTRY for entry in tests.values())
         path.write_bytes(whole)
@@ -101,7 +103,7 @@ def test_updates_from_several_processes_at_once_lose_nothing(tmp_path):
     names = [f"test {number}" for number in range(200)]
     with concurrent.futures.ProcessPoolExecutor(6, FORK) as pool:
         (path,) = set(pool.map(add_with_its_own_temporary_folder, [tmp_path] * len(names), names))
-    assert files.read(path).tests.keys() == set(names)
+    assert store.read(path).tests.keys() == set(names)
 
 
 def test_a_full_disk_fails_the_update(recorded, monkeypatch):
@@ -131,7 +133,7 @@ def test_a_read_only_folder_is_named():
             pytest.raises(BaselineError, match=r"the baseline .*test_a.json: .*Permission denied"),
         ):
             pool.submit(add_without_privileges, folder).result()
-        assert list(files.read(path).tests) == ["old"]
+        assert list(store.read(path).tests) == ["old"]
 
 
 @pytest.mark.parametrize("moment", ["DIE", "DIE_EARLY"])

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from pytest_padmm.inductor.targets import unmet_need
+from pytest_padmm.compile.targets import unmet_need
 
 MODULE = """
 import os, unittest, torch
@@ -62,11 +62,11 @@ def test_a_pinned_compile_is_watched_too(project):
     project.write(
         test_a="""
         import torch
-        from pytest_padmm.inductor.pin.backend import Pinned
-        from pytest_padmm.rules.plans import Choice, Signature
+        from pytest_padmm.production.plans.backend import Pinned
+        from pytest_padmm.rules.plans import Signature, Treatment
 
         def test_it():
-            plan = {Signature((5, 5, 5), "float32", ("contiguous",) * 2): Choice((0, 11, 0))}
+            plan = {Signature((5, 5, 5), "float32", ("contiguous",) * 2): Treatment((0, 11, 0))}
             torch.compile(lambda a: a @ a, backend=Pinned(plan))(torch.ones(5, 5))
         """
     )

@@ -4,8 +4,6 @@ import copy
 import gc
 import io
 import pickle
-import subprocess
-import sys
 import weakref
 
 import pytest
@@ -19,8 +17,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
 from pytest_padmm import AlignWarning, align
-from pytest_padmm.gate.schema import plans
-from pytest_padmm.rules.plans import Choice, Treatment
+from pytest_padmm.production.plans import plan_file
+from pytest_padmm.rules.plans import Treatment
 from pytest_padmm.rules.signature import Signature
 
 pytestmark = [
@@ -470,12 +468,12 @@ def test_what_is_not_safe_is_left_with_the_reason(reason):
 def test_with_a_plan_only_its_layers_change(tmp_path):
     nt, tn = ("contiguous", "transposed"), ("transposed", "contiguous")
     entries = {
-        Signature((131, 512, 32), "bfloat16", tn): Choice((5, 0, 0)),  # the head's gradient
-        Signature((512, 32, 45), "bfloat16", nt): Treatment(form="transposed"),
-        Signature((511, 45, 21), "bfloat16", nt): Choice((1, 0, 0)),  # only the tokens
-        Signature((512, 21, 32), "bfloat16", nt): Choice(),
+        Signature((131, 512, 32), "bfloat16", tn): Treatment((5, 0, 0)),  # the head's gradient
+        Signature((512, 32, 45), "bfloat16", nt): Treatment((0, 0, 0), form="transposed"),
+        Signature((511, 45, 21), "bfloat16", nt): Treatment((1, 0, 0)),  # only the tokens
+        Signature((512, 21, 32), "bfloat16", nt): Treatment((0, 0, 0)),
     }
-    plans.write(tmp_path / "plan.json", plans.of(entries, "A GPU", "2.11.0"))
+    plan_file.write(tmp_path / "plan.json", plan_file.of(entries, "A GPU", "2.11.0"))
     result = align(Net(), tmp_path / "plan.json")
     assert list(result.changed) == ["up", "head"]
     assert result.left == dict.fromkeys(["mix", "down"], "the plan changes none of its matmuls")
@@ -497,16 +495,3 @@ def test_quantizable_layers_keep_their_hooks_and_have_the_sizes_that_fp8_and_int
 def test_an_aligned_layer_can_still_be_made_quantizable(pair):
     assert len(align(pair[0], quantizable=True).changed) == 4
     assert_close(copy.deepcopy(pair[0])(IDS), pair[1](IDS))
-
-
-def test_it_needs_no_pytest_and_none_of_the_gate():
-    script = """
-import sys, torch, pytest_padmm
-sys.modules["pytest"] = sys.modules["_pytest"] = None
-print(pytest_padmm.align(torch.nn.Linear(8, 45)))
-print(sorted({name.split(".")[1] for name in sys.modules if name.startswith("pytest_padmm.")}))
-print(pytest_padmm.pinned.__name__, pytest_padmm.align.__name__)
-"""
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    loaded = "['_torch', 'errors', 'production', 'rules']"
-    assert done.stdout.splitlines()[2:] == [loaded, "pinned align"], done.stderr

@@ -14,7 +14,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from pytest_padmm import align
-from pytest_padmm.production import aligned_forward
+from pytest_padmm.production.alignment import aligned_forward
 
 CLOSE = {"rtol": 1e-3, "atol": 1e-4}
 

@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import nn
 
 from pytest_padmm import align
-from pytest_padmm.production import aligned_forward
-from pytest_padmm.rules.linear_forms import LinearCall, best_form
+from pytest_padmm.production.alignment import aligned_forward
+from pytest_padmm.production.alignment.linear_forms import LinearCall, best_form
 
 ON_A_GPU = pytest.mark.padmm(targets=["sm_90", "cuda"])
 

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 import pytest_padmm
-from pytest_padmm.inductor.pin.backend import Pinned
-from pytest_padmm.rules.plans import Choice, Treatment
+from pytest_padmm.production.plans.backend import Pinned
+from pytest_padmm.rules.plans import Treatment
 from pytest_padmm.rules.signature import Signature
 
 pytestmark = [
@@ -25,7 +25,7 @@ def layer(padmm_target):
 
 def plan(m, form="split"):
     signature = Signature((m, K, N), "bfloat16", ("contiguous", "transposed"))
-    return Pinned({signature: Treatment(Choice((0, 0, -N % 64)), form)})
+    return Pinned({signature: Treatment((0, 0, -N % 64), form)})
 
 
 def tuned(code):

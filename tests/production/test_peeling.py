@@ -10,8 +10,8 @@ import runpy
 import pytest
 import torch
 
-from pytest_padmm._torch import peeling
-from pytest_padmm.inductor.triton_interpreter import interpreting
+from pytest_padmm.production.reductions import peeling
+from pytest_padmm.simulate.triton_interpreter import interpreting
 
 pytestmark = [
     pytest.mark.padmm(targets=["sm_90", "cuda"]),

@@ -14,7 +14,7 @@ from torch._dynamo.utils import counters
 from torch._inductor.utils import fresh_cache
 
 from pytest_padmm import PlanWarning
-from pytest_padmm.rules.plans import Choice
+from pytest_padmm.rules.plans import Treatment
 
 pytestmark = pytest.mark.padmm(targets=["cuda", "cpu"])
 
@@ -26,7 +26,7 @@ def test_each_subset_of_dims_keeps_values_and_strides(op, backend, strided, indu
     batch, choices, operands = (2,) * (op == "bmm"), {}, []
     for index, (padding, (a, b)) in enumerate(zip(paddings * 2, layouts, strict=False)):
         m, k, n = 5, 7 + index, 11
-        choices[key(m, k, n, (a, b), *batch)] = Choice(padding, own_layout=index < 8)
+        choices[key(m, k, n, (a, b), *batch)] = Treatment(padding, own_layout=index < 8)
         bias = [[(n,), (m, n), (1, n), (m, 1), ()][index % 5]] * (op == "addmm")
         sizes = [*((each, None) for each in bias), ((*batch, m, k), a), ((*batch, k, n), b)]
         operands.append([strided(size, layout=way, values="exact") for size, way in sizes])
@@ -54,7 +54,7 @@ def test_each_subset_of_dims_keeps_values_and_strides(op, backend, strided, indu
 @pytest.mark.filterwarnings("ignore:Torchinductor does not support")
 def test_users_of_the_result_do_not_see_its_padding(use, backend, strided, inductor):
     a, b = strided((4, 8), values="exact"), strided((8, 10), values="exact")
-    plan = backend({key(4, 8, 10): Choice((0, 0, 6))})
+    plan = backend({key(4, 8, 10): Treatment((0, 0, 6))})
     run = inductor(lambda a, b: use(a @ b), a, b, backend=plan)
     assert run.matmuls[0].padding == (0, 0, 6)
     torch.testing.assert_close(run.output, use(a @ b), rtol=0, atol=0, check_stride=True)
@@ -63,9 +63,9 @@ def test_users_of_the_result_do_not_see_its_padding(use, backend, strided, induc
 def test_gradients_follow_their_own_entries_and_share_padded_copies(backend, strided, inductor):
     x, w = strided((4, 8), requires_grad=True), strided((9, 8), requires_grad=True)
     choices = {
-        key(4, 8, 9, (N, T)): Choice((0, 0, 3)),
-        key(4, 9, 8): Choice((0, 3, 0)),
-        key(9, 4, 8, (T, N)): Choice(),
+        key(4, 8, 9, (N, T)): Treatment((0, 0, 3)),
+        key(4, 9, 8): Treatment((0, 3, 0)),
+        key(9, 4, 8, (T, N)): Treatment((0, 0, 0)),
     }
     run = inductor(
         lambda x, w: F.linear(x, w).tanh(),
@@ -84,7 +84,7 @@ def test_gradients_follow_their_own_entries_and_share_padded_copies(backend, str
 
 def test_other_matmuls_are_left_to_inductor(backend, strided, inductor):
     a, b, c = strided((4, 8)), strided((8, 5)), strided((8, 7))
-    plan = backend({key(4, 8, 5): Choice()})
+    plan = backend({key(4, 8, 5): Treatment((0, 0, 0))})
     run = inductor(lambda a, b, c: (a @ b, a @ c), a, b, c, backend=plan, timings=(2, 1))
     assert (run.matmuls[0].reason, run.matmuls[0].trials) == ("pinned", ())
     assert run.matmuls[1].reason in ("timed", "memory_bound")
@@ -92,7 +92,10 @@ def test_other_matmuls_are_left_to_inductor(backend, strided, inductor):
 
 def test_a_recompile_with_a_dynamic_batch_follows_the_plan(backend, padmm_target):
     layer = torch.nn.Linear(8, 9, bias=False, device=padmm_target.device)
-    choices = {key(5, 8, 9, (N, T)): Choice((3, 0, 7)), key(9, 5, 8, (T, N)): Choice((7, 0, 0))}
+    choices = {
+        key(5, 8, 9, (N, T)): Treatment((3, 0, 7)),
+        key(9, 5, 8, (T, N)): Treatment((7, 0, 0)),
+    }
     step = torch.compile(lambda x: layer(x).tanh().sum(), backend=backend(choices))
     for rows, padded in ((5, 8), (6, 6), (20, 20)):
         x = torch.randn(rows, 8, device=padmm_target.device)
@@ -108,7 +111,7 @@ def test_no_cache_bypasses_a_plan_or_hands_it_to_another_compile(backend, stride
 
     def compiled_with(padding):
         torch.compiler.reset()
-        way = backend({key(4, 8, 5): Choice((0, 0, padding))}) if padding else "inductor"
+        way = backend({key(4, 8, 5): Treatment((0, 0, padding))}) if padding else "inductor"
         return matmuls_run(torch.compile(lambda a, b: a @ b, backend=way), a, b)[0][2]
 
     hits = counters["inductor"]["fxgraph_cache_hit"]
@@ -132,7 +135,7 @@ def test_an_entry_that_matched_nothing_warns_once_the_whole_function_is_seen(
             torch._dynamo.graph_break()
         return a @ b
 
-    plan = backend({key(8, 8, 5): Choice(), key(8, 8, 7): Choice()})
+    plan = backend({key(8, 8, 5): Treatment((0, 0, 0)), key(8, 8, 7): Treatment((0, 0, 0))})
     compiled = torch.compile(fn, backend=plan)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")

@@ -18,15 +18,15 @@ from torch import nn
 import pytest_padmm
 from pytest_padmm import PlanWarning
 from pytest_padmm.errors import BaselineError
-from pytest_padmm.gate.schema import plans
-from pytest_padmm.rules.plans import Choice, SizeRange, Treatment
+from pytest_padmm.production.plans import plan_file
+from pytest_padmm.rules.plans import SizeRange, Treatment
 from pytest_padmm.rules.signature import Signature
 
 pytestmark = pytest.mark.padmm(targets=["cpu"])
 FORMS = {
-    "split": Treatment(Choice((0, 0, 3)), "split"),
-    "transposed": Treatment(Choice((3, 0, 0)), "transposed"),
-    "template": Treatment(form="template"),
+    "split": Treatment((0, 0, 3), "split"),
+    "transposed": Treatment((3, 0, 0), "transposed"),
+    "template": Treatment((0, 0, 0), form="template"),
 }
 
 
@@ -99,7 +99,7 @@ def head(x, w, other):
 def test_only_padding_copies_the_weight(form, backend, inductor):
     sizes = [(8, 4096), (32001, 4096), (4096, 4096)]
     operands = [torch.empty(size, dtype=torch.bfloat16, device="meta") for size in sizes]
-    entry = Treatment(Choice((0, 0, 0 if form == "transposed" else 63)), form)
+    entry = Treatment((0, 0, 0 if form == "transposed" else 63), form)
     plan = backend({Signature((8, 4096, 32001), "bfloat16", (N, T)): entry})
     call = inductor(head, *operands, backend=plan).code.call.text
     assert bool(re.search(r"empty_strided_cuda\(\((320\d\d, 4096|4096, 320\d\d)", call)) == (
@@ -139,8 +139,8 @@ def test_one_matmul_gets_a_template_in_each_phase(backend, strided, inductor, pa
 def test_an_entry_holds_only_within_its_range(dynamic, backend, padmm_target):
     layer = nn.Linear(8, 9, bias=False).requires_grad_(False)
     entries = {
-        key(12, 8, 9, (N, T)): Treatment(Choice((0, 0, 3)), range=SizeRange(0, 10, 19)),
-        key(64, 8, 9, (N, T)): Treatment(Choice((0, 0, 7)), range=SizeRange(0, 20)),
+        key(12, 8, 9, (N, T)): Treatment((0, 0, 3), range=SizeRange("m", 10, 19)),
+        key(64, 8, 9, (N, T)): Treatment((0, 0, 7), range=SizeRange("m", 20)),
     }
     plan = backend(entries)
     step = torch.compile(lambda x: layer(x), backend=plan, dynamic=dynamic)
@@ -159,7 +159,7 @@ class Block(nn.Linear):
 @pytest.mark.parametrize("one_backend", [False, True])
 def test_the_blocks_of_a_model_share_code_and_nothing_is_unmatched(one_backend, backend, tmp_path):
     blocks = [Block(8, size, bias=False) for size in [9] * 12 + [11]]
-    first = backend({key(4, 8, n, (N, T)): Choice((0, 0, 16 - n)) for n in (9, 11)})
+    first = backend({key(4, 8, n, (N, T)): Treatment((0, 0, 16 - n)) for n in (9, 11)})
     backends = [
         first if one_backend else pytest_padmm.pinned(tmp_path / "plan.json") for _ in blocks
     ]
@@ -178,7 +178,7 @@ def test_a_plan_from_another_torch_warns(backend):
 
 
 def test_the_precompile_cache_does_not_bypass_a_plan(backend, tmp_path):
-    backend({key(4, 8, 5): Choice((0, 0, 3))})
+    backend({key(4, 8, 5): Treatment((0, 0, 3))})
     (tmp_path / "script.py").write_text("""
 import torch, pytest_padmm
 
@@ -211,7 +211,7 @@ run(pytest_padmm.pinned("plan.json"))
 def test_an_exported_program_follows_a_plan_when_it_is_compiled(backend):
     layer, x = nn.Linear(8, 9, bias=False).requires_grad_(False), torch.randn(4, 8)
     program = torch.export.export(layer, (x,))
-    plan = backend({key(4, 8, 9, (N, T)): Choice((0, 0, 7))})
+    plan = backend({key(4, 8, 9, (N, T)): Treatment((0, 0, 7))})
     assert matmuls_run(program.module(), x) == [(4, 8, 9)]
     assert matmuls_run(torch.compile(program.module(), backend=plan), x) == [(4, 8, 16)]
 
@@ -232,9 +232,9 @@ def test_aotinductor_follows_a_plan_within_applied(backend, tmp_path):
 
 
 def test_an_older_plan_opens_and_is_written_as_it_was(tmp_path):
-    plan = plans.read(DATA / "first_plan.json")
+    plan = plan_file.read(DATA / "first_plan.json")
     assert {(each.form, each.range) for each in plan.treatments.values()} == {("padded", None)}
-    plans.write(tmp_path / "plan.json", plans.of(plan.treatments, plan.gpu, plan.torch))
+    plan_file.write(tmp_path / "plan.json", plan_file.of(plan.treatments, plan.gpu, plan.torch))
     files = (tmp_path / "plan.json", DATA / "first_plan.json")
     written, first = (json.loads(each.read_text()) for each in files)
     assert written == first

@@ -10,9 +10,9 @@ from torch import nn
 from torch.testing import assert_close
 
 from pytest_padmm import align
-from pytest_padmm.production.aligned_forward import aligned_forward_of
+from pytest_padmm.production.alignment.aligned_forward import aligned_forward_of
 
-SAVED = Path(__file__).parents[1] / "data" / "released"
+SAVED = Path(__file__).parents[1] / "data" / "release_0.1"
 IDS = torch.arange(13)
 
 

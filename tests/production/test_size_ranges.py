@@ -4,9 +4,9 @@ import itertools
 import math
 import random
 
+from pytest_padmm.production.plans.size_ranges import overlapping
 from pytest_padmm.rules.plans import SizeRange
 from pytest_padmm.rules.signature import Signature
-from pytest_padmm.rules.size_ranges import overlapping
 
 
 def matched(entry, span):
@@ -23,7 +23,7 @@ def test_random_ranges():
             shape, dim = tuple(draw.randint(1, 4) for _ in "mkn"), draw.randrange(3)
             high = draw.choice([None, shape[dim], shape[dim] + 1])
             entry = Signature(shape, draw.choice(["float16", "float32"]), ())
-            ranges[entry] = SizeRange(dim, draw.randint(1, shape[dim]), high)
+            ranges[entry] = SizeRange("mkn"[dim], draw.randint(1, shape[dim]), high)
         pairs = itertools.permutations(ranges, 2)
         expected = [(a, b) for a, b in pairs if matched(a, ranges[a]) & matched(b, ranges[b])]
         assert overlapping(ranges) in (expected or [None])

@@ -11,7 +11,7 @@ import torch
 from conftest import ROOT
 
 from pytest_padmm.cli import main
-from pytest_padmm.inductor.targets import unmet_need
+from pytest_padmm.compile.targets import unmet_need
 from pytest_padmm.starter import hf_model, pins, setting_up
 
 SIMULATED = pytest.mark.skipif(bool(unmet_need("sm_90")), reason="needs a CUDA build and triton")

@@ -13,7 +13,7 @@ import pytest
 import yaml
 from conftest import NO_GPU, ROOT, SERIES
 
-from pytest_padmm.inductor.targets import unmet_need
+from pytest_padmm.compile.targets import unmet_need
 
 pytestmark = [
     NO_GPU,

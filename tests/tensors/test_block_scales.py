@@ -14,9 +14,9 @@ from pytest_padmm import (
     scaled_mm_violations,
     scaled_operands,
 )
-from pytest_padmm.numerics.float64 import Float64
 from pytest_padmm.rules.scalings import RECIPES, SCALINGS
 from pytest_padmm.tensors import scales
+from pytest_padmm.values.float64 import Float64
 
 BLOCKWISE = ["blockwise", "blockwise_1d", "blockwise_swapped"]
 BLOCKS = [*BLOCKWISE, "mxfp8", "mxfp4", "nvfp4"]

@@ -6,7 +6,7 @@ import time
 
 import torch
 
-from pytest_padmm.inductor import benchmarking
+from pytest_padmm.compile import benchmarking
 from pytest_padmm.timing import memory
 from pytest_padmm.timing.lock import GpuLock, Use, lock_file
 

@@ -6,8 +6,8 @@ import pynvml
 import pytest
 import torch
 
-from pytest_padmm.inductor.targets import Target
-from pytest_padmm.inductor.triton_autotuner import does_not_fit
+from pytest_padmm.compile.targets import Target
+from pytest_padmm.compile.triton_autotuner import does_not_fit
 from pytest_padmm.plugin.checks import environment
 from pytest_padmm.timing import meters, nvml
 from pytest_padmm.timing.meters import KernelRecord

@@ -7,16 +7,15 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from ...cost import estimate
 from ...cost.counts import CountedKernel, Counts, Stall, starred
-from ...cost.rates import Rates, rates_for
-from ...cost.slow_paths import SlowPaths
+from ...cost.price import estimate
+from ...cost.price.rates import Rates, rates_for
+from ...cost.price.slow_paths import SlowPaths
 from ...rules.gpus import GPUS
 from ..schema.baselines import StoredCost
-from ..schema.results import Finding, TestResult
-from . import cost_text
-from .cost_causes import Cause, causes, new_stalls
-from .kind import CheckKind, Context, Reading
+from ..schema.results import Status, TestResult
+from .kernel_pairs import KernelPair, changed_kernels, new_stalls
+from .kind import CheckKind, Reading
 
 T = TypeVar("T", CountedKernel, Stall)
 SLOW_PATH_SHARE = 0.01  # of the step
@@ -46,15 +45,18 @@ def _grouped(items: Iterable[T]) -> tuple[T, ...]:
 class CostJudgement:
     before_us: float
     now_us: float
-    causes: list[Cause]
+    pairs: list[KernelPair]
+    new_stalls: dict[str, list[Stall]]  # by their kind, such as "graph break"
     time: int  # 1 if the estimate grew past the threshold, and -1 if it shrank as far
     memory: int  # the same for the peak
     slower: bool  # or it has a new stall or slow path
     better: bool
 
     @property
-    def worse(self) -> bool:
-        return self.slower or self.memory > 0
+    def status(self) -> Status:
+        if self.slower or self.memory > 0:
+            return "slower"
+        return "faster" if self.better else "same"
 
 
 def rates_of(now: StoredCost) -> Rates:
@@ -67,63 +69,45 @@ def judge(before: Counts, now: Counts, rates: Rates, threshold: float) -> CostJu
         return (is_now > was * (1 + threshold / 100)) - (was > is_now * (1 + threshold / 100))
 
     before_us, now_us = (estimate.total_us(each.kernels, rates) for each in (before, now))
-    stalls = _stall_causes(before, now)
-    found = causes(before.kernels, now.kernels, rates, stalls)
-    time, memory = beyond(before_us, now_us), beyond(before.peak_bytes, now.peak_bytes)
-    slower = time > 0 or bool(stalls) or _has_new_slow_path(found, before, now, rates)
-    better = -1 in (time, memory) or bool(_stall_causes(now, before))
-    return CostJudgement(before_us, now_us, found, time, memory, slower, better)
+    pairs, stalls = changed_kernels(before.kernels, now.kernels, rates), _new_stalls(before, now)
+    time = beyond(*(_us_whatever_the_timing(each.kernels, rates) for each in (before, now)))
+    memory = beyond(before.peak_bytes, now.peak_bytes)
+    slower = time > 0 or bool(stalls) or _has_new_slow_path(pairs, before, now, rates)
+    better = -1 in (time, memory) or bool(_new_stalls(now, before))
+    return CostJudgement(before_us, now_us, pairs, stalls, time, memory, slower, better)
 
 
-def _stall_causes(before: Counts, now: Counts) -> list[Cause]:
-    """Those of one line are one cause. A sync's reason says most, and is the shortest."""
-    lines: dict[str, dict[str, Stall]] = collections.defaultdict(dict)
-    for name, word in _STALLS.items():
-        for stall in new_stalls(getattr(before, name), getattr(now, name)):
-            lines[stall.source].setdefault(word, stall)
-    named = (
-        (words, words.get("host sync") or next(iter(words.values()))) for words in lines.values()
-    )
-    return [
-        Cause(f"a new {' and '.join(words)}: {each.reason}", stall=each) for words, each in named
-    ]
+def _us_whatever_the_timing(kernels: Iterable[CountedKernel], rates: Rates) -> float:
+    """Add up the kernels so that a real GPU's timed decisions, which may flip, change nothing."""
+    total = 0.0
+    for kernel in kernels:
+        price = estimate.cheapest_us if "timed_unpadded" in kernel.traits else estimate.time_us
+        total += kernel.calls * price(kernel, rates)
+    return total
 
 
-def _has_new_slow_path(found: list[Cause], before: Counts, now: Counts, rates: Rates) -> bool:
-    """One that an old one became, as when a module is rewritten, is not new."""
+def _new_stalls(before: Counts, now: Counts) -> dict[str, list[Stall]]:
+    found = {
+        kind: new_stalls(getattr(before, key), getattr(now, key)) for key, kind in _STALLS.items()
+    }
+    return {kind: stalls for kind, stalls in found.items() if stalls}
+
+
+def _has_new_slow_path(pairs: list[KernelPair], before: Counts, now: Counts, rates: Rates) -> bool:
+    """Return whether a slow path was added. Ignore those that only moved."""
     totals = [estimate.total_us(each.kernels, rates) or 1.0 for each in (before, now)]
-    wasted = [collections.defaultdict[str, float](float) for _ in "ab"]
+    wasted = [collections.defaultdict[str, float](float) for _ in range(2)]
     for counts, by_name in zip((before, now), wasted, strict=True):
         for path in SlowPaths(counts.kernels, rates).listed():
             by_name[path.name] += path.estimated_us
-    for path in filter(None, (cause.slow_path for cause in found)):
-        old = wasted[0][path.name] * min(1, totals[1] / totals[0])
-        if min(path.estimated_us, wasted[1][path.name] - old) >= SLOW_PATH_SHARE * totals[1]:
+    added = collections.defaultdict[tuple[str, str], float](float)
+    for path in filter(None, (pair.slow_path for pair in pairs)):
+        added[path.name, path.why] += path.estimated_us
+    for (name, _), added_us in added.items():
+        old = wasted[0][name] * min(1, totals[1] / totals[0])
+        if min(added_us, wasted[1][name] - old) >= SLOW_PATH_SHARE * totals[1]:
             return True
     return False
-
-
-def _compare(before: StoredCost, now: StoredCost, context: Context) -> Iterator[Finding]:
-    name, rates = context.name, rates_of(now)
-    judged = judge(before.counts, now.counts, rates, context.threshold)
-    if not (judged.worse or before.counts.kernels or now.counts.kernels):
-        yield Finding("cost", name, "empty", f"cost check {name} has nothing to look at: no kernel")
-        return
-    if not (judged.worse or judged.better):
-        yield Finding("cost", name, "same")
-        return
-    subject = f"cost{f' {name}' * (name not in ('1', 'watched'))} on {now.target}"
-    lines = [cost_text.headline(subject, judged.before_us, judged.now_us, rates.calibrated)]
-    if judged.time <= 0 and any(cause.stall for cause in judged.causes):
-        lines[0] += ", but the GPU now waits for the host"
-    ordered = judged.causes if judged.worse else judged.causes[::-1]
-    lines += cost_text.lines(ordered, judged.now_us)
-    if judged.memory:
-        is_the_cause = judged.memory > 0 and not judged.slower
-        lines.insert(1 if is_the_cause else len(lines), cost_text.memory(before.counts, now.counts))
-    if not judged.worse:
-        lines.append("  update the baseline to keep the gain")
-    yield Finding("cost", name, "slower" if judged.worse else "faster", "\n".join(lines))
 
 
 def _storable(cost: StoredCost) -> StoredCost:
@@ -154,7 +138,6 @@ def _readings(result: TestResult) -> Iterator[Reading]:
 
 COST = CheckKind(
     "cost",
-    _compare,
     _storable,
     units={
         "estimated_time": "seconds",

@@ -4,10 +4,11 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
 from ...cost.counts import ALIGNED
-from ...cost.estimate import itemsize
+from ...cost.price.estimate import itemsize
 from ...rules import policy
-from ...rules.signature import FIRST_OPS
+from ...rules.matmul_ops import TRACKED_OPS
 from ..schema.baselines import Buffer, Decision, Entry, Padding
+from ..schema.results import Status
 from . import flips, pairing
 from .pairing import Likeness, Pair
 
@@ -28,6 +29,14 @@ class Differences:
     def changes(self) -> int:
         """How many of these fail a test."""
         return len(self.matmuls) + len(self.buffers) + len(self.candidates)
+
+    @property
+    def status(self) -> Status:
+        if self.changes:
+            return "changed"
+        if self.unstable:
+            return "unstable"
+        return "new winner" if self.winners else "same"
 
     @property
     def flipped(self) -> list[Pair[Decision]]:
@@ -61,15 +70,15 @@ def compare(before: Padding, now: Padding) -> Differences:
 
 
 def matmul_pairs(before: Padding, now: Padding) -> Iterator[Pair[Decision]]:
-    """Of the kinds of matmul that both have recorded."""
-    if before.every_kind and now.every_kind:
-        return pairing.by_key(before.matmuls, now.matmuls, _use)
-    return pairing.by_key(first_kinds(before), first_kinds(now), _use)
+    """Pair the matmuls of the ops that both sides recorded."""
+    ops = before.only_ops or now.only_ops
+    was, is_now = ([m for m in side.matmuls if not ops or m.op in ops] for side in (before, now))
+    return pairing.by_key(was, is_now, _use)
 
 
-def first_kinds(padding: Padding) -> list[Decision]:
-    """The matmuls of the kinds that every baseline has recorded."""
-    return [each for each in padding.matmuls if each.op in FIRST_OPS]
+def tracked_matmuls(padding: Padding) -> list[Decision]:
+    """Return the matmuls that a latency's `outcome` and asv's counts cover."""
+    return [each for each in padding.matmuls if each.op in TRACKED_OPS]
 
 
 def has_flip(before: Entry, now: Entry) -> bool:

@@ -1,10 +1,10 @@
-"""`CheckKind`: how one kind of check is compared, stored, shown and tracked."""
+"""`CheckKind`: how one kind of check is stored and tracked."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
 
-from ..schema.results import Finding, TestResult
+from ..schema.results import TestResult
 
 R = TypeVar("R")  # what a baseline holds of one check
 
@@ -29,12 +29,10 @@ class Reading(NamedTuple):
 @dataclass(frozen=True)
 class CheckKind(Generic[R]):
     name: str  # also its key in a baseline's entry
-    compare: Callable[[R, R, Context], Iterable[Finding]]
     # The record as a baseline holds it, or None if it is not fit to be one.
     storable: Callable[[R], R | None]
     also_finds: tuple[str, ...] = ()  # kinds of finding that it gives beside its own
     is_timed: bool = False  # it needs a GPU, and may reach no verdict
-    diff: Callable[[R, R], Iterable[str]] = lambda before, now: ()  # lines for the reports
     units: Mapping[str, str] = field(default_factory=dict)  # of its measures in asv
     readings: Callable[[TestResult], Iterable[Reading]] = lambda result: ()
 

@@ -2,12 +2,13 @@
 
 from typing import Any
 
+from ..schema.baselines import StoredRatio
 from .cost import COST
 from .kind import CheckKind
 from .latency import LATENCY
 from .padding import PADDING
-from .ratio import RATIO
 
+RATIO = CheckKind[StoredRatio]("ratio", lambda now: None if now.disturbance else now, is_timed=True)
 KINDS: tuple[CheckKind[Any], ...] = (PADDING, COST, LATENCY, RATIO)
 # The kind of check that gives each kind of finding.
 BY_TOPIC = {topic: kind for kind in KINDS for topic in kind.topics}

@@ -4,27 +4,11 @@ import math
 from collections.abc import Iterator
 
 from ..schema.baselines import Latency
-from ..schema.results import Finding, TestResult
-from . import decisions, latency_text, latency_verdicts
-from .kind import CheckKind, Context, Reading
+from ..schema.results import TestResult
+from . import decisions, latency_verdicts
+from .kind import CheckKind, Reading
 
 Latencies = tuple[Latency, ...]
-
-
-def _compare(before: Latencies, now: Latencies, context: Context) -> Iterator[Finding]:
-    judged = latency_verdicts.judge(before[0], now[0], context.threshold)
-    yield Finding("latency", context.name, judged.verdict, latency_text.verdict(judged, False))
-    yield from memory_findings(context.name, before[0], now[0])
-
-
-def memory_findings(name: str, before: Latency, now: Latency) -> Iterator[Finding]:
-    text = latency_text.memory(before, now)
-    if latency_verdicts.grew(before.peak_bytes, now.peak_bytes):
-        yield Finding("memory", name, "larger", text)
-    elif latency_verdicts.grew(now.peak_bytes, before.peak_bytes):
-        yield Finding("memory", name, "smaller", f"{text}; update the baseline to keep the gain")
-    elif before.peak_bytes is not None:
-        yield Finding("memory", name, "same")
 
 
 def _storable(times: Latencies) -> Latencies | None:
@@ -48,7 +32,6 @@ def _readings(result: TestResult) -> Iterator[Reading]:
 
 LATENCY = CheckKind(
     "latency",
-    _compare,
     _storable,
     also_finds=("memory",),
     is_timed=True,

@@ -1,41 +1,19 @@
 """The padding check: did the compiler decide differently?"""
 
-import difflib
 import math
 from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from ...cost.estimate import itemsize
+from ...cost.price.estimate import itemsize
 from ..schema.baselines import Buffer, Decision, Padding
-from ..schema.results import Finding, TestResult
-from . import decisions, padding_text
-from .kind import CheckKind, Context, Reading
-
-
-def _compare(before: Padding, now: Padding, context: Context) -> Iterator[Finding]:
-    found, name = decisions.compare(before, now), context.name
-    if found.changes:
-        text = padding_text.padding_changes(found, *context.torches)
-        yield Finding("padding", name, "changed", text)
-    elif found.unstable or found.winners:
-        timed = [padding_text.unstable_decisions(found), padding_text.new_winners(found)]
-        text = "\n".join(filter(None, timed))
-        yield Finding("padding", name, "unstable" if found.unstable else "new winner", text)
-    elif not (now.matmuls or now.buffers):
-        text = f"padding check {name} has nothing to look at: no matmul and no padded buffer"
-        yield Finding("padding", name, "empty", text)
-    else:
-        yield Finding("padding", name, "same")
+from ..schema.results import TestResult
+from . import decisions
+from .kind import CheckKind, Reading
 
 
 def _storable(padding: Padding) -> Padding:
     return replace(padding, matmuls=tuple(replace(p, source=None) for p in padding.matmuls))
-
-
-def _diff(before: Padding, now: Padding) -> Iterator[str]:
-    if before.outline and now.outline:
-        yield from difflib.unified_diff(before.outline, now.outline, "baseline", "now", lineterm="")
 
 
 def _readings(result: TestResult) -> Iterator[Reading]:
@@ -53,7 +31,7 @@ def _readings(result: TestResult) -> Iterator[Reading]:
 
 
 def _counts(padding: Padding) -> dict[str, int]:
-    matmuls, buffers = decisions.first_kinds(padding), padding.buffers
+    matmuls, buffers = decisions.tracked_matmuls(padding), padding.buffers
     return {
         "padded_products": sum(any(each.padding) for each in matmuls),
         "unpadded_products": sum(each.padding != each.misalignment for each in matmuls),
@@ -78,10 +56,8 @@ def _buffer_bytes(buffer: Buffer) -> int:
 
 PADDING = CheckKind(
     "padding",
-    _compare,
     _storable,
     also_finds=("flip",),
-    diff=_diff,
     units={
         "changed_decisions": "decisions",
         "padded_buffers": "buffers",

@@ -1,7 +1,6 @@
 """Make one report of the reports of a run's shards."""
 
 import collections
-import re
 from collections.abc import Mapping
 
 from ...errors import UsageError
@@ -57,10 +56,7 @@ def _one_torch(shards: Mapping[str, Report]) -> str | None:
     """The builds of one release, such as for CPU and for CUDA, count as one."""
     files: dict[str, str] = {}
     for name, report in shards.items():
-        versions = [
-            report.torch,
-            *re.findall(r"torch ([^\s;]+)", " ".join(report.targets.values())),
-        ]
+        versions = [report.torch]
         versions += (test.result.versions.torch for test in report.tests.values() if test.result)
         files |= {version.partition("+")[0]: name for version in filter(None, versions)}
     if len(files) > 1:

@@ -3,11 +3,13 @@
 from typing import Literal
 
 from msgspec import field
+from msgspec.structs import replace
 
-from ...rules.plans import Choice, Form, Treatment
+from ...files import Record
+from ...production.plans.plan_file import Plan
+from ...rules.plans import SizeRange, Treatment
 from ...rules.signature import Order, Signature
-from .baselines import Dims, Record, Time
-from .plans import PinRange, Plan
+from .baselines import Dims, Time
 
 FORMAT = 1
 
@@ -24,21 +26,14 @@ class Timed(Record, frozen=True):
         return self.default_us * (1 - 1 / self.speedup)
 
 
-class Tried(Record, frozen=True):
-    """One way to pad or rewrite a matmul."""
+class Tried(Treatment, frozen=True):
+    """A treatment of a matmul, and how it fared."""
 
-    padding: Dims
-    own_layout: bool = True
     timed: Timed | None = None
     skipped: str | None = None  # why it has no time
-    form: Form = "padded"
-
-    @property
-    def treatment(self) -> Treatment:
-        return Treatment(Choice(self.padding, self.own_layout), self.form)
 
 
-class Audited(Record, frozen=True):
+class AuditedMatmul(Record, frozen=True):
     """A distinct misaligned matmul."""
 
     op: str
@@ -62,13 +57,12 @@ class Audited(Record, frozen=True):
     step_us: float | None = None
     wasted_us: float | None = None
     likely_padded: bool = False  # by a timing that needs a GPU
-    range: PinRange | None = None  # of a dynamic size, where the best plan was seen to win
+    range: SizeRange | None = None  # of a dynamic size, where the best plan was seen to win
 
     @property
     def treatment(self) -> Treatment | None:
         """What a plan does to it, if any beats Inductor's choice."""
-        span = self.range.span if self.range else None
-        return self.best.treatment._replace(range=span) if self.best else None
+        return replace(self.best, range=self.range) if self.best else None
 
     @property
     def signature(self) -> Signature:
@@ -160,7 +154,7 @@ class Findings(Record, frozen=True):
     format: int
     gpu: str | None = field(name="card")  # with none, nothing was timed
     torch: str
-    matmuls: tuple[Audited, ...] = field(name="products")  # by time to gain
+    matmuls: tuple[AuditedMatmul, ...] = field(name="products")  # by time to gain
     others: int  # distinct matmuls that are aligned, or of a kind that is never padded
     step: Timed | None = None  # the whole model under the plan
     plan: Plan | None = None
@@ -170,13 +164,3 @@ class Findings(Record, frozen=True):
     layers: tuple[LayerSizes, ...] = ()
     shards: int = 1  # of tensor parallelism
     notes: tuple[str, ...] = ()
-
-    @property
-    def card(self) -> str | None:
-        """`gpu`, under the name that it was released with."""
-        return self.gpu
-
-    @property
-    def products(self) -> tuple[Audited, ...]:
-        """`matmuls`, under the name that it was released with."""
-        return self.matmuls

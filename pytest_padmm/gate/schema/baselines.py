@@ -2,11 +2,12 @@
 
 from typing import Annotated, Any
 
-from msgspec import Meta, Struct, field
+from msgspec import Meta, field
 from msgspec.structs import replace
 
 from ...cost.counts import Counts
-from ...cost.rates import Rates
+from ...cost.price.rates import Rates
+from ...files import Record
 from ...rules import policy, releases
 from ...rules.shapes import Dims as Dims
 from ...rules.signature import Signature
@@ -16,10 +17,6 @@ FORMAT = 1
 Time = Annotated[float, Meta(gt=0, lt=1e15)]
 Amount = Annotated[float, Meta(ge=0, lt=1e15)]
 ModuleName = Annotated[str, Meta(pattern=r"^[^\x00]+\Z")]
-
-
-class Record(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, gc=False):
-    """A field that is not known is refused, since an update would drop it."""
 
 
 class Decision(Record, frozen=True):
@@ -60,7 +57,8 @@ class Padding(Record, frozen=True):
     matmuls: tuple[Decision, ...] = field(name="products")
     buffers: tuple[Buffer, ...]
     outline: tuple[str, ...] = ()  # of short generated code, to show beside a change
-    every_kind: bool = False  # without it, only matmuls of `FIRST_OPS` were recorded
+    every_kind: bool = False  # tells it from a record of the first release
+    only_ops: tuple[str, ...] = ()  # if any, matmuls of other ops were not recorded
 
 
 class Control(Record, frozen=True):
@@ -118,12 +116,14 @@ class StoredCost(Record, frozen=True):
 
 
 class Entry(Record, frozen=True):
-    """One test's checks, by name. A latency's first record counts; older files have more."""
+    """One test's checks, by name. A latency is a list of one record."""
 
-    padding: dict[str, Padding] = {}
-    latency: dict[str, Annotated[tuple[Latency, ...], Meta(min_length=1)]] = {}
-    ratio: dict[str, StoredRatio] = {}
-    cost: dict[str, StoredCost] = {}
+    padding: dict[str, Padding] = field(default_factory=dict)
+    latency: dict[str, Annotated[tuple[Latency, ...], Meta(min_length=1)]] = field(
+        default_factory=dict
+    )
+    ratio: dict[str, StoredRatio] = field(default_factory=dict)
+    cost: dict[str, StoredCost] = field(default_factory=dict)
     conclusive: bool = False  # the target could tell all that the test asked
     partial: bool = False  # the test has further checks, under another torch
     root: str | None = None  # the rootdir from the baselines' folder, unless that is its parent

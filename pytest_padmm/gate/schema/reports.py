@@ -5,8 +5,10 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from . import files
-from .baselines import Amount, Record
+from ... import files
+from ...files import Record
+from . import upgrade
+from .baselines import Amount
 from .results import Finding, TestResult
 
 FORMAT = 1
@@ -51,7 +53,7 @@ class Report(Record, frozen=True):
 
 
 def read(path: Path) -> Report:
-    return files.load(path, Report, FORMAT, "report", MAX_BYTES)
+    return files.load(path, Report, FORMAT, "report", MAX_BYTES, upgrade.report)
 
 
 def write(path: Path, report: Report) -> None:

@@ -9,17 +9,18 @@ import pytest
 import torch
 
 from ..._torch import eager
+from ...compile.targets import Target
 from ...errors import BaselineError
+from ...files import printable
 from ...gate.compare.kind import CheckKind, Context, R
 from ...gate.compare.kinds import BY_TOPIC
 from ...gate.schema.baselines import Entry, Place
-from ...gate.schema.files import printable
 from ...gate.schema.results import Finding, Samples, Status, TestResult
 from ...gate.store import Store, Stored
-from ...harness.run import Run
-from ...inductor.targets import Target
 from ...report import causes
+from ...report.findings.kinds import FINDINGS
 from ...rules.operands import dtype_name
+from ...run.run import Run
 from ...timing.samples import Measurement
 from ..config import marker, node_ids, options, shipped
 from . import deferred, environment
@@ -68,7 +69,7 @@ class BaselineChecks:
         self.observe(kind.name, name, now)
         if stored := self.stored(kind.name, name):
             context = Context(name, self.threshold, (stored.torch, self.versions.torch))
-            for finding in kind.compare(stored.record, now, context):
+            for finding in FINDINGS[kind.name](stored.record, now, context):
                 self.add(finding)
         elif self.recording:
             self.record(kind.name, name, kind.storable(now))

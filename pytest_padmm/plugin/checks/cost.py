@@ -1,10 +1,8 @@
 """A step's cost, as a check against its baseline."""
 
-from collections.abc import Callable
-
-from ...cost.step import Cost
+from ...compile.targets import Target
+from ...cost.price.step import Cost
 from ...gate.compare.cost import COST, record
-from ...inductor.targets import Target
 from .baselines import BaselineChecks
 
 
@@ -13,10 +11,9 @@ def check_cost(
     name: str | None,
     cost: Cost,
     target: Target,
-    note: Callable[[str], None],
+    notes: list[str],
     fn: object = None,
 ) -> None:
     __tracebackhide__ = True
-    for caveat in cost.caveats:
-        note(f"cost: {caveat}")
+    notes.extend(f"cost: {caveat}" for caveat in cost.caveats)
     checks.check(COST, name, record(cost.counts, target.name, cost.rates), fn)

@@ -12,6 +12,7 @@ from typing import Any
 
 import pytest
 
+from ...errors import CannotTell
 from ..config import options
 
 _PROGRESS = pytest.StashKey["Course"]()
@@ -19,10 +20,6 @@ _PROGRESS = pytest.StashKey["Course"]()
 FAULTED = pytest.StashKey[str]()
 _SKIPS = (pytest.skip.Exception, unittest.SkipTest)
 _HARMLESS_TEARDOWNS = ("pytest_padmm.", "_pytest.")  # the modules of fixtures that check nothing
-
-
-class StepNotSimulated(pytest.skip.Exception):  # type: ignore[name-defined, misc]
-    """A skip since the simulated GPU cannot run the step. In CI it becomes a failure."""
 
 
 class Departure(str):
@@ -38,7 +35,8 @@ class Course:
     baselines: Callable[[bool], list[str]] | None = None
     skips: list[str] = field(default_factory=list)  # why it is skipped, unless it fails
     no_verdict: list[str] = field(default_factory=list)  # these follow --padmm-inconclusive
-    cannot_tell: list[str] = field(default_factory=list)
+    cannot_tell: list[str] = field(default_factory=list)  # and so do these
+    reported: int = 0  # how many of `cannot_tell` have been acted on
     notes: list[str] = field(default_factory=list)
     in_body: bool = False
     returned: bool = False
@@ -58,7 +56,6 @@ class Course:
     def interrupted(self, error: BaseException) -> None:
         if isinstance(error, _SKIPS) and str(error) in self.cannot_tell:
             self.untold = str(error)
-            self.unsimulated |= isinstance(error, StepNotSimulated)
         elif isinstance(error, (*_SKIPS, pytest.xfail.Exception)):
             self.skipped = True
         elif error is not self.failure:
@@ -79,12 +76,6 @@ def add(request: pytest.FixtureRequest, check: Callable[[], list[str]]) -> None:
 def no_verdict(item: pytest.Item, reason: str) -> None:
     """Let the test go on, and then skip or fail it as `--padmm-inconclusive` says."""
     progress(item).no_verdict.append(reason)
-
-
-def cannot_tell(item: pytest.Item, reason: str) -> None:
-    """The same, where it is the target that has no answer, and not one measurement."""
-    no_verdict(item, reason)
-    progress(item).cannot_tell.append(reason)
 
 
 def note_fixture(item: pytest.Item, function: Callable[..., Any]) -> None:
@@ -116,6 +107,8 @@ def around_call(item: pytest.Item) -> Generator[None, object, object]:
         state.in_body = False
         state.interrupted(error)
         _report(state, _faults(item, last=not state.may_check_in_teardown), error)
+        if isinstance(error, CannotTell):
+            raise pytest.skip.Exception(str(error)) from None
         raise
     state.in_body = False
     # unittest keeps a failure or a skip to itself until the report is made.
@@ -156,7 +149,9 @@ def _faults(item: pytest.Item, last: bool) -> list[str]:
             break  # the other checks would only raise it again
     if state.baselines:
         faults += state.baselines(last)
-    reasons, state.no_verdict = list(dict.fromkeys(state.no_verdict)), []
+    reasons = list(dict.fromkeys([*state.cannot_tell[state.reported :], *state.no_verdict]))
+    state.no_verdict.clear()
+    state.reported = len(state.cannot_tell)
     if item.config.stash[options.KEY].inconclusive == "fail" and not state.skipped:
         return faults + [f"no verdict (--padmm-inconclusive fail): {why}" for why in reasons]
     state.skips += reasons

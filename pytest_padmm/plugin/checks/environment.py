@@ -6,9 +6,9 @@ import re
 
 import torch
 
+from ...compile.targets import Target
 from ...gate.schema.baselines import Versions
-from ...gate.store import gpu_folder
-from ...inductor.targets import Target
+from ...rules.gpus import gpu_folder
 from ...timing.nvml import driver_version
 
 

@@ -6,17 +6,17 @@ from typing import Any, TypeVar
 
 import pytest
 
-from ...gate.compare import latency_text as words
-from ...gate.compare import latency_verdicts, padding_text, ratio_verdicts
-from ...gate.compare.latency import memory_findings
+from ...gate.compare import latency_verdicts, ratio_verdicts
 from ...gate.schema.baselines import Dims, Latency, StoredRatio
-from ...harness.run import Run
+from ...report.findings import latency_text as words
+from ...report.findings import padding_text
+from ...run.run import Run
 from ...timing import paired
 from ...timing.methods import Method
 from ...timing.samples import Measurement
 from ...timing.timer import Timer
 from .baselines import BaselineChecks
-from .padding import decision_of
+from .padding import decision_of, tracked
 
 _T = TypeVar("_T", Latency, StoredRatio)
 
@@ -68,12 +68,12 @@ class LatencyCheck:
         judged = latency_verdicts.confirmed(before, measure, self._threshold)
         text = words.verdict(judged)
         if not checks.has_padding_change:
-            decisions = [decision_of(each) for run in runs for each in run.products]
+            decisions = [decision_of(each) for run in runs for each in tracked(run)]
             text += padding_text.outcome_changes(before.outcome, decisions)
         checks.note("latency", name, judged.verdict, text, self._last.remark)
 
         checks.observe("latency", name, (judged.now,), (before,))
-        for finding in memory_findings(name, before, judged.now):
+        for finding in words.memory_findings(name, before, judged.now):
             checks.add(finding)
 
 
@@ -122,4 +122,4 @@ def _runs(parts: Iterable[object]) -> list[Run]:
 
 
 def _outcome(parts: Iterable[object]) -> tuple[Dims, ...]:
-    return tuple(matmul.padding for run in _runs(parts) for matmul in run.products)
+    return tuple(matmul.padding for run in _runs(parts) for matmul in tracked(run))

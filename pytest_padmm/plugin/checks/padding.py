@@ -2,9 +2,10 @@
 
 from ...codecheck.listing import outline
 from ...gate.schema.baselines import Buffer, Decision, Padding
-from ...harness.run import Run
-from ...inductor.capture.records import Graph, Matmul, PaddedBuffer
+from ...matmuls.records import Graph, Matmul, PaddedBuffer
+from ...rules.matmul_ops import TRACKED_OPS
 from ...rules.operands import dtype_name
+from ...run.run import Run
 
 _LONGEST_OUTLINE = 30
 
@@ -23,6 +24,11 @@ def padding_of_graphs(graphs: list[Graph]) -> Padding:
         tuple(steps) if len(steps) <= _LONGEST_OUTLINE else (),
         every_kind=True,
     )
+
+
+def tracked(run: Run) -> list[Matmul]:
+    """Return the matmuls that a latency's `outcome` covers."""
+    return [each for each in run.matmuls if each.op in TRACKED_OPS]
 
 
 def decision_of(matmul: Matmul) -> Decision:

@@ -9,15 +9,18 @@ from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import replace
 
+from ...compile import gpu_timer
 from ...errors import TimingError
-from ...gate.compare import decisions, flips, padding_text
+from ...gate.compare import decisions, flips
 from ...gate.compare.pairing import Pair
 from ...gate.schema.baselines import Decision, Dims, Entry, Padding
 from ...gate.schema.results import Finding, Status
-from ...harness import gpu_timer, variants
-from ...harness.run import Run
+from ...report.findings import padding_text
+from ...rules.matmul_ops import TRACKED_OPS
+from ...run import variants
+from ...run.run import Run
 from ...timing.paired import Ratio
-from .padding import decision_of
+from .padding import decision_of, tracked
 
 _JUDGED = "all else is judged on a compile with the baseline's decisions"
 
@@ -56,12 +59,16 @@ class Replays:
         self, runs: Sequence[Run], outcome: tuple[Dims, ...], entry: Entry, name: str
     ) -> None:
         """For a latency or a ratio, which stores no more than each matmul's padding."""
-        if len(outcome) != sum(len(run.products) for run in runs):
+        if len(outcome) != sum(len(tracked(run)) for run in runs):
             return
         paddings = iter(outcome)
         for run in runs:
-            then = [_with_padding(decision_of(each), next(paddings)) for each in run.products]
-            self.like(run, _stored_with(then, entry) or Padding(tuple(then), ()), name)
+            then = [_with_padding(decision_of(each), next(paddings)) for each in tracked(run)]
+            self.like(
+                run,
+                _stored_with(then, entry) or Padding(tuple(then), (), only_ops=TRACKED_OPS),
+                name,
+            )
 
     def _is_harmless(self, run: Run, replay: Run, flipped: list[Pair[Decision]], name: str) -> bool:
         # Matmuls that shared their timings stand or fall together.
@@ -118,7 +125,7 @@ def _stored_with(outcome: list[Decision], entry: Entry) -> Padding | None:
     """The test's padding baseline of the same compile, which has its real timings."""
     wanted = [(each.shape, each.padding) for each in outcome]
     for padding in entry.padding.values():
-        if wanted == [(each.shape, each.padding) for each in decisions.first_kinds(padding)]:
+        if wanted == [(each.shape, each.padding) for each in decisions.tracked_matmuls(padding)]:
             return padding
     return None
 

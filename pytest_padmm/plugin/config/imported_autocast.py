@@ -21,7 +21,7 @@ def enabled() -> Iterator[None]:
             from ...rules.gpus import GPUS
 
             with contextlib.suppress(TorchChangedError):  # which the first test reports
-                from ...inductor.simulate import autocast
+                from ...simulate import autocast
 
                 stack.enter_context(autocast.made_as_on(GPUS["sm_90"]))
 

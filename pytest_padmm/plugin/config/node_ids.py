@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from ...gate.schema.files import printable
+from ...files import printable
 from . import options, shipped
 
 ROOT = pytest.StashKey[Path]()

@@ -8,7 +8,7 @@ from ...errors import TorchChangedError
 from . import marker, options, warning_filters
 
 if TYPE_CHECKING:
-    from ...inductor.targets import Target
+    from ...compile.targets import Target
 
 _CHOSEN = pytest.StashKey[list[str]]()
 OPENED = pytest.StashKey[tuple[str, str]]()  # a test's target: its name and description
@@ -53,7 +53,7 @@ def parametrize(metafunc: pytest.Metafunc) -> None:
 
 def open_target(request: pytest.FixtureRequest) -> "Target":
     """The test's target, or a skip with the reason."""
-    from ...inductor.targets import target
+    from ...compile.targets import target
 
     warning_filters.tolerate_torch()
     config, needs = request.config, marker.read(request.node)
@@ -83,7 +83,7 @@ def _auto() -> list[str]:
 
 def _unmet_need(name: str) -> str | None:
     try:
-        from ...inductor.targets import unmet_need
+        from ...compile.targets import unmet_need
     except TorchChangedError as error:
         raise pytest.UsageError(str(error)) from None
     return unmet_need(name)

@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 import pytest
 
+from ... import files
 from ...errors import BaselineError
-from ...gate.schema import files
 from ...gate.schema.reports import Report
 from ...gate.schema.results import Inventory, TestReport
 from ...gate.store import Store

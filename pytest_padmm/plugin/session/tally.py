@@ -11,9 +11,9 @@ import pytest
 
 from ...credentials import without_credentials
 from ...errors import BaselineError
+from ...files import printable
 from ...gate.compare.judge import judged
 from ...gate.schema import reports
-from ...gate.schema.files import printable
 from ...gate.schema.reports import Checked, Report, TestOutcome
 from ...gate.schema.results import Inventory, Samples, TestReport
 from ...gate.store import Store

@@ -4,17 +4,17 @@ from collections.abc import Iterator
 
 import pytest
 
-from ...cost.step import Cost
+from ...compile.gpu_rates import rates_on
+from ...compile.targets import target
+from ...compile.watch import watching
+from ...cost.price.step import Cost
 from ...gate.compare.padding import PADDING
-from ...inductor.count.gpu import rates_on
-from ...inductor.targets import target
-from ...inductor.watch import watching
 from ..checks import deferred
 from ..checks.baselines import BaselineChecks
 from ..checks.cost import check_cost
 from ..checks.padding import padding_of_graphs
-from ..checks.stash import RESULT, STORES
-from ..config import targets, warning_filters
+from ..checks.stash import RESULT
+from ..config import options, targets, warning_filters
 from ..fixtures import padmm_target
 
 _CHECK = "watched"
@@ -50,9 +50,9 @@ class Watcher:
             is_older = stored and _CHECK not in checks.expected.cost and not checks.recording
             if graphs() and watched.meter.works and not is_older:
                 counts, unknown = watched.meter.counts()
-                rates = rates_on(self._target, request.config.stash[STORES][0].rates_path)
+                rates = rates_on(self._target, request.config.stash[options.KEY].baselines)
                 cost = Cost(counts, rates, unknown)
-                check_cost(checks, _CHECK, cost, self._target, state.notes.append)
+                check_cost(checks, _CHECK, cost, self._target, state.notes)
             return []
 
         with (

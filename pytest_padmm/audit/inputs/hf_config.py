@@ -1,0 +1,149 @@
+"""Read a transformers config from a folder or the Hub, and build its model with no weights."""
+
+import itertools
+import json
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.nn.modules.module import register_module_module_registration_hook
+
+from ...errors import UsageError
+from .layer_cutting import DEPTH
+
+MAX_BYTES, MAX_LAYERS = 16 << 20, 1024
+_MOST_MODULES = 100_000  # for a count of layers under a name that is not known here
+_STAGES = re.compile(r"(^|_)(depths?|repeats|num_blocks|layers_per_block)$")
+_CONFIG = "config.json"
+_TASKS = (
+    *("SPEECH_SEQ_2_SEQ", "SEQ_TO_SEQ_CAUSAL_LM", "MASKED_LM", "IMAGE_TEXT_TO_TEXT", "CAUSAL_LM"),
+    *("IMAGE_CLASSIFICATION", "CTC"),
+)
+# With these, a config could have transformers fetch a kernel's code, or a backbone's weights.
+_FETCHES = re.compile("auto_map|_implementation|use_pretrained_backbone")
+_BUILT_IN = ("eager", "sdpa", "batched_mm", "grouped_mm")
+
+
+def read(name: str) -> Any:
+    os.environ["USE_HUB_KERNELS"] = "0"
+    try:
+        import transformers
+    except ImportError:
+        raise UsageError("hf: needs transformers: pip install transformers") from None
+    path = _file(name)
+    try:
+        if (size := path.stat().st_size) > MAX_BYTES:
+            raise ValueError(f"it has {size:,} bytes, and the limit is {MAX_BYTES:,}")
+        settings = json.loads(path.read_bytes(), object_hook=_untagged)
+        if not isinstance(settings, dict):
+            raise ValueError("it is not a JSON object")
+        settings = _checked(settings)
+    except (OSError, ValueError, RecursionError) as error:
+        raise UsageError(f"cannot read {path}: {error}") from None
+    kind = settings.get("model_type")
+    if not isinstance(kind, str):
+        raise UsageError(
+            f"the config of {name} has no model_type, so it is not one of transformers"
+        )
+    if kind not in transformers.CONFIG_MAPPING:
+        raise UsageError(
+            f"transformers {transformers.__version__} has no architecture {kind!r}, and a "
+            "repository's own code is never run: upgrade it, or audit a MODULE:FUNCTION"
+        )
+    try:
+        return transformers.CONFIG_MAPPING[kind].from_dict(settings)
+    except Exception as error:  # its validators raise many kinds
+        raise UsageError(f"cannot use {path}: {' '.join(str(error).split())[:400]}") from None
+
+
+def _file(name: str) -> Path:
+    path = Path(name).expanduser()
+    if path.exists():
+        return path / _CONFIG if path.is_dir() else path
+    import huggingface_hub as hub
+    from huggingface_hub import errors
+
+    hub.utils.disable_progress_bars()  # type: ignore[attr-defined]
+    try:
+        # A download would go on retrying for half a minute.
+        hub.get_hf_file_metadata(hub.hf_hub_url(name, _CONFIG))
+        return Path(hub.hf_hub_download(name, _CONFIG))
+    except errors.HFValidationError:
+        raise UsageError(f"{name} is no folder, and no Hub id") from None
+    except errors.GatedRepoError:
+        why = "on the Hub it is gated: get access, and set HF_TOKEN"
+    except (errors.RepositoryNotFoundError, errors.EntryNotFoundError):
+        why = "the Hub has no config.json for it, or needs HF_TOKEN"
+    except Exception as error:  # of its HTTP client, which differs by release
+        status = getattr(getattr(error, "response", None), "status_code", None)
+        why = f"the Hub answers {status}" if status else "the Hub cannot be reached"
+    if isinstance(cached := hub.try_to_load_from_cache(name, _CONFIG), str):
+        return Path(cached)
+    raise UsageError(f"{name} is no folder, and {why}")
+
+
+def _untagged(value: dict[str, Any]) -> Any:
+    """transformers writes infinity as such an object, and its older releases as a bare word."""
+    return float(str(value["__float__"])) if value.keys() == {"__float__"} else value
+
+
+def _checked(settings: dict[str, Any]) -> dict[str, Any]:
+    for key, value in settings.items():
+        if (DEPTH.search(key) or _STAGES.search(key)) and _layers(key, value) > MAX_LAYERS:
+            count = f"{_layers(key, value):,.0f}"
+            raise ValueError(f"{key} is {count}, and the limit is {MAX_LAYERS:,}")
+    return {
+        key: _checked(value) if isinstance(value, dict) else value
+        for key, value in settings.items()
+        if not _FETCHES.search(key) or value in _BUILT_IN
+    }
+
+
+def _layers(key: str, value: object) -> float:
+    """Count the layers that a setting asks for. A list has each stage's count, or else indices."""
+    if isinstance(value, list):
+        counts = [_layers(key, each) for each in value]
+        return sum(counts) if _STAGES.search(key) else max(counts, default=0)
+    return value if isinstance(value, int | float) else 0
+
+
+def parts(config: Any) -> Iterator[Any]:
+    """It and the configs inside it."""
+    yield config
+    for each in vars(config).values():
+        if hasattr(each, "model_type"):
+            yield from parts(each)
+
+
+def model_class(config: Any) -> Any:
+    """The one that the config names, or else the one with the usual head of its kind."""
+    import transformers
+    from transformers.models.auto import modeling_auto
+
+    tables = [getattr(modeling_auto, f"MODEL_FOR_{task}_MAPPING_NAMES", {}) for task in _TASKS]
+    tables.append(modeling_auto.MODEL_MAPPING_NAMES)
+    usual = (table.get(config.model_type) for table in tables)
+    for name in [*(config.architectures or ()), *usual]:
+        kind = getattr(transformers, name[0] if isinstance(name, tuple) else name or "?", None)
+        if isinstance(kind, type) and issubclass(kind, transformers.PreTrainedModel):
+            return kind
+    raise UsageError(f"transformers has no model class for a {config.model_type} config")
+
+
+def meta_model(config: Any, dtype: torch.dtype) -> Any:
+    kind, before = model_class(config), torch.get_default_dtype()
+    made = itertools.count(1)
+
+    def count_module(*registration: object) -> None:
+        if next(made) > _MOST_MODULES:
+            raise UsageError(f"the model has over {_MOST_MODULES:,} modules, which is the limit")
+
+    torch.set_default_dtype(dtype)
+    try:
+        with torch.device("meta"), register_module_module_registration_hook(count_module):
+            return kind(config)
+    finally:
+        torch.set_default_dtype(before)

@@ -1,0 +1,51 @@
+"""The weight matrices of a model, and how tensor parallelism would split each."""
+
+import fnmatch
+import re
+from collections.abc import Iterator
+
+from torch import nn
+
+from ...production.alignment import linear_layers
+from ..ranking.layer_sizes import WeightMatrix, usual_split
+
+_OUTPUT = re.compile(r"(o|out|output|c)_proj|output\.dense|\b(o|wo|proj|dense|out_lin)$")
+_NO_MATMULS = (nn.Embedding, nn.EmbeddingBag, nn.Conv1d, nn.ConvTranspose1d)
+
+
+def matrices(model: nn.Module) -> list[WeightMatrix]:
+    """transformers' own plan says how each is split, where the model has one."""
+    plan = getattr(model, "tp_plan", None) or {}
+    found, widths = [], dict[str, int]()
+    for name, features in _features(model):
+        # A block's first layer reads the model's width.
+        block = re.match(r".+?\.\d+(?=\.)", name)
+        width = widths.setdefault(block[0] if block else name.rpartition(".")[0], features[0])
+        style = next((way for key, way in plan.items() if fnmatch.fnmatchcase(name, key)), "")
+        if "rowwise" in style or "colwise" in style:
+            split = int("colwise" in style)
+        elif re.search(r"\b(gate|router)(\.weight)?$", name) and features[1] < features[0]:
+            split = None  # every GPU routes every token
+        elif features[0] == features[1] and block and _OUTPUT.search(name):
+            split = 0
+        else:
+            split = usual_split(features, width)
+        found.append(WeightMatrix(name, features, split))
+    return found
+
+
+def table_lengths(model: nn.Module) -> set[int]:
+    return {each.num_embeddings for each in model.modules() if isinstance(each, nn.Embedding)}
+
+
+def _features(model: nn.Module) -> Iterator[tuple[str, tuple[int, int]]]:
+    """Of linear layers, and of matrices that a module holds itself, such as a stack of experts."""
+    for name, module in model.named_modules():
+        if sizes := linear_layers.features(module):
+            yield name, sizes
+        elif not isinstance(module, _NO_MATMULS):
+            for key, each in module.named_parameters(name, recurse=False):
+                shape = [] if nn.parameter.is_lazy(each) else list(each.shape)
+                is_table = re.search("pos|bias|embed", key.rpartition(".")[2])
+                if len(shape) in (2, 3) and min(shape) > 1 and not is_table:
+                    yield key, (shape[-1], shape[-2])

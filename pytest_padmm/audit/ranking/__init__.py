@@ -1,0 +1,1 @@
+"""Rank what a step loses, and say what wins it back."""

@@ -1,0 +1,74 @@
+"""Count each microbenchmark the way that a step is counted, so that rates can be fitted to it."""
+
+import contextlib
+import functools
+from collections.abc import Sequence
+
+import torch
+from msgspec.structs import replace
+
+from ..compile.targets import target
+from ..cost.counts import CountedKernel
+from ..cost.library_ops import OpCall, Operand, kernels_of
+from ..cost.price.rates import Rates
+from ..cost.trace.meter import Meter
+from ..run.compiled import Compiled, Recipe
+from ..timing.lock import GpuLock
+from ..values.calls import Call
+from . import workloads
+from .fit import fit
+from .readings import CaseReading, Readings
+
+_SIMULATED = "sm_90"  # these counts are the same on any GPU
+
+
+def rates_of(measured: Readings) -> Rates:
+    """It needs no GPU."""
+    good = [each for each in measured.readings if not each.error]
+    return fit(measured, [(each, counted(each)) for each in good])
+
+
+def counted(reading: CaseReading) -> Sequence[CountedKernel]:
+    case = reading.case
+    if case.family == "attention":
+        return _attention(reading.phase == "backward", **case.params)
+    if case.family == "compiled":
+        return _compiled(**case.params)
+    is_grouped = case.family == "matmul" and "groups" in case.params
+    if is_grouped or case.params.get("op") in ("to_host", "histogram"):
+        return []
+    meter, workload = Meter(works=True), workloads.build(case, "meta")[reading.phase]
+    with meter.recording():
+        meter.function(workload)()
+    kernels = meter.counts()[0].kernels
+    if case.params["dtype"] in ("tf32", "float32") and case.family != "aten":
+        return [replace(each, dtype=case.params["dtype"]) for each in kernels]
+    return kernels
+
+
+def _compiled(op: str, rows: int, columns: int, backward: bool) -> Sequence[CountedKernel]:
+    fn = functools.partial(workloads.FUSED[op])
+    arguments = workloads.fused_arguments("meta", rows, columns, backward)
+    recipe = Recipe(fn, target(_SIMULATED), GpuLock())
+    with contextlib.closing(Compiled(recipe, Call(fn, tuple(arguments), {}, backward))) as run:
+        return run.cost.counts.kernels
+
+
+def _attention(
+    backward: bool, backend: str, dtype: str, batch: int, heads: int, queries: int, head_size: int,
+    keys: int = 0, groups: int = 0, causal: int = 0, bias: int = 0, dropout: int = 0,
+) -> Sequence[CountedKernel]:  # fmt: skip
+    """Meta tensors take no fused backend, so its arguments are written out."""
+
+    def operand(*size: int) -> Operand:
+        return Operand(size, (1,) * len(size), dtype, getattr(torch, dtype).itemsize)
+
+    query = operand(batch, heads, queries, head_size)
+    key = operand(batch, groups or heads, keys or queries, head_size)
+    mask = [operand(batch, heads if bias == 2 else 1, queries, keys or queries)] * bool(bias)
+    inputs, outputs = [query, key, key, *mask], [query]
+    if backward:
+        inputs, outputs = [query, *inputs, query], [query, key, key, *mask * (bias == 2)]
+    name = f"scaled_dot_product_{backend}_attention" + "_backward" * backward
+    arguments = {"attn_bias": bias or None, "is_causal": causal, "dropout_p": dropout}
+    return kernels_of(OpCall(name, inputs, outputs, arguments))

@@ -1,0 +1,258 @@
+"""Turn a microbenchmark into calls that can be timed, one for each of its phases."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from .._torch import ops
+from ..timing.l2_flush import Workload
+from .cases import Microbenchmark
+
+Phases = dict[str, Workload]
+_BACKENDS = {
+    "cudnn": SDPBackend.CUDNN_ATTENTION,
+    "flash": SDPBackend.FLASH_ATTENTION,
+    "efficient": SDPBackend.EFFICIENT_ATTENTION,
+}
+
+
+def build(case: Microbenchmark, device: str) -> Phases:
+    """It also sets this process's TF32 switches, which hold until the next one is built."""
+    tf32 = case.params.get("dtype") == "tf32"
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = tf32
+    return _FAMILIES[case.family](device, **case.params)
+
+
+def _random(device: str, dtype: str, *size: int) -> Tensor:
+    """Random, since a GPU multiplies zeros faster."""
+    wanted = getattr(torch, "float32" if dtype == "tf32" else dtype)
+    drawn = wanted if wanted.itemsize > 1 else torch.bfloat16
+    return torch.randn(size, device=device, dtype=drawn).to(wanted)
+
+
+def _matmul(
+    device: str, m: int, k: int, n: int, dtype: str, layout: str,
+    bias: int = 0, batch: int = 0, groups: int = 0,
+) -> Phases:  # fmt: skip
+    def operand(letter: str, rows: int, columns: int, count: int = batch) -> Tensor:
+        lead = [count] * bool(count)
+        if letter == "t":
+            return _random(device, dtype, *lead, columns, rows).mT
+        return _random(device, dtype, *lead, rows, columns)
+
+    if groups:  # the m rows are shared out; in a weight's gradient they are what is summed
+        ends = torch.arange(1, groups + 1, device=device, dtype=torch.int32) * (m // groups)
+        if layout == "tn":
+            a, b = operand("t", k, m), operand("n", m, n)
+        else:
+            a, b = operand("n", m, k), operand(layout[1], k, n, groups)
+        return {"forward": lambda: F.grouped_mm(a, b, offs=ends)}
+    a, b = operand(layout[0], m, k), operand(layout[1], k, n)
+    if dtype == "int8":
+        return {"forward": functools.partial(ops.INT_MM_FUNCTION.get(), a, b)}
+    if dtype.startswith("float8"):
+        one, scaled_mm = torch.ones((), device=device), ops.SCALED_MM_FUNCTION.get()
+        return {"forward": lambda: scaled_mm(a, b, one, one, out_dtype=torch.bfloat16)}
+    if bias:
+        return {"forward": functools.partial(torch.addmm, _random(device, dtype, n), a, b)}
+    return {"forward": lambda: a @ b}
+
+
+def _aten(device: str, op: str, rows: int, columns: int, dtype: str) -> Phases:
+    x, y = (_random(device, dtype, rows, columns) for _ in "xy")
+    index, mask = torch.randint(rows, (rows,), device=device), x > 0
+    image, aten = x.view(-1, 1, 32, columns // 32), torch.ops.aten
+    if op == "max_pool_backward":
+        pooled, where = F.max_pool2d(image, 3, 2, 1, return_indices=True)
+        window = ([3, 3], [2, 2], [1, 1], [1, 1], False)
+        backward = aten.max_pool2d_with_indices_backward
+        return {"forward": lambda: backward(pooled, image, *window, where)}
+    calls: Phases = {
+        "add": lambda: x + y,
+        "broadcast_add": lambda: x + y[0],
+        "copy": x.clone,
+        "fill": lambda: x.fill_(1),
+        "sum": x.sum,
+        "cast": x.bfloat16,
+        "dropout": lambda: torch.native_dropout(x, 0.1, True),
+        "dropout_backward": lambda: aten.native_dropout_backward(x, mask, 1.1),
+        "rand": lambda: torch.rand_like(x),
+        "softmax": lambda: x.softmax(-1),
+        "layer_norm": lambda: F.layer_norm(x, (columns,)),
+        "gelu": lambda: F.gelu(x),
+        "transpose": lambda: x.t().contiguous(),
+        "column_sum": lambda: x.sum(0),
+        "cat": lambda: torch.cat([x, y], 1),
+        "index": lambda: x[index],
+        "index_add": lambda: y.index_put_((index,), x, accumulate=True),
+        "embedding_backward": lambda: aten.embedding_dense_backward(x, index, rows, -1, False),
+        "large_embedding_backward": lambda: aten.embedding_dense_backward(
+            x[: rows // 8], index[: rows // 8], rows, -1, False
+        ),
+        "cumsum": lambda: x.cumsum(-1),
+        "topk": lambda: x.topk(2),
+        "sort": x.sort,
+        "flat_sort": lambda: x.view(-1).sort(),
+        "histogram": lambda: x.histc(8, -4, 4),
+        "to_host": x.cpu,
+        "max_pool": lambda: F.max_pool2d(image, 3, 2, 1),
+        "avg_pool": lambda: F.avg_pool2d(image, 2),
+    }
+    return {"forward": calls[op]}
+
+
+def _convolution(
+    device: str, batch: int, inputs: int, outputs: int, size: list[int], kernel: list[int],
+    stride: int, groups: int, channels_last: bool, padding: int, dtype: str,
+) -> Phases:  # fmt: skip
+    x = _random(device, dtype, batch, inputs, *size)
+    weight = _random(device, dtype, outputs, inputs // groups, *kernel)
+    if channels_last:
+        x, weight = (each.contiguous(memory_format=torch.channels_last) for each in (x, weight))
+    rank = len(size)
+    how = ([stride] * rank, [padding] * rank, [1] * rank, False, [0] * rank, groups)
+    forward = functools.partial(torch.ops.aten.convolution, x, weight, None, *how)
+    backward = functools.partial(
+        torch.ops.aten.convolution_backward, torch.randn_like(forward()), x, weight, None, *how
+    )
+    phases: Phases = {"forward": forward, "weight_gradient": lambda: backward([False, True, False])}
+    if inputs > 3:  # nobody asks for the gradient of an image
+        phases["input_gradient"] = lambda: backward([True, False, False])
+    return phases
+
+
+def _with_backward(forward: Callable[[], Tensor], inputs: list[Tensor]) -> Phases:
+    output = forward()
+    gradient = torch.randn_like(output)
+    return {
+        "forward": forward,
+        "backward": lambda: torch.autograd.grad(
+            output, inputs, gradient, retain_graph=True, allow_unused=True
+        ),
+    }
+
+
+def _attention(
+    device: str, backend: str, dtype: str, batch: int, heads: int, queries: int, head_size: int,
+    keys: int = 0, groups: int = 0, causal: int = 0, bias: int = 0, dropout: int = 0,
+) -> Phases:  # fmt: skip
+    keys = keys or queries
+    q, k, v = (
+        _random(device, dtype, batch, length, count, head_size).transpose(1, 2).requires_grad_()
+        for length, count in [(queries, heads), *[(keys, groups or heads)] * 2]
+    )
+    mask = None
+    if bias:
+        mask = _random(device, dtype, batch, heads if bias == 2 else 1, queries, keys)
+        mask.requires_grad_(bias == 2)
+
+    def forward() -> Tensor:
+        with sdpa_kernel(_BACKENDS[backend]):
+            return F.scaled_dot_product_attention(
+                q, k, v, mask, 0.1 * dropout, bool(causal), enable_gqa=bool(groups)
+            )
+
+    if backend == "cudnn" and head_size > 128:  # which only some releases take backward
+        return {"forward": torch.no_grad()(forward)}
+    return _with_backward(forward, [q, k, v, *([mask] if mask is not None and bias == 2 else [])])
+
+
+def _repeated(step: Callable[[Tensor], Tensor], times: int, dtype: torch.dtype) -> Any:
+    """A step reads its argument once: else lowering takes twice as long with each."""
+
+    def chain(x: Tensor, y: Tensor, w: Tensor, index: Tensor) -> Tensor:
+        z = x.to(dtype)
+        for _ in range(times):
+            z = step(z)
+        return z.to(x.dtype)
+
+    return chain
+
+
+def _mixed(x: Tensor, y: Tensor) -> Tensor:
+    """The sum of a channels-last batch and a channels-first one."""
+    return y.view(32, -1, y.shape[1]).float() + x.view(32, x.shape[1], -1).mT
+
+
+# Each takes two matrices, a float32 row, and an index for each row.
+FUSED: dict[str, Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]] = {
+    "add": lambda x, y, w, i: x + y,
+    "bias": lambda x, y, w, i: (x + w).to(x.dtype),
+    "pad": lambda x, y, w, i: F.pad(x, (0, 7)),
+    "unpad": lambda x, y, w, i: x[:, :-2] * 2,
+    "cast": lambda x, y, w, i: x.float(),
+    "transpose": lambda x, y, w, i: x.t().contiguous(),
+    "channels_last": lambda x, y, w, i: x.view(32, -1, len(w)).mT.float().contiguous(),
+    "few_channels_last": lambda x, y, w, i: x.view(-1, 4, 8 * len(w)).mT.float().contiguous(),
+    "mixed_add": lambda x, y, w, i: _mixed(x, y) * w,
+    "mixed_layer_norm": lambda x, y, w, i: F.layer_norm(_mixed(x, y), w.shape, w, w),
+    "gelu": lambda x, y, w, i: F.gelu(x),
+    "gelu_tanh": lambda x, y, w, i: F.gelu(x, approximate="tanh"),
+    "swiglu": lambda x, y, w, i: F.silu(x) * y,
+    "rotate": lambda x, y, w, i: x + torch.cat(x.view(-1, 64).chunk(2, 1)[::-1], 1).view_as(x),
+    "gather": lambda x, y, w, i: x[i],
+    "scatter": lambda x, y, w, i: y.float().index_put((i,), x.float(), accumulate=True),
+    "scatter_few": lambda x, y, w, i: w[:512].index_put(
+        ((y * 4).long() % 512,), x.float(), accumulate=True
+    ),
+    "dropout": lambda x, y, w, i: F.dropout(x, 0.1) + y,
+    "max_pool": lambda x, y, w, i: F.max_pool2d(
+        x.view(-1, 64, 64, 64).permute(0, 3, 1, 2), 3, 2, 1
+    ),
+    "multiply_adds": _repeated(lambda z: z * 0.9 + 0.1, 48, torch.float32),
+    "exps": _repeated(lambda z: (-z).exp(), 12, torch.float32),
+    "tanhs": _repeated(torch.tanh, 8, torch.float32),
+    "erfs": _repeated(torch.erf, 8, torch.float32),
+    "divisions": _repeated(lambda z: 1 / (z + 3), 12, torch.float32),
+    "sines": _repeated(torch.sin, 4, torch.float32),
+    "multiply_adds_float64": _repeated(lambda z: z * 0.9 + 0.1, 32, torch.float64),
+    "exps_float64": _repeated(lambda z: (-z).exp(), 4, torch.float64),
+    "tanhs_float64": _repeated(torch.tanh, 4, torch.float64),
+    "casts_float64": _repeated(lambda z: z * 0.3, 1, torch.float64),
+    "layer_norm": lambda x, y, w, i: F.layer_norm(x.float(), w.shape, w, w).to(x.dtype),
+    "rms_norm": lambda x, y, w, i: F.rms_norm(x.float(), w.shape, w).to(x.dtype),
+    "bias_gelu": lambda x, y, w, i: F.gelu(x + w).to(x.dtype),
+    "softmax_dropout": lambda x, y, w, i: F.dropout((x + w).softmax(-1), 0.1),
+    "batch_norm": lambda x, y, w, i: F.batch_norm(x, None, None, w, w, True).relu(),
+    "cross_entropy": lambda x, y, w, i: F.cross_entropy(x.float(), i),
+    "softmax": lambda x, y, w, i: x.softmax(-1),
+    "sum": lambda x, y, w, i: x.sum(),
+    "row_sum": lambda x, y, w, i: x.sum(1),
+    "column_sum": lambda x, y, w, i: x.sum(0),
+}
+
+
+def fused_arguments(device: str, rows: int, columns: int, backward: bool) -> list[Tensor]:
+    x, y = (_random(device, "bfloat16", rows, columns) for _ in "xy")
+    w, index = _random(device, "float32", columns), torch.randint(rows, (rows,), device=device)
+    return [x.requires_grad_(backward), y, w.requires_grad_(backward), index]
+
+
+@functools.cache
+def _compile(op: str) -> Callable[..., Tensor]:
+    return torch.compile(FUSED[op], dynamic=False, fullgraph=True)
+
+
+def _compiled(device: str, op: str, rows: int, columns: int, backward: bool) -> Phases:
+    arguments = fused_arguments(device, rows, columns, backward)
+    forward = functools.partial(_compile(op), *arguments)
+    if not backward:
+        return {"forward": forward}
+    gradient = torch.randn_like(forward())
+    inputs = [each for each in arguments if each.requires_grad]
+    # A compiled backward pass reuses what the forward pass saved, so it runs only once for each.
+    return {"both": lambda: torch.autograd.grad(forward(), inputs, gradient, allow_unused=True)}
+
+
+_FAMILIES: dict[str, Callable[..., Phases]] = {
+    "matmul": _matmul,
+    "aten": _aten,
+    "convolution": _convolution,
+    "attention": _attention,
+    "compiled": _compiled,
+}

@@ -1,0 +1,31 @@
+"""The GPU whose rates price a target's counts."""
+
+from pathlib import Path
+
+import torch
+
+from ..cost.price.rates import Rates, rates_for
+from ..rules.gpus import GPUS, Gpu
+from .targets import Target
+
+
+def rates_on(target: Target, baselines: Path | None) -> Rates:
+    """Return the rates of the target's GPU. A target that is no GPU gets the H100's."""
+    return rates_for(_described(target), baselines)
+
+
+def _described(target: Target) -> Gpu:
+    if not target.is_real_gpu:
+        return target.simulated_gpu or GPUS["sm_90"]
+    gpu = torch.cuda.get_device_properties(target.device)
+    return Gpu(
+        gpu.name,
+        (gpu.major, gpu.minor),
+        gpu.multi_processor_count,
+        gpu.clock_rate // 1000,
+        gpu.memory_clock_rate // 1000,
+        gpu.memory_bus_width,
+        gpu.total_memory,
+        gpu.L2_cache_size,
+        shared_bytes=0,  # no rate depends on it
+    )

@@ -1,0 +1,1 @@
+"""Estimate times from counts and a GPU's rates. Nothing here imports torch."""

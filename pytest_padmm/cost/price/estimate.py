@@ -1,0 +1,200 @@
+"""The time of one kernel, from its counts and a GPU's rates.
+
+    time = launch + max(arithmetic, traffic) + (1 - overlap) * min(arithmetic, traffic)
+
+Each class of kernels has its own four rates. Arithmetic is counted in whole tiles.
+"""
+
+import math
+import re
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from ...rules import policy
+from ..counts import ALIGNED, SECTOR, CountedKernel, row_lengths
+from .rates import Rates, Roofline
+
+_MATMUL_TILE, _ATTENTION_TILE, _HEAD_TILE, _CHANNEL_TILE, _LEAST_CHANNELS = 64, 128, 64, 64, 8
+_LONG_WINDOW, _SERIAL_TERMS = 40, 6144
+# Of Inductor's timing of a padded matmul, from the timings in tests/data/h100_steps.json.
+_TRANSPOSING_SHARE, _TRIAL_LAUNCHES_US = 0.075, 200.0  # a share of the memory's bandwidth
+ODD_LENGTH = "matmul half aligned rows of odd length"
+_LAST_RESORT = {"fused": "fused", "aten": "aten", "opaque": "aten"}
+
+
+def total_us(kernels: Iterable[CountedKernel], rates: Rates) -> float:
+    return sum(each.calls * time_us(each, rates) for each in kernels)
+
+
+def time_us(kernel: CountedKernel, rates: Rates) -> float:
+    """Estimate one call. A matmul that awaits Inductor's timing takes the way that is predicted."""
+    if "may_be_padded" in kernel.traits and is_likely_padded(kernel, rates):
+        return cheapest_us(kernel, rates)
+    return _as_counted_us(kernel, rates)
+
+
+def cheapest_us(matmul: CountedKernel, rates: Rates) -> float:
+    """Estimate a misaligned matmul as the cheaper of padded and unpadded."""
+    padded_us = _as_counted_us(_padded(matmul), rates) + padding_us(matmul, rates)
+    return min(_as_counted_us(matmul, rates), padded_us)
+
+
+def is_likely_padded(matmul: CountedKernel, rates: Rates) -> bool:
+    """Predict whether Inductor's timing pads a matmul.
+
+    That timing pads with eager ops, which are slow to launch and slow to copy a transposed operand.
+    So it often declines padding that would have paid.
+    """
+    (batch, m, k, n), size = matmul.shape, itemsize(matmul.dtype)
+    odd = [each * size % ALIGNED for each in (m, k, n)]
+    copied = zip((m * k * any(odd[:2]), k * n * any(odd[1:])), matmul.layout, strict=True)
+    transposed_bytes = batch * size * sum(elements for elements, order in copied if order == "t")
+    bytes_per_us = 1e3 * _TRANSPOSING_SHARE * rates.rooflines["matmul half"].gb_per_s
+    padded_us = _as_counted_us(aligned(matmul), rates) + transposed_bytes / bytes_per_us
+    # It times the operands before their strides are padded.
+    alignment = tuple(math.gcd(each * size, SECTOR) for each in row_lengths(matmul.layout, m, k, n))
+    plain_us = _as_counted_us(replace(matmul, alignment=alignment), rates)
+    return plain_us > policy.DEFAULT_MULTIPLIER * max(padded_us, _TRIAL_LAUNCHES_US)
+
+
+def _as_counted_us(kernel: CountedKernel, rates: Rates) -> float:
+    name = next((each for each in classes(kernel) if each in rates.rooflines), None)
+    return roofline_us(
+        kernel, rates.rooflines[name or _LAST_RESORT.get(kernel.kind, "matmul half")]
+    )
+
+
+def aligned(matmul: CountedKernel) -> CountedKernel:
+    """As it would be at round sizes."""
+    alignment = (SECTOR,) * len(matmul.alignment)
+    return replace(matmul, alignment=alignment, odd_size=0, pad_bytes=0, traits=())
+
+
+def _padded(matmul: CountedKernel) -> CountedKernel:
+    """As Inductor pads it, which is no further than it must."""
+    rows = row_lengths(matmul.layout, *matmul.shape[1:])
+    alignment = tuple(
+        was if was >= ALIGNED else math.gcd(_whole(size * itemsize(matmul.dtype), ALIGNED), SECTOR)
+        for was, size in zip(matmul.alignment, rows, strict=False)
+    )
+    return replace(aligned(matmul), alignment=alignment)
+
+
+def padding_us(matmul: CountedKernel, rates: Rates) -> float:
+    copy = CountedKernel("fused", "pad", matmul.dtype, (0, 1), {"unaligned": matmul.pad_bytes})
+    return time_us(copy, rates) if matmul.pad_bytes else 0.0
+
+
+def precision(dtype: str) -> str:
+    if dtype in ("bfloat16", "float16"):
+        return "half"
+    if dtype in ("tf32", "float64"):
+        return dtype
+    return "8-bit" if itemsize(dtype) == 1 else "float32"
+
+
+def itemsize(dtype: str) -> int:
+    bits = re.search(r"\d+", dtype)
+    return max(int(bits[0]) // 8, 1) if bits else 1
+
+
+def classes(kernel: CountedKernel) -> list[str]:
+    """The names under which a kernel's rates are looked up, the most exact first."""
+    unit = precision(kernel.dtype)
+    match kernel.kind:
+        case "matmul":
+            names, least = [f"matmul {unit}"], min(kernel.alignment, default=SECTOR)
+            if unit == "half" and least < ALIGNED:
+                names.append(f"matmul half rows aligned to {2 if least <= 2 else 4} bytes")
+                names.append(f"{names[-1]} {kernel.layout}")
+                side = "in the result" if kernel.alignment[-1] < ALIGNED else "in operands only"
+                names.append(f"{names[-1]} {side}")
+            elif unit == "half" and kernel.odd_size and "padded" not in kernel.traits:
+                names.append(ODD_LENGTH)
+            elif unit == "half" and min(kernel.alignment[:2], default=SECTOR) < SECTOR:
+                names.append(f"matmul half rows aligned to {ALIGNED} bytes")
+            elif unit == "tf32":
+                names.append(f"matmul tf32 {kernel.layout if least >= ALIGNED else 'misaligned'}")
+            return names[::-1]
+        case "attention":
+            op = kernel.op.replace("flex", "flash")  # which no microbenchmark measures
+            return [f"{op} {unit}", f"{op} half"]
+        case "convolution":
+            form = convolution_form(kernel)
+            order = "channels-first" if "channels_first" in kernel.traits else "channels-last"
+            exact = f"{kernel.op} {form} {order}"
+            # Only dense ones are measured in wider dtypes, which the others' time depends less on.
+            wide = [f"convolution dense {unit}"] * (form == "dense" and unit != "half")
+            return [*wide, *[f"{exact} half"] * (not wide), f"matmul {unit}"]
+        case "aten":
+            return [f"aten {kernel.op}", "aten"]
+    return [_LAST_RESORT[kernel.kind]]
+
+
+def convolution_form(kernel: CountedKernel) -> str:
+    """Which of cuDNN's kernels it gets, as far as the microbenchmarks show.
+
+    A grouped 1-D convolution with a long window runs one group at a time. With longer sums still,
+    the forward kernel has no tensor cores, and takes as long as one thread's sum.
+    """
+    _, inputs, _, groups, _, window = kernel.shape
+    if groups == 1:
+        return "few-channel" if inputs < _LEAST_CHANNELS else "dense"
+    if groups == inputs or "1d" not in kernel.traits:
+        return "depthwise" if groups == inputs else "dense"
+    each = inputs // max(groups, 1)
+    if kernel.op == "convolution" and each % _CHANNEL_TILE and each * window >= _SERIAL_TERMS:
+        return "serial"
+    return "long grouped" if window >= _LONG_WINDOW else "grouped"
+
+
+def roofline_us(kernel: CountedKernel, rates: Roofline) -> float:
+    arithmetic = operations(kernel, rates.weights) / rates.tflops / 1e6
+    traffic = _bytes(kernel, rates.weights) / rates.gb_per_s / 1e3
+    return (
+        rates.launch_us + max(arithmetic, traffic) + (1 - rates.overlap) * min(arithmetic, traffic)
+    )
+
+
+def _whole(size: int, tile: int) -> int:
+    return -(-size // tile) * tile
+
+
+def operations(kernel: CountedKernel, weights: dict[str, float]) -> float:
+    match kernel.kind:
+        case "matmul":
+            batch, m, k, n = kernel.shape
+            tile = _MATMUL_TILE if min(m, n) > 1 else 1  # with a vector it is another kernel
+            return 2.0 * batch * _whole(m, tile) * k * _whole(n, tile)
+        case "attention":
+            batch, heads, queries, keys, size = kernel.shape
+            tile = _ATTENTION_TILE if queries > _MATMUL_TILE else _MATMUL_TILE
+            queries, keys = _whole(queries, tile), _whole(keys, tile)
+            if "causal" in kernel.traits:  # the tiles on the diagonal are computed in full
+                keys = min(keys, (queries + tile) // 2)
+            # The softmax, a bias and dropout each cost as much as a larger head would.
+            more = sum(weights.get(each, 0) for each in ("softmax", *kernel.traits))
+            per_score = (_whole(size, _HEAD_TILE) + more) * (10 if "backward" in kernel.op else 4)
+            return batch * heads * queries * keys * per_score
+        case "convolution":
+            batch, inputs, outputs, groups, positions, window = kernel.shape
+            if groups == inputs > 1:
+                return kernel.flops
+            if convolution_form(kernel) == "serial":
+                return inputs * window
+            each = inputs // max(groups, 1)
+            each = _whole(each, _LEAST_CHANNELS if each < _LEAST_CHANNELS else _CHANNEL_TILE // 2)
+            return 2.0 * batch * positions * window * each * _whole(outputs, _CHANNEL_TILE)
+        case "fused":
+            return sum(count * weights.get(name, 1) for name, count in kernel.arithmetic.items())
+    return kernel.shape[0]
+
+
+def _bytes(kernel: CountedKernel, weights: dict[str, float]) -> float:
+    total = sum(n * weights.get(way, 1) for way, n in kernel.traffic.items() if way != "reread")
+    if reread := kernel.traffic.get("reread"):
+        # A short row is still in the cache at the next pass.
+        row_bytes = kernel.shape[-1] * itemsize(kernel.dtype)
+        total += reread * min(1, row_bytes / weights.get("cached row bytes", 1))
+    return total

@@ -1,0 +1,128 @@
+"""Kernels that take a slow way to their result, each with why and what to do."""
+
+import collections
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from ...rules.rounding import rounded
+from ..counts import ALIGNED, CountedKernel
+from . import estimate
+from .rates import Rates
+
+_LARGE_COPY_BYTES = 1 << 20
+_ADVICE = {
+    "float32": "keep it under autocast, or cast its operands to the step's 16-bit dtype",
+    "float64": "compute it in float32; look for a .double(), or a float64 tensor from NumPy",
+    "math attention": "use a 16-bit dtype, a boolean mask or none, and a head size that 8 divides; "
+    "torch.backends.cuda.can_use_efficient_attention(params, debug=True) says what is refused",
+    "weight copy": "cast, join or transpose the weight once, when the model is loaded",
+}
+
+
+class SlowPath(NamedTuple):
+    name: str  # misaligned matmul, float32, float64, math attention or weight copy
+    why: str
+    advice: str
+    estimated_us: float  # what it costs beyond the fast way
+    module: str
+    source: str
+
+
+def is_mixed(kernels: Sequence[CountedKernel], dtype: str) -> bool:
+    """Whether a step has narrower matmuls than `dtype`. If not, its user chose that dtype."""
+    sizes = {estimate.itemsize(each.dtype) for each in kernels if each.flops}
+    return min(sizes, default=4) < estimate.itemsize(dtype)
+
+
+class SlowPaths:
+    """Of the kernels of one step."""
+
+    def __init__(self, kernels: Sequence[CountedKernel], rates: Rates) -> None:
+        self._kernels, self._rates = kernels, rates
+        self._mixed = {dtype: is_mixed(kernels, dtype) for dtype in ("float32", "float64")}
+
+    def of(self, kernel: CountedKernel) -> SlowPath | None:
+        """The costliest that one call of the kernel takes."""
+        found = (
+            SlowPath(
+                name,
+                why,
+                _ADVICE.get(name) or _alignment_advice(kernel),
+                us,
+                kernel.module,
+                kernel.source,
+            )
+            for name, why, us in self._candidates(kernel)
+            if us > 0
+        )
+        return max(found, key=lambda each: each.estimated_us, default=None)
+
+    def listed(self) -> list[SlowPath]:
+        """One for each module and reason, the costliest first."""
+        same: dict[tuple[str, str], list[SlowPath]] = collections.defaultdict(list)
+        for kernel in self._kernels:
+            if path := self.of(kernel):
+                same[path.module, path.why] += [path] * kernel.calls
+        summed = (
+            paths[0]._replace(estimated_us=sum(each.estimated_us for each in paths))
+            for paths in same.values()
+        )
+        return sorted(summed, key=lambda each: -each.estimated_us)
+
+    def _candidates(self, kernel: CountedKernel) -> Iterator[tuple[str, str, float]]:
+        time_us = estimate.time_us(kernel, self._rates)
+
+        def beyond(fast: CountedKernel) -> float:
+            return time_us - estimate.time_us(fast, self._rates)
+
+        if "math_attention" in kernel.traits:
+            # A fused kernel computes the same matmuls in half precision, and stores no scores.
+            fused = replace(_narrowed(estimate.aligned(kernel), "bfloat16"), traffic={})
+            why = "math attention: no fused kernel takes its arguments, or sdpa_kernel forbids them"
+            yield "math attention", why, beyond(fused)
+            return
+        if kernel.odd_size > 1:  # a vector has no width
+            step = ALIGNED // estimate.itemsize(kernel.dtype)
+            why = f"a width of {kernel.odd_size} is not a multiple of {step}"
+            if kernel.odd_size % step == 0:
+                why = f"a matmul reads a slice whose rows do not start at multiples of {step}"
+            padded = "padded" in kernel.traits
+            us = (
+                estimate.padding_us(kernel, self._rates)
+                if padded
+                else beyond(estimate.aligned(kernel))
+            )
+            yield "misaligned matmul", why, us
+        if kernel.dtype in ("float32", "tf32") and kernel.flops and self._mixed["float32"]:
+            why = f"a float32 {kernel.kind} in a step of lower precision"
+            yield "float32", why, beyond(_narrowed(kernel, "bfloat16"))
+        if kernel.dtype == "float64" and self._mixed["float64"] and max(kernel.shape) > 1:
+            yield "float64", "arithmetic in float64", beyond(_narrowed(kernel, "float32"))
+        if "weight_copy" in kernel.traits and kernel.bytes_moved >= _LARGE_COPY_BYTES:
+            yield "weight copy", "a weight is copied at each call", time_us
+
+
+def _narrowed(kernel: CountedKernel, dtype: str) -> CountedKernel:
+    """A fused kernel may be wide only inside, so its traffic stays."""
+    share = (
+        1.0
+        if kernel.kind == "fused"
+        else estimate.itemsize(dtype) / estimate.itemsize(kernel.dtype)
+    )
+    arithmetic = collections.Counter[str]()
+    for name, count in kernel.arithmetic.items():
+        arithmetic[name.removesuffix("64")] += count
+    traffic = {way: int(count * share) for way, count in kernel.traffic.items()}
+    return replace(kernel, dtype=dtype, traffic=traffic, arithmetic=dict(arithmetic))
+
+
+def _alignment_advice(matmul: CountedKernel) -> str:
+    step = ALIGNED // estimate.itemsize(matmul.dtype)
+    if matmul.odd_size % step == 0:
+        return f"slice at multiples of {step}, or make the slice contiguous"
+    advice = f"use {rounded(matmul.odd_size)}"
+    if matmul.op in ("mm", "addmm"):  # the matmuls of a layer
+        advice += ", or pytest_padmm.align(model)"
+    return advice

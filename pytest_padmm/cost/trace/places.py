@@ -1,0 +1,101 @@
+"""The module path and the source line of a graph's node, or of the running Python code."""
+
+import re
+import sys
+import traceback
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import torch
+
+from ...source_lines import portable_lines, printed_frames
+
+# A variable of the traced frame, other than the function that a run wraps.
+_VARIABLE = re.compile(r"L\['(?:kw)?args'\]\[.*?\]|L\['(?!fn')\w+'\]")
+# How a `forward` that was set on an instance, as accelerate does, reaches its own module.
+_BACK_TO_SELF = re.compile(
+    r"\.\w*forward(?:\.__closure__\[\d+\]\.cell_contents|\.args\[\d+\]|\.__self__|\.func)+"
+)
+_KEY = re.compile(r"""(?:\._modules|\.__dict__\['_modules'\])?\[['"]?([^\]'"]*)['"]?\]""")
+
+
+class Spot(NamedTuple):
+    module: str = ""
+    source: str = ""
+
+
+def joined(*paths: str) -> str:
+    return ".".join(filter(None, paths))
+
+
+class Spots:
+    """A path starts below the outermost module that is called, as its `named_modules` has it."""
+
+    def __init__(self) -> None:
+        self._module_of: dict[str, str] = {}  # by trace
+        self._source_of: dict[str, str] = {}
+        self.met_recurrent_layer = False  # outside a graph, where Dynamo leaves them
+        self._names: dict[torch.nn.Module, dict[int, str]] = {}
+
+    def of_node(self, meta: Mapping[str, Any]) -> Spot:
+        """Its path goes on from that of the module whose code its graph was traced from.
+
+        A rewritten node, or a sum of gradients, has only its trace. It goes to the module of the
+        last node that had the same.
+        """
+        trace = _trace(meta)
+        if modules := meta.get("nn_module_stack") or meta.get("fwd_nn_module_stack"):
+            self._module_of[trace] = _path([source for source, _ in modules.values()])
+        elif not trace:
+            return Spot()
+        if trace not in self._source_of:
+            lines = portable_lines(printed_frames(trace))
+            self._source_of[trace] = lines[-1] if lines else ""
+        return Spot(self._module_of.get(trace, ""), self._source_of[trace])
+
+    def learn(self, nodes: Iterable[torch.fx.Node]) -> None:
+        """A view launches nothing, and may be the only node of its line that kept its module."""
+        for node in nodes:
+            if _trace(node.meta) not in self._module_of:
+                self.of_node(node.meta)
+
+    def here(self, innermost: object = None) -> Spot:
+        frames = list(traceback.walk_stack(sys._getframe()))
+        owners = (f.f_locals.get("self") for f, _ in frames if "self" in f.f_code.co_varnames)
+        modules = [each for each in (innermost, *owners) if isinstance(each, torch.nn.Module)]
+        self.met_recurrent_layer |= any(isinstance(each, torch.nn.RNNBase) for each in modules)
+        lines = portable_lines((frame.f_code.co_filename, line) for frame, line in frames)
+        return Spot(self._within(modules) if modules else "", lines[0] if lines else "")
+
+    def _within(self, modules: list[torch.nn.Module]) -> str:
+        root = modules[-1]
+        if root not in self._names:
+            self._names[root] = {id(each): name for name, each in root.named_modules()}
+        names = self._names[root]
+        path = next(names[id(each)] for each in modules if id(each) in names)
+        return re.sub(r"_orig_mod\b\.?", "", path).rstrip(".")
+
+    def forget(self) -> None:
+        """Let go of the user's modules."""
+        self._names.clear()
+
+
+def _trace(meta: Mapping[str, Any]) -> str:
+    """Without the remark that follows the last frame of a sum of gradients."""
+    trace: str = meta.get("stack_trace") or ""
+    return trace.partition("\nGradient addition")[0].rstrip()
+
+
+def _path(sources: list[str]) -> str:
+    """Of the innermost module that has one. A function that is made a global module has none."""
+    paths = (_below_root(sources[:end]) for end in range(len(sources), 0, -1))
+    return next(filter(None, paths), "")
+
+
+def _below_root(sources: list[str]) -> str:
+    """Dynamo names each module by the expression that reached it."""
+    own = sources[-1]
+    variable = _VARIABLE.match(own)
+    root = next(each for each in sources if own.startswith(each))
+    root = variable[0] if variable and "__closure__" not in root else root
+    return _KEY.sub(r".\1", _BACK_TO_SELF.sub("", own.removeprefix(root))).strip(".")

@@ -1,0 +1,383 @@
+"""Count one graph from Inductor's schedule, once its code is generated."""
+
+import collections
+import dataclasses
+import math
+import operator
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from msgspec.structs import replace
+from torch.fx import Node, map_arg
+
+from ..._torch import compiling, counting, eager
+from ...matmuls.records import Matmul
+from ...rules.operands import dtype_name
+from ..counts import ALIGNED, CountedKernel, Stall, row_lengths
+from ..library_ops import GATHERS, OpCall, Operand, kernels_of
+from . import op_calls
+from .fused import FusedKernel
+from .memory import Block
+from .places import Spot, Spots
+
+_MOST_OPS_IN_A_NAME = 3
+_UNNAMED = ("view", "unsafe_view", "permute", "t", "transpose", "expand", "slice", "unsqueeze")
+_ROWS_IN_A_PARTIAL_SUM = 16
+_TIMED = ("timed", "cached")
+
+
+@dataclass
+class GraphCounts:
+    """Steps are numbered from 1 within the graph, and modules from the one it was traced in."""
+
+    kernels: list[CountedKernel] = field(default_factory=list)
+    syncs: list[Stall] = field(default_factory=list)
+    unknown: list[str] = field(default_factory=list)
+    blocks: dict[str, Block] = field(default_factory=dict)  # by buffer
+    inputs: list[str] = field(default_factory=list)
+    outputs: list[str | None] = field(default_factory=list)
+    last_read: dict[str, int] = field(default_factory=dict)
+    overwrites: dict[str, str] = field(default_factory=dict)  # whose place a buffer takes
+    steps: int = 0
+
+
+@dataclass(frozen=True)
+class LoweredGraph:
+    """A graph whose code is generated, and what is known of it beside its schedule."""
+
+    scheduled: Any  # Inductor's own
+    phase: str
+    matmuls: Sequence[Matmul]
+    traced: Mapping[Any, Node]  # the matmuls before Inductor's last passes, by their operands
+    weights: Collection[int]  # the positions of parameters and buffers among its inputs
+    is_inference: bool
+    is_timed: bool  # a real GPU's timings decided on its padding
+    in_place: Mapping[str, str]  # the buffers that a kernel writes over one that it reads
+
+
+def count(
+    lowered: LoweredGraph, sizes: Sequence[int | None], tf32: tuple[bool, bool], spots: Spots
+) -> GraphCounts:
+    """Of one run. `sizes` has its integer arguments, which are a dynamic graph's symbols."""
+    graph = lowered.scheduled
+    given = zip(map(graph.graph_inputs.get, graph.graph_input_names), sizes, strict=False)
+    symbols = {each: n for each, n in given if n is not None and getattr(each, "is_Symbol", False)}
+    return _Schedule(lowered, symbols, tf32, spots).counted()
+
+
+def _is(node: Any, *kinds: str) -> bool:
+    return isinstance(node, tuple(counting.IR[kind].get() for kind in kinds))
+
+
+class _Schedule:
+    def __init__(
+        self, facts: LoweredGraph, symbols: Mapping[Any, int], tf32: tuple[bool, bool], spots: Spots
+    ) -> None:
+        graph = self._graph = facts.scheduled
+        self._facts, self._symbols, self._tf32, self._spots = facts, symbols, tf32, spots
+        self._counts = GraphCounts(inputs=list(graph.graph_input_names))
+        self._weights = {name for at, name in enumerate(self._counts.inputs) if at in facts.weights}
+        self._matmuls = {
+            (each.batch or 1, *map(sum, zip(each.shape, each.padding, strict=True))): each
+            for each in sorted(facts.matmuls, key=lambda each: each.padded)
+        }
+        self._nodes = graph.scheduler.nodes if graph.scheduler else []
+        self._removed = graph.scheduler.removed_ops if graph.scheduler else ()
+        self._in_place = facts.in_place
+        self._results = collections.defaultdict[str, list[Any]](list)  # of ops that have several
+        for node in self._nodes:
+            if _is(node.node, "MultiOutput"):
+                self._results[node.node.inputs[0].get_name()].append(node.node)
+
+    def _hint(self, size: Any) -> int:
+        if not (isinstance(size, int) or size.is_Integer):
+            size = size.expand(identity=True).xreplace(self._symbols)
+        if isinstance(size, int) or size.is_Integer:
+            return int(size)
+        if self._graph.sizevars.shape_env.size_hint(size, allow_none=True) is None:
+            self._counts.unknown.append("a size depends on values, and is counted as a guess")
+        return int(self._graph.sizevars.optimization_hint(size))
+
+    def counted(self) -> GraphCounts:
+        with compiling.VIRTUALIZED.get().set_graph_handler(self._graph):
+            return self._counted()
+
+    def _counted(self) -> GraphCounts:
+        counts = self._counts
+        self._spots.learn(self._graph.graph.nodes)
+        for node in self._nodes:
+            if not (_is(node.node, "MultiOutput") or node.get_name() in self._removed):
+                counts.steps += 1
+                spot, kernels = self._step(node)
+                phase = self._facts.phase
+                counts.kernels += (
+                    replace(
+                        each,
+                        phase=phase,
+                        module=each.module or spot.module,
+                        source=each.source or spot.source,
+                    )
+                    for each in kernels
+                )
+                self._follow_memory(node, spot)
+        for output in self._graph.graph_outputs:
+            is_tensor = output.has_tensor_output()
+            counts.outputs.append(self._owner(output.get_name()) if is_tensor else None)
+        return counts
+
+    def _step(self, node: Any) -> tuple[Spot, list[CountedKernel]]:
+        parts = node.get_nodes()
+        origins = _origins(parts)
+        template = next((each for each in parts if each.is_template()), None)
+        if node.is_extern() or template:
+            call = (template or node).node
+            origin = self._origin(call, _origins([template or node]))
+            spot = self._spots.of_node(self._as_traced(origin).meta) if origin else Spot()
+            kernels = list(self._library(call, origin, spot))
+            return spot, [_in_math_attention(each, [origin]) for each in kernels]
+        own = self._largest(origins, parts)
+        spots = collections.Counter(self._spots.of_node(each.meta) for each in reversed(own))
+        spot = max(filter(any, spots), key=spots.__getitem__, default=Spot())
+        if not (hasattr(parts[0], "get_ranges") and _on_gpu(parts[0].node)):
+            return spot, []
+        kernel = FusedKernel(parts, self._graph, self._hint).counted(_name(own))
+        if self._copies_weight(node, kernel, origins):
+            kernel = replace(kernel, traits=("weight_copy",))
+            # A convolution's new layout has the origins of the convolution's input too.
+            if "convolution" in _op_names(origins[-1:]):
+                spot = self._spots.of_node(origins[-1].meta)
+        return spot, [_in_math_attention(kernel, origins), *self._last_sums(node, kernel)]
+
+    def _largest(self, origins: list[Node], parts: Sequence[Any]) -> list[Node]:
+        """A kernel is named and placed by the ops on tensors of its own size, or on the largest."""
+        sizes = {each: self._elements(each) for each in origins}
+        working = {each: n for each, n in sizes.items() if any(_op_names([each]))} or sizes
+        ranges = (part.get_ranges() if hasattr(part, "get_ranges") else () for part in parts)
+        own = max(math.prod(self._hint(n) for axes in each for n in axes) for each in ranges)
+        wanted = own if own in working.values() else max(working.values(), default=0)
+        return [each for each, elements in working.items() if elements == wanted]
+
+    def _elements(self, node: Node) -> int:
+        values = eager.tensors([each.meta.get("val") for each in (node, *node.all_input_nodes)])
+        sizes = (
+            (n.node.expr if isinstance(n, torch.SymInt) else n for n in t.shape) for t in values
+        )
+        return max((math.prod(map(self._hint, each)) for each in sizes), default=0)
+
+    def _last_sums(self, node: Any, kernel: CountedKernel) -> list[CountedKernel]:
+        """A kernel that reduces rows and columns at once leaves ATen to finish each column sum."""
+        if not isinstance(node, counting.MIXED_REDUCTIONS.get()):
+            return []
+        elements = kernel.shape[0] // _ROWS_IN_A_PARTIAL_SUM
+        last = CountedKernel("aten", "column_sum", "float32", (elements,), {"plain": 4 * elements})
+        return [last for each in node.node2.get_nodes() if each.node.get_reduction_type()]
+
+    def _origin(self, call: Any, origins: list[Node]) -> Node | None:
+        """The node that a library call or a template was lowered from."""
+        op = getattr(call, "op_overload", None)
+        own = [call.origin_node, getattr(call, "fx_node", None), *reversed(origins)]
+        nodes = [each for each in own if isinstance(each, Node) and each.op == "call_function"]
+        nodes.sort(key=lambda each: each.target is operator.getitem)  # one of several results
+        packet = getattr(op, "overloadpacket", op)
+        same = (each for each in nodes if getattr(each.target, "overloadpacket", 0) is packet)
+        return next(same, nodes[0] if nodes else None)
+
+    def _as_traced(self, node: Node) -> Node:
+        """The addmm that Inductor makes of a matmul and a sum has the place of the sum."""
+        is_joined = node.target is torch.ops.aten.addmm.default
+        return self._facts.traced.get(node.args[1:], node) if is_joined else node
+
+    def _library(self, call: Any, origin: Node | None, spot: Spot) -> Iterator[CountedKernel]:
+        if counting.is_control_flow(call):
+            self._sync("torch.cond or while_loop", spot)
+        if subgraphs := hasattr(call, "get_subgraphs") and call.get_subgraphs():
+            yield from self._subgraphs(call, subgraphs)
+            return
+        given = [each for each in eager.leaves(list(call.inputs)).values() if _is_tensor(each)]
+        made = [each for each in self._made(call) if _is_tensor(each)]
+        op = getattr(call, "op_overload", None) or (origin and origin.target)
+        if op_calls.synchronizes(op):
+            self._sync(op_calls.SYNCHRONIZE, spot)
+        if not any(map(_on_gpu, (*given, *made))):
+            return
+        arguments: dict[str, Any] = {}
+        if _is(call, "DynamicScalar"):
+            self._sync(op_calls.item_reason(given[0].get_dtype()), spot)
+            return
+        if _is(call, "DeviceCopy"):
+            if not all(map(_on_gpu, (*given, *made))) and not any(call.constant_args):
+                self._sync(op_calls.copy_reason(_on_gpu(given[0])), spot)
+            name = "to_copy"
+        elif _is(call, "UserDefinedTritonKernel"):
+            name = f"triton::{call.get_kernel_and_metadata()[0].__name__}"
+        elif hasattr(op, "overloadpacket"):
+            if not op_calls.launches(op):
+                return
+            if origin and hasattr(origin.target, "overloadpacket"):
+                arguments = eager.named_arguments(origin.target, origin.args, origin.kwargs)
+            if reason := op_calls.sync_reason(op, arguments, [each.get_dtype() for each in given]):
+                self._sync(reason, spot)
+            name = op_calls.name_of(op)
+        elif origin and (inner := next(filter(_is_op, origin.args), None)):  # given a random state
+            at = origin.args.index(inner)
+            states = eager.tensors(map_arg(origin.args[:at], lambda each: each.meta.get("val")))
+            given, after = given[len(list(states)) :], origin.args[at + 1 :]
+            name = op_calls.name_of(inner)
+            arguments = eager.named_arguments(inner, after, origin.kwargs)
+        else:
+            name = f"higher_order::{getattr(op, '__name__', type(call).__name__)}"
+        inputs, outputs = ([self._operand(each) for each in side] for side in (given, made))
+        for kernel in kernels_of(OpCall(name, inputs, outputs, arguments, self._tf32)):
+            yield self._with_padding(kernel, inputs) if kernel.kind == "matmul" else kernel
+
+    def _subgraphs(self, call: Any, subgraphs: list[Any]) -> Iterator[CountedKernel]:
+        parts = (dataclasses.replace(self._facts, scheduled=g.graph, weights=()) for g in subgraphs)
+        inner = [_Schedule(g, self._symbols, self._tf32, self._spots).counted() for g in parts]
+        if counting.is_control_flow(call):
+            self._counts.unknown.append(
+                "torch.cond and while_loop count as their largest body, once"
+            )
+            inner = [max(inner, key=lambda each: sum(k.bytes_moved for k in each.kernels))]
+        for each in inner:
+            self._counts.syncs += each.syncs
+            self._counts.unknown += each.unknown
+            yield from each.kernels
+
+    def _sync(self, reason: str, spot: Spot) -> None:
+        self._counts.syncs.append(Stall(reason, spot.source, spot.module))
+
+    def _made(self, call: Any) -> list[Any]:
+        """The results of a call, through any nesting of lists."""
+        if _is(call, "UserDefinedTritonKernel"):  # it writes into its arguments
+            return []
+        parts = self._results.get(call.get_name())
+        return [each for part in parts for each in self._made(part)] if parts else [call]
+
+    def _operand(self, tensor: Any) -> Operand:
+        size, dtype = tuple(map(self._hint, tensor.get_size())), tensor.get_dtype()
+        dense = [math.prod(size[at + 1 :]) for at in range(len(size))]
+        stride = tuple(map(self._hint, tensor.maybe_get_stride() or dense))
+        return Operand(size, stride, dtype_name(dtype), dtype.itemsize)
+
+    def _with_padding(self, kernel: CountedKernel, operands: list[Operand]) -> CountedKernel:
+        """Note what padding moves, where the matmul is padded or a timing might pad it."""
+        matmul = self._matmuls.get(kernel.shape)
+        if matmul is None or not any(matmul.misalignment):
+            return kernel
+        if matmul.padded:
+            trait = "padded"
+        elif matmul.reason == "needs_timing":
+            trait = "may_be_padded"
+        elif self._facts.is_timed and matmul.reason in _TIMED:
+            trait = "timed_unpadded"
+        else:
+            return kernel
+        (m, k, n), odd, itemsize = matmul.shape, matmul.misalignment, matmul.dtype.itemsize
+        # Inductor expects to fuse the pad of an intermediate, and then launches it by itself. The
+        # result is sliced, which copies nothing.
+        copied = m * k * bool(odd[0] or odd[1]) + k * n * bool(odd[1] or odd[2])
+        rows = row_lengths(kernel.layout, m, k, n)
+        return replace(
+            kernel,
+            traits=(trait,),
+            pad_bytes=2 * kernel.shape[0] * copied * itemsize,
+            odd_size=next((size for size in rows if size * itemsize % ALIGNED), kernel.odd_size),
+        )
+
+    def _copies_weight(self, node: Any, kernel: CountedKernel, origins: list[Node]) -> bool:
+        """Training needs autocast's casts, a pad belongs to its matmul, and a lookup is no copy."""
+        reads = {dep.name for dep in node.read_writes.reads}
+        if not reads or not reads <= self._weights or kernel.shape[1] > 1:
+            return False
+        if any(each.get_mutations() for part in node.get_nodes() for each in part.get_outputs()):
+            return False
+        names = set(_op_names(origins))
+        expands = kernel.shape[0] > sum(self._hint(self._graph.get_numel(each)) for each in reads)
+        pads = "constant_pad_nd" in names and any(each.padded for each in self._facts.matmuls)
+        if expands or pads or not names.isdisjoint(GATHERS):
+            return False
+        self._weights |= node.get_buffer_names()
+        return self._facts.is_inference or not names <= {"to_copy"}
+
+    def _owner(self, name: str) -> str:
+        """The buffer in whose memory this one is."""
+        buffer = self._graph.name_to_buffer.get(name)
+        if buffer is not None and _is(spec := buffer.get_output_spec(), "NonOwningLayout"):
+            return self._owner(spec.view.get_name())
+        if buffer is not None and (mutated := buffer.get_mutation_names()):
+            return self._owner(mutated[0])
+        return name
+
+    def _follow_memory(self, node: Any, spot: Spot) -> None:
+        counts, step = self._counts, self._counts.steps
+        for dep in node.read_writes.reads:
+            owner = self._owner(dep.name)
+            counts.last_read[owner] = step
+            if owner in counts.blocks:
+                counts.blocks[owner].last = step
+        buffers = (each.node for part in node.get_nodes() for each in part.get_outputs())
+        for made in (each for buffer in buffers for each in self._made(buffer)):
+            name = self._owner(made.get_name())
+            buffer = self._graph.name_to_buffer.get(name)
+            is_new = name not in counts.blocks and name not in self._graph.removed_buffers
+            if is_new and buffer is not None and _is_tensor(buffer) and _on_gpu(buffer):
+                size, stride, _, itemsize, _ = self._operand(buffer)
+                span = 1 + sum((n - 1) * each for n, each in zip(size, stride, strict=True))
+                counts.blocks[name] = Block(span * itemsize * all(size), step, step, spot.module)
+                if name in self._in_place:
+                    counts.overwrites[name] = self._owner(self._in_place[name])
+
+
+def _is_tensor(value: Any) -> bool:
+    try:
+        return value.get_dtype() is not None and value.get_size() is not None
+    except (AttributeError, NotImplementedError):
+        return False
+
+
+def _is_op(value: Any) -> bool:
+    return hasattr(value, "overloadpacket")
+
+
+def _on_gpu(value: Any) -> bool:
+    device = value.get_device()
+    return device is not None and device.type == "cuda"
+
+
+def _origins(parts: Sequence[Any]) -> list[Node]:
+    found = {each for part in parts if part.node for each in part.node.get_origins()}
+    return sorted(each for each in found if each.op == "call_function")
+
+
+def _op_names(origins: list[Node]) -> Iterator[str]:
+    for node in origins:
+        op: Any = node.meta.get("original_aten") or node.target
+        op = node.target if _is_op(op) and op_calls.name_of(op).endswith("mm") else op
+        if _is_op(op) and not op.is_view and op_calls.name_of(op) not in _UNNAMED:
+            yield op_calls.name_of(op)
+
+
+def _name(origins: list[Node]) -> str:
+    names = list(dict.fromkeys(_op_names(origins)))
+    names = [each for each in names if not op_calls.is_library_op(each)]  # it only feeds those
+    names = [each for each in names if each != "to_copy"] or names or ["copy"]
+    return "+".join(names[-_MOST_OPS_IN_A_NAME:])
+
+
+def _in_math_attention(kernel: CountedKernel, origins: Sequence[Node | None]) -> CountedKernel:
+    """Attention that was taken apart leaves its matmuls and its softmax with its name on them."""
+
+    def is_part(node: Node) -> bool:
+        calls = (
+            node.meta.get("source_fn_stack") or node.meta.get("fwd_source_fn_stack") or [("", "")]
+        )
+        name = " ".join(_op_names([node]))
+        return "scaled_dot_product_attention" in str(calls[-1][1]) and (
+            "bmm" in name or "softmax" in name
+        )
+
+    if kernel.kind != "attention" and any(map(is_part, filter(None, origins))):
+        return replace(kernel, traits=(*kernel.traits, "math_attention"))
+    return kernel

@@ -1,0 +1,160 @@
+"""Read and write the JSON files that users store: baselines, reports, plans, audits and rates."""
+
+import contextlib
+import json
+import os
+import re
+import secrets
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NoReturn, TypeVar
+
+import msgspec
+
+from . import garbage_collector
+from .errors import BaselineError
+
+T = TypeVar("T")
+MAX_BYTES = 64 << 20
+_LIST_OF_NUMBERS = re.compile(r"\[\n\s*([-+.\deE,\s]+?)\n\s*\]")
+
+
+class Record(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, gc=False):
+    """The base of stored records. An unknown field is refused, since an update would drop it."""
+
+
+@garbage_collector.paused()
+def load(
+    path: Path,
+    kind: type[T],
+    version: int,
+    what: str,
+    limit: int = MAX_BYTES,
+    upgrade: Callable[[Any], None] | None = None,
+) -> T:
+    """Read a file. `upgrade` brings the parsed JSON of an older release up to date, in place."""
+    try:
+        _check_size(path.stat().st_size, limit)
+        text = path.read_text(encoding="utf-8-sig")
+        data = _parsed(text)
+        if isinstance(data, dict) and data.get("format", version) != version:
+            raise ValueError(
+                f"it has format {data['format']!r}, not {version}; a newer pytest-padmm may read it"
+            )
+        if upgrade:
+            # Data of the wrong shape is left for the conversion, which says what is wrong.
+            with contextlib.suppress(AttributeError, KeyError, TypeError):
+                upgrade(data)
+        return msgspec.convert(data, kind)
+    except (OSError, ValueError, RecursionError, msgspec.ValidationError) as error:
+        raise BaselineError(f"cannot read the {what} {path}: {error}") from None
+
+
+def encoded(content: object) -> str:
+    """Sorted, and with one value or list of numbers on a line, so that it reads well in a diff."""
+    text = msgspec.json.format(as_json(content, order="sorted"), indent=2).decode()
+    return _LIST_OF_NUMBERS.sub(lambda found: f"[{' '.join(found[1].split())}]", text) + "\n"
+
+
+def printable(text: str) -> str:
+    """With lone surrogates, which UTF-8 cannot hold, and NULs written as escapes."""
+    return text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
+
+
+def as_json(content: object, **options: Any) -> bytes:
+    try:
+        return msgspec.json.encode(content, **options)
+    except UnicodeEncodeError:
+        return msgspec.json.encode(_all_printable(msgspec.to_builtins(content)), **options)
+
+
+def _all_printable(data: object) -> object:
+    if isinstance(data, dict):
+        return {_all_printable(key): _all_printable(value) for key, value in data.items()}
+    if isinstance(data, (list, tuple)):
+        return list(map(_all_printable, data))
+    return printable(data) if isinstance(data, str) else data
+
+
+def save(path: Path, content: str | bytes, what: str, limit: int | None = None) -> None:
+    """Replace the file in one step, so that a reader sees the old one or the new one.
+
+    A symbolic link stays, and the file that it points to is replaced.
+    """
+    data = printable(content).encode() if isinstance(content, str) else content
+    try:
+        _check_size(len(data), limit or len(data))
+        real = Path(os.path.realpath(path))
+        draft = real.with_name(f".{secrets.token_hex(8)}.draft")
+        real.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with draft.open("wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(real)
+        finally:
+            draft.unlink(missing_ok=True)
+    except (OSError, ValueError) as error:
+        raise BaselineError(f"cannot write the {what} {path}: {error}") from None
+
+
+@contextlib.contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Take turns with all other writers of a file, through a lock file that is removed again."""
+    from filelock import FileLock
+
+    real = Path(os.path.realpath(path))
+    lock = real.with_name(f".{real.name}.lock")
+    try:
+        with FileLock(lock, mode=0o666):
+            try:
+                yield
+            finally:
+                lock.unlink(missing_ok=True)
+    except OSError as error:
+        raise BaselineError(f"cannot write the baseline {path}: {error}") from None
+
+
+def remove(path: Path) -> None:
+    try:
+        path.unlink(missing_ok=True)
+    except OSError as error:
+        raise BaselineError(f"cannot remove the baseline {path}: {error}") from None
+
+
+def _check_size(size: int, limit: int) -> None:
+    if size > limit:
+        raise ValueError(f"it has {size:,} bytes, and the limit is {limit:,}")
+
+
+def _parsed(text: str) -> object:
+    with contextlib.suppress(msgspec.DecodeError):
+        data = msgspec.json.decode(text)
+        if msgspec.json.encode(data).count(b":") == text.count(":"):  # no key stands twice
+            return data
+    # The slow way says what is wrong.
+    if re.search(r"^<{7}", text, re.MULTILINE):
+        raise ValueError("it has merge conflict markers")
+    try:
+        data = json.loads(text, object_pairs_hook=_without_repeats, parse_constant=_refuse)
+        msgspec.json.encode(data)
+        return data
+    except UnicodeEncodeError as error:
+        raise ValueError(f"the text {error.object!a} holds a lone surrogate") from None
+    except json.JSONDecodeError as error:
+        raise ValueError(f"it is cut short or is no JSON: {error}") from None
+
+
+def _refuse(constant: str) -> NoReturn:
+    raise ValueError(f"it holds {constant}")
+
+
+def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    """JSON parsers keep the last of two equal keys, as a careless merge leaves them."""
+    mapping: dict[str, object] = {}
+    for key, value in pairs:
+        if key in mapping:
+            raise ValueError(f"the key {key!r} stands twice")
+        mapping[key] = value
+    return mapping

@@ -1,0 +1,58 @@
+"""Run pytest and git in other processes."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from .errors import UsageError
+from .gate.schema import reports
+from .gate.schema.reports import Report
+
+
+def gate(
+    python: str, start: Path, environment: Mapping[str, str], folder: Path, options: Sequence[str]
+) -> Report:
+    """`folder` is a scratch one. What pytest prints goes to stderr as it comes."""
+    path = folder / "report.json"
+    command = [python, "-m", "pytest", "--padmm", f"--padmm-report={path}", *options]
+    variables = {**os.environ, **environment, "GITHUB_STEP_SUMMARY": ""}
+    status = subprocess.run(command, cwd=start, env=variables, stdout=2).returncode
+    if not path.exists():
+        raise UsageError(f"{python} -m pytest --padmm exited with {status}, and ran no tests")
+    report = reports.read(path)
+    if status and not report.is_red:
+        report.errors.append(f"pytest exited with {status}")
+    return report
+
+
+def pytest_settings(start: Path) -> dict[str, Any]:
+    """Ask pytest for its `testpaths`, `python_files` and `baselines` when it starts in a folder."""
+    command = [sys.executable, "-m", "pytest", "-p", "pytest_padmm.plugin.print_settings"]
+    done = subprocess.run(command, cwd=start, capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        raise UsageError(f"pytest does not start in {start}: {done.stderr.strip()}")
+    settings: dict[str, Any] = json.loads(done.stdout.splitlines()[-1])
+    return settings
+
+
+def baselines_folder() -> Path:
+    """Return where `pytest --padmm` reads baselines when it is started here."""
+    return Path(os.path.relpath(pytest_settings(Path.cwd())["baselines"]))
+
+
+def importing_from(checkout: Path) -> dict[str, str]:
+    """The environment in which a checkout's code comes before an installed copy of it."""
+    paths = [str(checkout), str(checkout / "src"), *filter(None, [os.environ.get("PYTHONPATH")])]
+    return {"PYTHONPATH": os.pathsep.join(paths)}
+
+
+def git(*args: str) -> str:
+    """Its output, which is empty if it fails or there is no git."""
+    if not shutil.which("git"):
+        return ""
+    return subprocess.run(["git", *args], capture_output=True, text=True).stdout.strip()

@@ -1,0 +1,1 @@
+"""Find and describe the matmuls of an ATen graph."""

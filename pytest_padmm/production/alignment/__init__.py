@@ -1,0 +1,1 @@
+"""`align`, which pads the matmuls of misaligned linear layers."""

@@ -1,0 +1,1 @@
+"""Faster reductions over the odd rows that a padded matmul reads or writes."""

@@ -1,0 +1,1 @@
+"""The findings of each kind of check, in words."""

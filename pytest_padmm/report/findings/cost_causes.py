@@ -1,0 +1,152 @@
+"""Group the kernels that changed into causes, and name each."""
+
+import collections
+import itertools
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from fractions import Fraction
+
+from ...cost.counts import AXES, Stall
+from ...cost.price.slow_paths import SlowPath
+from ...gate.compare.kernel_pairs import KernelPair
+
+_GONE = "less work"
+
+
+@dataclass
+class Cause:
+    why: str
+    pairs: list[KernelPair] = field(default_factory=list)  # those that it explains
+    slow_path: SlowPath | None = None  # a new one
+    stall: Stall | None = None
+    others: list[KernelPair] = field(default_factory=list)  # smaller ones that changed with it
+
+    @property
+    def added_us(self) -> float:
+        return sum(each.added_us for each in (*self.pairs, *self.others))
+
+    @property
+    def module(self) -> str:
+        """The innermost that holds all its pairs."""
+        if self.stall:
+            return self.stall.module
+        levels = zip(*(each.either.module.split(".") for each in self.pairs), strict=False)
+        shared = itertools.takewhile(lambda names: len(set(names)) == 1, levels)
+        return ".".join(names[0] for names in shared)
+
+
+def stall_causes(new: Mapping[str, Sequence[Stall]]) -> list[Cause]:
+    """Make one cause of the stalls of each line. A sync's reason says most, and is the shortest."""
+    lines: dict[str, dict[str, Stall]] = collections.defaultdict(dict)
+    for kind, stalls in new.items():
+        for stall in stalls:
+            lines[stall.source].setdefault(kind, stall)
+    found = []
+    for by_kind in lines.values():
+        stall = by_kind.get("host sync") or next(iter(by_kind.values()))
+        found.append(Cause(f"a new {' and '.join(by_kind)}: {stall.reason}", stall=stall))
+    return found
+
+
+def causes(pairs: Sequence[KernelPair], stalls: Sequence[Cause]) -> list[Cause]:
+    """List the causes, costliest first. The new `stalls` are blamed for what nothing else is."""
+    found: dict[Hashable, Cause] = {}
+    rest = []
+    for pair in pairs:
+        path = pair.slow_path
+        why = path.why if path else _why(pair)
+        if why is None:
+            rest.append(pair)
+            continue
+        cause = found.setdefault((not path and _growth(pair)) or why, Cause(why))
+        cause.pairs.append(pair)
+        cause.slow_path = cause.slow_path or path
+    every = _with_rest(_with_replaced(list(found.values())), rest, stalls)
+    return sorted(every, key=lambda each: -max(each.added_us, 0 if each.stall else -math.inf))
+
+
+def _within(module: str, outer: str) -> bool:
+    return f"{module}.".startswith(f"{outer}.".lstrip("."))
+
+
+def _with_replaced(named: list[Cause]) -> list[Cause]:
+    """A kernel that is gone from a module which got dearer has been replaced there."""
+    dearer = [each for each in named if each.added_us > 0 and each.module and each.pairs[0].now]
+    dearer.sort(key=lambda each: (-len(each.module), bool(each.slow_path)))
+    for gone in (each for each in named if each.why == _GONE):
+        for pair in list(gone.pairs):
+            cause = next((c for c in dearer if _within(pair.either.module, c.module)), None)
+            if cause:
+                gone.pairs.remove(pair)
+                cause.others.append(pair)
+                if pair.either.kind == "attention" and cause.why == "new matmuls":
+                    cause.why = "attention is no longer one fused kernel"
+    return [each for each in named if each.pairs]
+
+
+def _with_rest(named: list[Cause], rest: list[KernelPair], stalls: Sequence[Cause]) -> list[Cause]:
+    """Pointwise kernels change along with the matmuls of their module, or with a graph break."""
+    scopes = [(cause.module, _reach(cause), cause) for cause in named]
+    by_module: dict[str, Cause] = {}
+    for pair in rest:
+        module = pair.either.module
+        around = [each for each in scopes if _within(module, each[0])]
+        around = [
+            each for each in around if each[1] >= abs(pair.added_us) and (each[0] or not stalls)
+        ]
+        if around:
+            max(around, key=lambda each: (len(each[0]), each[1]))[2].others.append(pair)
+        elif stalls:
+            stalls[0].others.append(pair)
+        else:
+            by_module.setdefault(module, Cause("")).pairs.append(pair)
+    for cause in by_module.values():
+        calls = sum(
+            (each.now.calls if each.now else 0) - (each.before.calls if each.before else 0)
+            for each in cause.pairs
+        )
+        cause.why = "more kernels" if calls > 0 else "fewer kernels" if calls else "other kernels"
+    return [*stalls, *named, *by_module.values()]
+
+
+def _reach(cause: Cause) -> float:
+    """It takes no blame for more than its own kernels cost, unless it took attention apart."""
+    if any(each.either.kind == "attention" for each in cause.others):
+        return math.inf
+    return sum(abs(each.added_us) for each in cause.pairs)
+
+
+def _growth(pair: KernelPair) -> Fraction | None:
+    """One edit, as of the batch, changes several sizes by one factor."""
+    before, now = pair.before, pair.now
+    if not (before and now and before.dtype == now.dtype):
+        return None
+    changed = [
+        (was, size) for was, size in zip(before.shape, now.shape, strict=True) if was != size
+    ]
+    return Fraction(changed[-1][1], changed[-1][0] or 1) if changed else None
+
+
+def _why(pair: KernelPair) -> str | None:
+    """Equal for the kernels that one edit changed. None for a kernel that only follows others."""
+    before, now = pair.before, pair.now
+    if now and now.kind == "opaque" and not before:
+        return f"{now.op} is a kernel of its own, which nothing fuses with"
+    if not pair.either.flops:
+        return None
+    if not (before and now):
+        kinds = "matmuls" if pair.either.kind == "matmul" else f"{pair.either.kind} kernels"
+        return (
+            _GONE
+            if before
+            else "more calls of the same kernels"
+            if pair.is_known
+            else f"new {kinds}"
+        )
+    if before.dtype != now.dtype:
+        return f"{before.dtype} became {now.dtype}"
+    sizes = zip(AXES[now.kind], before.shape, now.shape, strict=True)
+    if changed := [(was, size) for _, was, size in sizes if was != size]:
+        return "a size went from {} to {}".format(*changed[-1])
+    return f"another {now.kind} kernel or layout"

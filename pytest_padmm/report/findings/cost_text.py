@@ -1,0 +1,127 @@
+"""Cost findings in words."""
+
+from collections.abc import Iterator, Sequence
+
+from ...cost.counts import CountedKernel, Counts
+from ...gate.compare.cost import judge, rates_of
+from ...gate.compare.kernel_pairs import KernelPair
+from ...gate.compare.kind import Context
+from ...gate.schema.baselines import StoredCost
+from ...gate.schema.results import Finding
+from .cost_causes import Cause, causes, stall_causes
+
+_MOST_CAUSES = 6
+_SHOWN_SHARE = 0.002  # of the step
+_INDENT = " " * 11
+
+
+def findings(before: StoredCost, now: StoredCost, context: Context) -> Iterator[Finding]:
+    name, rates = context.name, rates_of(now)
+    judged = judge(before.counts, now.counts, rates, context.threshold)
+    is_worse = judged.status == "slower"
+    if not (is_worse or before.counts.kernels or now.counts.kernels):
+        yield Finding("cost", name, "empty", f"cost check {name} has nothing to look at: no kernel")
+        return
+    if judged.status == "same":
+        yield Finding("cost", name, "same")
+        return
+    subject = "cost" if name in ("1", "watched") else f"cost {name}"
+    text = [
+        headline(f"{subject} on {now.target}", judged.before_us, judged.now_us, rates.calibrated)
+    ]
+    if judged.time <= 0 and judged.new_stalls:
+        text[0] += ", but the GPU now waits for the host"
+    found = causes(judged.pairs, stall_causes(judged.new_stalls))
+    text += lines(found if is_worse else found[::-1], judged.now_us)
+    if judged.memory:
+        is_the_cause = judged.memory > 0 and not judged.slower
+        text.insert(1 if is_the_cause else len(text), memory(before.counts, now.counts))
+    if not is_worse:
+        text.append("  update the baseline to keep the gain")
+    yield Finding("cost", name, judged.status, "\n".join(text))
+
+
+def duration(time_us: float, sign: str = "") -> str:
+    return (
+        f"{time_us / 1000:{sign}.{1 if abs(time_us) >= 1e4 else 2}f} ms"
+        if abs(time_us) >= 1000
+        else f"{time_us:{sign}.{0 if abs(time_us) >= 10 else 1}f} us"
+    )
+
+
+def _change(before: float, now: float) -> str:
+    if not before:
+        return "from nothing"
+    percent = f"{abs(now / before - 1):.1%}"
+    return "the same" if percent == "0.0%" else f"{percent} {'more' if now > before else 'less'}"
+
+
+def headline(subject: str, before_us: float, now_us: float, calibrated: bool) -> str:
+    estimated = "estimated" if calibrated else "estimated from uncalibrated rates"
+    times = f"{duration(before_us)} -> {duration(now_us)}"
+    return f"{subject}: {times} {estimated}, {_change(before_us, now_us)}"
+
+
+def memory(before: Counts, now: Counts) -> str:
+    peaks = before.peak_bytes, now.peak_bytes
+    line = f"  peak memory: {' -> '.join(map(_mebibytes, peaks))} estimated, {_change(*peaks)}"
+    growth = {module: size - before.peak.get(module, 0) for module, size in now.peak.items()}
+    if peaks[1] < peaks[0]:
+        return line
+    module = max(growth, key=growth.__getitem__)
+    return f"{line}\n{_INDENT}{module or 'the step'}: {_mebibytes(growth[module])} more at the peak"
+
+
+def _mebibytes(size: int) -> str:
+    return f"{size / 2**20:,.1f} MiB" if size >= 2**20 else f"{size:,} bytes"
+
+
+def lines(causes: Sequence[Cause], step_us: float) -> Iterator[str]:
+    """Every new stall, and as many of the other causes as fit."""
+    shown = [each for each in causes if each.stall or abs(each.added_us) >= _SHOWN_SHARE * step_us]
+    stalls = [each for each in shown if each.stall][:_MOST_CAUSES]
+    others = [each for each in shown if not each.stall][: max(_MOST_CAUSES - len(stalls), 2)]
+    chosen = set(map(id, (*stalls, *others)))
+    for cause in (each for each in shown if id(each) in chosen):
+        yield from _cause(cause)
+    if rest := [each for each in shown if id(each) not in chosen]:
+        yield f"{duration(sum(each.added_us for each in rest), '+'):>9}  {len(rest)} smaller causes"
+
+
+def _cause(cause: Cause) -> Iterator[str]:
+    cost, module = f"{duration(cause.added_us, '+'):>9}  ", cause.module
+    if stall := cause.stall:
+        where = ", ".join(filter(None, (stall.source, module, _times(stall.calls))))
+        yield f"{cost}{cause.why} ({where})" if where else cost + cause.why
+        return
+    pairs = sorted(cause.pairs, key=lambda each: -abs(each.added_us))
+    lead = pairs[0].either
+    where = f"{module or 'the step'}{f' ({lead.source})' * bool(lead.source)}"
+    yield f"{cost}{', '.join(filter(None, (where, _times(lead.calls))))}: {cause.why}"
+    inner = lead.module.removeprefix(module).lstrip(".")
+    more = f", and {len(pairs) - 1} more" * (len(pairs) > 1)
+    yield f"{_INDENT}{inner}{': ' * bool(inner)}{_pair(pairs[0])}{more}"
+    if cause.slow_path:
+        yield _INDENT + cause.slow_path.advice
+
+
+def _times(calls: int) -> str:
+    return f"{calls} times" * (calls > 1)
+
+
+def _pair(pair: KernelPair) -> str:
+    before, now = pair.before, pair.now
+    if not (before and now):
+        return f"{'new' if now else 'gone'}: {_kernel(pair.either)}"
+    if now.flops and (before.op, before.dtype) == (now.op, now.dtype) and before.sizes != now.sizes:
+        return f"{now.op} {before.sizes} -> {now.sizes} {now.dtype}{_phase(now)}"
+    return f"{_kernel(before)} -> {_kernel(now)}"
+
+
+def _kernel(kernel: CountedKernel) -> str:
+    moved = "" if kernel.flops else f", {_mebibytes(kernel.bytes_moved)}"
+    return f"{'eager ' * ('eager' in kernel.traits)}{kernel}{moved}{_phase(kernel)}"
+
+
+def _phase(kernel: CountedKernel) -> str:
+    return " (backward)" * (kernel.phase == "backward")

@@ -1,0 +1,124 @@
+"""What moved between two reports, as a report of its own."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from ..gate.compare import decisions
+from ..gate.compare.judge import judged
+from ..gate.compare.kind import Context
+from ..gate.compare.kinds import KINDS
+from ..gate.schema.baselines import Entry
+from ..gate.schema.reports import FORMAT, Checked, Report, TestOutcome
+from ..gate.schema.results import Finding, TestResult
+from .findings.kinds import FINDINGS
+
+_NOTABLE_ERROR_CHANGE, _WORSE_ERROR = 1.5, 4.0  # factors
+_UNCHECKED = ("skipped", "xfailed")
+
+
+def contrast(before: Report, now: Report, threshold: float) -> Report:
+    """The second run as the gate would judge it, if the first had recorded its baselines."""
+    errors = [f"the first run: {error}" for error in before.errors]
+    errors += (f"the second run: {error}" for error in now.errors)
+    tests, compared = {}, False
+    for name, test in now.tests.items():
+        if (was := before.tests.get(name)) is None:
+            tests[name] = _new(test)
+        elif gpus := _other_gpus(was, test):
+            errors.append(f"the runs were on {gpus}, whose results cannot be compared")
+            tests[name] = _new(test, f"the runs were on {gpus}")
+        else:
+            tests[name] = _test(was, test, threshold)
+            compared |= was.acceptable and (test.acceptable or tests[name].outcome == "failed")
+    for name, test in before.tests.items():
+        if name not in now.tests:
+            outcome: TestOutcome = "skipped" if test.outcome in _UNCHECKED else "failed"
+            tests[name] = Checked(outcome, "it is not in the second run")
+    if not compared:
+        errors.append("the two runs have no test in common that ran")
+    targets = {
+        name: f"{before.targets.get(name, 'not used')} -> {now.targets.get(name, 'not used')}"
+        for name in before.targets | now.targets
+    }
+    return judged(Report(FORMAT, targets, tests, list(dict.fromkeys(errors)), now.other_failures))
+
+
+def _other_gpus(before: Checked, now: Checked) -> str | None:
+    folders = [test.result.place.folder for test in (before, now) if test.result]
+    return " and ".join(folders) if len(set(folders)) > 1 else None
+
+
+def _new(test: Checked, why: str = "it is not in the first run") -> Checked:
+    """A test with nothing to compare it with. Its own baselines play no part."""
+    if _is_broken(test):
+        return Checked("failed", test.detail, error=test.error, script=test.script)
+    return Checked("xfailed", test.detail) if test.outcome == "xfailed" else Checked("skipped", why)
+
+
+def _test(before: Checked, now: Checked, threshold: float) -> Checked:
+    result, found = now.result, list(_error(before.error, now.error))
+    if before.result and result:
+        found += _checks(before.result, result, threshold)
+        result = replace(result, findings=found, stored=before.result.observed, recorded=Entry())
+    else:
+        result = None
+
+    details = [each.message for each in found if each.is_regression]
+    if now.acceptable:
+        details += (f"it no longer makes its {check}" for check in _lost(before, now))
+    if _is_broken(now):
+        details.append(now.detail)
+    elif before.acceptable and not now.acceptable:
+        details.append(f"it is now {now.outcome}: {now.detail}")
+    elif before.outcome == "passed":
+        details += (f"now {reason}" for reason in now.cannot_tell)
+
+    judged = Checked("passed", "", result, error=now.error, times=now.times and result is not None)
+    if details:
+        return replace(judged, outcome="failed", detail="\n".join(details), script=now.script)
+    if now.outcome in _UNCHECKED and (now.cannot_tell or not now.acceptable):
+        return replace(judged, outcome=now.outcome, detail=now.detail)
+    if not (before.acceptable and now.acceptable):
+        return replace(judged, outcome="skipped", detail="it did not pass in both runs")
+    if any(each.status == "inconclusive" for each in found):
+        return replace(judged, outcome="skipped", detail="its latency is inconclusive")
+    return replace(judged, detail="" if result else "\n".join(each.message for each in found))
+
+
+def _lost(before: Checked, now: Checked) -> list[str]:
+    names = [kind.name for kind in KINDS]
+    was, made = (
+        {
+            f"{each.kind} check {each.name}"
+            for each in test.findings
+            if each.kind in names and each.status != "lost"
+        }
+        for test in (before, now)
+    )
+    return sorted(was - made)
+
+
+def _is_broken(test: Checked) -> bool:
+    return test.outcome == "failed" and not test.acceptable
+
+
+def _error(before: float | None, now: float | None) -> Iterator[Finding]:
+    if before and now and max(now / before, before / now) > _NOTABLE_ERROR_CHANGE:
+        text = f"relative error: {before:.2g} -> {now:.2g}"
+        yield Finding("error", "1", "larger" if now > _WORSE_ERROR * before else "moved", text)
+
+
+def _checks(before: TestResult, now: TestResult, threshold: float) -> Iterator[Finding]:
+    torches = (before.versions.torch, now.versions.torch)
+    flipped = decisions.has_flip(before.observed, now.observed)
+    for kind in KINDS:
+        was = before.observed.of(kind.name)
+        for name, record in now.observed.of(kind.name).items():
+            if name in was and kind.is_timed and flipped:
+                why = "noise flipped a decision, so the runs timed different code"
+                yield Finding(kind.name, name, "inconclusive", f"{kind.name} {name}: {why}")
+            elif name in was:
+                yield from FINDINGS[kind.name](was[name], record, Context(name, threshold, torches))
+    # A comparison has no baseline, and counts as the second run found it.
+    yield from (each for each in now.findings if each.kind in ("comparison", "timing"))

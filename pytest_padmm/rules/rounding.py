@@ -1,0 +1,8 @@
+"""The one rule for rounding a misaligned size, which advice, `align` and plans all follow."""
+
+_LARGEST_SMALL_SIZE = 256
+
+
+def rounded(size: int) -> int:
+    """Round up to a multiple of 64, or of 16 for a size of at most 256."""
+    return size + -size % (64 if size > _LARGEST_SMALL_SIZE else 16)

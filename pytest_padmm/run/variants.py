@@ -1,0 +1,82 @@
+"""Compile a run again with one thing changed, and its timed decisions as they were."""
+
+import contextlib
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from ..compile.capture.decisions import StandIn
+from ..compile.compiler import Forced
+from ..matmuls.records import Matmul, Timings
+from ..production.plans.backend import Pinned
+from ..values.calls import Call
+from .compiled import Compiled, Recipe
+
+R = TypeVar("R", bound=Compiled)
+
+
+@contextlib.contextmanager
+def variant(
+    run: R,
+    *,
+    args: tuple[Any, ...] | None = None,
+    candidate: Forced = None,
+    backend: Pinned | None = None,
+    config: Mapping[str, Any] | None = None,
+) -> Iterator[R]:
+    """Compile the run again with the same timed decisions, and leave its inputs as they were."""
+    recipe = recipe_with(run, config or {})
+    if candidate is not None:
+        recipe = replace(recipe, candidate=candidate)
+    if backend:
+        recipe = replace(recipe, compile_options={**recipe.compile_options, "backend": backend})
+    call = run.call
+    if args is not None:
+        call = Call(recipe.fn, args, call.kwargs, call.backward)
+    with no_trace(run, call), contextlib.closing(type(run)(recipe, call)) as other:
+        yield other
+
+
+def recipe_with(run: Compiled, config: Mapping[str, Any]) -> Recipe:
+    """Return the run's recipe with more settings, and with its timed decisions fixed."""
+    timings = [each.timings for each in run.matmuls]
+    merged = {**run.recipe.config, **config}
+    return replace(run.recipe, config=merged, stand_in=_answering(run, timings))
+
+
+def with_timings(run: R, timings: Sequence[Timings | None]) -> R:
+    """Another compile, in which each of the run's matmuls gets these timings. Close it."""
+    with no_trace(run, run.call):
+        return type(run)(replace(run.recipe, stand_in=_answering(run, timings)), run.call)
+
+
+@contextlib.contextmanager
+def no_trace(run: Compiled, call: Call) -> Iterator[None]:
+    """Start from the call's first inputs. Put them and the run's gradients back afterwards."""
+    gradients = [(leaf, leaf.grad) for leaf, _ in run.first().gradients.values()]
+    try:
+        with call.start.rewound():
+            yield
+    finally:
+        for leaf, gradient in gradients:
+            leaf.grad = gradient
+
+
+def _answering(run: Compiled, timings: Sequence[Timings | None]) -> StandIn:
+    """Answer each matmul of another compile as the one of this run that is most like it."""
+    answers: dict[Hashable, Timings] = {}
+    for matmul, answer in zip(run.matmuls, timings, strict=True):
+        if answer:
+            answers = dict.fromkeys(_keys(matmul), answer) | answers
+
+    def stand_in(matmul: Matmul) -> Timings | None:
+        known = (answers[key] for key in _keys(matmul) if key in answers)
+        return next(known, None) or run.recipe.stand_in(matmul)
+
+    return stand_in
+
+
+def _keys(matmul: Matmul) -> list[Hashable]:
+    """From all that the pass tells two matmuls apart by, to their signature alone."""
+    parts = (matmul.signature, matmul.op, matmul.operands, matmul.dynamic, matmul.free_padding)
+    return [parts[:count] for count in range(len(parts), 0, -1)]

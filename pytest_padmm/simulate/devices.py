@@ -1,0 +1,158 @@
+"""Have a tensor say that it is on the GPU, to a model's code and to Dynamo."""
+
+import contextlib
+import dataclasses
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+from unittest import mock
+
+import torch
+from torch.fx import GraphModule, Node
+from torch.overrides import TorchFunctionMode
+
+from .._torch import eager, private, simulating
+from ..source_lines import is_users
+from .memory import Memory
+from .ops import Ops
+from .properties import CUDA
+
+_META = torch.device("meta")
+_ON_THE_GPU = {"device": CUDA, "is_cuda": True, "is_cpu": False, "is_meta": False}
+
+
+def shown_to_python(ops: Ops, to_users: bool) -> private.Patch:
+    """Patch the attributes that tell a tensor's device, for code that runs between graphs.
+
+    Torch itself gets the truth, or it would call the driver. If an attribute is added, a branch on
+    it is taken as on the CPU.
+    """
+
+    def attribute(name: str) -> property:
+        truth = getattr(torch.Tensor, name).__get__
+
+        @torch.compiler.disable  # type: ignore[untyped-decorator]
+        def get(tensor: torch.Tensor) -> Any:
+            if ops.is_computing or eager.is_fake(tensor) or not _is_told(to_users):
+                return truth(tensor)
+            return _ON_THE_GPU[name] if ops.memory.is_on_gpu(tensor) else truth(tensor)
+
+        return property(get)
+
+    return private.together(
+        *(mock.patch.object(torch.Tensor, name, attribute(name)) for name in _ON_THE_GPU)
+    )
+
+
+def _is_told(to_users: bool) -> bool:
+    frame = sys._getframe(2)
+    while frame.f_globals.get("__name__") == simulating.DISABLING and frame.f_back:
+        frame = frame.f_back
+    module = str(frame.f_globals.get("__name__"))
+    # Dynamo has an optimizer make its state for real, in the midst of tracing.
+    if frame.f_code.co_name in simulating.MAKE_OPTIMIZER_STATE and not is_users(module):
+        return False
+    formats = frame.f_code.co_name == "__format__"  # which has no number for a meta tensor
+    is_models = is_users(module) or module.startswith("torch.optim.") or formats
+    return (to_users and is_models) or module == simulating.TRACES_OPTIMIZERS
+
+
+def shown_to_tracing(memory: Memory) -> private.Patch:
+    """Patch how fake tensors are made from real ones and by ops, so that they are CUDA's.
+
+    Tracing then follows CUDA's rules by itself. If torch makes them by another route, they stay on
+    the CPU, and the compile fails where the two devices meet.
+    """
+
+    running: list[Any] = []  # the op that is traced, and those that it calls
+
+    def describe(real: Callable[..., Any], describer: Any, tensor: Any, **options: Any) -> Any:
+        found = real(describer, tensor, **options)
+        on_gpu = not eager.is_fake(tensor) and memory.is_on_gpu(tensor)
+        return dataclasses.replace(found, device=CUDA) if on_gpu else found
+
+    def dispatch(
+        real: Callable[..., Any], mode: Any, op: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if not memory.has_meta and hasattr(op, "overloadpacket"):
+            args, kwargs = tuple(map(on_gpu, args)), {k: on_gpu(x) for k, x in kwargs.items()}
+            if simulating.is_factory(op) and not simulating.named(op, args, kwargs).get("device"):
+                kwargs["device"] = CUDA
+        elif (
+            not running and kwargs.get("device") == _META
+        ):  # torch's own kernels mean what they say
+            kwargs = {**kwargs, "device": CUDA}
+        running.append(op)
+        try:
+            with _without_constants(args if kwargs.get("device") else ()):
+                return real(mode, op, types, args, kwargs)
+        finally:
+            running.pop()
+
+    def run_node(
+        real: Callable[..., Any], tracer: Any, node: Node, args: Any, kwargs: Any, *rest: Any
+    ) -> Any:
+        """Where the model's code names the meta device, Dynamo's graph gets the GPU."""
+        if memory.has_meta:
+            node.args, node.kwargs = _relabelled(node, node.args, node.kwargs, "meta")
+            args, kwargs = _relabelled(node, args, kwargs, "meta")
+        return real(tracer, node, args, kwargs, *rest)
+
+    return private.together(
+        simulating.DESCRIBE_TENSOR.wrap(describe),
+        simulating.FAKE_DISPATCH.wrap(dispatch),
+        simulating.RUN_NODE.wrap(run_node),
+    )
+
+
+def on_gpu(value: Any, stand_in: str = "cpu") -> Any:
+    """An op's argument, with the GPU in place of the device that stands in for it."""
+    return CUDA if isinstance(value, torch.device) and value.type == stand_in else value
+
+
+def relabel(gm: GraphModule, stand_in: str) -> None:
+    """Where a device stands in for the GPU, what the graph makes there is on the GPU too."""
+    for module in gm.modules():
+        if isinstance(module, GraphModule):
+            for node in module.graph.nodes:
+                node.args, node.kwargs = _relabelled(node, node.args, node.kwargs, stand_in)
+            module.recompile()
+
+
+def _relabelled(node: Node, args: Any, kwargs: Any, stand_in: str) -> tuple[Any, Any]:
+    def moved(value: Any, may_be_a_name: bool) -> Any:
+        is_named = may_be_a_name and isinstance(value, str) and value == stand_in
+        return CUDA if is_named else on_gpu(value, stand_in)
+
+    args = tuple(moved(each, node.target == "to") for each in args)
+    return args, {key: moved(each, key == "device") for key, each in kwargs.items()}
+
+
+class MadeOn(TorchFunctionMode):
+    """Each op that names a device gets this one."""
+
+    def __init__(self, device: torch.device) -> None:
+        super().__init__()
+        self._device = device
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        def moved(value: Any) -> Any:
+            return self._device if isinstance(value, torch.device) else value
+
+        return func(*map(moved, args), **{k: moved(x) for k, x in (kwargs or {}).items()})
+
+
+@contextlib.contextmanager
+def _without_constants(args: Any) -> Iterator[None]:
+    """An op on fake tensors with known values is run for real, which would need the driver."""
+    known = [(t, t.constant) for t in eager.tensors(args) if eager.is_fake(t)]  # type: ignore[attr-defined]
+    for tensor, _ in known:
+        tensor.constant = None  # type: ignore[attr-defined]
+    try:
+        yield
+    finally:
+        for tensor, constant in known:
+            tensor.constant = constant  # type: ignore[attr-defined]

@@ -1,0 +1,153 @@
+"""Lower a graph of fake CUDA tensors with no GPU, and stand in for its compiled code."""
+
+import functools
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+
+from .._torch import autotuning, compiling, eager, simulating
+from . import devices, interpreter
+from .ops import Ops
+from .properties import CUDA
+
+# Each of these would run something on the GPU, or start workers that compile for it.
+_WITHOUT_A_GPU = {
+    "triton.cudagraphs": False,
+    "triton.autotune_at_compile_time": False,
+    "autotune_in_subproc": False,
+    compiling.TIMED_FUSION: False,
+    "benchmark_fusion": False,
+    "max_autotune_report_choices_stats": False,
+    "compile_threads": 1,
+}
+_SymbolicLayout = tuple[Sequence[Any], Sequence[Any], torch.dtype, torch.device]
+
+
+class SimulatedGraph:
+    """One graph. It computes only while `computing()` is true, and otherwise allocates.
+
+    What it computes is the graph as Inductor's last pass left it.
+    """
+
+    def __init__(self, gm: GraphModule, ops: Ops, computing: Callable[[], bool]) -> None:
+        self._gm, self._ops, self._computing = gm, ops, computing
+        self._outputs: list[_SymbolicLayout | None] = []
+        self._operands: dict[Node, list[Sequence[Any] | None]] = {}  # the strides of custom ops'
+        self._inputs = [node.meta.get("val") for node in gm.graph.find_nodes(op="placeholder")]
+        self.guessed_backend = False
+
+    def lower(self, compile_inner: Callable[..., Any], inputs: list[Any], **options: Any) -> Any:
+        """Run Inductor's last passes, its lowering and its code generation.
+
+        The patches take out each step that would touch the GPU: loading kernels, timing
+        candidates, and making constants there. If torch adds such a step, the compile fails for
+        want of a driver.
+        """
+        devices.relabel(self._gm, "meta" if self._ops.memory.has_meta else "cpu")
+        with (
+            compiling.COMPILE_TO_MODULE.wrap(self._generate),
+            compiling.CONSTANT_NAME.replace(lambda graph, name, device: name),
+            simulating.LOWER_CONSTANT.wrap(self._constant),
+            interpreter.keeping_lowered_patterns(),
+            autotuning.PRECOMPILE_CHOICES.replace(lambda *args, **kwargs: dict),
+            autotuning.TIME_CHOICES.replace(staticmethod(self._rank)),
+            autotuning.LOG_CHOICES.replace(staticmethod(lambda *args, **kwargs: None)),
+            compiling.PATCH_CONFIG.get()(_WITHOUT_A_GPU),
+        ):
+            options["cudagraphs"] = compiling.BOXED_BOOL.get()(False)
+            compiled = compile_inner(self._gm, inputs, **options)
+        if hasattr(compiled, "current_callable"):  # unless the graph computes nothing
+            compiled.current_callable = self._call
+        return compiled
+
+    def _constant(self, real: Callable[..., Any], graph: Any, target: str, *args: Any) -> Any:
+        """A constant has real values, and so lies on the CPU."""
+        lowered, value = real(graph, target, *args), graph.current_node.meta.get("val")
+        if isinstance(value, torch.Tensor) and value.is_cuda:
+            return simulating.TO_DEVICE.get()(lowered, CUDA)
+        return lowered
+
+    def _generate(self, real: Callable[..., Any], graph: Any) -> types.SimpleNamespace:
+        """Generate the code, and neither load it nor put it in a cache."""
+        graph.codegen()
+        graph.cache_key, graph.cache_path, graph.cache_linemap = "simulated", None, []
+        self._gm = graph.module
+        self._outputs = [
+            (out.get_size(), out.get_stride(), out.get_dtype(), out.get_device())
+            if out.has_tensor_output()
+            else None
+            for out in graph.graph_outputs
+        ]
+        self._operands = {
+            kernel.fx_node: [each.maybe_get_stride() for each in kernel.inputs]
+            for kernel in graph.operations
+            if isinstance(kernel, simulating.FALLBACK_KERNEL.get())
+            and getattr(kernel.fx_node.target, "namespace", "aten") not in ("aten", "prims")
+        }
+        return types.SimpleNamespace(call=self._call)
+
+    def _rank(self, choices: Sequence[Any], *args: Any, **kwargs: Any) -> dict[Any, float]:
+        """Stand in for autotuning: the first Triton template wins."""
+        template = autotuning.TEMPLATE_CHOICE.get()
+        ranked = sorted(choices, key=lambda choice: not isinstance(choice, template))
+        self.guessed_backend |= len({isinstance(choice, template) for choice in choices}) > 1
+        return {choice: 1.0 + place for place, choice in enumerate(ranked)}
+
+    def _call(self, args: list[Any]) -> list[Any]:
+        evaluated = functools.partial(_evaluated, self._symbols(args))
+        sizes = [layout and evaluated(layout[0]) for layout in self._outputs]
+        strides = [layout and evaluated(layout[1]) for layout in self._outputs]
+        expected = self._gm.graph.output_node().args[0]
+        assert isinstance(expected, Sequence)
+        unknown = (
+            node is not None and None in (size, stride)
+            for node, size, stride in zip(expected, sizes, strides, strict=True)
+        )
+        if not (self._computing() or any(unknown)):
+            return [
+                layout and allocated(self._ops, args, size, stride, *layout[2:])
+                for layout, size, stride in zip(self._outputs, sizes, strides, strict=True)
+            ]
+
+        def operand_strides(node: Node) -> list[list[int] | None] | None:
+            if node.target is torch.ops.aten.as_strided.default:
+                return [evaluated(node.all_input_nodes[0].meta["val"].stride())]
+            return list(map(evaluated, self._operands[node])) if node in self._operands else None
+
+        results = interpreter.run(self._gm, args, self._ops, operand_strides)
+        with simulating.NO_DISPATCH_MODES.get()(), self._ops.intercepted():
+            return list(map(interpreter.with_strides, results, strides))
+
+    def _symbols(self, args: list[Any]) -> dict[Any, int]:
+        """The value of each symbol in this call's sizes and strides."""
+        pairs = list(zip(self._inputs, args, strict=True))
+        for fake, real in list(pairs):
+            if isinstance(fake, torch.Tensor):
+                pairs += zip(fake.shape + fake.stride(), real.shape + real.stride(), strict=True)
+        symbolic = ((fake, real) for fake, real in pairs if isinstance(fake, torch.SymInt))
+        # A nested tensor's ragged size is no number.
+        return {fake.node.expr: real for fake, real in symbolic if isinstance(real, int)}
+
+
+def allocated(
+    ops: Ops, args: list[Any], size: Any, stride: Any, dtype: torch.dtype, device: torch.device
+) -> Any:
+    """A result that is not computed."""
+    has_meta = ops.memory.has_meta or any(tensor.is_meta for tensor in eager.tensors(args))
+    hollow = has_meta and device.type != "cpu"
+    with simulating.NO_DISPATCH_MODES.get()():
+        return torch.empty_strided(size, stride, dtype=dtype, device="meta" if hollow else "cpu")
+
+
+def _evaluated(symbols: dict[Any, int], sizes: Sequence[Any] | None) -> list[int] | None:
+    """None if one of them depends on values."""
+    if sizes is None:
+        return None
+    expressions = (n.node.expr if isinstance(n, torch.SymInt) else n for n in sizes)
+    try:
+        return [int(n if isinstance(n, int) else n.subs(symbols)) for n in expressions]
+    except TypeError:
+        return None
