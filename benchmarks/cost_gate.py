@@ -28,7 +28,6 @@ from pytest_padmm.compile.targets import target
 from pytest_padmm.cost.counts import Counts
 from pytest_padmm.cost.price import (
     estimate,
-    likely_padding,
 )
 from pytest_padmm.cost.price.rates import rates_for
 from pytest_padmm.gate.compare.cost import (
@@ -106,24 +105,19 @@ def measured_change(change):
 
 
 def judge_estimates(names, count):
-    """The last column is not judged: it has each matmul padded as Inductor is likely to."""
-    errors, foretold = {}, {}
-    print(f"{'step':30} {'H100 us':>8} {'estimate':>8} {'error':>7} {'likely':>7}")
+    errors = {}
+    print(f"{'step':30} {'H100 us':>8} {'estimate':>8} {'error':>7}")
     for name in names:
-        real, kernels = measured_us(name), count(name).counts.kernels
-        estimated = estimate.total_us(kernels, RATES)
-        likely = estimate.total_us((likely_padding.decided(k, RATES) for k in kernels), RATES)
-        error, other = estimated / real - 1, likely / real - 1
+        real, estimated = measured_us(name), estimate.total_us(count(name).counts.kernels, RATES)
+        error, remark = estimated / real - 1, "under 1 ms"
         if real >= LEAST_US:
-            errors[name], foretold[name] = abs(error), abs(other)
-        remark = "under 1 ms" if real < LEAST_US else "MISS" * (abs(error) > MOST_ERROR)
-        print(f"{name:30} {real:8.0f} {estimated:8.0f} {error:+7.1%} {other:+7.1%} {remark}")
+            errors[name], remark = abs(error), "MISS" if abs(error) > MOST_ERROR else ""
+        print(f"{name:30} {real:8.0f} {estimated:8.0f} {error:+7.1%} {remark}")
     if not errors:
         return 0
-    for title, found in {"likely": foretold, "estimate": errors}.items():
-        within = sum(each <= MOST_ERROR for each in found.values())
-        median = statistics.median(found.values())
-        print(f"{title}: {within} of {len(found)} within {MOST_ERROR:.0%}, median {median:.1%}")
+    within = sum(each <= MOST_ERROR for each in errors.values())
+    median = statistics.median(errors.values())
+    print(f"{within} of {len(errors)} within {MOST_ERROR:.0%}, median {median:.1%}")
     return len(errors) - within + (median > MOST_MEDIAN_ERROR)
 
 

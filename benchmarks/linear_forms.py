@@ -13,9 +13,9 @@ import torch
 import torch.nn.functional as F
 
 from pytest_padmm.compile import gpu_timer
-from pytest_padmm.production.alignment.linear_forms import FEW_ROWS, fold_factor
+from pytest_padmm.production.alignment.linear_forms import MOST_FOLDED_ROWS, fold_factor
 
-ROWS = (1, 8, 32, 512, 8192)
+ROWS = (1, 8, 16, 32, 512, 8192)
 ODD_N = [(2048, 49155), (768, 50258), (2048, 5461), (1024, 2730), (256, 1001)]
 ODD_K = [(13697, 4096), (5461, 2048), (2730, 1024), (3420, 1280), (1001, 256)]
 
@@ -27,8 +27,7 @@ def matmuls(m, k, n):
     if n % 8:
         yield "split's second matmul", (m, k, 64)
         yield "transposed", (n, k, m + -m % 8)
-    elif m <= FEW_ROWS:
-        factor = fold_factor(k, 2)
+    elif m * (factor := fold_factor(k, 2)) <= 2 * MOST_FOLDED_ROWS:
         yield "folded", (m * factor, k * factor, n // factor)
 
 

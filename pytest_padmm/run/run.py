@@ -8,7 +8,7 @@ from typing import Any
 from ..values import edge_arguments
 from ..values.matching import fail_on
 from . import candidates, variants
-from .compiled import NO_VALUES, Compiled
+from .compiled import Compiled
 from .explain import search
 from .explain.explanation import Explanation
 from .value_check import ValueCheck
@@ -34,9 +34,6 @@ class Run(Compiled):
         once, which by default is asked of sums and products of small whole numbers.
         """
         __tracebackhide__ = True
-        if self.has_meta:
-            self.cannot_tell(NO_VALUES)
-            return
         options = {
             "check_stride": check_stride,
             "reference": reference,

@@ -230,7 +230,7 @@ def test_the_best_plans_are_found_ranked_saved_and_followed(run, inductor, tmp_p
 
 
 @on_cpu
-def test_with_timings_a_models_answer_is_measured(padmm_target):
+def test_with_timings_a_models_answer_is_measured(padmm_target, always_padding):
     layers = (torch.nn.Linear(8, n, bias=False) for n in (8, 1001))
     model = user_function.UsersModel(
         torch.nn.Sequential(*layers, torch.nn.Tanh()), torch.randn(64, 8)
@@ -246,7 +246,7 @@ def test_with_timings_a_models_answer_is_measured(padmm_target):
     assert step.time_us == pytest.approx(18 + 110 + 1001 / 8, rel=0.01)
     assert [(each.size, each.measured) for each in step.gains] == [(1001, True)]
     won = {each.code.partition("(")[0]: each.gain_us for each in step.remedies if each.measured}
-    ways = ["torch.compile", "pytest_padmm.align", "width = 1008"]
+    ways = ["torch.compile", "pytest_padmm.align", "width = 1024"]
     assert won == pytest.approx(dict.fromkeys(ways, 98), rel=0.03)
     assert findings.plan.matmuls[0].padding == (0, 0, 3)
 
@@ -321,8 +321,8 @@ def test_a_model_that_runs_out_of_memory_under_the_plan_gets_its_table_and_no_pl
 @on_cpu
 def test_a_matmul_is_timed_with_the_strides_that_inductor_gave_it(strided, inductor):
     run = inductor(lambda x, w: x.sin() @ w, strided((32, 2047)), strided((2047, 8)))
-    (subject,) = run_matmuls.grouped(run.matmuls_per_call)
-    assert subject.operands[0] == ((32, 2047), (2048, 1))
+    (subject,) = run.matmuls
+    assert subject.lowered_operands[0] == ((32, 2047), (2048, 1))
 
 
 @on_cpu

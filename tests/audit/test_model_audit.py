@@ -40,7 +40,7 @@ def round():
 
 def aligned():
     import pytest_padmm
-    model, x = mlp(1001, tokens=13, device="cpu")
+    model, x = mlp(4001, device="cpu")
     pytest_padmm.align(model)
     return model, x
 
@@ -104,10 +104,10 @@ def test_a_meta_model_opens_with_the_answer_and_is_ranked(audit, capsys):
 
 
 @SIMULATED
-def test_align_is_not_offered_where_it_would_copy_the_logits(audit):
+def test_align_is_not_offered_where_it_gains_nothing(audit):
     (step,) = audit("net:head")["steps"]
     assert "pytest_padmm.align(model)" not in [each["code"] for each in step["remedies"]]
-    assert any(note.endswith("try contiguous=False") for note in step["notes"])
+    assert any("was tried, and does not make" in note for note in step["notes"])
 
 
 @SIMULATED

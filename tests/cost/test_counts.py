@@ -230,7 +230,9 @@ def test_a_slow_path_is_named(name, fn, new, inductor):
 
 
 def test_an_aligned_model_has_no_break_and_no_slow_path(new, inductor):
-    model = nn.Sequential(nn.Linear(1024, 1001, device=new.device, dtype=torch.bfloat16))
+    model = nn.Sequential(nn.Linear(1024, 1001), nn.Linear(1001, 1024)).to(
+        new.device, torch.bfloat16
+    )
     assert align(model).changed
     cost = inductor(model, new(4096, 1024), backward=True).cost
     assert cost.graph_breaks == cost.recompiles == cost.slow_paths == []
@@ -241,7 +243,7 @@ def test_align_is_advised_only_where_a_layer_may_be(new, inductor):
         run = inductor(torch.matmul, new(*batch, 1024, 1001), new(*batch, 1001, 1024))
         return run.cost.slow_paths[0].advice
 
-    assert (advice(), advice(8)) == ("use 1008, or pytest_padmm.align(model)", "use 1008")
+    assert (advice(), advice(8)) == ("use 1024, or pytest_padmm.align(model)", "use 1024")
 
 
 def test_the_copy_of_a_convolutions_weight_is_the_convolutions(new, inductor):

@@ -20,9 +20,9 @@ def titles(before, now):
     return [line.removeprefix("padding changed: mm ") for line in text.splitlines()[::3]]
 
 
-def test_another_batch_is_one_block():
-    assert titles(model(), model(tokens=4096)) == [
-        "2048x1024x3072 bfloat16 -> 4096x1024x3072 bfloat16 (forward), 32 times, and 2 more"
+def test_an_odd_batch_is_one_block():
+    assert titles(model(), model(tokens=4099)) == [
+        "2048x1024x3072 bfloat16 -> 4099x1024x3072 bfloat16 (forward), 32 times, and 2 more"
     ]
 
 
@@ -33,9 +33,12 @@ def test_an_odd_width_is_one_block():
 
 
 def test_more_layers_are_counted():
-    assert titles(model(), model(layers=40))[0] == "2048x1024x3072 bfloat16 (forward), 8 times"
+    assert (
+        titles(model(width=9), model(width=9, layers=40))[0]
+        == "2048x1024x9 bfloat16 (forward), 8 times"
+    )
 
 
 def test_many_unlike_changes_are_cut_short():
-    many = Padding(tuple(model(width=8 * n, layers=1).matmuls[1] for n in range(1, 21)), ())
+    many = Padding(tuple(model(width=8 * n + 1, layers=1).matmuls[1] for n in range(1, 21)), ())
     assert titles(Padding((), ()), many)[8:] == ["and 12 more changes"]

@@ -142,7 +142,7 @@ def test_other_inputs_start_a_new_history_but_are_still_held_to_the_baseline(tra
     }
     assert math.isnan(handed["latency"])
     assert math.isnan(handed["padding_bytes"])
-    assert handed["changed_decisions"] == 2
+    assert handed["changed_decisions"] == 0
 
 
 @pytest.fixture

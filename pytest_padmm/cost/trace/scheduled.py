@@ -25,6 +25,7 @@ from .places import Spot, Spots
 _MOST_OPS_IN_A_NAME = 3
 _UNNAMED = ("view", "unsafe_view", "permute", "t", "transpose", "expand", "slice", "unsqueeze")
 _ROWS_IN_A_PARTIAL_SUM = 16
+_ALIGNED_LAYER = "alignment/padded_linear.py"  # in the stack trace of what `align` adds
 _TIMED = ("timed", "cached")
 
 
@@ -295,7 +296,10 @@ class _Schedule:
             return False
         names = set(_op_names(origins))
         expands = kernel.shape[0] > sum(self._hint(self._graph.get_numel(each)) for each in reads)
-        pads = "constant_pad_nd" in names and any(each.padded for each in self._facts.matmuls)
+        pads = "constant_pad_nd" in names and (
+            any(each.padded for each in self._facts.matmuls)
+            or any(_ALIGNED_LAYER in (each.meta.get("stack_trace") or "") for each in origins)
+        )
         if expands or pads or not names.isdisjoint(GATHERS):
             return False
         self._weights |= node.get_buffer_names()

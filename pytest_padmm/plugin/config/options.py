@@ -133,11 +133,13 @@ def _ini(config: pytest.Config, name: str) -> Any:
     """Read a setting. In native TOML, also take a number for text, or one name for a list."""
     try:
         return config.getini(name)
-    except TypeError as error:
+    except (TypeError, pytest.UsageError) as error:
+        if config.inipath is None or config.inipath.suffix != ".toml":
+            raise
         import tomllib
 
-        settings = tomllib.loads(Path(str(config.inipath)).read_text(encoding="utf-8"))
-        given = (settings.get("pytest") or settings["tool"]["pytest"])[name]
+        settings = tomllib.loads(config.inipath.read_text(encoding="utf-8"))
+        given = (settings.get("pytest") or settings["tool"]["pytest"]).get(name)
         if name == "padmm_threshold" and type(given) in (int, float):
             return str(given)
         if name in ("padmm_suite", "padmm_target", "padmm_report") and isinstance(given, str):

@@ -14,6 +14,7 @@ LinearForm = Literal["padded", "split", "transposed", "folded"]
 
 VECTOR_BYTES = 16
 FEW_ROWS = 64  # up to here, a matmul takes as long as reading its weight
+MOST_FOLDED_ROWS = 128
 
 # What a misaligned matmul loses, in microseconds. It is 3 times as much for an odd 16-bit width.
 _LOSS_PER_MULTIPLY_ADD, _LOSS_PER_WEIGHT_BYTE, _ONE_ROW_LOSS_PER_WEIGHT_BYTE = 4.7e-9, 2e-7, 7e-8
@@ -88,7 +89,7 @@ def _form_costs_us(call: LinearCall, rows: int) -> dict[LinearForm, float]:
         factor = fold_factor(call.k, call.itemsize)
         if only_n and rows <= FEW_ROWS:
             costs["transposed"] = 0
-        if only_k and rows * factor <= FEW_ROWS and call.n % (8 * factor) == 0:
+        if only_k and rows * factor <= MOST_FOLDED_ROWS and call.n % (8 * factor) == 0:
             costs["folded"] = 0
     return costs
 
