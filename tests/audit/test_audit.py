@@ -150,14 +150,14 @@ def test_a_form_that_wins_is_named_saved_and_followed(strided, inductor, tmp_pat
     timer = Timer()
     timer.surcharge = lambda matmuls: 50 * any(max(m, n) > 65 or m > n for m, _, n in matmuls[:1])
     run = inductor(head, strided((4, 8)), strided((65, 8)))
-    audit = auditing.Audit(audited(run, timer), pytest.fail)
+    audit = auditing.Audit(audited(run, timer), run)
     assert audit.findings.plan.matmuls[0].form == "split"
     assert " split " in str(audit)
     audit.save(tmp_path / "plan.json")
     with pytest.warns(pytest_padmm.PlanWarning, match="made-up"):
         backend = pytest_padmm.pinned(tmp_path / "plan.json")
     followed = inductor(head, *run.arguments[0], backend=backend)
-    assert sorted(each.shape[2] + each.padding[2] for each in followed.matmuls) == [32, 64]
+    assert sorted(each.shape[2] + each.padding[2] for each in followed.matmuls) == [16, 64]
     followed.assert_matches_eager(check_stride=True)
 
 
@@ -208,7 +208,7 @@ def test_a_plan_that_keeps_its_promise_takes_one_compile_of_the_model(run):
 
 @on_cpu
 def test_the_best_plans_are_found_ranked_saved_and_followed(run, inductor, tmp_path):
-    audit = auditing.Audit(audited(run), pytest.fail)
+    audit = auditing.Audit(audited(run), run)
     twice, once = audit.matmuls
     assert [(p.shape, p.count, p.best.padding) for p in audit.matmuls] == [
         ((4, 8, 5), 2, (0, 0, 3)),
@@ -216,7 +216,7 @@ def test_the_best_plans_are_found_ranked_saved_and_followed(run, inductor, tmp_p
     ]
     assert twice.gain_us == pytest.approx(2 * 99.6, rel=0.01)
     assert once.interval[0] < once.regret == pytest.approx(111.1 / 11.5, rel=0.01)
-    assert "advice: a size of 32 in place of 5 saves 193 us a step" in str(audit)
+    assert "advice: a size of 16 in place of 5 saves 197 us a step" in str(audit)
     audit.assert_regret_at_most(11)
     with pytest.raises(AssertionError, match=r"(?s)regret is over 1.1.*test_audit.py:\d+"):
         audit.assert_regret_at_most(1.1)
@@ -226,14 +226,14 @@ def test_the_best_plans_are_found_ranked_saved_and_followed(run, inductor, tmp_p
         backend = pytest_padmm.pinned(tmp_path / "plan.json")
     followed = inductor(two_heads, *run.arguments[0], backend=backend)
     followed.assert_matches_eager(check_stride=True)
-    auditing.Audit(audited(followed), pytest.fail).assert_regret_at_most(1.01)
+    auditing.Audit(audited(followed), followed).assert_regret_at_most(1.01)
 
 
 @on_cpu
 def test_with_timings_a_models_answer_is_measured(padmm_target, always_padding):
     layers = (torch.nn.Linear(8, n, bias=False) for n in (8, 1001))
     model = user_function.UsersModel(
-        torch.nn.Sequential(*layers, torch.nn.Tanh()), torch.randn(64, 8)
+        torch.nn.Sequential(*layers, torch.nn.Tanh()), torch.randn(128, 8)
     )
     subject = user_function.subject("net", model, False, padmm_target.device)
     torch.set_float32_matmul_precision("high")
@@ -243,7 +243,7 @@ def test_with_timings_a_models_answer_is_measured(padmm_target, always_padding):
         torch.set_float32_matmul_precision("highest")
     (step,) = findings.steps
     assert (step.basis, step.device) == ("measured", "a made-up GPU")
-    assert step.time_us == pytest.approx(18 + 110 + 1001 / 8, rel=0.01)
+    assert step.time_us == pytest.approx(26 + 110 + 1001 / 8, rel=0.01)
     assert [(each.size, each.measured) for each in step.gains] == [(1001, True)]
     won = {each.code.partition("(")[0]: each.gain_us for each in step.remedies if each.measured}
     ways = ["torch.compile", "pytest_padmm.align", "width = 1024"]
@@ -271,7 +271,7 @@ def test_a_plan_that_hurts_the_whole_model_is_dropped(run):
 @pytest.mark.parametrize("fault", ["out of memory", "its values are wrong"])
 def test_a_faulty_plan_is_skipped_and_the_audit_goes_on(fault, padmm_target, monkeypatch):
     def faulty(op, operands, treatment, *more, real=single_matmul.compiled):
-        if treatment.choice.padding != (0, 0, 3):
+        if treatment.padding != (0, 0, 3):
             return real(op, operands, treatment, *more)
         if fault == "out of memory":
             raise torch.OutOfMemoryError
@@ -310,10 +310,11 @@ def test_a_model_that_runs_out_of_memory_under_the_plan_gets_its_table_and_no_pl
 
     timer, doubts = Timer(), []
     timer.surcharge = surcharge
-    audit = auditing.Audit(audited(run, timer), doubts.append)
+    run.recipe = dataclasses.replace(run.recipe, unanswered=doubts)
+    audit = auditing.Audit(audited(run, timer), run)
     assert [bool(each.best) for each in audit.matmuls] == [True, True]
     audit.assert_regret_at_most(1.1)
-    assert doubts == ["which plans help the whole function: out of memory"]
+    assert doubts == ["cpu cannot tell which plans help the whole function: out of memory"]
     with pytest.raises(ValueError, match="no plan: out of memory"):
         audit.save("plan.json")
 

@@ -100,7 +100,8 @@ def test_a_meta_model_opens_with_the_answer_and_is_ranked(audit, capsys):
     _, time, gain, code, *_ = capsys.readouterr().out.splitlines()
     assert "estimated for NVIDIA H100" in time
     assert "to gain" in gain
-    assert code.startswith("    pytest_padmm.align(model)  # wins ")
+    assert code.startswith("    width = 32064  # wins ")
+    assert "pytest_padmm.align(model)" in [each["code"] for each in step["remedies"]]
 
 
 @SIMULATED

@@ -317,15 +317,17 @@ def test_adds_into_a_small_table_wait_for_each_other(new, inductor):
 
 
 @pytest.mark.padmm(targets=["sm_90"])
-def test_padding_that_inductor_is_likely_to_decline_is_a_caveat(new, inductor):
-    def caveats(tokens):
-        return inductor(
-            lambda x, w: (x @ w.t()).amax(-1), new(tokens, 768), new(250002, 768)
-        ).cost.caveats
+def test_a_matmul_is_priced_unpadded_where_inductor_is_likely_to_decline_padding(new, inductor):
+    def share_of_unpadded(tokens):
+        operands = new(tokens, 768), new(250002, 768)
+        by_default, unpadded = (
+            inductor(lambda x, w: (x @ w.t()).amax(-1), *operands, config=config).cost.estimated_us
+            for config in ({}, {"shape_padding": False})
+        )
+        return by_default / unpadded
 
-    (caveat,) = caveats(1024)
-    assert "may leave mm 1024x768x250002 bfloat16 unpadded" in caveat
-    assert caveats(16384) == []
+    assert share_of_unpadded(1024) == pytest.approx(1)
+    assert share_of_unpadded(16384) < 0.7
 
 
 @pytest.mark.padmm(targets=["sm_90"])

@@ -138,7 +138,8 @@ def test_candidates_are_gated_and_a_winner_is_only_shown(candidates, winner, cha
 
 
 ENTRY = Entry(
-    {"1": Padding((timed(7, True),), ())}, {"1": (Latency("method", 100, (99, 101), {}),)}
+    {"1": Padding((timed(7, True),), (), every_kind=True)},
+    {"1": (Latency("method", 100, (99, 101), {}),)},
 )
 
 

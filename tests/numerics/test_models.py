@@ -44,7 +44,7 @@ def test_references_see_the_simulated_gpu(strided, inductor):
 def test_meta_tensors_skip_every_value_check(inductor):
     run = inductor(torch.mm, *(torch.empty(8, 8, device="meta") for _ in "ab"))
     left_open = []
-    run.recipe = dataclasses.replace(run.recipe, skip=left_open.append)
+    run.recipe = dataclasses.replace(run.recipe, unanswered=left_open)
     for check in (run.assert_matches_eager, run.explain, run.assert_every_candidate):
         with pytest.raises(CannotTell, match="meta tensors"):
             check()

@@ -29,6 +29,7 @@ ON_A_GPU = pytest.mark.padmm(targets=["sm_90", "cuda"])
         ((4096, 5461, 2048), {}, "padded"),
         ((8, 5461, 2048), {}, "folded"),
         ((32, 5461, 2048), {}, None),
+        ((13, 32001, 512), {}, None),  # the block-diagonal input would be larger than the weight
         ((None, 5461, 2048), {}, None),
         ((8, 2048, 5461), {"compiled": False}, None),
         ((512, 768, 2), {"training": True}, None),

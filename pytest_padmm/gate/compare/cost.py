@@ -101,13 +101,21 @@ def _has_new_slow_path(pairs: list[KernelPair], before: Counts, now: Counts, rat
         for path in SlowPaths(counts.kernels, rates).listed():
             by_name[path.name] += path.estimated_us
     added = collections.defaultdict[tuple[str, str], float](float)
-    for path in filter(None, (pair.slow_path for pair in pairs)):
-        added[path.name, path.why] += path.estimated_us
+    for pair in pairs:
+        if new := pair.slow_path:
+            added[new.name, new.why] += new.estimated_us - _undecided_us(pair.either, rates)
     for (name, _), added_us in added.items():
         old = wasted[0][name] * min(1, totals[1] / totals[0])
         if min(added_us, wasted[1][name] - old) >= SLOW_PATH_SHARE * totals[1]:
             return True
     return False
+
+
+def _undecided_us(kernel: CountedKernel, rates: Rates) -> float:
+    """Return the time that depends on Inductor's timing. A share of 1% must not rest on it."""
+    if not {"may_be_padded", "timed_unpadded"} & set(kernel.traits):
+        return 0.0
+    return kernel.calls * (estimate.time_us(kernel, rates) - estimate.cheapest_us(kernel, rates))
 
 
 def _storable(cost: StoredCost) -> StoredCost:

@@ -90,7 +90,8 @@ def _form_costs_us(call: LinearCall, rows: int) -> dict[LinearForm, float]:
         if only_n and rows <= FEW_ROWS:
             costs["transposed"] = 0
         if only_k and rows * factor <= MOST_FOLDED_ROWS and call.n % (8 * factor) == 0:
-            costs["folded"] = 0
+            block_diagonal_bytes = rows * factor**2 * call.k * call.itemsize
+            costs["folded"] = 2 * block_diagonal_bytes * _COPY_PER_BYTE  # Inductor writes it twice
     return costs
 
 
