@@ -24,7 +24,7 @@ SECTOR = 32  # bytes, which memory is read in
 GIVEN = "(weights and inputs)"  # in place of a module, for memory that the call did not allocate
 
 
-def starred(module: str) -> str:
+def wildcard_indices(module: str) -> str:
     """Its path with `*` for each index, which repeated layers share."""
     return re.sub(r"(?<![^.])\d+(?![^.])", "*", module)
 

@@ -11,7 +11,7 @@ def _padmm_warm_up(request: pytest.FixtureRequest) -> None:
         return
     import torch
 
-    from .checks.deferred import Course
+    from .checks.deferred import TestProgress
     from .fixtures.inductor import Inductor
 
     target, warm = (
@@ -20,7 +20,7 @@ def _padmm_warm_up(request: pytest.FixtureRequest) -> None:
     )
     if target.name not in warm:
         warm.add(target.name)
-        inductor = Inductor(target, request.getfixturevalue("_padmm_lock"), Course())
+        inductor = Inductor(target, request.getfixturevalue("_padmm_lock"), TestProgress())
         square = torch.ones(5, 5, device=target.device)
         inductor(torch.mm, square, square, config={"force_shape_pad": True})
         inductor.close()

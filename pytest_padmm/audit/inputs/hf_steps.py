@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...cost.counts import starred
+from ...cost.counts import wildcard_indices
 from ...errors import UsageError
 from ...gate.schema.audits import AuditedMatmul
 from ...rules.operands import dtype_name
@@ -83,7 +83,9 @@ def subject(name: str, options: HfOptions, device: torch.device | None) -> Subje
 def linear_layers(subject: Subject, options: HfOptions) -> list[AuditedMatmul]:
     """Each of its matrices, times all tokens."""
     tokens, dtype = options.tokens or TOKENS, dtype_name(next(subject.models[0].parameters()).dtype)
-    counts = collections.Counter((starred(each.name), each.features) for each in subject.matrices)
+    counts = collections.Counter(
+        (wildcard_indices(each.name), each.features) for each in subject.matrices
+    )
     return [
         undecided_row(Signature((tokens, *sizes), dtype, ("contiguous", "transposed")), name, count)
         for (name, sizes), count in counts.items()

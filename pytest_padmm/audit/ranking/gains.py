@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ...cost.counts import ALIGNED, CountedKernel, starred
+from ...cost.counts import ALIGNED, CountedKernel, wildcard_indices
 from ...cost.price import estimate
 from ...cost.price.rates import Rates
 from ...cost.price.slow_paths import SlowPath, SlowPaths
@@ -166,9 +166,11 @@ class _OddHeads:
 def _gain(losses: Sequence[_Loss]) -> Gain:
     by_module = collections.defaultdict[str, float](float)
     for each in losses:
-        by_module[starred(each.kernel.module)] += each.time_us
-    lead = max(losses, key=lambda each: (by_module[starred(each.kernel.module)], each.time_us))
-    module = starred(lead.kernel.module)
+        by_module[wildcard_indices(each.kernel.module)] += each.time_us
+    lead = max(
+        losses, key=lambda each: (by_module[wildcard_indices(each.kernel.module)], each.time_us)
+    )
+    module = wildcard_indices(lead.kernel.module)
     return Gain(
         lead.path.name,
         lead.path.why,
@@ -185,10 +187,10 @@ def _gain(losses: Sequence[_Loss]) -> Gain:
 def _modules(timed: Sequence[CountedKernel], losses: Sequence[_Loss]) -> tuple[ModuleTime, ...]:
     times, gains = (collections.defaultdict[str, float](float) for _ in range(2))
     for kernel in timed:
-        times[starred(kernel.module)] += kernel.calls * kernel.estimated_us
+        times[wildcard_indices(kernel.module)] += kernel.calls * kernel.estimated_us
     for loss in losses:
         # The copies that pad a matmul are kernels of their own, and may be another module's.
-        gains[starred(loss.kernel.module)] += loss.time_us
+        gains[wildcard_indices(loss.kernel.module)] += loss.time_us
     found = (ModuleTime(name, time, max(min(gains[name], time), 0)) for name, time in times.items())
     return tuple(sorted(found, key=lambda each: -each.time_us))
 

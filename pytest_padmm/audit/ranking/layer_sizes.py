@@ -4,7 +4,7 @@ import collections
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from ...cost.counts import CountedKernel, starred
+from ...cost.counts import CountedKernel, wildcard_indices
 from ...cost.price.rates import Rates
 from ...gate.schema.audits import LayerSizes
 from ...rules import scaled
@@ -46,7 +46,7 @@ def table(matrices: Iterable[WeightMatrix], shards: int) -> tuple[LayerSizes, ..
     """The refused ones first."""
     counts = collections.Counter[tuple[str, tuple[int, int], int | None]]()
     for name, features, split, calls in matrices:
-        counts[starred(name), features, split] += calls
+        counts[wildcard_indices(name), features, split] += calls
     rows = []
     for (name, features, split), count in counts.items():
         sides = [(size, shards if side == split else 1) for side, size in enumerate(features)]
@@ -67,7 +67,7 @@ def sharded(
     for kernel in filter(_is_linear, step):
         signature = kernels.signature_of(kernel)
         axes = (1, 2) if kernel.layout[0] == "n" else (0, 2)  # the third counts tokens
-        sizes, name = tuple(signature.shape[axis] for axis in axes), starred(kernel.module)
+        sizes, name = tuple(signature.shape[axis] for axis in axes), wildcard_indices(kernel.module)
         fitting = [each for each in layers if sizes in (each.features, each.features[::-1])]
         if fitting:
             layer = max(fitting, key=lambda each: (each.name == name, each.features == sizes))

@@ -8,13 +8,13 @@ from typing import Any
 from ..._torch import counting, dynamo
 from ...source_lines import portable_lines
 from ..counts import Stall
-from .places import Spots
+from .places import SourceLocator
 
 _LONGEST_REASON = 160
 
 
 class DynamoEvents:
-    def __init__(self, spots: Spots) -> None:
+    def __init__(self, spots: SourceLocator) -> None:
         self._spots = spots
         self._breaks: dict[str, Stall] = {}  # by line
         self._callers: dict[str, set[str]] = collections.defaultdict(set)

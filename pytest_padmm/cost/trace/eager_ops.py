@@ -12,16 +12,16 @@ from ..counts import Stall
 from ..library_ops import OpCall, Operand, kernels_of
 from . import op_calls
 from .memory import storage_of
-from .places import Spot, Spots
+from .places import SourceLocation, SourceLocator
 from .totals import EagerOp
 
 Tensors = list[torch.Tensor]
 
 
 class EagerOps:
-    def __init__(self, spots: Spots, on_gpu: Callable[[torch.Tensor], bool]) -> None:
+    def __init__(self, spots: SourceLocator, on_gpu: Callable[[torch.Tensor], bool]) -> None:
         self._spots, self._on_gpu = spots, on_gpu
-        self._forward_ops: dict[int, Spot] = {}  # by autograd's sequence number
+        self._forward_ops: dict[int, SourceLocation] = {}  # by autograd's sequence number
 
     def counted(self, op: Any, arguments: dict[str, Any], result: Any, node: Any) -> EagerOp | None:
         """None if the GPU has no part in it. `node` is autograd's, in a backward pass."""
@@ -50,7 +50,13 @@ class EagerOps:
         return self._launch(f"triton::{kernel.__name__}", {}, given, [], self._spot(node), node)
 
     def _launch(
-        self, name: str, args: dict[str, Any], given: Tensors, made: Tensors, spot: Spot, node: Any
+        self,
+        name: str,
+        args: dict[str, Any],
+        given: Tensors,
+        made: Tensors,
+        spot: SourceLocation,
+        node: Any,
     ) -> EagerOp:
         inputs, outputs = ([_operand(t) for t in side if _is_dense(t)] for side in (given, made))
         more = ["eager", *["weight_copy"] * _copies_weight(name, given)]
@@ -71,10 +77,10 @@ class EagerOps:
         )
         return EagerOp(kernels, (), spot.module, read, written)
 
-    def _spot(self, node: Any) -> Spot:
+    def _spot(self, node: Any) -> SourceLocation:
         """A backward op is where its forward op was."""
         if node:
-            return self._forward_ops.get(counting.sequence_number(node), Spot())
+            return self._forward_ops.get(counting.sequence_number(node), SourceLocation())
         spot = self._spots.here()
         self._forward_ops.setdefault(counting.NEXT_SEQUENCE_NUMBER.get()() - 1, spot)
         return spot

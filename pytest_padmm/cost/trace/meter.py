@@ -17,7 +17,7 @@ from . import op_calls
 from .dynamo_events import DynamoEvents
 from .eager_ops import EagerOps
 from .memory import Storage, storage_of
-from .places import Spot, Spots
+from .places import SourceLocation, SourceLocator
 from .scheduled import LoweredGraph
 from .totals import CallTotals, EagerOp, GraphRun
 
@@ -34,7 +34,7 @@ class Meter:
 
     def __init__(self, works: bool, simulation: Simulation | None = None) -> None:
         self.works, self._simulation = works, simulation
-        self._spots = Spots()
+        self._spots = SourceLocator()
         self._dynamo = DynamoEvents(self._spots)
         self._eager_ops = EagerOps(self._spots, self._on_gpu)
         self._events: list[GraphRun | EagerOp] | None = []
@@ -44,7 +44,9 @@ class Meter:
         self._mode: Any = None
         self._patches: contextlib.ExitStack | None = None  # while it records
         self._in_function = False
-        self._callers: dict[object, list[Spot]] = collections.defaultdict(list)  # of each trace
+        self._callers: dict[object, list[SourceLocation]] = collections.defaultdict(
+            list
+        )  # of each trace
 
     def counts(self) -> tuple[Counts, list[str]]:
         """The counts, and what they leave out or guess."""
@@ -141,13 +143,13 @@ class Meter:
                 outputs += map(self._storage, results)
         return results
 
-    def _caller(self, trace: object, graph: LoweredGraph) -> Spot:
+    def _caller(self, trace: object, graph: LoweredGraph) -> SourceLocation:
         """A trace's backward graphs run in the reverse order of its forward ones."""
         callers = self._callers[trace]
         if graph.phase == "forward":
             callers.append(self._spots.here())
             return callers[-1]
-        return callers.pop() if callers else Spot()
+        return callers.pop() if callers else SourceLocation()
 
     def _eager_op(self, op: Any, args: Any, kwargs: dict[str, Any], result: Any) -> None:
         with self._guarded():

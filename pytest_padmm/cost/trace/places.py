@@ -19,7 +19,7 @@ _BACK_TO_SELF = re.compile(
 _KEY = re.compile(r"""(?:\._modules|\.__dict__\['_modules'\])?\[['"]?([^\]'"]*)['"]?\]""")
 
 
-class Spot(NamedTuple):
+class SourceLocation(NamedTuple):
     module: str = ""
     source: str = ""
 
@@ -28,7 +28,7 @@ def joined(*paths: str) -> str:
     return ".".join(filter(None, paths))
 
 
-class Spots:
+class SourceLocator:
     """A path starts below the outermost module that is called, as its `named_modules` has it."""
 
     def __init__(self) -> None:
@@ -37,7 +37,7 @@ class Spots:
         self.met_recurrent_layer = False  # outside a graph, where Dynamo leaves them
         self._names: dict[torch.nn.Module, dict[int, str]] = {}
 
-    def of_node(self, meta: Mapping[str, Any]) -> Spot:
+    def of_node(self, meta: Mapping[str, Any]) -> SourceLocation:
         """Its path goes on from that of the module whose code its graph was traced from.
 
         A rewritten node, or a sum of gradients, has only its trace. It goes to the module of the
@@ -47,11 +47,11 @@ class Spots:
         if modules := meta.get("nn_module_stack") or meta.get("fwd_nn_module_stack"):
             self._module_of[trace] = _path([source for source, _ in modules.values()])
         elif not trace:
-            return Spot()
+            return SourceLocation()
         if trace not in self._source_of:
             lines = portable_lines(printed_frames(trace))
             self._source_of[trace] = lines[-1] if lines else ""
-        return Spot(self._module_of.get(trace, ""), self._source_of[trace])
+        return SourceLocation(self._module_of.get(trace, ""), self._source_of[trace])
 
     def learn(self, nodes: Iterable[torch.fx.Node]) -> None:
         """A view launches nothing, and may be the only node of its line that kept its module."""
@@ -59,13 +59,13 @@ class Spots:
             if _trace(node.meta) not in self._module_of:
                 self.of_node(node.meta)
 
-    def here(self, innermost: object = None) -> Spot:
+    def here(self, innermost: object = None) -> SourceLocation:
         frames = list(traceback.walk_stack(sys._getframe()))
         owners = (f.f_locals.get("self") for f, _ in frames if "self" in f.f_code.co_varnames)
         modules = [each for each in (innermost, *owners) if isinstance(each, torch.nn.Module)]
         self.met_recurrent_layer |= any(isinstance(each, torch.nn.RNNBase) for each in modules)
         lines = portable_lines((frame.f_code.co_filename, line) for frame, line in frames)
-        return Spot(self._within(modules) if modules else "", lines[0] if lines else "")
+        return SourceLocation(self._within(modules) if modules else "", lines[0] if lines else "")
 
     def _within(self, modules: list[torch.nn.Module]) -> str:
         root = modules[-1]

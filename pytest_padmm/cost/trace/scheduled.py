@@ -20,7 +20,7 @@ from ..library_ops import GATHERS, OpCall, Operand, kernels_of
 from . import op_calls
 from .fused import FusedKernel
 from .memory import Block
-from .places import Spot, Spots
+from .places import SourceLocation, SourceLocator
 
 _MOST_OPS_IN_A_NAME = 3
 _UNNAMED = ("view", "unsafe_view", "permute", "t", "transpose", "expand", "slice", "unsqueeze")
@@ -59,7 +59,10 @@ class LoweredGraph:
 
 
 def count(
-    lowered: LoweredGraph, sizes: Sequence[int | None], tf32: tuple[bool, bool], spots: Spots
+    lowered: LoweredGraph,
+    sizes: Sequence[int | None],
+    tf32: tuple[bool, bool],
+    spots: SourceLocator,
 ) -> GraphCounts:
     """Of one run. `sizes` has its integer arguments, which are a dynamic graph's symbols."""
     graph = lowered.scheduled
@@ -74,7 +77,11 @@ def _is(node: Any, *kinds: str) -> bool:
 
 class _Schedule:
     def __init__(
-        self, facts: LoweredGraph, symbols: Mapping[Any, int], tf32: tuple[bool, bool], spots: Spots
+        self,
+        facts: LoweredGraph,
+        symbols: Mapping[Any, int],
+        tf32: tuple[bool, bool],
+        spots: SourceLocator,
     ) -> None:
         graph = self._graph = facts.scheduled
         self._facts, self._symbols, self._tf32, self._spots = facts, symbols, tf32, spots
@@ -128,19 +135,19 @@ class _Schedule:
             counts.outputs.append(self._owner(output.get_name()) if is_tensor else None)
         return counts
 
-    def _step(self, node: Any) -> tuple[Spot, list[CountedKernel]]:
+    def _step(self, node: Any) -> tuple[SourceLocation, list[CountedKernel]]:
         parts = node.get_nodes()
         origins = _origins(parts)
         template = next((each for each in parts if each.is_template()), None)
         if node.is_extern() or template:
             call = (template or node).node
             origin = self._origin(call, _origins([template or node]))
-            spot = self._spots.of_node(self._as_traced(origin).meta) if origin else Spot()
+            spot = self._spots.of_node(self._as_traced(origin).meta) if origin else SourceLocation()
             kernels = list(self._library(call, origin, spot))
             return spot, [_in_math_attention(each, [origin]) for each in kernels]
         own = self._largest(origins, parts)
         spots = collections.Counter(self._spots.of_node(each.meta) for each in reversed(own))
-        spot = max(filter(any, spots), key=spots.__getitem__, default=Spot())
+        spot = max(filter(any, spots), key=spots.__getitem__, default=SourceLocation())
         if not (hasattr(parts[0], "get_ranges") and _on_gpu(parts[0].node)):
             return spot, []
         kernel = FusedKernel(parts, self._graph, self._hint).counted(_name(own))
@@ -190,7 +197,9 @@ class _Schedule:
         is_joined = node.target is torch.ops.aten.addmm.default
         return self._facts.traced.get(node.args[1:], node) if is_joined else node
 
-    def _library(self, call: Any, origin: Node | None, spot: Spot) -> Iterator[CountedKernel]:
+    def _library(
+        self, call: Any, origin: Node | None, spot: SourceLocation
+    ) -> Iterator[CountedKernel]:
         if counting.is_control_flow(call):
             self._sync("torch.cond or while_loop", spot)
         if subgraphs := hasattr(call, "get_subgraphs") and call.get_subgraphs():
@@ -246,7 +255,7 @@ class _Schedule:
             self._counts.unknown += each.unknown
             yield from each.kernels
 
-    def _sync(self, reason: str, spot: Spot) -> None:
+    def _sync(self, reason: str, spot: SourceLocation) -> None:
         self._counts.syncs.append(Stall(reason, spot.source, spot.module))
 
     def _made(self, call: Any) -> list[Any]:
@@ -314,7 +323,7 @@ class _Schedule:
             return self._owner(mutated[0])
         return name
 
-    def _follow_memory(self, node: Any, spot: Spot) -> None:
+    def _follow_memory(self, node: Any, spot: SourceLocation) -> None:
         counts, step = self._counts, self._counts.steps
         for dep in node.read_writes.reads:
             owner = self._owner(dep.name)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from ..counts import CountedKernel, Stall
 from . import scheduled
 from .memory import Block, Storage, Timeline
-from .places import Spot, Spots, joined
+from .places import SourceLocation, SourceLocator, joined
 from .scheduled import GraphCounts, LoweredGraph
 
 T = TypeVar("T", CountedKernel, Stall)
@@ -18,7 +18,7 @@ class GraphRun(NamedTuple):
     graph: LoweredGraph
     sizes: tuple[int | None, ...]  # its arguments that are integers, in their places
     tf32: tuple[bool, bool]
-    caller: Spot
+    caller: SourceLocation
     inputs: Sequence[Storage | None]
     outputs: list[Storage | None]
 
@@ -36,7 +36,7 @@ class CallTotals:
         self.kernels: list[CountedKernel] = []
         self.syncs: list[Stall] = []
         self.unknown: dict[str, None] = {}  # what the counts leave out or guess, in order
-        self._spots, self._timeline = Spots(), Timeline()
+        self._spots, self._timeline = SourceLocator(), Timeline()
         self._counted: dict[object, GraphCounts] = {}
         for event in events:
             if isinstance(event, GraphRun):

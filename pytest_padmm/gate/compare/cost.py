@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from ...cost.counts import CountedKernel, Counts, Stall, starred
+from ...cost.counts import CountedKernel, Counts, Stall, wildcard_indices
 from ...cost.price import estimate
 from ...cost.price.rates import Rates, rates_for
 from ...cost.price.slow_paths import SlowPaths
@@ -27,14 +27,14 @@ def record(counts: Counts, target: str, rates: Rates) -> StoredCost:
     stalls = {name: _grouped(getattr(counts, name)) for name in _STALLS}
     peak = collections.Counter[str]()
     for module, size in counts.peak.items():
-        peak[starred(module)] += size
+        peak[wildcard_indices(module)] += size
     return StoredCost(Counts(_grouped(counts.kernels), dict(peak), **stalls), target, rates)
 
 
 def _grouped(items: Iterable[T]) -> tuple[T, ...]:
     groups: dict[object, T] = {}
     for item in items:
-        module = starred(item.module)
+        module = wildcard_indices(item.module)
         key = (module, item.work if isinstance(item, CountedKernel) else (item.reason, item.source))
         first = groups.get(key) or replace(item, module=module, calls=0)
         groups[key] = replace(first, calls=first.calls + item.calls)

@@ -208,7 +208,7 @@ class BaselineChecks:
             )
         else:
             lines.append(f"accept with: {node_ids.update_command(self._item, '--padmm-update')}")
-        return list(map(deferred.Departure, lines))
+        return list(map(deferred.BaselineMismatch, lines))
 
     def _cut_short(self) -> str | None:
         """Say why a simulated GPU ended the test before its first check, if it did."""

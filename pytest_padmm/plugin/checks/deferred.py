@@ -15,20 +15,22 @@ import pytest
 from ...errors import CannotTell
 from ..config import options
 
-_PROGRESS = pytest.StashKey["Course"]()
+_PROGRESS = pytest.StashKey["TestProgress"]()
 # On the config: the test after which this process's GPU answers nothing but errors.
 FAULTED = pytest.StashKey[str]()
 _SKIPS = (pytest.skip.Exception, unittest.SkipTest)
 _HARMLESS_TEARDOWNS = ("pytest_padmm.", "_pytest.")  # the modules of fixtures that check nothing
 
 
-class Departure(str):
+class BaselineMismatch(str):
     """A fault that a new baseline would mend."""
 
 
 @dataclass
-class Course:
+class TestProgress:
     """How far one test has come."""
+
+    __test__ = False
 
     checks: list[Callable[[], list[str]]] = field(default_factory=list)
     # It returns the faults that are new, and is told whether no more checks can follow.
@@ -62,8 +64,8 @@ class Course:
             self.broken = True
 
 
-def progress(item: pytest.Item) -> Course:
-    return item.stash.setdefault(_PROGRESS, Course())
+def progress(item: pytest.Item) -> TestProgress:
+    return item.stash.setdefault(_PROGRESS, TestProgress())
 
 
 def add(request: pytest.FixtureRequest, check: Callable[[], list[str]]) -> None:
@@ -87,7 +89,7 @@ def note_fixture(item: pytest.Item, function: Callable[..., Any]) -> None:
 
 def around_setup(item: pytest.Item) -> Generator[None, object, object]:
     __tracebackhide__ = True
-    state = item.stash[_PROGRESS] = Course()  # a test may be run again
+    state = item.stash[_PROGRESS] = TestProgress()  # a test may be run again
     try:
         return (yield)
     except BaseException as error:
@@ -158,10 +160,10 @@ def _faults(item: pytest.Item, last: bool) -> list[str]:
     return faults
 
 
-def _report(state: Course, faults: list[str], error: BaseException | None) -> None:
+def _report(state: TestProgress, faults: list[str], error: BaseException | None) -> None:
     """A fault outranks a skip, and is added to a failure."""
     __tracebackhide__ = True
-    state.broken |= not all(isinstance(fault, Departure) for fault in faults)
+    state.broken |= not all(isinstance(fault, BaselineMismatch) for fault in faults)
     if error is not None and not isinstance(error, (*_SKIPS, pytest.xfail.Exception)):
         for fault in faults:
             error.add_note(fault)

@@ -10,7 +10,7 @@ from torch._inductor import config, ir
 from torch._inductor.fx_passes import pad_mm
 
 from pytest_padmm import CompileError
-from pytest_padmm.plugin.checks.deferred import Course
+from pytest_padmm.plugin.checks.deferred import TestProgress
 from pytest_padmm.plugin.fixtures.inductor import Inductor
 from pytest_padmm.timing.lock import GpuLock
 
@@ -39,7 +39,7 @@ def with_a_break(a, b):
 
 @pytest.mark.parametrize("fails", [False, True])
 def test_torch_is_left_as_it_was(fails, padmm_target, strided, monkeypatch):
-    inductor = Inductor(padmm_target, GpuLock(), Course())
+    inductor = Inductor(padmm_target, GpuLock(), TestProgress())
     a, b = strided((5, 7), values="exact"), strided((7, 9), values="exact")
     inductor(torch.mm, a, b)  # torch finishes setting itself up
     if fails:
@@ -96,7 +96,7 @@ def test_a_users_own_compile_is_kept_and_not_used(padmm_target, strided):
     a, b = strided((5, 7)), strided((7, 9))
     own = torch.compile(fn, backend=(counter := CompileCounter()))
     own(a, b)
-    inductor = Inductor(padmm_target, GpuLock(), Course())
+    inductor = Inductor(padmm_target, GpuLock(), TestProgress())
     assert len(inductor(fn, a, b).matmuls) == 1
     inductor.close()
     own(a, b)
