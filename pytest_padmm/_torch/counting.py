@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from . import simulating
 from .private import Private, members
 
 IR = members(
@@ -29,7 +30,7 @@ AUTOGRAD_NODE = Private("torch._C:_current_autograd_node")
 NEXT_SEQUENCE_NUMBER = Private("torch._C._autograd:_get_sequence_nr")
 _MODES = members(
     "torch.utils._python_dispatch:",
-    *("TorchDispatchMode", "_get_current_dispatch_mode_stack", "_pop_mode", "_push_mode"),
+    *("_get_current_dispatch_mode_stack", "_pop_mode", "_push_mode"),
 )
 # These are reached through an instance.
 members("torch.utils._python_dispatch:TorchDispatchMode.", "ignore_compile_internals")
@@ -45,24 +46,14 @@ Observer = Callable[[Any, tuple[Any, ...], dict[str, Any], Any], None]
 
 
 def observer(observe: Observer) -> Any:
-    """A dispatch mode that tells of each op after it ran, and under which Dynamo still compiles."""
+    """Return a dispatch mode that reports each op after it ran, and lets Dynamo compile."""
 
-    class Mode(_MODES["TorchDispatchMode"].get()):  # type: ignore[misc]
-        supports_higher_order_operators = True
+    def run(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        result = op(*args, **kwargs)
+        observe(op, args, kwargs, result)
+        return result
 
-        @classmethod
-        def ignore_compile_internals(cls) -> bool:
-            return True
-
-        def __torch_dispatch__(
-            self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
-        ) -> Any:
-            result = op(*args, **(kwargs or {}))
-            if hasattr(op, "overloadpacket"):
-                observe(op, args, kwargs or {}, result)
-            return result
-
-    return Mode()
+    return simulating.intercept_outside_graphs(run)
 
 
 def is_active(mode: Any) -> bool:
@@ -93,18 +84,18 @@ def without(mode: Any) -> Iterator[None]:
 
 
 def loop_graphs(node: Any) -> list[Any]:
-    """What a scheduled pointwise op or reduction does for one element, as FX graphs."""
+    """Return the FX graphs that a pointwise op or a reduction runs for each element."""
     return [block.graph for block in (node._body.root_block, *node._body.subblocks.values())]
 
 
 def loop_indices(node: Any) -> Mapping[str, Any]:
-    """The index expressions that those graphs refer to by name."""
+    """Return the index expressions that a node's loop graphs refer to by name."""
     indices: Mapping[str, Any] = node._body.indexing_exprs
     return indices
 
 
 def index_operations(node: Any) -> int:
-    """The distinct divisions, remainders and clamps in those expressions."""
+    """Count the distinct divisions, remainders and clamps in a node's index expressions."""
     parts = {part for each in loop_indices(node).values() for part in each.atoms(object)}
     # By name, since SymPy has a Min and a Max of its own.
     return sum(type(part).__name__ in _INDEX_OPS for part in parts)
@@ -115,7 +106,7 @@ def sequence_number(autograd_node: Any) -> int:
 
 
 def recompile_reason() -> str:
-    """The guard that failed, while Dynamo compiles a frame again."""
+    """Return the guard that failed. Call it while Dynamo recompiles a frame."""
     return str(METRICS.get()()._metrics.get("recompile_reason") or "")
 
 

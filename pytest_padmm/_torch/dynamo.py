@@ -36,7 +36,7 @@ TRACE_LOG = "torch.__trace"
 
 
 def switch_off_precompile_cache() -> bool:
-    """For the rest of the process. It tells whether the cache was on."""
+    """Switch the cache off for the rest of the process. Return whether it was on."""
     was_on: bool = DYNAMO_SETTINGS["caching_precompile"].get()
     if was_on:
         torch._dynamo.config.caching_precompile = False
@@ -44,12 +44,12 @@ def switch_off_precompile_cache() -> bool:
 
 
 def default_strategy() -> object:
-    """That of code which Dynamo has not seen: it is compiled, and so is what it calls."""
+    """Return Dynamo's strategy for new code: compile it, and what it calls."""
     return _STRATEGY.get()(_DEFAULT_ACTION.get(), _DEFAULT_ACTION.get())
 
 
 def is_compiled(fn: object) -> bool:
-    """Whether it is what `torch.compile` returns."""
+    """Return whether `fn` is a result of `torch.compile`."""
     return isinstance(fn, COMPILED_MODULE.get()) or (
         hasattr(fn, "get_compiler_config") and hasattr(fn, "_torchdynamo_orig_callable")
     )

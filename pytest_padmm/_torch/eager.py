@@ -77,7 +77,7 @@ def is_fake(tensor: object) -> bool:
 
 
 def module_members(module: torch.nn.Module) -> dict[str, Any]:
-    """Its own parameters, buffers and modules, with no call of a method that it may override."""
+    """Return a module's own parameters, buffers and children, with no call of its methods."""
     held = vars(module)
     return {k: v for kind in ("_parameters", "_buffers", "_modules") for k, v in held[kind].items()}
 

@@ -1,4 +1,4 @@
-"""Where Inductor and Triton ask about the GPU, and where they remember the answers."""
+"""The functions through which Inductor and Triton query the GPU, and their caches."""
 
 from .private import Private, members
 
@@ -33,20 +33,20 @@ members("triton:", "compile", "compiler.ASTSource")
 
 # Of torch's modules only these are told that CUDA is available. Autograd, fake tensors and the
 # random generators would go on to use it.
-BELIEVERS = (
+TOLD_OF_GPU = (
     *("torch._inductor.", "torch.utils._triton", "torch.amp.", "torch.nn.functional"),
     *("torch._dynamo.variables.torch", "torch._meta_registrations", "torch._utils"),
 )
 # Modules whose cached functions remember facts about the GPU. A test fails if another cached
 # function reads one.
-REMEMBERING_MODULES = (
+CACHING_MODULES = (
     Private("torch._inductor.codegen.cuda.cuda_env:"),
     Private("torch._inductor.runtime.hints:"),
     Private("torch._inductor.utils:"),
     Private("torch._utils_internal:"),
     Private("torch.utils._triton:"),
 )
-REMEMBERING_FUNCTIONS = (
+CACHING_FUNCTIONS = (
     Private("torch._inductor.codecache:CacheBase.get_system"),
     Private("torch._inductor.fx_passes.pad_mm:get_pad_cache"),
 )

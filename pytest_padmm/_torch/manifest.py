@@ -8,7 +8,7 @@ from .private import LISTED, Private
 
 
 def names() -> list[Private]:
-    """Those that the installed torch should have."""
+    """Return the private names that the installed torch should have."""
     for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
         importlib.import_module(f".{module.name}", __package__)
     return [name for name in dict.fromkeys(LISTED) if name.is_expected]

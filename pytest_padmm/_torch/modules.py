@@ -1,4 +1,4 @@
-"""What an aligned layer has to know about the way in which it is being run or copied."""
+"""Queries that tell an aligned layer how it is being run or copied."""
 
 from .private import Private
 

@@ -43,7 +43,7 @@ class Private:
 
     @functools.cached_property
     def is_expected(self) -> bool:
-        """Whether the installed torch should have it. Triton's are expected where that is."""
+        """True if the installed torch or Triton should have the name."""
         series = releases.series(torch.__version__)
         in_range = series >= self.since and not (self.before and series >= self.before)
         package = self.path.partition(":")[0].partition(".")[0]
@@ -59,8 +59,8 @@ class Private:
         return True
 
     @property
-    def _may_be_left(self) -> bool:
-        """A name that only some releases have is patched wherever it exists."""
+    def _is_absent(self) -> bool:
+        """True if the name is optional and this torch lacks it."""
         in_every_release = (self.since, self.before) == (releases.OLDEST, None)
         return not (in_every_release and self.is_expected) and not self.exists
 
@@ -71,15 +71,15 @@ class Private:
             raise changed(f"{self} does not exist") from error
 
     def replace(self, value: object) -> Patch:
-        """It does nothing on a torch that may lack the name, and does."""
-        if self._may_be_left:
+        """Patch the name. Do nothing if it is optional and this torch lacks it."""
+        if self._is_absent:
             return contextlib.nullcontext()
         self.get()
         return mock.patch.object(self._owner, self.name, value)
 
     def wrap(self, wrapper: Callable[..., Any], static: bool = False) -> Patch:
         """Send calls of a function or method to `wrapper`, with the real one as first argument."""
-        if self._may_be_left:
+        if self._is_absent:
             return contextlib.nullcontext()
         real = self.get()
 
@@ -89,7 +89,7 @@ class Private:
         return self.replace(staticmethod(wrapped) if static else wrapped)
 
     def wrap_uncompiled(self, wrapper: Callable[..., Any]) -> Patch:
-        """`wrap` for what runs between graphs. It keeps its signature, and Dynamo passes it by."""
+        """Wrap a function that runs between graphs. Dynamo does not trace the wrapper."""
         real = self.get()
         wrapped = functools.wraps(real)(lambda *args, **kwargs: wrapper(real, *args, **kwargs))
         return self.replace(torch.compiler.disable(wrapped))
@@ -113,7 +113,7 @@ class Private:
 
 
 def _resolved(path: str) -> Any:
-    """As `pkgutil.resolve_name`, which is too slow for the patches around each call of a run."""
+    """Look up `module:attribute`. `pkgutil.resolve_name` is too slow for a patch on each call."""
     module, _, names = path.partition(":")
     found = sys.modules.get(module) or importlib.import_module(module)
     return functools.reduce(getattr, names.split("."), found) if names else found

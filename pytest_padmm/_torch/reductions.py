@@ -1,4 +1,4 @@
-"""Where Inductor splits a reduction, and where it writes its kernel."""
+"""The functions with which Inductor splits a reduction and writes its kernel."""
 
 from .private import Private, members
 

@@ -78,7 +78,7 @@ DISABLING = "torch._dynamo.eval_frame"
 
 @contextlib.contextmanager
 def lists_made_on_cpu() -> Iterator[None]:
-    """`torch.tensor` fills a CPU tensor and then moves it, by an op that a mode can see."""
+    """Have `torch.tensor` fill a CPU tensor and then move it, by an op that a mode sees."""
     before = _LIFTS_ON_CPU.get()()
     _SET_LIFTS_ON_CPU.get()(True)
     try:
@@ -117,7 +117,7 @@ def _mode_class() -> Any:
 
 
 def named(op: Any, args: Any, kwargs: Mapping[str, Any]) -> dict[str, Any]:
-    """All of an op's arguments by name, with the defaults of those that were not given."""
+    """Return all of an op's arguments by name, with defaults for those not given."""
     defaults = {each.name: each.default_value for each in op._schema.arguments}
     return defaults | dict(zip(defaults, args, strict=False)) | dict(kwargs)
 
@@ -130,18 +130,18 @@ def written_arguments(op: Any) -> tuple[str, ...]:
 
 @functools.cache
 def is_factory(op: Any) -> bool:
-    """Whether it makes a tensor from none."""
+    """Return whether the op makes a tensor without taking one."""
     types = {each.name: str(each.type) for each in op._schema.arguments}
     return "device" in types and not any("Tensor" in kind for kind in types.values())
 
 
 def ops_with_kernel(key: str) -> set[str]:
-    """By names such as `aten::sum.dim_IntList`."""
+    """Return the ops that have a kernel for a dispatch key, as `aten::sum.dim_IntList`."""
     return set(_DISPATCHER["_dispatch_get_registrations_for_dispatch_key"].get()(key))
 
 
 def including(key: str) -> Patch:
-    """Every op goes through this dispatch key, whatever its tensors are."""
+    """Send every op through this dispatch key, whatever its tensors are."""
     guard: Patch = _DISPATCHER["_IncludeDispatchKeyGuard"].get()(_key(key))
     return guard
 
@@ -161,7 +161,7 @@ def _key(key: str) -> Any:
 
 @contextlib.contextmanager
 def kernels(key: str, by_name: Mapping[str, Callable[..., Any]]) -> Iterator[None]:
-    """For a block, ops have these kernels in place of their own at a dispatch key."""
+    """Replace the kernels of some ops at a dispatch key, for a block."""
     with contextlib.ExitStack() as stack:
         spaces = {name.partition("::")[0] for name in by_name}
         libraries = {each: stack.enter_context(_LIBRARY.get()(each, "IMPL")) for each in spaces}
@@ -178,13 +178,13 @@ def order(node: Any) -> int:
 
 
 def expected_gradients(node: Any) -> list[Any]:
-    """For each gradient that a node takes, its `.shape` and `.dtype`."""
+    """Return the `.shape` and `.dtype` of each gradient that a node takes."""
     return list(node._input_metadata)
 
 
 @contextlib.contextmanager
 def differentiating() -> Iterator[None]:
-    """Autograd is switched off inside a mode's handler, and on again in this block."""
+    """Switch autograd back on inside a dispatch mode's handler."""
     with contextlib.ExitStack() as stack:
         for key in ("AutogradFunctionality", "ADInplaceOrView"):
             stack.enter_context(_DISPATCHER["_SetExcludeDispatchKeyGuard"].get()(_key(key), False))

@@ -19,7 +19,7 @@ _STOCK = contextvars.ContextVar("stock", default=False)
 
 @contextlib.contextmanager
 def stock(wanted: bool) -> Iterator[None]:
-    """In this block `steadied` leaves Inductor to time as it does in production."""
+    """Switch `steadied` off for a block, so that Inductor times as it does in production."""
     token = _STOCK.set(wanted)
     try:
         yield
@@ -86,7 +86,7 @@ def steadied(lock: GpuLock) -> private.Patch:
 
 
 def _median(time_once: Callable[[], Any]) -> Any:
-    """The median of several of Inductor's readings.
+    """Return the median of several of Inductor's readings.
 
     For small kernels it mostly times the host's launches, and about one reading in a hundred
     is several times off, which would turn a padding decision that is otherwise clear.
@@ -101,7 +101,7 @@ def _median(time_once: Callable[[], Any]) -> Any:
 
 
 def _queued(launch: Callable[[], Any], *args: Any, **kwargs: Any) -> float:
-    """A kernel's time in ms, with the launches queued up behind a kernel that waits.
+    """Time a kernel in ms, with its launches queued behind a kernel that waits.
 
     Inductor's timer adds the host's launch time, so on a busy host it picks a pad kernel
     that is a third slower about one time in ten, and the latency would not repeat.

@@ -38,7 +38,7 @@ Forced = int | Mapping[tuple[Phase, int], int] | None
 
 
 class Compiler:
-    """Inductor is patched only while a graph compiles, so its code runs as it would elsewhere.
+    """A compiler that patches Inductor only while a graph compiles, and records each graph.
 
     With no function, it takes graphs from someone else's `torch.compile`.
     """
@@ -85,17 +85,17 @@ class Compiler:
         return self._traced.call
 
     def active(self) -> private.Patch:
-        """The block in which to use `call`, and to run the backward pass of its result."""
+        """Return the block in which to use `call`, and to run its backward pass."""
         assert self._traced is not None
         return private.together(self.on_target(), self._traced.active())
 
     def on_target(self) -> private.Patch:
-        """The block in which the function, compiled or not, finds itself on the target."""
+        """Return the block in which the function, compiled or not, sees the target's GPU."""
         return self.simulation.running() if self.simulation else contextlib.nullcontext()
 
     @contextlib.contextmanager
     def checking(self, full_precision: bool = False, values_unused: bool = False) -> Iterator[None]:
-        """`active`, for a call that is not timed: it may autotune, and gets poisoned buffers."""
+        """Enter `active` for an untimed call, which may autotune and gets poisoned buffers."""
         # A CUDA graph would record the poisoning, and replay it in every timed call.
         captured = self.settings["triton.cudagraphs"]
         self._full_precision, self._values_unused = full_precision, values_unused
@@ -159,7 +159,7 @@ class Compiler:
         return lambda index: forced
 
     def _lower(self, trace: int, gm: GraphModule, inputs: list[Any], **options: Any) -> Any:
-        """A backward graph gets here on its first use, after `compile_graph` has returned."""
+        """Lower and record one graph. A backward graph gets here only at its first use."""
         phase: Phase = "backward" if options.get("is_backward") else "forward"
         lowering = Lowering(phase)
         inner = compiling.COMPILE_FX_INNER.get()

@@ -25,13 +25,13 @@ _Compile = Callable[[torch.fx.GraphModule, list[Any]], Callable[..., Any]]
 
 
 def is_whole_function(gm: Any) -> bool:
-    """Whether the graph that is being compiled is all of its `Traced` function."""
+    """Return whether the graph being compiled covers all of its `Traced` function."""
     frame = dynamo.CURRENT_FRAME.get()()
     return frame.f_code.co_filename == __file__ and not gm.compile_subgraph_reason.graph_break
 
 
 class _OwnBackend:
-    """Dynamo keys its cache entries by backend, so each run has its own."""
+    """A backend for one run alone, since Dynamo keys its cache entries by backend."""
 
     def __init__(self, compile_graph: _Compile) -> None:
         self.compile_graph: _Compile | None = compile_graph
@@ -87,7 +87,7 @@ class _OwnSkips:
 
 
 class _InnerCompiles:
-    """What the function compiles by itself, such as its blocks or its optimizer's update.
+    """The function's own `torch.compile` calls, such as of its blocks or its optimizer.
 
     Dynamo inlines those into a graph, but from eager code they would reach an Inductor that nobody
     observes. The patch gives them the run's callback, and with it the run's backend. If torch sets
@@ -128,7 +128,7 @@ class Traced:
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
-        """The block in which `call`, and the backward pass of its result, may compile.
+        """Return the block in which `call`, and the backward pass of its result, may compile.
 
         Dynamo's record of which sizes vary is patched to this run's own, or an earlier test's
         sizes would make this one's dynamic. If torch keeps it elsewhere, the isolation tests fail.
@@ -164,7 +164,7 @@ class Traced:
 
 @contextlib.contextmanager
 def _trace_log_uncaptured() -> Iterator[None]:
-    """Any handler switches torch's slow trace log on, and pytest adds one to every logger."""
+    """Remove pytest's handler from torch's trace log, since any handler turns that slow log on."""
     log = logging.getLogger(dynamo.TRACE_LOG)
     captors = [each for each in log.handlers if type(each).__module__ == "_pytest.logging"]
     for handler in captors:
@@ -182,7 +182,7 @@ def _is_closed(entry: Any) -> bool:
 
 
 def _own_frame(fn: Callable[..., Any]) -> Callable[..., Any]:
-    """A wrapper with its own code object and globals, where Dynamo keeps what it compiles."""
+    """Wrap a function in new code and globals, which is where Dynamo keeps what it compiles."""
 
     def run(*args: Any, **kwargs: Any) -> Any:
         return fn(*args, **kwargs)

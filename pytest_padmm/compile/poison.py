@@ -15,7 +15,7 @@ _ALLOCATORS = ("empty_strided", "empty_strided_cpu", "empty_strided_cuda")
 
 
 class Poison:
-    """Modules with the same code are shared between compiles, so they are patched briefly."""
+    """A patch of the allocators of generated modules. It is brief, since compiles share them."""
 
     def __init__(self) -> None:
         self._modules: list[ModuleType] = []

@@ -52,7 +52,7 @@ def assemble(definition: str, gpu: Gpu | None) -> Assembly:
 
 
 def _source(definition: str) -> str:
-    """Up to torch 2.15 it is quoted in `name = async_compile.triton(name, source, ...)`."""
+    """Extract a kernel's source, which torch up to 2.15 quotes in `async_compile.triton(...)`."""
     match ast.parse(definition).body:
         case [ast.Assign(value=ast.Call(args=[_, ast.Constant(str(source)), *_]))]:
             return source

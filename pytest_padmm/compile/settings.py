@@ -8,7 +8,7 @@ from .._torch import compiling
 
 
 class Settings:
-    """What a test asked for, over the config that was in force when it asked."""
+    """The settings that a test asked for, over the config that was in force at that time."""
 
     def __init__(self, asked: Mapping[str, Any], mode: str | None, dynamic: bool | None) -> None:
         self._config = compiling.CONFIG.get()
@@ -27,7 +27,7 @@ class Settings:
         return self.asked.get(key, self._at_start[key])
 
     def patches(self) -> dict[str, Any]:
-        """The changes to make to the current config for the next compile."""
+        """Return the changes to the current config that the next compile needs."""
         now = self._config.get_config_copy()
         # A copied object, such as a custom pass, never equals its original.
         drifted = {

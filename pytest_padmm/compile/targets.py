@@ -1,4 +1,4 @@
-"""Where a test's graphs are compiled and run."""
+"""The targets that a test's graphs are compiled for and run on."""
 
 import contextlib
 import functools
@@ -38,7 +38,7 @@ class Target:
 
     @property
     def has_cost(self) -> bool:
-        """Whether a step's kernels can be counted."""
+        """True if a step's kernels can be counted."""
         return self.lowers and (self.is_real_gpu or self.simulated_gpu is not None)
 
     @property
@@ -50,7 +50,7 @@ class Target:
 
     @property
     def sms(self) -> int | None:
-        """How many multiprocessors the GPU has."""
+        """The number of multiprocessors on the GPU."""
         if self.is_real_gpu:
             return int(torch.cuda.get_device_properties(self.device).multi_processor_count)
         return self.simulated_gpu.sms if self.simulated_gpu else None
@@ -103,7 +103,7 @@ class Target:
 
 
 def _as_on_gpu(real: Callable[..., str], operand: torch.Tensor) -> str:
-    """The cache key takes the TF32 setting of its operand's device."""
+    """Read the TF32 setting for the cache key as if the operand were on a GPU."""
     return real(types.SimpleNamespace(dtype=operand.dtype, device=torch.device("cuda")))
 
 
@@ -122,7 +122,7 @@ def _no_gpu() -> private.Patch:
 
 @functools.cache
 def unmet_need(name: str) -> str | None:
-    """Why this machine cannot run a target, if it cannot."""
+    """Return why this machine cannot run a target, or None if it can."""
     if name == "cuda":
         return _why_no_gpu()
     if name in GPUS:
@@ -149,7 +149,7 @@ def _why_no_gpu() -> str | None:
 
 
 def target(name: str, worker: int = 0) -> Target:
-    """The named target. Workers take turns at the GPUs."""
+    """Return the named target. Workers are spread over the GPUs."""
     if name == "cuda":
         return Target(name, torch.device("cuda", worker % torch.cuda.device_count()))
     return Target(name, torch.device("cpu"), GPUS.get(name))

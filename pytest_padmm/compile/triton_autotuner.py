@@ -10,7 +10,7 @@ Pick = Callable[[Any, list[Any]], Any]
 
 
 def picking(pick: Pick) -> private.Patch:
-    """Nothing is timed, and the kernels' own choices stay as they were.
+    """Run the config that `pick` chooses, with no timing and no change to the kernel's cache.
 
     Triton's autotuner is patched to see one config, with which it runs the kernel at once. If
     Triton goes around `run`, no kernel is found, and a check of no config fails.
@@ -32,6 +32,6 @@ def name_of(kernel: Any) -> str:
 
 
 def does_not_fit(error: BaseException) -> bool:
-    """Whether autotuning would pass a config over: the GPU, the kernel or ptxas refuses it."""
+    """Return whether autotuning would skip a config: the GPU, the kernel or ptxas refuses it."""
     kinds = {kind.__name__ for kind in type(error).__mro__}
     return bool(kinds & autotuning.PASSED_OVER) or "out of resource" in str(error).lower()

@@ -1,1 +1,1 @@
-"""What a step costs, and the rates of GPUs. Only `calibrate` needs torch."""
+"""Count the work of a step (`trace`), and estimate its time from a GPU's rates (`price`)."""

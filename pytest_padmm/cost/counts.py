@@ -1,6 +1,7 @@
-"""What one call does, counted and not timed. A baseline stores these, and no estimate."""
+"""The work of one step, counted and not timed. A baseline stores these counts."""
 
 import re
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 import msgspec
@@ -25,13 +26,19 @@ GIVEN = "(weights and inputs)"  # in place of a module, for memory that the call
 
 
 def wildcard_indices(module: str) -> str:
-    """Its path with `*` for each index, which repeated layers share."""
+    """Replace each index in a module's path by `*`, so that repeated layers share a path."""
     return re.sub(r"(?<![^.])\d+(?![^.])", "*", module)
 
 
 def row_lengths(layout: str, m: int, k: int, n: int) -> tuple[int, int, int]:
-    """The sizes along which a matmul's two operands and its result are contiguous."""
+    """Return the contiguous size of a matmul's two operands and of its result."""
     return k if layout[:1] == "n" else m, n if layout[1:] == "n" else k, n
+
+
+def copied_elements(shape: Sequence[int], misalignment: Sequence[int]) -> tuple[int, int]:
+    """Return how many elements of each operand are copied to pad a matmul's (m, k, n)."""
+    m, k, n = shape
+    return m * k if any(misalignment[:2]) else 0, k * n if any(misalignment[1:]) else 0
 
 
 class _Counted(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -39,7 +46,7 @@ class _Counted(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_f
 
 
 class CountedKernel(_Counted, frozen=True):
-    """One launch, or one library call, which may be a few."""
+    """A kernel launch, or a library call, which may launch a few kernels."""
 
     kind: KernelKind
     op: str
@@ -73,7 +80,7 @@ class CountedKernel(_Counted, frozen=True):
 
     @property
     def work(self) -> bytes:
-        """Equal for two kernels that do the same, wherever they are."""
+        """A key that is equal for two kernels that do the same work, wherever they are."""
         bare = replace(self, module="", source="", calls=1, estimated_us=0.0)
         return msgspec.json.encode(bare, order="sorted")
 
@@ -86,7 +93,8 @@ class CountedKernel(_Counted, frozen=True):
     def sizes(self) -> str:
         if self.kind != "matmul":
             return "x".join(map(str, self.shape))
-        return f"{self.shape[0]} of " * (self.shape[0] > 1) + "x".join(map(str, self.shape[1:]))
+        batch, m, k, n = self.shape
+        return f"{batch} of {m}x{k}x{n}" if batch > 1 else f"{m}x{k}x{n}"
 
 
 class Stall(_Counted, frozen=True):

@@ -32,7 +32,7 @@ class Operand(NamedTuple):
 
     @property
     def bytes(self) -> int:
-        """A dimension that is broadcast is read once."""
+        """The bytes that are read. A broadcast dimension is read once."""
         sizes = (n if step else min(n, 1) for n, step in zip(self.size, self.stride, strict=True))
         return math.prod(sizes) * self.itemsize
 
@@ -68,7 +68,9 @@ def kernels_of(call: OpCall) -> list[CountedKernel]:
     # A table's gradient is only filled with zeros, and the work is in the rows that are added.
     shape = (math.prod((every[0] if call.name == "embedding_dense_backward" else largest).size),)
     name = "column_sum" if call.name == "sum" and _keeps_columns(call) else call.name
-    return [CountedKernel(kind, name, largest.dtype, shape, {"plain": sum(sizes)})] * any(sizes)
+    if not any(sizes):
+        return []
+    return [CountedKernel(kind, name, largest.dtype, shape, {"plain": sum(sizes)})]
 
 
 def _keeps_columns(call: OpCall) -> bool:
@@ -90,7 +92,7 @@ def _are_matrices(call: OpCall) -> bool:
 
 
 def _grouped(call: OpCall) -> list[CountedKernel]:
-    """Only torch's own op in a narrow dtype is one kernel. Else the host loops over the groups."""
+    """Count a grouped matmul: one kernel for torch's op in a narrow dtype, else one a group."""
     whole = _matmul(call, 0)
     a, b, result = *call.inputs[:2], call.outputs[0]
     if a.itemsize <= 2 and "::" not in call.name:
@@ -133,7 +135,7 @@ def _is_row_major(matrix: Operand) -> bool:
 
 
 def _row(matrix: Operand) -> tuple[int, int]:
-    """The size along which a matrix is contiguous, and the bytes that its rows are aligned to."""
+    """Return a matrix's contiguous size, and the alignment of its rows in bytes."""
     along, across = (-1, -2) if _is_row_major(matrix) else (-2, -1)
     steps = (matrix.size[along], matrix.stride[across], matrix.offset)
     return matrix.size[along], math.gcd(math.gcd(*steps) * matrix.itemsize, SECTOR)
@@ -155,7 +157,9 @@ def _convolution(call: OpCall) -> list[CountedKernel]:
     shape = (x.size[0], inputs, outputs, inputs // each_group, positions, math.prod(window))
     flops = 2 * x.size[0] * positions * math.prod(weight.size)
     last = len(x.size) > 3 and 1 in (x.stride[1], weight.stride[1] if each_group > 1 else 0)
-    traits = () if last else ("channels_first", *["1d"] * (len(window) == 1))
+    traits: tuple[str, ...] = ()
+    if not last:
+        traits = ("channels_first", "1d") if len(window) == 1 else ("channels_first",)
     dtype = _precision(x.dtype, call.tf32[1])
     return [
         CountedKernel("convolution", op, dtype, shape, _traffic(x, weight, y), flops, traits=traits)
@@ -164,7 +168,7 @@ def _convolution(call: OpCall) -> list[CountedKernel]:
 
 
 def _attention(call: OpCall, backend: str, backward: bool) -> CountedKernel:
-    first = backward and backend != "flex"  # the others take the gradient first
+    first = 1 if backward and backend != "flex" else 0  # the others take the gradient first
     query, key = call.inputs[first : first + 2]
     # The public ops take heads before positions, and the ones that they call take them after.
     heads_axis, length_axis = (-3, -2) if call.name.startswith(_PUBLIC) else (-2, -3)
@@ -176,18 +180,13 @@ def _attention(call: OpCall, backend: str, backward: bool) -> CountedKernel:
         "causal": call.arguments.get("is_causal"),
         "dropout": call.arguments.get("dropout_p"),
     }
+    flops = (10 if backward else 4) * batch * heads * queries * keys * size
     return CountedKernel(
         "attention",
-        f"{backend}_attention" + "_backward" * backward,
+        f"{backend}_attention_backward" if backward else f"{backend}_attention",
         query.dtype,
         (batch, heads, queries, keys, size),
         _traffic(*call.inputs, *call.outputs),
-        (10 if backward else 4)
-        * batch
-        * heads
-        * queries
-        * keys
-        * size
-        // (1 + bool(given["causal"])),
+        flops // 2 if given["causal"] else flops,
         traits=tuple(name for name, value in given.items() if value),
     )

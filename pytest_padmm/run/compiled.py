@@ -28,7 +28,7 @@ NO_VALUES = "values, which meta tensors do not have"
 
 @dataclass(frozen=True)
 class Recipe:
-    """How to compile a function."""
+    """The function to compile, with its target and settings."""
 
     fn: Callable[..., Any]
     target: Target
@@ -54,7 +54,7 @@ def given_timings(timings: Sequence[float] | None) -> StandIn:
 
 
 class Compiled:
-    """Compiled at once, and callable again. It shares no code or config with another run."""
+    """A function that was compiled and called. It shares no code or config with another run."""
 
     def __init__(self, recipe: Recipe, call: Call) -> None:
         self.recipe, self.call = recipe, call
@@ -101,11 +101,11 @@ class Compiled:
             self._keep(outcome)
 
     def first(self) -> Outcome:
-        """The first call that computed."""
+        """Return the outcome of the first call that computed values."""
         return self._outcome or self._keep(self.make(self.call))
 
     def _keep(self, outcome: Outcome) -> Outcome:
-        """The first call changes the inputs and `.grad`, as a plain call does."""
+        """Keep the first outcome, and accumulate `.grad` as a plain call would."""
         outcome.mutated = self.call.start.changed()
         for leaf, gradient in outcome.gradients.values():
             leaf.grad = gradient.clone() if leaf.grad is None else leaf.grad + gradient
@@ -122,7 +122,7 @@ class Compiled:
 
     @contextlib.contextmanager
     def on_target(self) -> Iterator[None]:
-        """The block in which to call the function, compiled or not."""
+        """Return the block in which to call the function, compiled or not."""
         simulation = self.compiler.simulation
         with self._noting_what_is_unanswered(), self.compiler.on_target():
             yield
@@ -142,7 +142,7 @@ class Compiled:
 
     @property
     def has_meta(self) -> bool:
-        """Whether one of its inputs is a meta tensor."""
+        """True if one of the inputs is a meta tensor."""
         return self.compiler.has_meta_inputs or any(
             tensor.is_meta for tensor in self.call.start.tensors.values()
         )
@@ -171,12 +171,12 @@ class Compiled:
 
     @property
     def arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """Those of the first call, by position and by name."""
+        """The positional and keyword arguments of the first call."""
         return self.call.args, self.call.kwargs
 
     @property
     def output(self) -> Any:
-        """What the first call returned."""
+        """The result of the first call."""
         self.require_values()
         return self.first().output
 
@@ -205,7 +205,7 @@ class Compiled:
 
     @property
     def considered_stride_padding(self) -> bool:
-        """Whether Inductor padded any strides, even ones that it later laid out afresh."""
+        """True if Inductor padded any strides, even ones that it later laid out afresh."""
         return any(graph.considered_stride_padding for graph in self.graphs)
 
     @property

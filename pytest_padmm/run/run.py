@@ -51,7 +51,7 @@ class Run(Compiled):
             self.cannot_tell("values that pass through padded strides")
 
     def explain(self, **options: Any) -> Explanation:
-        """Which one change cures a failed value check, and in which module the values first part.
+        """Find a setting that fixes a failed value check, and the first module that goes wrong.
 
         It takes the arguments of `assert_matches_eager`, and by default those of the last call of
         it that failed. It compiles the function again, at most ten times.
@@ -62,7 +62,7 @@ class Run(Compiled):
     def assert_every_candidate(
         self, reference: Callable[..., Any] | None = None, *, odd_sizes: bool = True
     ) -> int:
-        """`assert_matches_eager` with each candidate of each matmul forced in turn.
+        """Run `assert_matches_eager` with each candidate of each matmul forced in turn.
 
         The arguments are copied to poisoned memory. With `odd_sizes`, all is repeated on
         arguments cut to odd sizes. Returns the number of trials.
@@ -79,5 +79,5 @@ class Run(Compiled):
             return candidates.check_run(self, check, arguments)
 
     def variant(self, **changes: Any) -> contextlib.AbstractContextManager["Run"]:
-        """Another compile, which leaves no trace. `variants.variant` lists the changes."""
+        """Compile the function again with some changes, which `variants.variant` lists."""
         return variants.variant(self, **changes)

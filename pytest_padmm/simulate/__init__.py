@@ -1,1 +1,1 @@
-"""A GPU that is not there, for Inductor to compile for."""
+"""Simulate a GPU on a machine that has none, for Inductor and for the user's code."""

@@ -13,7 +13,7 @@ from .._torch import simulating
 
 
 def needs_true(place: str) -> bool:
-    """Whether the statement at `file:line` raises unless the booleans that it computes are true."""
+    """Return whether the statement at `file:line` raises unless its booleans are true."""
     file, _, line = place.rpartition(":")
     source = "".join(linecache.getlines(file))
     return line.isdigit() and int(line) in _lines_that_need_true(source)
@@ -42,7 +42,7 @@ def _raises(block: list[ast.stmt]) -> bool:
 
 
 def _answers(test: ast.expr, wanted: bool, is_part: bool = False) -> Iterator[bool]:
-    """What each part must be for the whole to be as wanted. A flag beside others is no tensor."""
+    """Yield the value that each part of a condition needs. Skip flags, which are no tensors."""
     match test:
         case ast.UnaryOp(ast.Not(), operand):
             yield from _answers(operand, not wanted, is_part)

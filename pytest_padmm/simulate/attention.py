@@ -162,7 +162,7 @@ def _like(tensor: torch.Tensor) -> dict[str, Any]:
 
 
 def _with_aligned_rows(mask: torch.Tensor) -> torch.Tensor:
-    """A stride that is symbolic counts as misaligned."""
+    """Pad the rows of a mask. A symbolic stride counts as misaligned."""
     if all(isinstance(n, int) and not n % _ALIGNMENT for n in mask.stride()[:-1]):
         return mask
     length = mask.shape[-1]

@@ -1,4 +1,4 @@
-"""One autocast for the simulated GPU, with CUDA's rules, under the names "cuda" and "cpu"."""
+"""Give the simulated GPU CUDA's autocast, under both the names "cuda" and "cpu"."""
 
 import contextlib
 import functools
@@ -69,7 +69,7 @@ def _set(device: str, enabled: bool, dtype: torch.dtype) -> None:
 
 @contextlib.contextmanager
 def between_graphs(gpu: Gpu, memory: Memory) -> Iterator[None]:
-    """`joined`, and CUDA's rules for ops that are not traced, whose tensors are not CUDA's.
+    """Apply CUDA's autocast rules to eager ops, whose tensors are not really CUDA's.
 
     The CPU's autocast kernels are replaced once autocast is on. Each casts its operands to the
     dtype that the op's result has on fake CUDA tensors, so torch's lists of ops are not repeated.

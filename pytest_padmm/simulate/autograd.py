@@ -30,7 +30,7 @@ def in_python() -> private.Patch:
 
 
 def _hook_on_node(real: Callable[..., Any], tensor: torch.Tensor, hook: Callable[..., Any]) -> Any:
-    """Only torch's engine can reach a tensor's hooks, so the tensor's node gets them."""
+    """Register a tensor's hook on its node, since only torch's engine can call a tensor's."""
     if tensor.grad_fn is None:
         return real(tensor, hook)
     at = tensor.output_nr
@@ -73,7 +73,7 @@ def _edge(given: torch.Tensor | GradientEdge) -> _Edge:
 
 
 def _backward(roots: list[_Edge], gradients: Sequence[Any], inputs: list[_Edge]) -> _Gradients:
-    """Of the nodes whose gradients are complete, the one that was made last goes first."""
+    """Run the backward pass. Among the nodes that are ready, the newest goes first."""
     users = _users([node for node, _ in roots])
     to_call = _leading_to([node for node, _ in inputs], users)
     waiting = {node: len(each) for node, each in users.items()}
@@ -104,7 +104,7 @@ def _backward(roots: list[_Edge], gradients: Sequence[Any], inputs: list[_Edge])
 
 
 def _users(roots: list[Node]) -> dict[Node, list[Node]]:
-    """For each node of the graph, the node at the other end of each edge that leads to it."""
+    """Map each node of the graph to the nodes that send it a gradient."""
     users: dict[Node, list[Node]] = {root: [] for root in roots}
     queue = collections.deque(users)
     while queue:
@@ -128,7 +128,7 @@ def _leading_to(inputs: list[Node], users: dict[Node, list[Node]]) -> set[Node]:
 
 
 def _call(node: Any, gradients: _Gradients) -> _Gradients:
-    """One gradient for each of the node's edges. Its hooks give traced ops their source lines."""
+    """Call a node and its hooks, and return a gradient for each of its edges."""
     taken = tuple(gradients)
     for hook in _hooks(node.register_prehook):
         taken = hook(taken) or taken
@@ -150,7 +150,7 @@ def _call(node: Any, gradients: _Gradients) -> _Gradients:
 
 
 def _call_python(node: Any, gradients: Sequence[Any]) -> tuple[Any, ...]:
-    """It gives one for each argument, and has an edge for each that is a tensor."""
+    """Call a custom Function's backward, and keep the gradients of its tensor arguments."""
     forms = simulating.expected_gradients(node)
     filled = [
         torch.zeros(form.shape, dtype=form.dtype, device=form.device) if each is None else each
@@ -166,7 +166,7 @@ def _as_tuple(result: Any) -> tuple[Any, ...]:
 
 
 def _hooks(register: Callable[..., Any]) -> list[Callable[..., Any]]:
-    """A node lists its hooks only through the handle of a new one."""
+    """Return a node's hooks, which only the handle of a new hook exposes."""
     with register(print) as handle:
         hooks = handle.hooks_dict_ref()
     return list(hooks.values())

@@ -14,10 +14,10 @@ _OPERANDS = ("query", "key", "value", "attn_bias")
 
 
 class CpuKernels:
-    """Fused attention is computed as the CPU's math attention is, and with the same draws.
+    """CPU kernels for GPU-only ops. Fused attention runs as math attention, with its draws.
 
-    Its seed is the number of a random state that is kept here for the backward pass. What else it
-    saves for that pass is NaN, so that any other use of it shows.
+    Attention's seed is the number of a random state that is kept here for the backward pass. All
+    else that it saves for that pass is NaN, so that any other use of it shows.
     """
 
     def __init__(self) -> None:

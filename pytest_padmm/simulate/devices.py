@@ -1,4 +1,4 @@
-"""Have a tensor say that it is on the GPU, to a model's code and to Dynamo."""
+"""Make a tensor report that it is on the GPU, to a model's code and to Dynamo."""
 
 import contextlib
 import dataclasses
@@ -79,9 +79,7 @@ def shown_to_tracing(memory: Memory) -> private.Patch:
             args, kwargs = tuple(map(on_gpu, args)), {k: on_gpu(x) for k, x in kwargs.items()}
             if simulating.is_factory(op) and not simulating.named(op, args, kwargs).get("device"):
                 kwargs["device"] = CUDA
-        elif (
-            not running and kwargs.get("device") == _META
-        ):  # torch's own kernels mean what they say
+        elif not running and kwargs.get("device") == _META:  # a meta kernel does mean meta
             kwargs = {**kwargs, "device": CUDA}
         running.append(op)
         try:
@@ -93,7 +91,7 @@ def shown_to_tracing(memory: Memory) -> private.Patch:
     def run_node(
         real: Callable[..., Any], tracer: Any, node: Node, args: Any, kwargs: Any, *rest: Any
     ) -> Any:
-        """Where the model's code names the meta device, Dynamo's graph gets the GPU."""
+        """Put the GPU in Dynamo's graph wherever the model's code names the meta device."""
         if memory.has_meta:
             node.args, node.kwargs = _relabelled(node, node.args, node.kwargs, "meta")
             args, kwargs = _relabelled(node, args, kwargs, "meta")
@@ -107,12 +105,12 @@ def shown_to_tracing(memory: Memory) -> private.Patch:
 
 
 def on_gpu(value: Any, stand_in: str = "cpu") -> Any:
-    """An op's argument, with the GPU in place of the device that stands in for it."""
+    """Replace an argument that names the stand-in device by the GPU."""
     return CUDA if isinstance(value, torch.device) and value.type == stand_in else value
 
 
 def relabel(gm: GraphModule, stand_in: str) -> None:
-    """Where a device stands in for the GPU, what the graph makes there is on the GPU too."""
+    """Replace the stand-in device by the GPU in every node of a graph."""
     for module in gm.modules():
         if isinstance(module, GraphModule):
             for node in module.graph.nodes:
@@ -130,7 +128,7 @@ def _relabelled(node: Node, args: Any, kwargs: Any, stand_in: str) -> tuple[Any,
 
 
 class MadeOn(TorchFunctionMode):
-    """Each op that names a device gets this one."""
+    """A mode that replaces every device argument by one device."""
 
     def __init__(self, device: torch.device) -> None:
         super().__init__()
@@ -147,7 +145,7 @@ class MadeOn(TorchFunctionMode):
 
 @contextlib.contextmanager
 def _without_constants(args: Any) -> Iterator[None]:
-    """An op on fake tensors with known values is run for real, which would need the driver."""
+    """Hide the known values of fake tensors, or torch would compute them on a real GPU."""
     known = [(t, t.constant) for t in eager.tensors(args) if eager.is_fake(t)]  # type: ignore[attr-defined]
     for tensor, _ in known:
         tensor.constant = None  # type: ignore[attr-defined]

@@ -27,7 +27,7 @@ _SymbolicLayout = tuple[Sequence[Any], Sequence[Any], torch.dtype, torch.device]
 
 
 class SimulatedGraph:
-    """One graph. It computes only while `computing()` is true, and otherwise allocates.
+    """A stand-in for a graph's generated code. Unless `computing()`, it only allocates.
 
     What it computes is the graph as Inductor's last pass left it.
     """
@@ -64,7 +64,7 @@ class SimulatedGraph:
         return compiled
 
     def _constant(self, real: Callable[..., Any], graph: Any, target: str, *args: Any) -> Any:
-        """A constant has real values, and so lies on the CPU."""
+        """Move a constant to the GPU in the lowered graph, since its values lie on the CPU."""
         lowered, value = real(graph, target, *args), graph.current_node.meta.get("val")
         if isinstance(value, torch.Tensor) and value.is_cuda:
             return simulating.TO_DEVICE.get()(lowered, CUDA)
@@ -122,7 +122,7 @@ class SimulatedGraph:
             return list(map(interpreter.with_strides, results, strides))
 
     def _symbols(self, args: list[Any]) -> dict[Any, int]:
-        """The value of each symbol in this call's sizes and strides."""
+        """Return the value of each symbol in this call's sizes and strides."""
         pairs = list(zip(self._inputs, args, strict=True))
         for fake, real in list(pairs):
             if isinstance(fake, torch.Tensor):
@@ -135,7 +135,7 @@ class SimulatedGraph:
 def allocated(
     ops: Ops, args: list[Any], size: Any, stride: Any, dtype: torch.dtype, device: torch.device
 ) -> Any:
-    """A result that is not computed."""
+    """Allocate a result without computing it."""
     has_meta = ops.memory.has_meta or any(tensor.is_meta for tensor in eager.tensors(args))
     hollow = has_meta and device.type != "cpu"
     with simulating.NO_DISPATCH_MODES.get()():
@@ -143,7 +143,7 @@ def allocated(
 
 
 def _evaluated(symbols: dict[Any, int], sizes: Sequence[Any] | None) -> list[int] | None:
-    """None if one of them depends on values."""
+    """Evaluate symbolic sizes. Return None if one of them depends on values."""
     if sizes is None:
         return None
     expressions = (n.node.expr if isinstance(n, torch.SymInt) else n for n in sizes)

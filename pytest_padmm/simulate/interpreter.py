@@ -130,7 +130,7 @@ class _Nodes(Interpreter):
 
 
 def with_strides(tensor: Any, strides: Sequence[int] | None) -> Any:
-    """The tensor itself if it has them, or else a copy."""
+    """Return the tensor with these strides, copied only if it has others."""
     if strides is None or not isinstance(tensor, torch.Tensor):
         return tensor
     if list(tensor.stride()) == list(strides) or len(strides) != tensor.ndim:

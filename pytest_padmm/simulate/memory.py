@@ -9,10 +9,11 @@ _Storage = torch.UntypedStorage
 
 
 class Memory:
-    """With real inputs only, every CPU tensor stands for one on the GPU.
+    """The tensors on the simulated GPU, and the values of the small ones.
 
-    Beside a meta tensor, the GPU has the meta tensors and the call's real inputs, and any other CPU
-    tensor is the host's. A small result then is a meta tensor whose values are kept here.
+    With real inputs only, every CPU tensor stands for one on the GPU. Beside a meta tensor, the GPU
+    has the meta tensors and the call's real inputs, and any other CPU tensor is the host's. A small
+    result is then a meta tensor whose values are kept here.
     """
 
     def __init__(self, inputs: Iterable[torch.Tensor] = ()) -> None:
@@ -35,7 +36,7 @@ class Memory:
         return bool(tensor.ndim) or tensor.dtype != torch.float64
 
     def values(self, tensor: torch.Tensor) -> torch.Tensor | None:
-        """The tensor on the CPU, in the memory that holds its values, if it has any."""
+        """Return a CPU view of the tensor's values, or None if it has none."""
         storage = tensor.untyped_storage()
         held = self._values.get(storage, None if tensor.is_meta else storage)
         if held is None or not tensor.is_meta:
@@ -53,14 +54,14 @@ class Memory:
             held.copy_(values)
 
     def moved(self, tensor: torch.Tensor) -> torch.Tensor:
-        """A meta tensor that shares a CPU tensor's values."""
+        """Return a meta tensor that shares a CPU tensor's values."""
         storage = _Storage(tensor.untyped_storage().nbytes(), device="meta")
         self._values[storage] = self._values.get(tensor.untyped_storage(), tensor.untyped_storage())
         empty = torch.empty(0, dtype=tensor.dtype, device="meta")
         return empty.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
 
     def lose(self, tensor: torch.Tensor) -> None:
-        """It was overwritten with values that do not exist. A real one's memory stays as it is."""
+        """Mark a tensor's values as unknown. A CPU tensor's memory stays as it is."""
         self._values[tensor.untyped_storage()] = None
 
 

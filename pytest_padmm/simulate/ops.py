@@ -24,7 +24,7 @@ _CPU, _META = torch.device("cpu"), torch.device("meta")
 
 
 class Ops:
-    """`guesses` says in words what was taken for each value that does not exist."""
+    """The simulated GPU's ops. `guesses` lists what was assumed for values that do not exist."""
 
     def __init__(self, memory: Memory) -> None:
         self.memory = memory
@@ -46,7 +46,7 @@ class Ops:
             self.is_computing = before
 
     def read(self, tensor: torch.Tensor) -> torch.Tensor:
-        """Its values on the CPU, or zeros. The condition of an assertion is taken to hold."""
+        """Return a tensor's values on the CPU, or zeros. Assume that an assertion holds."""
         values = self.memory.values(tensor)
         if values is not None:
             return values
@@ -60,9 +60,7 @@ class Ops:
         return torch.full((), passes, dtype=tensor.dtype, device=_CPU).expand(tensor.shape)
 
     def _run(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        if (
-            op.namespace == "streams"
-        ):  # nothing runs beside the host, so there is nothing to wait for
+        if op.namespace == "streams":  # nothing runs beside the host, so nothing is waited for
             return None
         tensors = list(eager.tensors((args, kwargs)))
         if op.is_view or torch.Tag.inplace_view in op.tags or any(map(eager.is_fake, tensors)):
@@ -83,7 +81,7 @@ class Ops:
             return self._on_gpu(op, args, kwargs, tensors, written)
 
     def _share_evenly(self, a: torch.Tensor, b: torch.Tensor, ends: torch.Tensor) -> None:
-        """A backward pass may loop over the groups in Python, and with zeros would skip all."""
+        """Make all groups one size. With zeros, a Python loop over them would skip all."""
         if ends.is_meta and ends.ndim == 1 and self.memory.values(ends) is None:
             total = b.shape[-1] if a.ndim == 3 else a.shape[b.ndim == 2]
             even = torch.arange(1, len(ends) + 1, device=_CPU) * total // max(len(ends), 1)
@@ -136,18 +134,18 @@ class Ops:
 
 
 def here() -> str:
-    """The line of the user's code that is running."""
+    """Return the line of the user's code that is running."""
     frames = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(None)]
     return user_line(frames[::-1]) or "?"
 
 
 def _needs_values(op: Any, error: Exception) -> bool:
-    """A custom op has no tag for it, but its meta kernel says so."""
+    """Return whether the op failed on meta tensors because it reads their values."""
     return not _READS_VALUES.isdisjoint(op.tags) or "data-dependent shape" in str(error)
 
 
 def _only_the_cpu_can(op: Any, error: Exception, tensors: list[torch.Tensor]) -> bool:
-    """Whether it is an op of torch's that has no meta kernel, as CTC's gradient has none."""
+    """Return whether an ATen op has no meta kernel, and is small enough to run on the CPU."""
     is_small = all(each.numel() <= _MOST_ELEMENTS_WITHOUT_META for each in tensors)
     return isinstance(error, NotImplementedError) and op.namespace == "aten" and is_small
 

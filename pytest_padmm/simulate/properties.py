@@ -51,18 +51,18 @@ def pretending(gpu: Gpu, to_users: bool = False) -> Iterator[None]:
         gpu_facts.ACCELERATOR: lambda: CUDA,
     }
     before, _pretended = _pretended, gpu
-    _forget()
+    _clear_fact_caches()
     try:
         patches = (name.replace(fact) for name, fact in facts.items())
         with answering(gpu, to_users), private.together(*patches):
             yield
     finally:
         _pretended = before
-        _forget()
+        _clear_fact_caches()
 
 
 def _select(index: int) -> int:
-    """The GPU that was current before, which is the only one."""
+    """Stand in for switching devices: return the previous GPU, which is the only one."""
     return 0
 
 
@@ -77,7 +77,7 @@ def answering(gpu: Gpu, to_users: bool = False) -> private.Patch:
         return _properties(gpu)
 
     def count(real: Callable[[], int]) -> int:
-        return real() if has_real_gpu() else int(_may_believe(to_users))
+        return real() if has_real_gpu() else int(_is_told_of_gpu(to_users))
 
     if has_real_gpu():
         torch.cuda.init()  # starting later would overwrite a patch
@@ -96,12 +96,12 @@ def answering(gpu: Gpu, to_users: bool = False) -> private.Patch:
 
 @functools.cache
 def has_real_gpu() -> bool:
-    """First asked before any patch."""
+    """Return whether a real GPU is visible. The first call must come before any patch."""
     return torch.cuda.is_available()
 
 
-def _may_believe(to_users: bool) -> bool:
-    """Whether whoever asks for the count of GPUs gets one. A module's import would remember it."""
+def _is_told_of_gpu(to_users: bool) -> bool:
+    """Return whether the caller is told of a GPU. An import is not: it would keep the answer."""
     frames = [frame for frame, _ in traceback.walk_stack(sys._getframe(1))]
     ours = ("pytest_padmm.simulate", "pytest_padmm._torch")
     frames = list(itertools.dropwhile(lambda f: f.f_globals["__name__"].startswith(ours), frames))
@@ -111,11 +111,11 @@ def _may_believe(to_users: bool) -> bool:
         return True
     importing = any(name.startswith("importlib") for name in modules)
     believes = to_users and is_users(modules[asker]) and not importing
-    return believes or modules[asker].startswith(gpu_facts.BELIEVERS)
+    return believes or modules[asker].startswith(gpu_facts.TOLD_OF_GPU)
 
 
 class _DeviceProperties(types.SimpleNamespace):
-    """Dynamo is told to fold it to a constant, as it does the real one. Else the graph breaks."""
+    """Properties that Dynamo folds to a constant, like the real ones, with no graph break."""
 
     __hash__ = object.__hash__  # type: ignore[assignment]
 
@@ -166,16 +166,16 @@ def _driver(gpu: Gpu) -> types.SimpleNamespace:
     )
 
 
-def _forget() -> None:
-    for function in remembering():
+def _clear_fact_caches() -> None:
+    for function in fact_caches():
         function.cache_clear()
 
 
 @functools.cache
-def remembering() -> list[Any]:
-    """The cached functions that may hold facts about a GPU."""
-    found = [name.get() for name in gpu_facts.REMEMBERING_FUNCTIONS]
-    for module in gpu_facts.REMEMBERING_MODULES:
+def fact_caches() -> list[Any]:
+    """Return the cached functions that may hold facts about a GPU."""
+    found = [name.get() for name in gpu_facts.CACHING_FUNCTIONS]
+    for module in gpu_facts.CACHING_MODULES:
         name, members = str(module), list(vars(module.get()).values())
         classes = [m for m in members if isinstance(m, type) and m.__module__ == name]
         members += (getattr(m, "__func__", m) for cls in classes for m in vars(cls).values())

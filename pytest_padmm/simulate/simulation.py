@@ -1,4 +1,4 @@
-"""`Simulation`: all that stands in for a GPU while one function is called and compiled."""
+"""`Simulation`: the patches that stand in for a GPU while code is compiled and run."""
 
 import contextlib
 import re
@@ -24,13 +24,13 @@ _NO_DRIVER = re.compile(
 
 @contextlib.contextmanager
 def settings(gpu: Gpu) -> Iterator[None]:
-    """What a test may set before it compiles: autocast, and the order of attention's backends."""
+    """Give a test the GPU's autocast and its order of attention backends."""
     with autocast.joined(gpu), attention.in_its_order(gpu):
         yield
 
 
 class Simulation:
-    """Graphs are traced on fake CUDA tensors. Calls run on CPU and meta tensors.
+    """A GPU whose graphs are traced on fake CUDA tensors, and run on CPU and meta tensors.
 
     `to_users` says whether code that is not compiled is told of the GPU too.
     """
@@ -44,7 +44,7 @@ class Simulation:
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        """The block in which to call the function, compiled or not."""
+        """Return the block in which to call code, compiled or not."""
         was_running, self._is_running = self._is_running, True
         try:
             with self._naming_what_is_missing(), self._patches(was_running):
@@ -72,7 +72,7 @@ class Simulation:
         )
 
     def tracing(self) -> private.Patch:
-        """The block, inside `running`, in which to compile.
+        """Return the block, inside `running`, in which to compile.
 
         Constant folding and the random state would need the driver, and get the CPU instead. If
         torch adds such a step, the step cannot be simulated.
@@ -119,7 +119,7 @@ def _cause(error: BaseException) -> str:
 
 
 def _uses_streams(error: BaseException | None) -> bool:
-    """With no GPU, Dynamo has no current stream, and fails where it needs one."""
+    """Return whether Dynamo failed for lack of a current stream."""
     if error is None:
         return False
     modules = (
@@ -134,7 +134,7 @@ def _line(error: BaseException) -> str:
 
 
 def _convolution_backend(real: Callable[..., Any], input: Any, *args: Any, **kwargs: Any) -> Any:
-    """Fake tensors ask for it only to lay the result out, which all of CUDA's backends do alike."""
+    """Answer cuDNN. Fake tensors only need the layout, which all of CUDA's backends share."""
     if input.is_cuda and torch.backends.cudnn.enabled:
         return simulating.CUDNN_CONV.get()
     return real(input, *args, **kwargs)

@@ -13,7 +13,7 @@ from .ops import Ops
 
 
 def unlowered(gm: GraphModule, ops: Ops, computing: Callable[[], bool]) -> Any:
-    """What Inductor's inner compile returns. It only allocates while `computing()` is false."""
+    """Return a callable in place of Inductor's. Unless `computing()`, it only allocates."""
     results = gm.graph.output_node().args[0]
     examples = torch.fx.node.map_arg(results, lambda node: node.meta["val"])
     assert isinstance(examples, (list, tuple))

@@ -174,7 +174,7 @@ def test_no_cached_function_keeps_a_fact_about_the_gpu(request, on_cpu, inductor
     cached = [each for each in gc.get_objects() if type(each) is type(functools.cache(print))]
     holding = [each for each in cached if getattr(each.__wrapped__, "__code__", 0) in callers]
     assert holding
-    kept = [each for each in holding if each not in properties.remembering()]
+    kept = [each for each in holding if each not in properties.fact_caches()]
     # These register patterns, warn once, word a repro script, or have the GPU in their key.
     harmless = re.compile("_init$|^_warn|_comment$|^platform$")
     kept = [each for each in kept if not harmless.search(each.__name__)]

@@ -20,7 +20,7 @@ _OPTION = re.compile(r"(\w+)=('[^']*'|[^,]+)")
 
 
 class Autotuning:
-    """One graph's matmuls, while it is lowered. `timed` says whether winners are real."""
+    """The candidates of one graph's matmuls. `timed` says whether the winners are real."""
 
     def __init__(
         self, nodes: Sequence[Node], matmuls: Sequence[Matmul], choose: Choose, timed: bool
@@ -54,7 +54,7 @@ class Autotuning:
         )
 
     def _strides(self, index: int) -> tuple[tuple[int, ...], ...]:
-        """They are settled only when lowering has ended."""
+        """Return the strides of a matmul's matrices, which are final only after lowering."""
         strides = [matrix.maybe_get_stride() for matrix in self._matrices.get(index, ())]
         if None in strides:
             return ()
@@ -82,7 +82,7 @@ class Autotuning:
         return real(selector, name, choices, operands, *args, **kwargs)
 
     def _claim(self, name: str, operands: Sequence[Any]) -> list[int]:
-        """Which matmuls are being lowered. A late rewrite loses their tags, not their sizes."""
+        """Find the matmuls being lowered: by their tags, or by size if a rewrite lost the tags."""
         graph = compiling.VIRTUALIZED.get().graph
         self._graph = self._graph or graph
         node = graph.current_node
@@ -102,7 +102,7 @@ class Autotuning:
         return claimed
 
     def _note_when_taken(self, indices: list[int], choice: Any) -> None:
-        """Fusion may try several, and the last that is asked for its code has won."""
+        """Note a choice as the winner when its code is asked for. The last one asked wins."""
 
         def noting(real: Callable[[], Any]) -> Callable[[], Any]:
             def taken() -> Any:
@@ -148,7 +148,7 @@ def _describe(choice: Any) -> Candidate:
 
 
 def _value(text: str) -> Any:
-    """Some values are quoted, such as `'False'`."""
+    """Parse an option's value, which may be quoted, as `'False'` is."""
     try:
         return ast.literal_eval(text.strip("'"))
     except (ValueError, SyntaxError):

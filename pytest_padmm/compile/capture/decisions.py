@@ -27,7 +27,7 @@ class _NeedsTiming(Exception):
 
 
 class Decisions:
-    """Watches `should_pad`, and answers its timings where the test or the target says so."""
+    """An observer of `should_pad`, which also supplies timings that the test or target fixes."""
 
     def __init__(self, stand_in: StandIn, can_time: bool, lock: GpuLock) -> None:
         self._stand_in, self._can_time, self._lock = stand_in, can_time, lock

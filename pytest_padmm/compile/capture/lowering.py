@@ -54,7 +54,7 @@ class Lowering:
         return generated
 
     def _padded(self, graph: Any) -> list[PaddedBuffer]:
-        """Read the buffers that remain: strides are also padded on trial, and more than once."""
+        """List the padded buffers that remain, since Inductor also pads strides on trial."""
 
         def examples(values: Sequence[Any]) -> tuple[int, ...]:
             return tuple(int(graph.sizevars.optimization_hint(value)) for value in values)

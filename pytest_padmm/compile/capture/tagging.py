@@ -48,7 +48,7 @@ class Sites:
         return real(gm, *args, **kw)
 
     def read(self, matmuls: list[Node], phase: Phase) -> tuple[Matmul, ...]:
-        """The matmuls of a graph that is about to be lowered."""
+        """Return the matmuls of a graph that is about to be lowered."""
         if not self._passes_ran and compiling.USES_JOINT_PASSES.get():
             raise private.changed(f"{pad_mm.JOINT_PASSES} is not called")
         return tuple(self._matmul(node, phase) for node in matmuls)
@@ -108,7 +108,7 @@ def _replace_keeping_tags(
 
 
 def _matmul_behind(result: object) -> Node | None:
-    """The nearest matmul that a node is computed from."""
+    """Return the nearest matmul that a node is computed from."""
     queue = [result] if isinstance(result, Node) else []
     for node in queue:
         if node.target in OPS:

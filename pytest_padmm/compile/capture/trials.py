@@ -1,4 +1,4 @@
-"""What each variant that the padding pass times would run."""
+"""Inspect the variants that the padding pass times."""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +13,7 @@ _MATMULS = [getattr(torch.ops.aten, name) for name in PADDED_OPS]
 
 
 def inspect(side: str, variant: Callable[[], None]) -> Trial:
-    """What a variant would run, found without running it."""
+    """List the matmuls and pads of a variant, without running them."""
     with _Recorder() as recorder:
         variant()
     return Trial(side, tuple(recorder.matmuls), recorder.pads)

@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from ...rules import policy
-from ..counts import ALIGNED, SECTOR, CountedKernel, row_lengths
+from ..counts import ALIGNED, SECTOR, CountedKernel, copied_elements, row_lengths
 from .rates import Rates, Roofline
 
 _MATMUL_TILE, _ATTENTION_TILE, _HEAD_TILE, _CHANNEL_TILE, _LEAST_CHANNELS = 64, 128, 64, 64, 8
@@ -47,8 +47,8 @@ def is_likely_padded(matmul: CountedKernel, rates: Rates) -> bool:
     So it often declines padding that would have paid.
     """
     (batch, m, k, n), size = matmul.shape, itemsize(matmul.dtype)
-    odd = [each * size % ALIGNED for each in (m, k, n)]
-    copied = zip((m * k * any(odd[:2]), k * n * any(odd[1:])), matmul.layout, strict=True)
+    misalignment = [each * size % ALIGNED for each in (m, k, n)]
+    copied = zip(copied_elements((m, k, n), misalignment), matmul.layout, strict=True)
     transposed_bytes = batch * size * sum(elements for elements, order in copied if order == "t")
     bytes_per_us = 1e3 * _TRANSPOSING_SHARE * rates.rooflines["matmul half"].gb_per_s
     padded_us = _as_counted_us(aligned(matmul), rates) + transposed_bytes / bytes_per_us
@@ -66,13 +66,13 @@ def _as_counted_us(kernel: CountedKernel, rates: Rates) -> float:
 
 
 def aligned(matmul: CountedKernel) -> CountedKernel:
-    """As it would be at round sizes."""
+    """Return the matmul as it would be with aligned rows."""
     alignment = (SECTOR,) * len(matmul.alignment)
     return replace(matmul, alignment=alignment, odd_size=0, pad_bytes=0, traits=())
 
 
 def _padded(matmul: CountedKernel) -> CountedKernel:
-    """As Inductor pads it, which is no further than it must."""
+    """Return the matmul as Inductor pads it, which is to the next 16 bytes."""
     rows = row_lengths(matmul.layout, *matmul.shape[1:])
     alignment = tuple(
         was if was >= ALIGNED else math.gcd(_whole(size * itemsize(matmul.dtype), ALIGNED), SECTOR)
@@ -100,7 +100,7 @@ def itemsize(dtype: str) -> int:
 
 
 def classes(kernel: CountedKernel) -> list[str]:
-    """The names under which a kernel's rates are looked up, the most exact first."""
+    """Return the names under which to look up a kernel's rates, the most exact first."""
     unit = precision(kernel.dtype)
     match kernel.kind:
         case "matmul":
@@ -123,17 +123,17 @@ def classes(kernel: CountedKernel) -> list[str]:
         case "convolution":
             form = convolution_form(kernel)
             order = "channels-first" if "channels_first" in kernel.traits else "channels-last"
-            exact = f"{kernel.op} {form} {order}"
             # Only dense ones are measured in wider dtypes, which the others' time depends less on.
-            wide = [f"convolution dense {unit}"] * (form == "dense" and unit != "half")
-            return [*wide, *[f"{exact} half"] * (not wide), f"matmul {unit}"]
+            if form == "dense" and unit != "half":
+                return [f"convolution dense {unit}", f"matmul {unit}"]
+            return [f"{kernel.op} {form} {order} half", f"matmul {unit}"]
         case "aten":
             return [f"aten {kernel.op}", "aten"]
     return [_LAST_RESORT[kernel.kind]]
 
 
 def convolution_form(kernel: CountedKernel) -> str:
-    """Which of cuDNN's kernels it gets, as far as the microbenchmarks show.
+    """Predict which of cuDNN's kernels a convolution gets, as the microbenchmarks show.
 
     A grouped 1-D convolution with a long window runs one group at a time. With longer sums still,
     the forward kernel has no tensor cores, and takes as long as one thread's sum.

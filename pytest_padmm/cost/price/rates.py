@@ -81,7 +81,9 @@ def rates_for(gpu: Gpu, baselines: Path | None = None) -> Rates:
         unit = next((each for each in _PRECISIONS if each in words), "float32")
         unit = "float32" if "depthwise" in words else unit
         wide = theirs["float64"] / theirs["float32"] * ours["float32"] / ours["float64"]
-        weights = {key: n * wide ** key.endswith("64") for key, n in roofline.weights.items()}
+        weights = {
+            key: n * wide if key.endswith("64") else n for key, n in roofline.weights.items()
+        }
         return replace(
             roofline,
             tflops=roofline.tflops * ours[unit] / theirs[unit],
@@ -94,7 +96,7 @@ def rates_for(gpu: Gpu, baselines: Path | None = None) -> Rates:
 
 
 def _peaks(gpu: Gpu) -> dict[str, float]:
-    """In FLOPs and bytes a microsecond."""
+    """Return a GPU's public peaks, in FLOPs and bytes a microsecond."""
     per_cycle = _PEAKS[max(each for each in _PEAKS if each <= gpu.capability)]
     flops = (float(each * gpu.sms * gpu.sm_mhz) for each in per_cycle)
     return {

@@ -1,4 +1,4 @@
-"""Kernels that take a slow way to their result, each with why and what to do."""
+"""Find the kernels that take a slow path, with the reason and the fix."""
 
 import collections
 from collections.abc import Iterator, Sequence
@@ -31,20 +31,20 @@ class SlowPath(NamedTuple):
 
 
 def is_mixed(kernels: Sequence[CountedKernel], dtype: str) -> bool:
-    """Whether a step has narrower matmuls than `dtype`. If not, its user chose that dtype."""
+    """Return whether a step has matmuls narrower than `dtype`. If not, its user chose `dtype`."""
     sizes = {estimate.itemsize(each.dtype) for each in kernels if each.flops}
     return min(sizes, default=4) < estimate.itemsize(dtype)
 
 
 class SlowPaths:
-    """Of the kernels of one step."""
+    """The slow paths among the kernels of one step."""
 
     def __init__(self, kernels: Sequence[CountedKernel], rates: Rates) -> None:
         self._kernels, self._rates = kernels, rates
         self._mixed = {dtype: is_mixed(kernels, dtype) for dtype in ("float32", "float64")}
 
     def of(self, kernel: CountedKernel) -> SlowPath | None:
-        """The costliest that one call of the kernel takes."""
+        """Return the costliest slow path that one call of the kernel takes."""
         found = (
             SlowPath(
                 name,
@@ -60,7 +60,7 @@ class SlowPaths:
         return max(found, key=lambda each: each.estimated_us, default=None)
 
     def listed(self) -> list[SlowPath]:
-        """One for each module and reason, the costliest first."""
+        """List a slow path for each module and reason, the costliest first."""
         same: dict[tuple[str, str], list[SlowPath]] = collections.defaultdict(list)
         for kernel in self._kernels:
             if path := self.of(kernel):
@@ -105,7 +105,7 @@ class SlowPaths:
 
 
 def _narrowed(kernel: CountedKernel, dtype: str) -> CountedKernel:
-    """A fused kernel may be wide only inside, so its traffic stays."""
+    """Return the kernel in another dtype. A fused one may be wide only inside: its bytes stay."""
     share = (
         1.0
         if kernel.kind == "fused"

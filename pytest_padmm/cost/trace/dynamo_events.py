@@ -8,14 +8,14 @@ from typing import Any
 from ..._torch import counting, dynamo
 from ...source_lines import portable_lines
 from ..counts import Stall
-from .places import SourceLocator
+from .locations import SourceLocator
 
 _LONGEST_REASON = 160
 
 
 class DynamoEvents:
-    def __init__(self, spots: SourceLocator) -> None:
-        self._spots = spots
+    def __init__(self, locator: SourceLocator) -> None:
+        self._locator = locator
         self._breaks: dict[str, Stall] = {}  # by line
         self._callers: dict[str, set[str]] = collections.defaultdict(set)
         self._compiles: dict[int, set[int]] = collections.defaultdict(set)
@@ -31,21 +31,23 @@ class DynamoEvents:
         """Dynamo logs one break again for each function around it, so lines tell them apart."""
         stack = getattr(error, "real_stack", None) or ()
         lines = portable_lines((frame.filename, frame.lineno) for frame in stack)
-        spot = self._spots.here(tracer.f_locals.get("self"))
-        source = lines[-1] if lines else spot.source
+        location = self._locator.here(tracer.f_locals.get("self"))
+        source = lines[-1] if lines else location.source
         reason = self._breaks[source].reason if source in self._breaks else _reason(error)
-        self._breaks[source] = Stall(reason, source, spot.module)
+        self._breaks[source] = Stall(reason, source, location.module)
         self._callers[source].update(lines[-2:-1])
 
     def note_compile(self) -> None:
         current, tracer = dynamo.CURRENT_COMPILE_ID.get()(), dynamo.CURRENT_FRAME.get()()
         earlier = self._compiles[current.frame_id]
         if earlier and current.frame_compile_id not in earlier:
-            spot, code = self._spots.here(tracer.f_locals.get("self")), tracer.f_code
-            source = [*portable_lines([(code.co_filename, code.co_firstlineno)]), spot.source][0]
+            location, code = self._locator.here(tracer.f_locals.get("self")), tracer.f_code
+            source = [*portable_lines([(code.co_filename, code.co_firstlineno)]), location.source][
+                0
+            ]
             reason = re.sub(r"^[\d/]+: |\s+#.*", "", _first_line(counting.recompile_reason()))
-            self.recompiles.append(Stall(reason or "a guard failed", source, spot.module))
-            self._spots.forget()
+            self.recompiles.append(Stall(reason or "a guard failed", source, location.module))
+            self._locator.forget()
         earlier.add(current.frame_compile_id)
 
 

@@ -11,16 +11,16 @@ from ...rules.operands import dtype_name
 from ..counts import Stall
 from ..library_ops import OpCall, Operand, kernels_of
 from . import op_calls
+from .locations import SourceLocation, SourceLocator
 from .memory import storage_of
-from .places import SourceLocation, SourceLocator
 from .totals import EagerOp
 
 Tensors = list[torch.Tensor]
 
 
 class EagerOps:
-    def __init__(self, spots: SourceLocator, on_gpu: Callable[[torch.Tensor], bool]) -> None:
-        self._spots, self._on_gpu = spots, on_gpu
+    def __init__(self, locator: SourceLocator, on_gpu: Callable[[torch.Tensor], bool]) -> None:
+        self._locator, self._on_gpu = locator, on_gpu
         self._forward_ops: dict[int, SourceLocation] = {}  # by autograd's sequence number
 
     def counted(self, op: Any, arguments: dict[str, Any], result: Any, node: Any) -> EagerOp | None:
@@ -34,11 +34,11 @@ class EagerOps:
             reason = op_calls.copy_reason(to_host=not on_gpu[-1])
         if not any(on_gpu) or not (reason or op_calls.launches(op)):
             return None
-        spot = self._spot(node)
-        syncs = [Stall(reason, spot.source, spot.module)] if reason else []
+        location = self._locate(node)
+        syncs = [Stall(reason, location.source, location.module)] if reason else []
         if not op_calls.launches(op):
             return EagerOp((), syncs)
-        return self._launch(name, arguments, given, made, spot, node)._replace(syncs=syncs)
+        return self._launch(name, arguments, given, made, location, node)._replace(syncs=syncs)
 
     def hand_written(self, kernel: Any, arguments: object, node: Any) -> EagerOp | None:
         """A Triton kernel, which writes into its arguments."""
@@ -47,7 +47,7 @@ class EagerOps:
         given = list(filter(self._on_gpu, eager.tensors(arguments)))
         if not given:
             return None
-        return self._launch(f"triton::{kernel.__name__}", {}, given, [], self._spot(node), node)
+        return self._launch(f"triton::{kernel.__name__}", {}, given, [], self._locate(node), node)
 
     def _launch(
         self,
@@ -55,19 +55,22 @@ class EagerOps:
         args: dict[str, Any],
         given: Tensors,
         made: Tensors,
-        spot: SourceLocation,
+        location: SourceLocation,
         node: Any,
     ) -> EagerOp:
         inputs, outputs = ([_operand(t) for t in side if _is_dense(t)] for side in (given, made))
-        more = ["eager", *["weight_copy"] * _copies_weight(name, given)]
-        more += ["math_attention"] * (name == "safe_softmax")
+        more = ["eager"]
+        if _copies_weight(name, given):
+            more.append("weight_copy")
+        if name == "safe_softmax":
+            more.append("math_attention")
         kernels = [
             replace(
                 each,
                 traits=(*each.traits, *more),
                 phase="backward" if node else "forward",
-                module=spot.module,
-                source=spot.source,
+                module=location.module,
+                source=location.source,
             )
             for each in kernels_of(OpCall(name, inputs, outputs, args, op_calls.tf32()))
         ]
@@ -75,15 +78,15 @@ class EagerOps:
             list(filter(None, map(storage_of, filter(self._on_gpu, side))))
             for side in (given, made)
         )
-        return EagerOp(kernels, (), spot.module, read, written)
+        return EagerOp(kernels, (), location.module, read, written)
 
-    def _spot(self, node: Any) -> SourceLocation:
+    def _locate(self, node: Any) -> SourceLocation:
         """A backward op is where its forward op was."""
         if node:
             return self._forward_ops.get(counting.sequence_number(node), SourceLocation())
-        spot = self._spots.here()
-        self._forward_ops.setdefault(counting.NEXT_SEQUENCE_NUMBER.get()() - 1, spot)
-        return spot
+        location = self._locator.here()
+        self._forward_ops.setdefault(counting.NEXT_SEQUENCE_NUMBER.get()() - 1, location)
+        return location
 
 
 def _copies_weight(name: str, given: Tensors) -> bool:

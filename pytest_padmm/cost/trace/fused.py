@@ -34,7 +34,7 @@ _ELEMENTS_OF_A_THREAD = 8  # which computes what depends on scalars alone once f
 
 
 class _Access(NamedTuple):
-    """One load or store."""
+    """A load or a store."""
 
     size: int  # in bytes
     way: str = "plain"
@@ -43,7 +43,7 @@ class _Access(NamedTuple):
 
 
 class FusedKernel:
-    """`nodes` are the scheduler's pointwise ops and reductions that share the kernel."""
+    """A generated kernel. `nodes` are the scheduler's pointwise ops and reductions in it."""
 
     def __init__(self, nodes: Sequence[Any], graph: Any, hint: Callable[[Any], int]) -> None:
         self._nodes, self._graph, self._hint = nodes, graph, hint
@@ -53,7 +53,7 @@ class FusedKernel:
         self._passes = list(self._passes_over_a_row())
 
     def _passes_over_a_row(self) -> Iterator[int]:
-        """A node that needs a reduction's result runs in a later one."""
+        """Yield each node's pass. A node that needs a reduction's result runs in a later one."""
         ready: dict[str, int] = {}
         for node in self._nodes:
             own = max((ready.get(dep.name, 0) for dep in node.read_writes.reads), default=0)
@@ -66,7 +66,7 @@ class FusedKernel:
         is_wide = False
         for node, own in zip(self._nodes, self._passes, strict=True):
             elements = math.prod(self._ranges(node))
-            scope = elements, own * (self._reduced > _LONGEST_ROW_IN_REGISTERS)
+            scope = elements, own if self._reduced > _LONGEST_ROW_IN_REGISTERS else 0
             for name, varies in self._operations(node, scope, values):
                 arithmetic[name] += elements if varies else -(-elements // _ELEMENTS_OF_A_THREAD)
                 is_wide |= varies and name.endswith("64")
@@ -88,7 +88,7 @@ class FusedKernel:
     def _operations(
         self, node: Any, scope: Hashable, values: dict[Hashable, int]
     ) -> Iterator[tuple[str, bool]]:
-        """The class of each, and whether its result varies from one element to the next.
+        """Yield the class of each operation, and whether its result varies by element.
 
         What nodes of one scope compute alike, the kernel computes once: `values` numbers it.
         """
@@ -116,10 +116,11 @@ class FusedKernel:
                     wide.add(step)
                 name = step.args[3] if step.target == "reduction" else step.target
                 if numbers[step] == known:
-                    yield _CLASSES.get(str(name), "simple") + "64" * (step in wide), step in varying
+                    kind = _CLASSES.get(str(name), "simple")
+                    yield f"{kind}64" if step in wide else kind, step in varying
 
     def _contended(self, node: Any) -> int:
-        """Atomic adds that wait for each other: those that reach one cache line, on average."""
+        """Estimate how many atomic adds reach the same cache line, and so wait for each other."""
         total, adds = 0, self._ranges(node)[0]
         for dep in filter(_is_access, node.read_writes.writes):
             if dep.mode == "atomic_add":
@@ -135,7 +136,7 @@ class FusedKernel:
         return self._hint(self._graph.get_numel(buffer)) * itemsize
 
     def _traffic(self) -> tuple[dict[str, int], str]:
-        """A buffer is read once however many nodes read it, unless they wait for a reduction."""
+        """Return the bytes by access pattern, and the main dtype. A pass reads a buffer once."""
         reads: dict[str, dict[Any, tuple[int, str]]] = collections.defaultdict(dict)
         read_in: dict[str, set[int]] = collections.defaultdict(set)
         traffic, dtypes = collections.Counter[str](), collections.Counter[str]()
@@ -164,7 +165,7 @@ class FusedKernel:
         return dict(+traffic), max(dtypes, key=dtypes.__getitem__, default="float32")
 
     def _ways(self, deps: list[Any], node: Any) -> dict[Any, tuple[int, str]]:
-        """The bytes that each of a node's loads and stores reaches, and in what way.
+        """Return the bytes and the access pattern of each of a node's loads and stores.
 
         Threads follow the order of one tensor, so that a tensor in another order is slow to reach.
         Only a plain matrix in a pointwise kernel is then reached in tiles, at little cost.
@@ -172,7 +173,8 @@ class FusedKernel:
         accesses = {dep: self._access(dep, node) for dep in deps}
         orders = collections.Counter[int]()
         for each in accesses.values():
-            orders[each.step] += each.size * bool(each.step)
+            if each.step:
+                orders[each.step] += each.size
         usual = max(orders, key=lambda step: (orders[step], -step), default=0)
         tiled = self._reduced <= 1 and all(each.axes <= 2 for each in accesses.values())
         return {
@@ -194,15 +196,17 @@ class FusedKernel:
         strides = {v: self._hint(dep.index.xreplace(origin | {v: 1})) - start for v in sizes}
         *outer, inner = strides.values()
         rows = [*outer, [*sizes.values()][-1]] if outer else []
-        rows += [self._reduced] * (self._reduced > 1)
+        if self._reduced > 1:
+            rows.append(self._reduced)
         aligned = all(each * itemsize % ALIGNED == 0 for each in rows)
         way = "strided" if abs(inner) > 1 else "plain" if aligned else "unaligned"
         loops = itertools.accumulate(map(self._hint, dep.ranges.values()), operator.mul)
         along = (n for var, n in zip(dep.ranges, loops, strict=True) if strides.get(var) == 1)
-        step = every // next(along, every + 1) * (elements * _MOST_REUSE >= every)
+        is_cached = elements * _MOST_REUSE < every
+        step = 0 if is_cached else every // next(along, every + 1)
         return _Access(elements * itemsize, way, step, len(sizes))
 
 
 def _is_access(dep: Any) -> bool:
-    """The others only order two nodes."""
+    """Return whether a dependency reaches memory. The others only order two nodes."""
     return isinstance(dep, counting.MEMORY_DEP.get())

@@ -16,8 +16,8 @@ from ..counts import Counts, Stall
 from . import op_calls
 from .dynamo_events import DynamoEvents
 from .eager_ops import EagerOps
+from .locations import SourceLocation, SourceLocator
 from .memory import Storage, storage_of
-from .places import SourceLocation, SourceLocator
 from .scheduled import LoweredGraph
 from .totals import CallTotals, EagerOp, GraphRun
 
@@ -34,9 +34,9 @@ class Meter:
 
     def __init__(self, works: bool, simulation: Simulation | None = None) -> None:
         self.works, self._simulation = works, simulation
-        self._spots = SourceLocator()
-        self._dynamo = DynamoEvents(self._spots)
-        self._eager_ops = EagerOps(self._spots, self._on_gpu)
+        self._locator = SourceLocator()
+        self._dynamo = DynamoEvents(self._locator)
+        self._eager_ops = EagerOps(self._locator, self._on_gpu)
         self._events: list[GraphRun | EagerOp] | None = []
         self._kept: list[Storage] = []
         self._totals: CallTotals | None = None
@@ -63,7 +63,9 @@ class Meter:
             raise private.changed(f"counting the cost fails ({cause})") from self._error
         stalls = (self._dynamo.breaks, tuple(totals.syncs), tuple(self._dynamo.recompiles))
         counts = Counts(tuple(totals.kernels), totals.peak, *stalls)
-        return counts, [*totals.unknown, *[_RECURRENT] * self._spots.met_recurrent_layer]
+        if self._locator.met_recurrent_layer:
+            return counts, [*totals.unknown, _RECURRENT]
+        return counts, list(totals.unknown)
 
     def close(self) -> None:
         """Let go of Inductor's graphs."""
@@ -84,7 +86,7 @@ class Meter:
                 yield
         finally:
             self._patches = self._mode = None
-            self._spots.forget()
+            self._locator.forget()
 
     def _beside_ops(self) -> private.Patch:
         """Patch the launches and waits that are no ops, which no dispatch mode sees."""
@@ -147,7 +149,7 @@ class Meter:
         """A trace's backward graphs run in the reverse order of its forward ones."""
         callers = self._callers[trace]
         if graph.phase == "forward":
-            callers.append(self._spots.here())
+            callers.append(self._locator.here())
             return callers[-1]
         return callers.pop() if callers else SourceLocation()
 
@@ -180,8 +182,8 @@ class Meter:
         return real(tensor, **options)
 
     def _wait(self, reason: str) -> None:
-        spot = self._spots.here()
-        self._note(EagerOp((), [Stall(reason, spot.source, spot.module)]))
+        location = self._locator.here()
+        self._note(EagerOp((), [Stall(reason, location.source, location.module)]))
 
     @property
     def _is_users_call(self) -> bool:

@@ -1,4 +1,4 @@
-"""What the graphs' library calls and the eager ops have in common."""
+"""Classify ops, alike for a graph's library calls and for eager code."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -33,7 +33,7 @@ def launches(op: Any) -> bool:
 
 
 def sync_reason(op: Any, arguments: Mapping[str, Any], dtypes: Sequence[torch.dtype]) -> str | None:
-    """How the host waits for an op on GPU tensors, if it does: for a value, or for a size."""
+    """Return why the host waits for an op on GPU tensors, or None if it does not."""
     name = name_of(op)
     if name == "local_scalar_dense":
         return item_reason(dtypes[0])
@@ -49,12 +49,12 @@ def sync_reason(op: Any, arguments: Mapping[str, Any], dtypes: Sequence[torch.dt
 
 
 def synchronizes(op: Any) -> bool:
-    """Whether it is what Dynamo makes of a device's, a stream's or an event's `synchronize`."""
+    """Return whether the op is a traced `synchronize` of a device, a stream or an event."""
     return hasattr(op, "overloadpacket") and name_of(op).startswith("streams::synchronize")
 
 
 def item_reason(dtype: torch.dtype) -> str:
-    """Python reaches the same op by each of these."""
+    """Name the Python constructs that read a scalar of this dtype."""
     return "an if, assert or .item() on a boolean tensor" if dtype == torch.bool else ".item()"
 
 
@@ -63,7 +63,7 @@ def copy_reason(to_host: bool) -> str:
 
 
 def tf32() -> tuple[bool, bool]:
-    """Whether float32 matmuls may use it now, and convolutions."""
+    """Return whether float32 matmuls, and whether convolutions, may use TF32 now."""
     settings = (torch.backends.cuda.matmul, torch.backends.cudnn.conv)  # type: ignore[attr-defined]
     matmul, convolution = (each.fp32_precision == "tf32" for each in settings)
     return matmul, convolution

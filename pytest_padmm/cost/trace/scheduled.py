@@ -15,12 +15,12 @@ from torch.fx import Node, map_arg
 from ..._torch import compiling, counting, eager
 from ...matmuls.records import Matmul
 from ...rules.operands import dtype_name
-from ..counts import ALIGNED, CountedKernel, Stall, row_lengths
+from ..counts import ALIGNED, CountedKernel, Stall, copied_elements, row_lengths
 from ..library_ops import GATHERS, OpCall, Operand, kernels_of
 from . import op_calls
 from .fused import FusedKernel
+from .locations import SourceLocation, SourceLocator
 from .memory import Block
-from .places import SourceLocation, SourceLocator
 
 _MOST_OPS_IN_A_NAME = 3
 _UNNAMED = ("view", "unsafe_view", "permute", "t", "transpose", "expand", "slice", "unsqueeze")
@@ -31,7 +31,7 @@ _TIMED = ("timed", "cached")
 
 @dataclass
 class GraphCounts:
-    """Steps are numbered from 1 within the graph, and modules from the one it was traced in."""
+    """The counts of one graph. Steps are numbered from 1, and module paths are relative."""
 
     kernels: list[CountedKernel] = field(default_factory=list)
     syncs: list[Stall] = field(default_factory=list)
@@ -62,13 +62,13 @@ def count(
     lowered: LoweredGraph,
     sizes: Sequence[int | None],
     tf32: tuple[bool, bool],
-    spots: SourceLocator,
+    locator: SourceLocator,
 ) -> GraphCounts:
-    """Of one run. `sizes` has its integer arguments, which are a dynamic graph's symbols."""
+    """Count one run of a graph. `sizes` has its integer arguments, the values of its symbols."""
     graph = lowered.scheduled
     given = zip(map(graph.graph_inputs.get, graph.graph_input_names), sizes, strict=False)
     symbols = {each: n for each, n in given if n is not None and getattr(each, "is_Symbol", False)}
-    return _Schedule(lowered, symbols, tf32, spots).counted()
+    return _Schedule(lowered, symbols, tf32, locator).counted()
 
 
 def _is(node: Any, *kinds: str) -> bool:
@@ -81,10 +81,10 @@ class _Schedule:
         facts: LoweredGraph,
         symbols: Mapping[Any, int],
         tf32: tuple[bool, bool],
-        spots: SourceLocator,
+        locator: SourceLocator,
     ) -> None:
         graph = self._graph = facts.scheduled
-        self._facts, self._symbols, self._tf32, self._spots = facts, symbols, tf32, spots
+        self._facts, self._symbols, self._tf32, self._locator = facts, symbols, tf32, locator
         self._counts = GraphCounts(inputs=list(graph.graph_input_names))
         self._weights = {name for at, name in enumerate(self._counts.inputs) if at in facts.weights}
         self._matmuls = {
@@ -114,22 +114,22 @@ class _Schedule:
 
     def _counted(self) -> GraphCounts:
         counts = self._counts
-        self._spots.learn(self._graph.graph.nodes)
+        self._locator.learn(self._graph.graph.nodes)
         for node in self._nodes:
             if not (_is(node.node, "MultiOutput") or node.get_name() in self._removed):
                 counts.steps += 1
-                spot, kernels = self._step(node)
+                location, kernels = self._step(node)
                 phase = self._facts.phase
                 counts.kernels += (
                     replace(
                         each,
                         phase=phase,
-                        module=each.module or spot.module,
-                        source=each.source or spot.source,
+                        module=each.module or location.module,
+                        source=each.source or location.source,
                     )
                     for each in kernels
                 )
-                self._follow_memory(node, spot)
+                self._follow_memory(node, location)
         for output in self._graph.graph_outputs:
             is_tensor = output.has_tensor_output()
             counts.outputs.append(self._owner(output.get_name()) if is_tensor else None)
@@ -142,24 +142,26 @@ class _Schedule:
         if node.is_extern() or template:
             call = (template or node).node
             origin = self._origin(call, _origins([template or node]))
-            spot = self._spots.of_node(self._as_traced(origin).meta) if origin else SourceLocation()
-            kernels = list(self._library(call, origin, spot))
-            return spot, [_in_math_attention(each, [origin]) for each in kernels]
+            location = (
+                self._locator.of_node(self._as_traced(origin).meta) if origin else SourceLocation()
+            )
+            kernels = list(self._library(call, origin, location))
+            return location, [_in_math_attention(each, [origin]) for each in kernels]
         own = self._largest(origins, parts)
-        spots = collections.Counter(self._spots.of_node(each.meta) for each in reversed(own))
-        spot = max(filter(any, spots), key=spots.__getitem__, default=SourceLocation())
+        locations = collections.Counter(self._locator.of_node(each.meta) for each in reversed(own))
+        location = max(filter(any, locations), key=locations.__getitem__, default=SourceLocation())
         if not (hasattr(parts[0], "get_ranges") and _on_gpu(parts[0].node)):
-            return spot, []
+            return location, []
         kernel = FusedKernel(parts, self._graph, self._hint).counted(_name(own))
         if self._copies_weight(node, kernel, origins):
             kernel = replace(kernel, traits=("weight_copy",))
             # A convolution's new layout has the origins of the convolution's input too.
             if "convolution" in _op_names(origins[-1:]):
-                spot = self._spots.of_node(origins[-1].meta)
-        return spot, [_in_math_attention(kernel, origins), *self._last_sums(node, kernel)]
+                location = self._locator.of_node(origins[-1].meta)
+        return location, [_in_math_attention(kernel, origins), *self._last_sums(node, kernel)]
 
     def _largest(self, origins: list[Node], parts: Sequence[Any]) -> list[Node]:
-        """A kernel is named and placed by the ops on tensors of its own size, or on the largest."""
+        """Return the ops that name and locate a kernel: those of its own size, or the largest."""
         sizes = {each: self._elements(each) for each in origins}
         working = {each: n for each, n in sizes.items() if any(_op_names([each]))} or sizes
         ranges = (part.get_ranges() if hasattr(part, "get_ranges") else () for part in parts)
@@ -175,7 +177,7 @@ class _Schedule:
         return max((math.prod(map(self._hint, each)) for each in sizes), default=0)
 
     def _last_sums(self, node: Any, kernel: CountedKernel) -> list[CountedKernel]:
-        """A kernel that reduces rows and columns at once leaves ATen to finish each column sum."""
+        """Count the ATen sums that finish a kernel which reduces rows and columns at once."""
         if not isinstance(node, counting.MIXED_REDUCTIONS.get()):
             return []
         elements = kernel.shape[0] // _ROWS_IN_A_PARTIAL_SUM
@@ -183,7 +185,7 @@ class _Schedule:
         return [last for each in node.node2.get_nodes() if each.node.get_reduction_type()]
 
     def _origin(self, call: Any, origins: list[Node]) -> Node | None:
-        """The node that a library call or a template was lowered from."""
+        """Return the node that a library call or a template was lowered from."""
         op = getattr(call, "op_overload", None)
         own = [call.origin_node, getattr(call, "fx_node", None), *reversed(origins)]
         nodes = [each for each in own if isinstance(each, Node) and each.op == "call_function"]
@@ -193,15 +195,15 @@ class _Schedule:
         return next(same, nodes[0] if nodes else None)
 
     def _as_traced(self, node: Node) -> Node:
-        """The addmm that Inductor makes of a matmul and a sum has the place of the sum."""
+        """Return the traced matmul behind an addmm that Inductor made of a matmul and a sum."""
         is_joined = node.target is torch.ops.aten.addmm.default
         return self._facts.traced.get(node.args[1:], node) if is_joined else node
 
     def _library(
-        self, call: Any, origin: Node | None, spot: SourceLocation
+        self, call: Any, origin: Node | None, location: SourceLocation
     ) -> Iterator[CountedKernel]:
         if counting.is_control_flow(call):
-            self._sync("torch.cond or while_loop", spot)
+            self._sync("torch.cond or while_loop", location)
         if subgraphs := hasattr(call, "get_subgraphs") and call.get_subgraphs():
             yield from self._subgraphs(call, subgraphs)
             return
@@ -209,16 +211,16 @@ class _Schedule:
         made = [each for each in self._made(call) if _is_tensor(each)]
         op = getattr(call, "op_overload", None) or (origin and origin.target)
         if op_calls.synchronizes(op):
-            self._sync(op_calls.SYNCHRONIZE, spot)
+            self._sync(op_calls.SYNCHRONIZE, location)
         if not any(map(_on_gpu, (*given, *made))):
             return
         arguments: dict[str, Any] = {}
         if _is(call, "DynamicScalar"):
-            self._sync(op_calls.item_reason(given[0].get_dtype()), spot)
+            self._sync(op_calls.item_reason(given[0].get_dtype()), location)
             return
         if _is(call, "DeviceCopy"):
             if not all(map(_on_gpu, (*given, *made))) and not any(call.constant_args):
-                self._sync(op_calls.copy_reason(_on_gpu(given[0])), spot)
+                self._sync(op_calls.copy_reason(_on_gpu(given[0])), location)
             name = "to_copy"
         elif _is(call, "UserDefinedTritonKernel"):
             name = f"triton::{call.get_kernel_and_metadata()[0].__name__}"
@@ -228,7 +230,7 @@ class _Schedule:
             if origin and hasattr(origin.target, "overloadpacket"):
                 arguments = eager.named_arguments(origin.target, origin.args, origin.kwargs)
             if reason := op_calls.sync_reason(op, arguments, [each.get_dtype() for each in given]):
-                self._sync(reason, spot)
+                self._sync(reason, location)
             name = op_calls.name_of(op)
         elif origin and (inner := next(filter(_is_op, origin.args), None)):  # given a random state
             at = origin.args.index(inner)
@@ -244,7 +246,7 @@ class _Schedule:
 
     def _subgraphs(self, call: Any, subgraphs: list[Any]) -> Iterator[CountedKernel]:
         parts = (dataclasses.replace(self._facts, scheduled=g.graph, weights=()) for g in subgraphs)
-        inner = [_Schedule(g, self._symbols, self._tf32, self._spots).counted() for g in parts]
+        inner = [_Schedule(g, self._symbols, self._tf32, self._locator).counted() for g in parts]
         if counting.is_control_flow(call):
             self._counts.unknown.append(
                 "torch.cond and while_loop count as their largest body, once"
@@ -255,11 +257,11 @@ class _Schedule:
             self._counts.unknown += each.unknown
             yield from each.kernels
 
-    def _sync(self, reason: str, spot: SourceLocation) -> None:
-        self._counts.syncs.append(Stall(reason, spot.source, spot.module))
+    def _sync(self, reason: str, location: SourceLocation) -> None:
+        self._counts.syncs.append(Stall(reason, location.source, location.module))
 
     def _made(self, call: Any) -> list[Any]:
-        """The results of a call, through any nesting of lists."""
+        """Return the results of a call, through any nesting of lists."""
         if _is(call, "UserDefinedTritonKernel"):  # it writes into its arguments
             return []
         parts = self._results.get(call.get_name())
@@ -284,11 +286,11 @@ class _Schedule:
             trait = "timed_unpadded"
         else:
             return kernel
-        (m, k, n), odd, itemsize = matmul.shape, matmul.misalignment, matmul.dtype.itemsize
+        itemsize = matmul.dtype.itemsize
         # Inductor expects to fuse the pad of an intermediate, and then launches it by itself. The
         # result is sliced, which copies nothing.
-        copied = m * k * bool(odd[0] or odd[1]) + k * n * bool(odd[1] or odd[2])
-        rows = row_lengths(kernel.layout, m, k, n)
+        copied = sum(copied_elements(matmul.shape, matmul.misalignment))
+        rows = row_lengths(kernel.layout, *matmul.shape)
         return replace(
             kernel,
             traits=(trait,),
@@ -315,7 +317,7 @@ class _Schedule:
         return self._facts.is_inference or not names <= {"to_copy"}
 
     def _owner(self, name: str) -> str:
-        """The buffer in whose memory this one is."""
+        """Return the buffer that owns this buffer's memory."""
         buffer = self._graph.name_to_buffer.get(name)
         if buffer is not None and _is(spec := buffer.get_output_spec(), "NonOwningLayout"):
             return self._owner(spec.view.get_name())
@@ -323,7 +325,7 @@ class _Schedule:
             return self._owner(mutated[0])
         return name
 
-    def _follow_memory(self, node: Any, spot: SourceLocation) -> None:
+    def _follow_memory(self, node: Any, location: SourceLocation) -> None:
         counts, step = self._counts, self._counts.steps
         for dep in node.read_writes.reads:
             owner = self._owner(dep.name)
@@ -338,7 +340,8 @@ class _Schedule:
             if is_new and buffer is not None and _is_tensor(buffer) and _on_gpu(buffer):
                 size, stride, _, itemsize, _ = self._operand(buffer)
                 span = 1 + sum((n - 1) * each for n, each in zip(size, stride, strict=True))
-                counts.blocks[name] = Block(span * itemsize * all(size), step, step, spot.module)
+                nbytes = span * itemsize if all(size) else 0
+                counts.blocks[name] = Block(nbytes, step, step, location.module)
                 if name in self._in_place:
                     counts.overwrites[name] = self._owner(self._in_place[name])
 
@@ -380,7 +383,7 @@ def _name(origins: list[Node]) -> str:
 
 
 def _in_math_attention(kernel: CountedKernel, origins: Sequence[Node | None]) -> CountedKernel:
-    """Attention that was taken apart leaves its matmuls and its softmax with its name on them."""
+    """Tag a kernel that is a matmul or the softmax of decomposed attention."""
 
     def is_part(node: Node) -> bool:
         calls = (

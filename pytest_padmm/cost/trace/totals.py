@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from ..counts import CountedKernel, Stall
 from . import scheduled
+from .locations import SourceLocation, SourceLocator, joined
 from .memory import Block, Storage, Timeline
-from .places import SourceLocation, SourceLocator, joined
 from .scheduled import GraphCounts, LoweredGraph
 
 T = TypeVar("T", CountedKernel, Stall)
@@ -36,7 +36,7 @@ class CallTotals:
         self.kernels: list[CountedKernel] = []
         self.syncs: list[Stall] = []
         self.unknown: dict[str, None] = {}  # what the counts leave out or guess, in order
-        self._spots, self._timeline = SourceLocator(), Timeline()
+        self._locator, self._timeline = SourceLocator(), Timeline()
         self._counted: dict[object, GraphCounts] = {}
         for event in events:
             if isinstance(event, GraphRun):
@@ -62,7 +62,7 @@ class CallTotals:
 
         key = (id(run.graph), run.sizes, run.tf32)
         if key not in self._counted:
-            self._counted[key] = scheduled.count(run.graph, run.sizes, run.tf32, self._spots)
+            self._counted[key] = scheduled.count(run.graph, run.sizes, run.tf32, self._locator)
         counts = self._counted[key]
         self.kernels += map(placed, counts.kernels)
         self.syncs += map(placed, counts.syncs)

@@ -1,4 +1,4 @@
-"""The cost check: did this change make the step dearer?"""
+"""The cost check: did this change make the step slower or larger?"""
 
 import collections
 from collections.abc import Iterable, Iterator
@@ -23,7 +23,7 @@ _STALLS = {"graph_breaks": "graph break", "host_syncs": "host sync", "recompiles
 
 
 def record(counts: Counts, target: str, rates: Rates) -> StoredCost:
-    """Repeated layers become one entry, so that a baseline does not grow with a model's depth."""
+    """Group repeated layers into one entry, so that a baseline does not grow with depth."""
     stalls = {name: _grouped(getattr(counts, name)) for name in _STALLS}
     peak = collections.Counter[str]()
     for module, size in counts.peak.items():
@@ -60,13 +60,15 @@ class CostJudgement:
 
 
 def rates_of(now: StoredCost) -> Rates:
-    """Both sides are priced with the present rates, so a new calibration moves neither alone."""
+    """Return the present rates. They price both sides, so a new calibration fails no test."""
     return now.rates or rates_for(GPUS.get(now.target, GPUS["sm_90"]))
 
 
 def judge(before: Counts, now: Counts, rates: Rates, threshold: float) -> CostJudgement:
     def beyond(was: float, is_now: float) -> int:
-        return (is_now > was * (1 + threshold / 100)) - (was > is_now * (1 + threshold / 100))
+        if is_now > was * (1 + threshold / 100):
+            return 1
+        return -1 if was > is_now * (1 + threshold / 100) else 0
 
     before_us, now_us = (estimate.total_us(each.kernels, rates) for each in (before, now))
     pairs, stalls = changed_kernels(before.kernels, now.kernels, rates), _new_stalls(before, now)
@@ -124,7 +126,7 @@ def _storable(cost: StoredCost) -> StoredCost:
 
 
 def by_module(before: StoredCost, now: StoredCost) -> dict[str, tuple[float, float]]:
-    """Each module's own estimate, then and now."""
+    """Return each module's own estimate, before and now."""
     times = collections.defaultdict[str, list[float]](lambda: [0.0, 0.0])
     for side, cost in enumerate((before, now)):
         for kernel in cost.counts.kernels:

@@ -31,7 +31,7 @@ class KernelPair:
 
 
 def new_stalls(before: Iterable[Stall], now: Iterable[Stall]) -> list[Stall]:
-    """A line may move, and another torch may word a reason differently, but not both at once."""
+    """Return the stalls that are new. An old one may change its line or its reason, not both."""
     old, new = (
         [replace(each, calls=1) for each in side for _ in range(each.calls)]
         for side in (before, now)
@@ -77,7 +77,7 @@ def _new_slow_path(
 def _pairs(
     before: Sequence[CountedKernel], now: Sequence[CountedKernel]
 ) -> list[tuple[CountedKernel | None, CountedKernel | None]]:
-    """Kernels that do the same cancel out, whatever their modules are called."""
+    """Pair the kernels that changed. Equal ones cancel out, whatever their modules are called."""
     old, new = list(before), list(now)
     for key in (lambda k: (k.work, k.module), lambda k: k.work, _effort):
         old, new = _cancelled(old, new, key)
@@ -98,7 +98,7 @@ def _pairs(
 
 
 def _effort(kernel: CountedKernel) -> Hashable:
-    """Equal for a kernel that is only named differently, or is launched from elsewhere."""
+    """Return a key that ignores a kernel's name, and whether eager code launched it."""
     op = "" if kernel.kind in ("fused", "matmul") else kernel.op
     return replace(kernel, op=op, traits=tuple(t for t in kernel.traits if t != "eager")).work
 
@@ -124,7 +124,7 @@ def _cancelled(
 
 
 def _distance(before: CountedKernel, now: CountedKernel) -> tuple[float, ...] | None:
-    """None unless one may have become the other: it is in the same module, or has a size left."""
+    """Rank a pair of kernels. Return None unless they share a module, or all sizes but one."""
     if (before.kind, before.phase) != (now.kind, now.phase):
         return None
     changed = sum(was != size for was, size in zip(before.shape, now.shape, strict=True))

@@ -20,7 +20,7 @@ _NO_MATMULS = (nn.Embedding, nn.EmbeddingBag, nn.Conv1d, nn.ConvTranspose1d)
 
 @dataclass(frozen=True)
 class Alignment:
-    """What became of each misaligned layer, by its name in the model."""
+    """The outcome for each misaligned layer, by its name in the model."""
 
     # Its input and output features, and what they are padded to.
     changed: dict[str, tuple[Features, Features]] = field(default_factory=dict)

@@ -17,7 +17,7 @@ _ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD")
 
 
 def readers(model: nn.Module) -> dict[nn.Module, str]:
-    """For each module whose weight is read, the method that does it."""
+    """Map each module whose weight is read directly to the method that reads it."""
     found = {}
     for owner in model.modules():
         kind: type = type(owner)
@@ -31,7 +31,7 @@ def readers(model: nn.Module) -> dict[nn.Module, str]:
 
 @functools.cache
 def _reads(kind: type) -> dict[str, str]:
-    """Each `self.<path>.weight` that `forward` can reach through the class's own methods."""
+    """Yield each `self.<path>.weight` that `forward` reaches through its class's methods."""
     found, names = dict[str, str](), ["forward"]
     for name in names:
         for code in _definitions(kind, name):
@@ -41,7 +41,7 @@ def _reads(kind: type) -> dict[str, str]:
 
 
 def _definitions(kind: type[nn.Module], name: str) -> Iterator[types.CodeType]:
-    """In the class and its bases, with the functions that are nested in them."""
+    """Yield a method's code in the class and its bases, with its nested functions."""
     members = (vars(base).get(name) for base in kind.__mro__ if base is not nn.Module)
     functions = (each.fget if isinstance(each, property) else each for each in members)
     unwrapped = (inspect.unwrap(each) for each in functions if inspect.isfunction(each))
@@ -66,5 +66,5 @@ def _paths(code: types.CodeType) -> Iterator[str]:
 
 
 def _is_self(loaded: object) -> bool:
-    """From Python 3.13 on, one instruction can load two variables."""
+    """Return whether an instruction loads `self`. Since Python 3.13, it may load two names."""
     return (loaded[-1:] if isinstance(loaded, tuple) else (loaded,)) == ("self",)

@@ -28,7 +28,7 @@ class Cause:
 
     @property
     def module(self) -> str:
-        """The innermost that holds all its pairs."""
+        """The innermost module that holds all its pairs."""
         if self.stall:
             return self.stall.module
         levels = zip(*(each.either.module.split(".") for each in self.pairs), strict=False)
@@ -71,12 +71,12 @@ def _within(module: str, outer: str) -> bool:
 
 
 def _with_replaced(named: list[Cause]) -> list[Cause]:
-    """A kernel that is gone from a module which got dearer has been replaced there."""
-    dearer = [each for each in named if each.added_us > 0 and each.module and each.pairs[0].now]
-    dearer.sort(key=lambda each: (-len(each.module), bool(each.slow_path)))
+    """Move a removed kernel to the cause that made its module slower, as it was replaced."""
+    slower = [each for each in named if each.added_us > 0 and each.module and each.pairs[0].now]
+    slower.sort(key=lambda each: (-len(each.module), bool(each.slow_path)))
     for gone in (each for each in named if each.why == _GONE):
         for pair in list(gone.pairs):
-            cause = next((c for c in dearer if _within(pair.either.module, c.module)), None)
+            cause = next((c for c in slower if _within(pair.either.module, c.module)), None)
             if cause:
                 gone.pairs.remove(pair)
                 cause.others.append(pair)
@@ -86,7 +86,7 @@ def _with_replaced(named: list[Cause]) -> list[Cause]:
 
 
 def _with_rest(named: list[Cause], rest: list[KernelPair], stalls: Sequence[Cause]) -> list[Cause]:
-    """Pointwise kernels change along with the matmuls of their module, or with a graph break."""
+    """Attribute each pointwise kernel to a cause in its module, or to a new stall."""
     scopes = [(cause.module, _reach(cause), cause) for cause in named]
     by_module: dict[str, Cause] = {}
     for pair in rest:
@@ -111,14 +111,14 @@ def _with_rest(named: list[Cause], rest: list[KernelPair], stalls: Sequence[Caus
 
 
 def _reach(cause: Cause) -> float:
-    """It takes no blame for more than its own kernels cost, unless it took attention apart."""
+    """Return the most time that a cause can explain: its own, unless it decomposed attention."""
     if any(each.either.kind == "attention" for each in cause.others):
         return math.inf
     return sum(abs(each.added_us) for each in cause.pairs)
 
 
 def _growth(pair: KernelPair) -> Fraction | None:
-    """One edit, as of the batch, changes several sizes by one factor."""
+    """Return the factor by which a size changed. An edit of the batch changes several alike."""
     before, now = pair.before, pair.now
     if not (before and now and before.dtype == now.dtype):
         return None
@@ -129,7 +129,7 @@ def _growth(pair: KernelPair) -> Fraction | None:
 
 
 def _why(pair: KernelPair) -> str | None:
-    """Equal for the kernels that one edit changed. None for a kernel that only follows others."""
+    """Name the change to a kernel. Return None for a kernel that only follows others."""
     before, now = pair.before, pair.now
     if now and now.kind == "opaque" and not before:
         return f"{now.op} is a kernel of its own, which nothing fuses with"

@@ -77,7 +77,7 @@ def _mebibytes(size: int) -> str:
 
 
 def lines(causes: Sequence[Cause], step_us: float) -> Iterator[str]:
-    """Every new stall, and as many of the other causes as fit."""
+    """Describe every new stall, and as many of the other causes as fit."""
     shown = [each for each in causes if each.stall or abs(each.added_us) >= _SHOWN_SHARE * step_us]
     stalls = [each for each in shown if each.stall][:_MOST_CAUSES]
     others = [each for each in shown if not each.stall][: max(_MOST_CAUSES - len(stalls), 2)]
@@ -96,17 +96,22 @@ def _cause(cause: Cause) -> Iterator[str]:
         return
     pairs = sorted(cause.pairs, key=lambda each: -abs(each.added_us))
     lead = pairs[0].either
-    where = f"{module or 'the step'}{f' ({lead.source})' * bool(lead.source)}"
+    where = module or "the step"
+    if lead.source:
+        where += f" ({lead.source})"
     yield f"{cost}{', '.join(filter(None, (where, _times(lead.calls))))}: {cause.why}"
-    inner = lead.module.removeprefix(module).lstrip(".")
-    more = f", and {len(pairs) - 1} more" * (len(pairs) > 1)
-    yield f"{_INDENT}{inner}{': ' * bool(inner)}{_pair(pairs[0])}{more}"
+    example = _pair(pairs[0])
+    if inner := lead.module.removeprefix(module).lstrip("."):
+        example = f"{inner}: {example}"
+    if len(pairs) > 1:
+        example += f", and {len(pairs) - 1} more"
+    yield _INDENT + example
     if cause.slow_path:
         yield _INDENT + cause.slow_path.advice
 
 
 def _times(calls: int) -> str:
-    return f"{calls} times" * (calls > 1)
+    return f"{calls} times" if calls > 1 else ""
 
 
 def _pair(pair: KernelPair) -> str:
@@ -120,8 +125,9 @@ def _pair(pair: KernelPair) -> str:
 
 def _kernel(kernel: CountedKernel) -> str:
     moved = "" if kernel.flops else f", {_mebibytes(kernel.bytes_moved)}"
-    return f"{'eager ' * ('eager' in kernel.traits)}{kernel}{moved}{_phase(kernel)}"
+    eager = "eager " if "eager" in kernel.traits else ""
+    return f"{eager}{kernel}{moved}{_phase(kernel)}"
 
 
 def _phase(kernel: CountedKernel) -> str:
-    return " (backward)" * (kernel.phase == "backward")
+    return " (backward)" if kernel.phase == "backward" else ""

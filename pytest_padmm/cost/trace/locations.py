@@ -29,7 +29,7 @@ def joined(*paths: str) -> str:
 
 
 class SourceLocator:
-    """A path starts below the outermost module that is called, as its `named_modules` has it."""
+    """A finder of source lines and module paths. A path is as in the root's `named_modules`."""
 
     def __init__(self) -> None:
         self._module_of: dict[str, str] = {}  # by trace
@@ -38,7 +38,7 @@ class SourceLocator:
         self._names: dict[torch.nn.Module, dict[int, str]] = {}
 
     def of_node(self, meta: Mapping[str, Any]) -> SourceLocation:
-        """Its path goes on from that of the module whose code its graph was traced from.
+        """Locate a node. Its module path is relative to the module that its graph was traced in.
 
         A rewritten node, or a sum of gradients, has only its trace. It goes to the module of the
         last node that had the same.
@@ -54,7 +54,7 @@ class SourceLocator:
         return SourceLocation(self._module_of.get(trace, ""), self._source_of[trace])
 
     def learn(self, nodes: Iterable[torch.fx.Node]) -> None:
-        """A view launches nothing, and may be the only node of its line that kept its module."""
+        """Note the module of each line, since a view may be the line's only node that kept it."""
         for node in nodes:
             if _trace(node.meta) not in self._module_of:
                 self.of_node(node.meta)
@@ -81,19 +81,19 @@ class SourceLocator:
 
 
 def _trace(meta: Mapping[str, Any]) -> str:
-    """Without the remark that follows the last frame of a sum of gradients."""
+    """Return a node's stack trace, without the remark that follows a sum of gradients."""
     trace: str = meta.get("stack_trace") or ""
     return trace.partition("\nGradient addition")[0].rstrip()
 
 
 def _path(sources: list[str]) -> str:
-    """Of the innermost module that has one. A function that is made a global module has none."""
+    """Return the path of the innermost module that has one."""
     paths = (_below_root(sources[:end]) for end in range(len(sources), 0, -1))
     return next(filter(None, paths), "")
 
 
 def _below_root(sources: list[str]) -> str:
-    """Dynamo names each module by the expression that reached it."""
+    """Turn the expression by which Dynamo reached a module into its path below the root."""
     own = sources[-1]
     variable = _VARIABLE.match(own)
     root = next(each for each in sources if own.startswith(each))
