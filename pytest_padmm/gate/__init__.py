@@ -1,1 +1,1 @@
-"""Records, the baseline store and verdicts. Nothing here imports torch."""
+"""Store baselines, and judge results against them. Nothing here imports torch."""

@@ -1,4 +1,4 @@
-"""Make baselines of what a report observed."""
+"""Update baselines with the results in a report."""
 
 import collections
 import re
@@ -19,30 +19,35 @@ _DIFFERING = ("changed", "slower", "faster", "larger", "smaller", "missing", "re
 @dataclass
 class Acceptance:
     written: list[Path] = field(default_factory=list)
-    refused: dict[str, str] = field(default_factory=dict)  # why, by test
+    refused: dict[str, str] = field(default_factory=dict)  # the reason, by test id
 
 
 def accept(report: Report, store: Store, wanted: Callable[[str], bool]) -> Acceptance:
-    """Write each check that differs from its baseline or has none, and drop each lost one."""
+    """Write each check that differs from its baseline or has none. Drop those no longer made."""
     done = Acceptance()
     updates: dict[tuple[str, str, Versions], dict[str, Entry]] = collections.defaultdict(dict)
     merged: dict[tuple[str, str], set[str]] = collections.defaultdict(set)
     for name, test in report.tests.items():
         if not wanted(name):
             continue
-        if test.outcome == "failed" and not test.acceptable:
-            done.refused[name] = "it failed for more than its baselines"
-        if not (test.acceptable and (result := test.result) and test.outcome != "xfailed"):
+        if test.is_broken:
+            done.refused[name] = "it failed for a reason other than its baselines"
+        result = test.result
+        if not (result and test.acceptable) or test.outcome == "xfailed":
             continue
-        place, new = _checked(result.place), _differing(result)
+        place, new = result.place, _checks_to_write(result)
+        _require_inside_store(place)
         lost = [(each.kind, each.name) for each in result.findings if each.status == "lost"]
         if not (new.checks or lost or (test.cannot_tell and test.outcome == "failed")):
             continue
-        if check := _outdated(result, store, new, [*new.checks, *lost]):
+        if check := _updated_since_run(result, store, new, [*new.checks, *lost]):
             done.refused[name] = f"the baseline of its {check} has changed since that run"
             continue
         if lost:
-            new = _without(lost, store, result).merged(new)
+            kept = store.expected(place, result.versions.series)
+            for kind, check in lost:
+                kept.of(kind).pop(check, None)
+            new = kept.merged(new)
         else:
             merged[place.folder, place.module].add(place.test)
         file = place.folder, place.module, result.versions
@@ -53,8 +58,11 @@ def accept(report: Report, store: Store, wanted: Callable[[str], bool]) -> Accep
     return done
 
 
-def _differing(result: TestResult) -> Entry:
-    """A changed decision renews its test's times too, which are stored under its outcome."""
+def _checks_to_write(result: TestResult) -> Entry:
+    """Return the observed checks that differ from their baselines.
+
+    A changed decision renews all of the test's checks, since its times depend on the decisions.
+    """
     differing = {
         (BY_TOPIC[each.kind].name, each.name)
         for each in result.findings
@@ -70,30 +78,23 @@ def _differing(result: TestResult) -> Entry:
     return entry
 
 
-def _outdated(
+def _updated_since_run(
     result: TestResult, store: Store, new: Entry, checks: list[tuple[str, str]]
 ) -> str | None:
-    """A check whose baseline is neither the one that the run met, nor the one that it made."""
+    """Name a check whose baseline is now neither the run's old one nor its result."""
     if result.replaced is None and result.recorded.checks:
         return None  # the report does not say what its update replaced
-    met = result.stored.merged(result.replaced or Entry())
+    seen_by_run = result.stored.merged(result.replaced or Entry())
     for kind, name in checks:
         stored = store.find(result.place, result.versions.series, kind, name)
-        if stored and stored.record not in [entry.of(kind).get(name) for entry in (met, new)]:
+        known = seen_by_run.of(kind).get(name), new.of(kind).get(name)
+        if stored and stored.record not in known:
             return f"{kind} check {name}"
     return None
 
 
-def _without(lost: list[tuple[str, str]], store: Store, result: TestResult) -> Entry:
-    entry = store.expected(result.place, result.versions.series)
-    for kind, name in lost:
-        entry.of(kind).pop(name, None)
-    return entry
-
-
-def _checked(place: Place) -> Place:
-    """A report comes from elsewhere, and must not name a file outside the store."""
+def _require_inside_store(place: Place) -> None:
+    """Refuse a file outside the store, since a report may come from anywhere."""
     module = PurePosixPath(place.module)
     if not re.fullmatch(r"[a-z0-9_-]+", place.folder) or module.is_absolute() or not module.name:
         raise BaselineError(f"the report names no baseline file: {place.folder}, {place.module}")
-    return place

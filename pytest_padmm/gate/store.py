@@ -30,11 +30,11 @@ class Stored:
 class Store:
     def __init__(self, root: Path) -> None:
         self.root = root
-        self._read: dict[Path, BaselineFile | None] = {}
-        self._nearest = functools.cache(self._nearest_first)
+        self._content = functools.cache(read)
+        self._nearest = functools.cache(self._paths_nearest_first)
 
     def find(self, place: Place, series: Series, kind: str, name: str) -> Stored | None:
-        """A check's baseline from this torch, or the nearest older one, or the nearest newer.
+        """Find a check's baseline under this torch, else the nearest older, else the nearest newer.
 
         The search is for each check, so updating one test on a new torch leaves the rest gated.
         """
@@ -44,14 +44,14 @@ class Store:
         return None
 
     def entries(self, place: Place, series: Series) -> Iterator[tuple[Entry, Versions]]:
-        """A test's entry under each torch that has one, nearest first."""
+        """Yield a test's entry under each torch that has one, nearest first."""
         for path in self._nearest(place.folder, series, place.module):
             content = self._content(path)
             if content and place.test in content.tests:
                 yield content.tests[place.test], content.versions
 
     def expected(self, place: Place, series: Series) -> Entry:
-        """All the checks that a test made when it was last recorded, on the nearest torch."""
+        """Return the checks that a test made when it was last recorded, on the nearest torch."""
         found = None
         for entry, _ in self.entries(place, series):
             found = entry.merged(entry if found is None else found)
@@ -60,11 +60,11 @@ class Store:
         return found or Entry()
 
     def folders(self) -> set[str]:
-        """The targets and GPUs that it has baselines for."""
+        """Return the targets and GPUs that have baselines."""
         return {path.parent.name for path in self.root.glob("*/torch-*")}
 
     def contents(self, folder: str, series: Series) -> Iterator[BaselineFile]:
-        """Every file that one torch has for a target or GPU."""
+        """Yield every file of a target or GPU under one torch."""
         for path in sorted(self._folder(folder, series).rglob("*.json")):
             if content := self._content(path):
                 yield content
@@ -73,9 +73,11 @@ class Store:
         """Yield the id and the entry of each test in a module or folder, on the nearest torch."""
         for file in self._nearest(folder, series, path):
             in_folder = sorted(file.with_name(PurePosixPath(path).name).rglob("*.json"))
-            if contents := list(filter(None, map(self._content, [file, *in_folder]))):
-                for content in contents:
-                    yield from ((f"{content.module}::{k}", v) for k, v in content.tests.items())
+            contents = list(filter(None, map(self._content, [file, *in_folder])))
+            for content in contents:
+                for test, entry in content.tests.items():
+                    yield f"{content.module}::{test}", entry
+            if contents:
                 return
 
     def update(
@@ -87,7 +89,7 @@ class Store:
         dropped: Collection[str],
         merged: Collection[str],
     ) -> Path:
-        """Replace some tests' entries in one file. One that is in `merged` is added to."""
+        """Replace or drop tests' entries in one file. Those in `merged` keep their other checks."""
         path = self.path(folder, versions.series, module)
         with files.locked(path):
             before = read(path)
@@ -101,7 +103,7 @@ class Store:
                 write(path, BaselineFile(FORMAT, module, recorded, tests))
             else:
                 files.remove(path)
-        self._read.pop(path, None)
+        self._content.cache_clear()
         self._nearest.cache_clear()
         return path
 
@@ -113,18 +115,11 @@ class Store:
     def _folder(self, folder: str, series: Series) -> Path:
         return self.root / folder / f"torch-{series[0]}.{series[1]}"
 
-    def _nearest_first(self, folder: str, series: Series, module: str) -> list[Path]:
-        names = (
-            _SERIES_FOLDER.fullmatch(path.name) for path in (self.root / folder).glob("torch-*")
-        )
+    def _paths_nearest_first(self, folder: str, series: Series, module: str) -> list[Path]:
+        names = (_SERIES_FOLDER.fullmatch(path.name) for path in (self.root / folder).glob("*"))
         known = {(int(name[1]), int(name[2])) for name in names if name}
         older = sorted((each for each in known if each <= series), reverse=True)
         return [self.path(folder, each, module) for each in older + sorted(known - set(older))]
-
-    def _content(self, path: Path) -> BaselineFile | None:
-        if path not in self._read:
-            self._read[path] = read(path)
-        return self._read[path]
 
 
 def read(path: Path) -> BaselineFile | None:
@@ -139,6 +134,6 @@ def write(path: Path, content: BaselineFile) -> None:
 
 
 def entry_of(result: TestResult, checks: Entry, whole: bool) -> Entry:
-    """Some or all of a test's checks, with what its entry says of the test."""
+    """Make the entry to store for a test. `whole` says that `checks` are all of its checks."""
     partial = result.inherited and not whole
     return replace(checks, conclusive=result.conclusive, partial=partial, root=result.root)

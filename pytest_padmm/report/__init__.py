@@ -1,3 +1,3 @@
-"""Findings in words."""
+"""Write results for people: in the terminal, as Markdown and as HTML."""
 
 SUFFIXES = (".json", ".md", ".html")

@@ -1,4 +1,4 @@
-"""A test's findings as one text that leads with the cause."""
+"""Join a test's findings into one text that leads with the cause."""
 
 import re
 from collections.abc import Iterable
@@ -10,12 +10,12 @@ _LIBRARIES = re.compile(r"(?<=[ (])[./][^\s()]*/(site|dist)-packages/(?=\S*\.py:
 
 
 def text(findings: Iterable[Finding], start: Path | None = None) -> str:
-    """A worse cost comes first, since it names the module."""
+    """Join the findings' messages. A worse cost comes first, since it names the module."""
     ordered = sorted(findings, key=lambda each: not (each.kind == "cost" and each.is_regression))
     return with_short_paths("\n".join(each.message for each in ordered if each.message), start)
 
 
 def with_short_paths(text: str, start: Path | None = None) -> str:
-    """A line of a library is given from its package, and any other path from `start`."""
+    """Give a library's files relative to site-packages, and all others relative to `start`."""
     text = _LIBRARIES.sub("", text)
     return re.sub(rf"(?<=[ (]){re.escape(str(start))}/", "", text) if start else text

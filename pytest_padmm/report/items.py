@@ -1,10 +1,10 @@
-"""The tests of a report that are worth showing, worst first."""
+"""Pick the tests of a report that are worth showing, worst first."""
 
 import collections
 import difflib
 import textwrap
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
 
 from ..gate.compare import cost, latency_verdicts
 from ..gate.schema.reports import Checked, Report
@@ -14,8 +14,8 @@ from .terminal import is_shown, totals
 
 
 @dataclass(frozen=True)
-class Change:
-    """One latency beside its baseline."""
+class LatencyChange:
+    """A latency beside its baseline."""
 
     name: str
     judged: latency_verdicts.LatencyJudgement
@@ -24,103 +24,94 @@ class Change:
 
 @dataclass(frozen=True)
 class CostChange:
-    """One cost beside its baseline: each module's estimate, then and now."""
+    """A cost beside its baseline: each module's estimate, before and now."""
 
     name: str
     modules: dict[str, tuple[float, float]]
 
     @property
     def ratio(self) -> float:
-        before, now = (sum(each[side] for each in self.modules.values()) for side in (0, 1))
+        before, now = _sum_sides(self.modules.values())
         return now / before if before else 1.0
 
     def largest(self, count: int) -> dict[str, tuple[float, float]]:
-        """Those that changed most, and then the costliest. The others are added up."""
-        rows = sorted(
-            self.modules.items(),
-            key=lambda row: (-round(abs(row[1][1] - row[1][0]), 3), -row[1][1]),
-        )
-        if len(rows) <= count:
-            return dict(rows)
-        rest = [times for _, times in rows[count - 1 :]]
-        before, now = (sum(each[side] for each in rest) for side in (0, 1))
-        return {**dict(rows[: count - 1]), f"({len(rest)} others)": (before, now)}
+        """Return the modules that changed most, then the slowest. A last row sums up the rest."""
+
+        def rank(module: str) -> tuple[float, float]:
+            before, now = self.modules[module]
+            return -round(abs(now - before), 3), -now
+
+        rows = [(module, self.modules[module]) for module in sorted(self.modules, key=rank)]
+        if len(rows) > count:
+            rest = dict(rows[count - 1 :])
+            rows[count - 1 :] = [(f"({len(rest)} others)", _sum_sides(rest.values()))]
+        return dict(rows)
 
 
-@dataclass(frozen=True)
+def _sum_sides(times: Collection[tuple[float, float]]) -> tuple[float, float]:
+    return sum(before for before, _ in times), sum(now for _, now in times)
+
+
+@dataclass
 class Item:
+    """A test as the reports show it."""
+
     name: str
     test: Checked
     text: str
-    changes: list[Change]
-    code: list[str]  # a unified diff of the generated code's outline
-    costs: list[CostChange]
-
-    @property
-    def worst(self) -> float:
-        ratios = (
-            *(each.judged.ratio for each in self.changes),
-            *(each.ratio for each in self.costs),
-        )
-        return max(ratios, default=1.0)
+    latencies: list[LatencyChange] = field(default_factory=list)
+    costs: list[CostChange] = field(default_factory=list)
+    code: list[str] = field(default_factory=list)  # a unified diff of the generated code's outline
 
 
-def items(report: Report) -> list[Item]:
-    """Wrong results, then regressions by what they cost, then what is only of interest."""
-    found = []
+def worst_first(report: Report) -> list[Item]:
+    """List wrong results, then regressions by their size, then tests that only have remarks."""
+    items = []
     for name, test in report.tests.items():
-        findings = test.findings
-        text = causes.text(filter(is_shown, findings))
-        text = test.detail if test.outcome == "failed" or not findings else text
-        if text and (test.outcome not in ("skipped", "xfailed") or findings):
-            changes = list(_changes(test.result)) if test.result else []
-            code = list(_code(test.result)) if test.result else []
-            costs = list(_costs(test.result)) if test.result else []
-            found.append(Item(name, test, text, changes, code, costs))
+        if test.outcome == "failed" or (test.outcome == "passed" and not test.findings):
+            text = test.detail
+        else:
+            text = causes.text(filter(is_shown, test.findings))
+        if text:
+            items.append(Item(name, test, text))
+            if test.result:
+                _add_changes(items[-1], test.result)
+    return sorted(items, key=_rank)
 
-    def rank(item: Item) -> tuple[bool, bool, float, str]:
-        only_gated = item.test.acceptable or any(each.is_regression for each in item.test.findings)
-        return item.test.outcome != "failed", only_gated, -item.worst, item.name
 
-    return sorted(found, key=rank)
+def _add_changes(item: Item, result: TestResult) -> None:
+    before, now = result.stored, result.observed
+    for finding in result.findings:
+        name = finding.name
+        if finding.kind == "latency" and name in before.latency and name in now.latency:
+            judged = latency_verdicts.judge(before.latency[name][0], now.latency[name][0], 0)
+            item.latencies.append(LatencyChange(name, judged, finding.status))
+        if finding.kind == "cost" and is_shown(finding) and name in before.cost.keys() & now.cost:
+            item.costs.append(CostChange(name, cost.by_module(before.cost[name], now.cost[name])))
+    for name, new in now.padding.items():
+        old = before.padding.get(name)
+        if old and old.outline and new.outline:
+            diff = difflib.unified_diff(old.outline, new.outline, "baseline", "now", lineterm="")
+            item.code += diff
+
+
+def _rank(item: Item) -> tuple[bool, bool, float, str]:
+    is_regression = item.test.acceptable or any(each.is_regression for each in item.test.findings)
+    ratios = [each.judged.ratio for each in item.latencies] + [each.ratio for each in item.costs]
+    return item.test.outcome != "failed", is_regression, -max(ratios, default=1.0), item.name
 
 
 def listing(report: Report) -> Iterator[str]:
-    """The report as lines for a terminal."""
-    for item in items(report):
+    """Yield the report as lines for a terminal."""
+    for item in worst_first(report):
         yield f"{item.test.outcome}: {item.name}\n{textwrap.indent(item.text, '  ')}"
     yield from totals(report)
     yield headline(report)
 
 
 def headline(report: Report) -> str:
-    counts = collections.Counter(test.outcome for test in report.tests.values())
-    tally = ", ".join(f"{count} {outcome}" for outcome, count in sorted(counts.items()))
-    if others := len(report.other_failures):
-        tally = ", ".join(filter(None, [tally, f"{others} other failed"]))
-    return f"padmm {'failed' if report.is_red else 'passed'}: {tally or 'no tests'}"
-
-
-def _changes(result: TestResult) -> Iterator[Change]:
-    for each in result.findings:
-        sides = [entry.latency.get(each.name) for entry in (result.stored, result.observed)]
-        if each.kind == "latency" and sides[0] and sides[1]:
-            yield Change(
-                each.name, latency_verdicts.judge(sides[0][0], sides[1][0], 0), each.status
-            )
-
-
-def _costs(result: TestResult) -> Iterator[CostChange]:
-    for each in result.findings:
-        before, now = (entry.cost.get(each.name) for entry in (result.stored, result.observed))
-        if each.kind == "cost" and is_shown(each) and before and now:
-            yield CostChange(each.name, cost.by_module(before, now))
-
-
-def _code(result: TestResult) -> Iterator[str]:
-    for name, now in result.observed.padding.items():
-        before = result.stored.padding.get(name)
-        if before and before.outline and now.outline:
-            yield from difflib.unified_diff(
-                before.outline, now.outline, "baseline", "now", lineterm=""
-            )
+    outcomes = collections.Counter(test.outcome for test in report.tests.values())
+    counts = [f"{count} {outcome}" for outcome, count in sorted(outcomes.items())]
+    if report.other_failures:
+        counts.append(f"{len(report.other_failures)} other failed")
+    return f"padmm {'failed' if report.is_red else 'passed'}: {', '.join(counts) or 'no tests'}"

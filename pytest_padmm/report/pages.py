@@ -1,4 +1,4 @@
-"""A report as Markdown or as one HTML page."""
+"""Write a report as JSON, as Markdown or as one HTML page."""
 
 import functools
 import os
@@ -21,64 +21,56 @@ _MOST_BARS, _BAR_WIDTH = 8, 40
 
 
 def publish(report: Report, paths: Iterable[Path]) -> None:
-    """To each file, and to the summary of a GitHub step."""
+    """Write the report to each file, and to the summary of a GitHub step."""
     for path in paths:
-        write(path, report)
+        suffix = path.suffix.lower()
+        if suffix == ".json":
+            reports.write(path, report)
+        else:
+            files.save(path, markdown(report) if suffix == ".md" else html(report), "report")
     if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
         with open(summary, "a", encoding="utf-8") as file:
             file.write(files.printable(markdown(report)))
 
 
-def write(path: Path, report: Report) -> None:
-    match path.suffix.lower():
-        case ".json":
-            reports.write(path, report)
-        case ".md":
-            files.save(path, markdown(report), "report")
-        case _:
-            files.save(path, html(report), "report")
-
-
 def markdown(report: Report) -> str:
-    """Tests are left out from the end until it fits."""
-    page, every = template("report.md"), items.items(report)
-    sections, room = [], _MOST_BYTES - _size(_filled(page, report, [], len(every)))
-    for item in every:
+    """Render the report, leaving out tests from the end until it fits a comment."""
+    page, shown = template("report.md"), items.worst_first(report)
+    head = {"headline": items.headline(report), "totals": "\n".join(terminal.totals(report))}
+    room = _MOST_BYTES - _size(page.render(head, sections=[], more=len(shown)))
+    sections = []
+    for item in shown:
         section = template("item.md").render(item=item)
-        if (room := room - _size(section)) < 0:
+        room -= _size(section)
+        if room < 0:
             break
         sections.append(section)
-    return _filled(page, report, sections, len(every) - len(sections))
+    return page.render(head, sections=sections, more=len(shown) - len(sections))
 
 
 def _size(text: str) -> int:
     return len(files.printable(text).encode())
 
 
-def _filled(page: jinja2.Template, report: Report, sections: list[str], more: int) -> str:
-    totals = "\n".join(terminal.totals(report))
-    return page.render(headline=items.headline(report), totals=totals, sections=sections, more=more)
-
-
 def html(report: Report) -> str:
     from . import plots
 
-    every = items.items(report)
-    changes = [(item, change) for item in every for change in item.changes][:_MOST_PLOTS]
-    costs = [(item, change) for item in every for change in item.costs][:_MOST_PLOTS]
+    shown = items.worst_first(report)
+    latencies = [(item, change) for item in shown for change in item.latencies][:_MOST_PLOTS]
+    costs = [(item, change) for item in shown for change in item.costs][:_MOST_PLOTS]
     return template("report.html").render(
         report=report,
         headline=items.headline(report),
         totals="\n".join(terminal.totals(report)),
-        items=every,
-        overview=plots.intervals(changes) if changes else None,
-        plots={(item.name, change.name): plots.distributions(change) for item, change in changes},
+        items=shown,
+        overview=plots.intervals(latencies) if latencies else None,
+        plots={(item.name, change.name): plots.distributions(change) for item, change in latencies},
         charts={(item.name, change.name): plots.modules(change) for item, change in costs},
     )
 
 
-def bars(change: items.CostChange) -> str:
-    """The chart by module as text, since a comment cannot hold an image."""
+def _text_chart(change: items.CostChange) -> str:
+    """Draw the chart by module as text, since a comment cannot hold an image."""
     rows = change.largest(_MOST_BARS)
     most = max((max(times) for times in rows.values()), default=0) or 1
     lines = ["estimated, by module"]
@@ -91,7 +83,7 @@ def bars(change: items.CostChange) -> str:
 
 
 def fenced(text: str, language: str = "text", most: int = _MOST_OF_ONE_TEXT) -> str:
-    """A fence longer than any run of backticks inside, so that the text stays text."""
+    """Put text in a code block, with a fence longer than any run of backticks inside it."""
     if len(text) > most:
         text = text[:most] + "\n[cut]"
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
@@ -111,5 +103,5 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters |= {"fenced": fenced, "bars": bars}
+    environment.filters |= {"fenced": fenced, "text_chart": _text_chart}
     return environment

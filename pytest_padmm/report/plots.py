@@ -1,4 +1,4 @@
-"""The HTML report's figures, each as a data URL."""
+"""Draw the HTML report's figures, each as a data URL."""
 
 import base64
 import io
@@ -9,62 +9,64 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
-from .items import Change, CostChange, Item
+from .items import CostChange, Item, LatencyChange
 
 _COLOURS = {"slower": "#c62828", "faster": "#2e7d32", "inconclusive": "#b26a00"}
 _NEUTRAL = "#546e7a"
+_SIDE_COLOURS = {"baseline": _NEUTRAL, "now": "#1565c0"}
 _LABEL_LENGTH, _MOST_MODULES = 60, 16
 
 
-def intervals(changes: Sequence[tuple[Item, Change]]) -> str:
+def intervals(changes: Sequence[tuple[Item, LatencyChange]]) -> str:
     figure = Figure(figsize=(9, 0.9 + 0.3 * len(changes)), layout="constrained")
     axes = figure.subplots()
-    for row, (_, change) in enumerate(changes):
+    labels = []
+    for row, (item, change) in enumerate(changes):
         colour = _COLOURS.get(change.verdict, _NEUTRAL)
         axes.hlines(row, *change.judged.interval, color=colour, linewidth=3)
         axes.plot(change.judged.ratio, row, "o", color=colour)
-    names = (item.name + f" {change.name}" * (len(item.changes) > 1) for item, change in changes)
-    labels = [_label(name) for name in names]
+        name = f"{item.name} {change.name}" if len(item.latencies) > 1 else item.name
+        labels.append(_label(name))
     axes.set_yticks(range(len(changes)), labels, parse_math=False)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set(xscale="log", xlabel="time against the baseline, with its interval")
     axes.set_ylim(len(changes) - 0.5, -0.5)
     factor = FuncFormatter(lambda value, _: f"{value:.3g}x")
     axes.xaxis.set(major_formatter=factor, minor_formatter=factor)
-    return _address(figure)
+    return _data_url(figure)
 
 
 def _label(name: str) -> str:
-    """A control character would make the image invalid XML."""
+    """Shorten a name, and drop control characters, which would make the image invalid XML."""
     test = name.partition("::")[2] or name
     return "".join(filter(str.isprintable, test))[-_LABEL_LENGTH:]
 
 
-def distributions(change: Change) -> str:
+def distributions(change: LatencyChange) -> str:
     figure = Figure(figsize=(9, 1.9), layout="constrained")
     axes = figure.subplots()
-    sides = {"baseline": change.judged.before, "now": change.judged.now}
-    for (label, side), colour in zip(sides.items(), (_NEUTRAL, "#1565c0"), strict=True):
+    sides = change.judged.before, change.judged.now
+    for side, (label, colour) in zip(sides, _SIDE_COLOURS.items(), strict=True):
         axes.ecdf(side.quantiles_us or [side.median_us], label=label, color=colour, marker=".")
     axes.set(xlabel="microseconds", ylabel="share of calls")
     axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
-    return _address(figure)
+    return _data_url(figure)
 
 
 def modules(change: CostChange) -> str:
     rows = change.largest(_MOST_MODULES)
     figure = Figure(figsize=(9, 1 + 0.35 * len(rows)), layout="constrained")
     axes = figure.subplots()
-    for side, (label, colour) in enumerate({"baseline": _NEUTRAL, "now": "#1565c0"}.items()):
+    for side, (label, colour) in enumerate(_SIDE_COLOURS.items()):
         places = [row + 0.4 * side - 0.2 for row in range(len(rows))]
         axes.barh(places, [each[side] for each in rows.values()], 0.4, label=label, color=colour)
     axes.set_yticks(range(len(rows)), list(map(_label, rows)), parse_math=False)
     axes.set(xlabel="estimated microseconds", ylim=(len(rows) - 0.5, -0.5))
     axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
-    return _address(figure)
+    return _data_url(figure)
 
 
-def _address(figure: Figure) -> str:
+def _data_url(figure: Figure) -> str:
     image = io.BytesIO()
     # Labels stay text, so the browser finds a font for any script.
     with rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():

@@ -1,4 +1,4 @@
-"""A script that shows one matmul with torch alone, for a bug report."""
+"""Write a script that reproduces one matmul with torch alone, for a bug report."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -39,7 +39,7 @@ _LITERALS = (bool, int, float, str, dict, type(None))
 
 
 def of_matmul(matmul: "Matmul", config: Mapping[str, Any], precision: str) -> str | None:
-    """None for a matmul that a plan padded, or that has no plain floating-point operands."""
+    """Return the script, or None if a plan pads the matmul or it is not a plain float one."""
     plain = matmul.can_be_padded and matmul.dtype.is_floating_point
     if matmul.pinned or not plain:
         return None

@@ -1,4 +1,4 @@
-"""What moved between two reports, as a report of its own."""
+"""Compare two reports, and make a report of the differences."""
 
 from collections.abc import Iterator
 
@@ -18,19 +18,20 @@ _UNCHECKED = ("skipped", "xfailed")
 
 
 def contrast(before: Report, now: Report, threshold: float) -> Report:
-    """The second run as the gate would judge it, if the first had recorded its baselines."""
+    """Judge the second run as the gate would, had the first run recorded its baselines."""
     errors = [f"the first run: {error}" for error in before.errors]
     errors += (f"the second run: {error}" for error in now.errors)
     tests, compared = {}, False
     for name, test in now.tests.items():
         if (was := before.tests.get(name)) is None:
-            tests[name] = _new(test)
-        elif gpus := _other_gpus(was, test):
+            tests[name] = _without_comparison(test)
+        elif gpus := _differing_gpus(was, test):
             errors.append(f"the runs were on {gpus}, whose results cannot be compared")
-            tests[name] = _new(test, f"the runs were on {gpus}")
+            tests[name] = _without_comparison(test, f"the runs were on {gpus}")
         else:
-            tests[name] = _test(was, test, threshold)
-            compared |= was.acceptable and (test.acceptable or tests[name].outcome == "failed")
+            tests[name] = _compare_test(was, test, threshold)
+            if was.acceptable and (test.acceptable or tests[name].outcome == "failed"):
+                compared = True
     for name, test in before.tests.items():
         if name not in now.tests:
             outcome: TestOutcome = "skipped" if test.outcome in _UNCHECKED else "failed"
@@ -44,72 +45,61 @@ def contrast(before: Report, now: Report, threshold: float) -> Report:
     return judged(Report(FORMAT, targets, tests, list(dict.fromkeys(errors)), now.other_failures))
 
 
-def _other_gpus(before: Checked, now: Checked) -> str | None:
+def _differing_gpus(before: Checked, now: Checked) -> str | None:
     folders = [test.result.place.folder for test in (before, now) if test.result]
     return " and ".join(folders) if len(set(folders)) > 1 else None
 
 
-def _new(test: Checked, why: str = "it is not in the first run") -> Checked:
-    """A test with nothing to compare it with. Its own baselines play no part."""
-    if _is_broken(test):
+def _without_comparison(test: Checked, why: str = "it is not in the first run") -> Checked:
+    """Judge a test that has nothing to be compared with. Its own baselines play no part."""
+    if test.is_broken:
         return Checked("failed", test.detail, error=test.error, script=test.script)
     return Checked("xfailed", test.detail) if test.outcome == "xfailed" else Checked("skipped", why)
 
 
-def _test(before: Checked, now: Checked, threshold: float) -> Checked:
-    result, found = now.result, list(_error(before.error, now.error))
-    if before.result and result:
-        found += _checks(before.result, result, threshold)
-        result = replace(result, findings=found, stored=before.result.observed, recorded=Entry())
-    else:
-        result = None
+def _compare_test(before: Checked, now: Checked, threshold: float) -> Checked:
+    result, found = None, list(_error_findings(before.error, now.error))
+    if before.result and now.result:
+        found += _check_findings(before.result, now.result, threshold)
+        stored = before.result.observed
+        result = replace(now.result, findings=found, stored=stored, recorded=Entry())
 
     details = [each.message for each in found if each.is_regression]
     if now.acceptable:
-        details += (f"it no longer makes its {check}" for check in _lost(before, now))
-    if _is_broken(now):
+        lost = _checks_made(before) - _checks_made(now)
+        details += (f"it no longer makes its {check}" for check in sorted(lost))
+    if now.is_broken:
         details.append(now.detail)
     elif before.acceptable and not now.acceptable:
         details.append(f"it is now {now.outcome}: {now.detail}")
     elif before.outcome == "passed":
         details += (f"now {reason}" for reason in now.cannot_tell)
 
-    judged = Checked("passed", "", result, error=now.error, times=now.times and result is not None)
+    test = Checked("passed", "", result, error=now.error, times=now.times and result is not None)
     if details:
-        return replace(judged, outcome="failed", detail="\n".join(details), script=now.script)
+        return replace(test, outcome="failed", detail="\n".join(details), script=now.script)
     if now.outcome in _UNCHECKED and (now.cannot_tell or not now.acceptable):
-        return replace(judged, outcome=now.outcome, detail=now.detail)
+        return replace(test, outcome=now.outcome, detail=now.detail)
     if not (before.acceptable and now.acceptable):
-        return replace(judged, outcome="skipped", detail="it did not pass in both runs")
+        return replace(test, outcome="skipped", detail="it did not pass in both runs")
     if any(each.status == "inconclusive" for each in found):
-        return replace(judged, outcome="skipped", detail="its latency is inconclusive")
-    return replace(judged, detail="" if result else "\n".join(each.message for each in found))
+        return replace(test, outcome="skipped", detail="its latency is inconclusive")
+    return replace(test, detail="" if result else "\n".join(each.message for each in found))
 
 
-def _lost(before: Checked, now: Checked) -> list[str]:
-    names = [kind.name for kind in KINDS]
-    was, made = (
-        {
-            f"{each.kind} check {each.name}"
-            for each in test.findings
-            if each.kind in names and each.status != "lost"
-        }
-        for test in (before, now)
-    )
-    return sorted(was - made)
+def _checks_made(test: Checked) -> set[str]:
+    kinds = [kind.name for kind in KINDS]
+    made = (each for each in test.findings if each.kind in kinds and each.status != "lost")
+    return {f"{each.kind} check {each.name}" for each in made}
 
 
-def _is_broken(test: Checked) -> bool:
-    return test.outcome == "failed" and not test.acceptable
-
-
-def _error(before: float | None, now: float | None) -> Iterator[Finding]:
+def _error_findings(before: float | None, now: float | None) -> Iterator[Finding]:
     if before and now and max(now / before, before / now) > _NOTABLE_ERROR_CHANGE:
         text = f"relative error: {before:.2g} -> {now:.2g}"
         yield Finding("error", "1", "larger" if now > _WORSE_ERROR * before else "moved", text)
 
 
-def _checks(before: TestResult, now: TestResult, threshold: float) -> Iterator[Finding]:
+def _check_findings(before: TestResult, now: TestResult, threshold: float) -> Iterator[Finding]:
     torches = (before.versions.torch, now.versions.torch)
     flipped = decisions.has_flip(before.observed, now.observed)
     for kind in KINDS:

@@ -24,7 +24,7 @@ PADDED = Decision("mm", (8, 8, 9), "float32", "forward", (0, 0, 3), (0, 0, 3), "
 
 
 def timed(ratio, padded, **changes):
-    padding = (0, 0, 3 * padded)
+    padding = (0, 0, 3 if padded else 0)
     return replace(PADDED, timings_ms=(ratio, 1.0), padding=padding, **changes)
 
 

@@ -65,7 +65,7 @@ def test_merge_refuses_what_is_not_one_whole_run(report, capsys):
     assert main(["merge", "1.json", "2.json"]) == 0
     for words, cause in [
         ("1.json", "of 2 shards, these are absent: 2"),
-        ("1.json old.json", "shards have one torch"),
+        ("1.json old.json", "shards must use one torch version"),
         ("unstated.json --shards 2", "the run has 2 shards, and there are 1 reports"),
     ]:
         assert main(["merge", *words.split()]) == 4

@@ -144,7 +144,7 @@ def test_a_kernel_that_took_less_time_is_not_called_slowed():
     ],
 )
 def test_memory_growth(before, now, grew):
-    assert latency_verdicts.grew(before, now) == grew
+    assert latency_verdicts.memory_grew(before, now) == grew
 
 
 @pytest.mark.parametrize(

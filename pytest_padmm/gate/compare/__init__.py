@@ -1,1 +1,1 @@
-"""The kinds of check, and the one function that judges a run."""
+"""Compare each kind of check with its baseline, and judge a whole run."""

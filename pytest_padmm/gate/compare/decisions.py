@@ -1,7 +1,7 @@
 """Compare padding decisions with stored ones."""
 
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ...cost.counts import ALIGNED
 from ...cost.price.estimate import itemsize
@@ -13,21 +13,20 @@ from . import flips, pairing
 from .pairing import Likeness, Pair
 
 
-@dataclass(frozen=True)
+@dataclass
 class Differences:
-    matmuls: list[Pair[Decision]]
-    buffers: list[Pair[Buffer]]
+    matmuls: list[Pair[Decision]] = field(default_factory=list)
+    buffers: list[Pair[Buffer]] = field(default_factory=list)
     # Timed decisions that noise has flipped, or that are so near the threshold that it could.
-    unstable: list[Pair[Decision]]
+    unstable: list[Pair[Decision]] = field(default_factory=list)
     # Matmuls that are padded as before, with other candidates or with another winner.
-    candidates: list[Pair[Decision]]
-    winners: list[Pair[Decision]]
-    # Buffers that differ after a flip, which may be all their cause.
-    unjudged: list[Pair[Buffer]]
+    candidates: list[Pair[Decision]] = field(default_factory=list)
+    winners: list[Pair[Decision]] = field(default_factory=list)
+    unjudged_buffers: int = 0  # how many differ after a flip, which may be the only cause
 
     @property
     def changes(self) -> int:
-        """How many of these fail a test."""
+        """The number of differences that fail a test."""
         return len(self.matmuls) + len(self.buffers) + len(self.candidates)
 
     @property
@@ -44,36 +43,43 @@ class Differences:
 
 
 def compare(before: Padding, now: Padding) -> Differences:
-    found = Differences([], [], [], [], [], [])
+    found, changed = Differences(), []
     for pair in matmul_pairs(before, now):
-        was, is_now = pair.before, pair.either
-        if was and flips.is_flip(was, pair.now) and flips.is_noise(was, is_now):
+        old, new = pair.before, pair.now
+        if old and new and flips.is_flip(old, new) and flips.is_noise(old, new):
             found.unstable.append(pair)
-        elif was is None or _outcome(was) != _outcome(pair.now):
-            found.matmuls.append(pair)
+        elif not (old and new) or _outcome(old) != _outcome(new):
+            changed.append(pair)
         else:
-            if is_now.timings_ms and policy.is_unstable(is_now.timings_ms, is_now.multiplier):
+            if new.timings_ms and policy.is_unstable(new.timings_ms, new.multiplier):
                 found.unstable.append(pair)
-            if _candidates_differ(was, is_now):
+            if _candidates_differ(old, new):
                 found.candidates.append(pair)
-            elif was.winner and is_now.winner and was.winner != is_now.winner:
+            elif old.winner and new.winner and old.winner != new.winner:
                 found.winners.append(pair)
-    resized = pairing.with_resized(found.matmuls, matmul_likeness)
-    found.matmuls[:] = [pair for pair in resized if not _is_same_decision(pair)]
-    if before.buffers != now.buffers:
-        buffers = pairing.by_key(before.buffers, now.buffers, lambda b: (b.size, b.dtype, b.phase))
-        moved = found.unjudged if found.flipped else found.buffers
-        differing = [pair for pair in buffers if pair.before != pair.now]
-        pairs = pairing.with_resized(differing, buffer_likeness)
-        moved += (pair for pair in pairs if not _is_same_stride_padding(pair))
+    pairs = pairing.with_resized(changed, matmul_likeness)
+    found.matmuls = [pair for pair in pairs if not _is_same_decision(pair)]
+    buffers = _changed_buffers(before, now)
+    if found.flipped:
+        found.unjudged_buffers = len(buffers)
+    else:
+        found.buffers = buffers
     return found
+
+
+def _changed_buffers(before: Padding, now: Padding) -> list[Pair[Buffer]]:
+    if before.buffers == now.buffers:
+        return []
+    pairs = pairing.by_key(before.buffers, now.buffers, lambda b: (b.size, b.dtype, b.phase))
+    changed = pairing.with_resized([p for p in pairs if p.before != p.now], buffer_likeness)
+    return [pair for pair in changed if not _is_same_stride_padding(pair)]
 
 
 def matmul_pairs(before: Padding, now: Padding) -> Iterator[Pair[Decision]]:
     """Pair the matmuls of the ops that both sides recorded."""
     ops = before.only_ops or now.only_ops
     was, is_now = ([m for m in side.matmuls if not ops or m.op in ops] for side in (before, now))
-    return pairing.by_key(was, is_now, _use)
+    return pairing.by_key(was, is_now, lambda m: (m.signature, m.op, m.phase, m.dynamic))
 
 
 def tracked_matmuls(padding: Padding) -> list[Decision]:
@@ -82,7 +88,7 @@ def tracked_matmuls(padding: Padding) -> list[Decision]:
 
 
 def has_flip(before: Entry, now: Entry) -> bool:
-    """Whether noise alone gave a test other code, whose time says nothing of a change."""
+    """Return whether noise flipped a decision, so that the two runs timed different code."""
     shared = before.padding.keys() & now.padding.keys()
     return any(compare(before.padding[name], now.padding[name]).flipped for name in shared)
 
@@ -137,10 +143,5 @@ def _candidates_differ(before: Decision, now: Decision) -> bool:
     return sorted(before.candidates) != sorted(now.candidates)
 
 
-def _use(decision: Decision) -> Hashable:
-    """A matmul, and how its graph uses it."""
-    return decision.signature, decision.op, decision.phase, decision.dynamic
-
-
-def _outcome(decision: Decision | None) -> Hashable:
-    return decision and (decision.padding, decision.misalignment, decision.reason)
+def _outcome(decision: Decision) -> Hashable:
+    return decision.padding, decision.misalignment, decision.reason

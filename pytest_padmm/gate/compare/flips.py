@@ -1,4 +1,4 @@
-"""A flip is a timed decision that went the other way. This tells whether noise explains it."""
+"""Find flips, which are timed decisions that went the other way, and tell if noise did it."""
 
 from collections.abc import Iterator
 
@@ -7,7 +7,7 @@ from ..schema.baselines import Decision
 
 
 def is_flip(before: Decision | None, now: Decision | None) -> bool:
-    """Both followed their timings under one rule, and came out differently."""
+    """Return whether both decisions followed their timings by the same rule, yet differ."""
     return bool(
         before
         and now
@@ -19,12 +19,13 @@ def is_flip(before: Decision | None, now: Decision | None) -> bool:
 
 
 def is_noise(before: Decision, now: Decision) -> bool:
-    """Whether the GPU may take as long for each variant as it did, whatever the readings say."""
+    """Return whether the GPU's real time for each variant could be unchanged."""
     if _is_near_the_threshold(before) and _is_near_the_threshold(now):
         return True
+    ranges = zip(_gpu_time_ranges(before), _gpu_time_ranges(now), strict=True)
     return all(
         low <= was_high * policy.TIMING_NOISE and was_low <= high * policy.TIMING_NOISE
-        for (was_low, was_high), (low, high) in zip(_gpu_ms(before), _gpu_ms(now), strict=True)
+        for (was_low, was_high), (low, high) in ranges
     )
 
 
@@ -43,8 +44,8 @@ def _is_near_the_threshold(decision: Decision) -> bool:
     return 1 / policy.TIMING_NOISE <= _margin(decision) <= policy.TIMING_NOISE
 
 
-def _gpu_ms(decision: Decision) -> Iterator[tuple[float, float]]:
-    """The range of the GPU's own time for the plain variant, and for the padded one.
+def _gpu_time_ranges(decision: Decision) -> Iterator[tuple[float, float]]:
+    """Yield the bounds of the GPU's own time in ms: the plain variant's, then the padded one's.
 
     Inductor's reading is the longer of that and the host's time to launch the variant. So a
     reading that the host may have set is only an upper bound.

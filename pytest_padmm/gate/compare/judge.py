@@ -1,4 +1,4 @@
-"""Judge a run: the exit status, the reports, `compare`, `merge` and `nightly` all ask here."""
+"""Judge a whole run, for the exit status, the reports, `compare`, `merge` and `nightly`."""
 
 from collections.abc import Collection
 
@@ -8,20 +8,19 @@ from ..schema.reports import Checked, Report
 from ..schema.results import Finding
 from .kinds import KINDS, is_timed
 
-_LOOKED_AT_NOTHING = ("lost", "empty")
-
 
 def judged(report: Report) -> Report:
-    """The report with its verdict: a run with no failure is still red if it has shown nothing.
+    """Return the report, with an error added if it has no failure but checked nothing.
 
-    For a shard that is left to the merged run.
+    A shard is left as it is, since the merged run is judged.
     """
-    if not (report.is_red or report.shard) and (why := _shown_nothing(report.tests.values())):
-        return replace(report, errors=[why])
-    return report
+    if report.is_red or report.shard:
+        return report
+    error = _why_nothing_was_checked(report.tests.values())
+    return replace(report, errors=[error]) if error else report
 
 
-def _shown_nothing(tests: Collection[Checked]) -> str | None:
+def _why_nothing_was_checked(tests: Collection[Checked]) -> str | None:
     if not tests:
         return "--padmm checked nothing: no selected test uses its fixtures"
     if not any(map(_checked_something, tests)):
@@ -30,35 +29,38 @@ def _shown_nothing(tests: Collection[Checked]) -> str | None:
             for test in tests
         }
         return f"--padmm checked nothing: all its tests {' or '.join(sorted(fates, reverse=True))}"
-    timing = [t for t in tests if t.times or any(is_timed(each.kind) for each in _made(t))]
-    timed = list(filter(_checked_something, timing))
-    if timing and not timed:
+    timed = [t for t in tests if t.times or any(is_timed(each.kind) for each in _checks_made(t))]
+    ran = list(filter(_checked_something, timed))
+    if timed and not ran:
         return "cuda is a target, but all its latency checks were skipped"
-    if timing and not reached_a_verdict([each for test in timed for each in _made(test)]):
+    if timed and not reached_a_verdict([each for test in ran for each in _checks_made(test)]):
         return "cuda is a target, but no latency check reached a verdict"
     return None
 
 
-def _made(test: Checked) -> list[Finding]:
-    return [each for each in test.findings if each.status not in _LOOKED_AT_NOTHING]
+def _checks_made(test: Checked) -> list[Finding]:
+    return [each for each in test.findings if each.status not in ("lost", "empty")]
 
 
 def _checked_something(test: Checked) -> bool:
-    """A test that was skipped only for want of a baseline has made its other checks.
+    """Return whether the test made a baseline check or ran assertions of its own.
 
-    One that is expected to fail could not have failed the run. One that passed with no baseline
-    check has its own assertions.
+    A test that was skipped only for a missing baseline has made its other checks. An expected
+    failure does not count, since it could not have failed the run.
     """
     if test.outcome == "xfailed":
         return False
     asserted = test.outcome != "skipped" and (not test.findings or test.error is not None)
-    return asserted or bool(_made(test))
+    return asserted or bool(_checks_made(test))
 
 
 def reached_a_verdict(findings: list[Finding]) -> bool:
-    """Checks with no baseline count only where none has one. A missing one is no fault."""
+    """Return whether any timed check was conclusive.
+
+    Checks without a baseline count only if no check has one. A missing baseline is not an error.
+    """
     timed = [kind.name for kind in KINDS if kind.is_timed]
     gated = {each.status for each in findings if each.kind in timed}
-    paired = {each.status for each in findings if each.kind in ("comparison", "timing")}
-    statuses = (gated - {"missing"}) or paired or gated
+    ungated = {each.status for each in findings if each.kind in ("comparison", "timing")}
+    statuses = (gated - {"missing"}) or ungated or gated
     return bool(statuses - {"inconclusive"})

@@ -1,4 +1,4 @@
-"""`CheckKind`: how one kind of check is stored and tracked."""
+"""Describe how a kind of check is stored, and what asv tracks of it."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -10,15 +10,15 @@ R = TypeVar("R")  # what a baseline holds of one check
 
 
 class Context(NamedTuple):
-    """What comparing two records of a check needs to know beside them."""
+    """The settings for comparing two records of a check."""
 
     name: str
     threshold: float  # percent
-    torches: tuple[str, str]  # the versions, then and now
+    torches: tuple[str, str]  # the baseline's version of torch, and this run's
 
 
 class Reading(NamedTuple):
-    """One value for asv. Its history goes on while `subject` stays the same."""
+    """A value for asv. Its history continues while `subject` stays the same."""
 
     measure: str
     check: str
@@ -29,13 +29,14 @@ class Reading(NamedTuple):
 @dataclass(frozen=True)
 class CheckKind(Generic[R]):
     name: str  # also its key in a baseline's entry
-    # The record as a baseline holds it, or None if it is not fit to be one.
+    # Returns the record in its stored form, or None if it must not become a baseline.
     storable: Callable[[R], R | None]
-    also_finds: tuple[str, ...] = ()  # kinds of finding that it gives beside its own
+    also_finds: tuple[str, ...] = ()  # other values of `Finding.kind` that it produces
     is_timed: bool = False  # it needs a GPU, and may reach no verdict
-    units: Mapping[str, str] = field(default_factory=dict)  # of its measures in asv
+    units: Mapping[str, str] = field(default_factory=dict)  # by the name of each measure in asv
     readings: Callable[[TestResult], Iterable[Reading]] = lambda result: ()
 
     @property
     def topics(self) -> tuple[str, ...]:
+        """Every `Finding.kind` that this kind of check produces."""
         return self.name, *self.also_finds

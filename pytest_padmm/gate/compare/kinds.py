@@ -10,7 +10,7 @@ from .padding import PADDING
 
 RATIO = CheckKind[StoredRatio]("ratio", lambda now: None if now.disturbance else now, is_timed=True)
 KINDS: tuple[CheckKind[Any], ...] = (PADDING, COST, LATENCY, RATIO)
-# The kind of check that gives each kind of finding.
+# The kind of check that produces each `Finding.kind`.
 BY_TOPIC = {topic: kind for kind in KINDS for topic in kind.topics}
 
 

@@ -1,4 +1,4 @@
-"""Judge a latency and a peak of memory against stored ones."""
+"""Judge a latency and its peak memory against stored ones."""
 
 import math
 import statistics
@@ -13,11 +13,9 @@ from .machine import Allowance, allowance
 
 # A smaller difference is within what two GPUs of one model show for the same kernel.
 FLOOR_US = 0.5
-# Relative to a first measurement.
-_EFFORT_TO_RECORD = 3
-_ATTEMPTS_TO_RECORD = 3
-_NARROW = 0.015  # a wider baseline would leave most later verdicts inconclusive
-_EFFORTS = (1, 2, 4)
+# An effort multiplies the sampling time of a first measurement.
+_EFFORTS_TO_CONFIRM, _EFFORTS_TO_RECORD = (1, 2, 4), (3, 3, 3)
+_GOOD_WIDTH = 0.015  # a baseline with a wider interval would leave most verdicts inconclusive
 # Peak memory repeats exactly. This much growth is not worth a failure.
 _MEMORY_GROWTH, _MEMORY_FLOOR_BYTES = 1.01, 64 << 10
 _QUANTILES = 16
@@ -30,16 +28,16 @@ class LatencyJudgement:
     now: Latency
     verdict: Verdict
     machine: Allowance
-    obstacle: str | None = None  # why the times themselves cannot be judged
+    obstacle: str | None = None  # why the times cannot be compared
 
     @property
     def ratio(self) -> float:
-        """With the machine's share taken out, like `interval`."""
+        """The new time over the baseline's, corrected for the machine as `interval` is."""
         return self.now.median_us / self.before.median_us / self.explained
 
     @property
     def explained(self) -> float:
-        """The factor by which the machine is known to have moved the time."""
+        """The factor by which the machine is known to have changed the time."""
         if not (self.machine.streaming and self.now.streaming):
             return self.machine.known
         share = min(1.0, self.now.streaming.time_us / self.now.median_us)
@@ -51,6 +49,7 @@ class LatencyJudgement:
 
 
 def record(measured: Measurement, outcome: tuple[Dims, ...] = ()) -> Latency:
+    """Convert a measurement to its stored form."""
     low, high = measured.interval_us
     quantiles = statistics.quantiles(measured.samples_us, n=_QUANTILES, method="inclusive")
     readings = vars(measured.control).items() if measured.control else ()
@@ -84,53 +83,55 @@ def _streaming(measured: Measurement) -> StoredStreaming | None:
 
 
 def steadiest(measure: Callable[[int], Latency]) -> Latency:
-    """The latency to store: of a few measurements, the undisturbed one that varies least."""
+    """Measure up to three times, and return the undisturbed latency that varies least."""
 
     def width(latency: Latency) -> float:
         low, high = latency.interval_us
         return math.inf if latency.disturbance else (high - low) / latency.median_us
 
     tried = []
-    for _ in range(_ATTEMPTS_TO_RECORD):
-        tried.append(last := measure(_EFFORT_TO_RECORD))
-        if width(last) <= max(_NARROW, FLOOR_US / 2 / last.median_us):
+    for effort in _EFFORTS_TO_RECORD:
+        last = measure(effort)
+        tried.append(last)
+        if width(last) <= max(_GOOD_WIDTH, FLOOR_US / 2 / last.median_us):
             break
     return min(tried, key=width)
 
 
-def obstacle_between(before: Latency | StoredRatio, now: Latency | StoredRatio) -> str | None:
-    """Why the two cannot be compared, if they cannot."""
+def why_not_comparable(before: Latency | StoredRatio, now: Latency | StoredRatio) -> str | None:
     if before.method != now.method:
         return f"the baseline's method is {before.method}, and this one's {now.method}"
     return now.disturbance or before.disturbance
 
 
 def judge(before: Latency, now: Latency, threshold: float) -> LatencyJudgement:
-    """`threshold` is in percent."""
-    if obstacle := obstacle_between(before, now):
+    """Compare a latency with its baseline. `threshold` is in percent."""
+    if obstacle := why_not_comparable(before, now):
         return LatencyJudgement(before, now, "inconclusive", Allowance(), obstacle)
-    machine, limit = allowance(before, now), max(threshold / 100, FLOOR_US / before.median_us)
+    machine = allowance(before, now)
+    limit = max(threshold / 100, FLOOR_US / before.median_us)
     return LatencyJudgement(before, now, verdict(_interval(before, now, machine), limit), machine)
 
 
 def _interval(before: Latency, now: Latency, machine: Allowance) -> tuple[float, float]:
     if machine.streaming and before.streaming and now.streaming:
-        low, high = machine.applied(now.streaming.rest_us)
+        low, high = machine.correct(now.streaming.rest_us)
         streamed = now.streaming.time_us / machine.streaming
         was_low, was_high = (each + before.streaming.time_us for each in before.streaming.rest_us)
         return (low + streamed) / was_high, (high + streamed) / was_low
     (low, high), (was_low, was_high) = now.interval_us, before.interval_us
-    return machine.applied((low / was_high, high / was_low))
+    return machine.correct((low / was_high, high / was_low))
 
 
 def confirmed(
     before: Latency, measure: Callable[[int], Latency], threshold: float
 ) -> LatencyJudgement:
-    """Measure with growing effort: slower needs two that say so, and none that clears it."""
+    """Measure with growing effort. Fail only on two slower results, and none that passes."""
     slower = 0
-    for effort in _EFFORTS:
+    for effort in _EFFORTS_TO_CONFIRM:
         last = judge(before, measure(effort), threshold)
-        slower += last.verdict == "slower"
+        if last.verdict == "slower":
+            slower += 1
         if last.verdict in ("same", "faster") or slower == 2 or before.method != last.now.method:
             return last
     if last.verdict == "slower":
@@ -138,7 +139,7 @@ def confirmed(
     return last
 
 
-def grew(before_bytes: int | None, now_bytes: int | None) -> bool:
+def memory_grew(before_bytes: int | None, now_bytes: int | None) -> bool:
     if before_bytes is None or now_bytes is None:
         return False
     return now_bytes > max(before_bytes * _MEMORY_GROWTH, before_bytes + _MEMORY_FLOOR_BYTES)

@@ -33,8 +33,8 @@ def _readings(result: TestResult) -> Iterator[Reading]:
 def _counts(padding: Padding) -> dict[str, int]:
     matmuls, buffers = decisions.tracked_matmuls(padding), padding.buffers
     return {
-        "padded_products": sum(any(each.padding) for each in matmuls),
-        "unpadded_products": sum(each.padding != each.misalignment for each in matmuls),
+        "padded_products": len([each for each in matmuls if any(each.padding)]),
+        "unpadded_products": len([each for each in matmuls if each.padding != each.misalignment]),
         "padded_buffers": len(buffers),
         "padding_bytes": sum(map(_matmul_bytes, matmuls)) + sum(map(_buffer_bytes, buffers)),
     }

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
-# What must be the same on both sides, and the sizes, of which some must be.
+K = TypeVar("K")
+# A key that must be equal for two items to pair, and sizes of which most must be equal.
 Likeness = tuple[Hashable, tuple[object, ...]]
 
 
@@ -28,30 +29,30 @@ class Pair(Generic[T]):
 def by_key(
     before: Iterable[T], now: Iterable[T], key: Callable[[T], Hashable]
 ) -> Iterator[Pair[T]]:
-    """Pair like with like, so that one new matmul does not shift all the later ones."""
-    groups: dict[Hashable, tuple[list[T], list[T]]] = collections.defaultdict(lambda: ([], []))
-    for side, items in ((1, now), (0, before)):
-        for item in items:
-            groups[key(item)][side].append(item)
-    for group in groups.values():
-        yield from itertools.starmap(Pair, itertools.zip_longest(*group))
+    """Pair items with equal keys, so that one new matmul does not shift all the later ones."""
+    old, new = _group(before, key), _group(now, key)
+    for each in new | old:
+        yield from itertools.starmap(Pair, itertools.zip_longest(old[each], new[each]))
+
+
+def _group(items: Iterable[T], key: Callable[[T], K]) -> collections.defaultdict[K, list[T]]:
+    groups = collections.defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return groups
 
 
 def with_resized(pairs: Sequence[Pair[T]], likeness: Callable[[T], Likeness]) -> list[Pair[T]]:
     """Pair each item that is gone with the new one that it most likely became, closest first."""
-    gone, new = (collections.defaultdict[Likeness, list[T]](list) for _ in range(2))
-    found = []
-    for pair in pairs:
-        if pair.before and pair.now:
-            found.append(pair)
-        else:
-            (new if pair.now else gone)[likeness(pair.either)].append(pair.either)
+    found = [pair for pair in pairs if pair.before and pair.now]
+    gone = _group((pair.either for pair in pairs if not pair.now), likeness)
+    new = _group((pair.either for pair in pairs if not pair.before), likeness)
     options = [
         (was, now)
         for was, now in itertools.product(gone, new)
-        if was[0] == now[0] and len(changes(was, now)) < len(now[1]) / 2
+        if was[0] == now[0] and len(size_changes(was, now)) < len(now[1]) / 2
     ]
-    for was, now in sorted(options, key=lambda sides: len(changes(*sides))):
+    for was, now in sorted(options, key=lambda sides: len(size_changes(*sides))):
         while gone[was] and new[now]:
             found.append(Pair(gone[was].pop(), new[now].pop()))
     found += (Pair(None, each) for same in new.values() for each in same)
@@ -59,6 +60,6 @@ def with_resized(pairs: Sequence[Pair[T]], likeness: Callable[[T], Likeness]) ->
     return found
 
 
-def changes(before: Likeness, now: Likeness) -> frozenset[tuple[object, object]]:
-    """Each old size with its new one. One edit gives the same pair wherever it shows."""
+def size_changes(before: Likeness, now: Likeness) -> frozenset[tuple[object, object]]:
+    """Return each changed size as (old, new). An edit gives the same pair wherever it shows."""
     return frozenset(sides for sides in zip(before[1], now[1], strict=True) if sides[0] != sides[1])

@@ -1,1 +1,1 @@
-"""What is stored: baselines, reports, plans and audits. docs/reference.md has the formats."""
+"""The records in baselines, reports and audits. docs/reference.md describes the formats."""

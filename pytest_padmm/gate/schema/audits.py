@@ -1,4 +1,4 @@
-"""What an audit found. docs/reference.md describes its JSON form."""
+"""The records of an audit. docs/reference.md describes their JSON form."""
 
 from typing import Literal
 
@@ -15,7 +15,7 @@ FORMAT = 1
 
 
 class Timed(Record, frozen=True):
-    """Other code beside Inductor's, from interleaved calls."""
+    """An alternative's speedup over Inductor's code, from interleaved calls."""
 
     default_us: Time
     speedup: Time
@@ -27,10 +27,10 @@ class Timed(Record, frozen=True):
 
 
 class Tried(Treatment, frozen=True):
-    """A treatment of a matmul, and how it fared."""
+    """A treatment that was tried on a matmul, with its timing."""
 
     timed: Timed | None = None
-    skipped: str | None = None  # why it has no time
+    skipped: str | None = None  # why it was not timed
 
 
 class AuditedMatmul(Record, frozen=True):
@@ -45,23 +45,23 @@ class AuditedMatmul(Record, frozen=True):
     count: int  # how often a step runs it
     aligned_shape: Dims
     batch: int | None = None
-    padding: Dims | None = None  # Inductor's
+    padding: Dims | None = None  # as Inductor chose it
     reason: str | None = None
     tried: tuple[Tried, ...] = ()
-    best: Tried | None = None  # none unless it clearly beats Inductor's choice
+    best: Tried | None = None  # None unless it clearly beats Inductor's choice
     aligned: Timed | None = None
     skipped: str | None = None  # why nothing was timed
     dropped: bool = False  # the best plan did not help the whole model
-    seconds: float | None = None  # that auditing it took
-    # For all its calls in a step, where no plan was timed: estimated, or from a trace.
+    seconds: float | None = None  # spent on auditing it
+    # Totals over its calls in a step, if no plan was timed. They are estimated or traced.
     step_us: float | None = None
     wasted_us: float | None = None
-    likely_padded: bool = False  # by a timing that needs a GPU
-    range: SizeRange | None = None  # of a dynamic size, where the best plan was seen to win
+    likely_padded: bool = False  # Inductor would time it on a GPU, and probably pad it
+    range: SizeRange | None = None  # the values of a dynamic size at which `best` won
 
     @property
     def treatment(self) -> Treatment | None:
-        """What a plan does to it, if any beats Inductor's choice."""
+        """The best treatment with its range, or None if nothing beats Inductor's choice."""
         return replace(self.best, range=self.range) if self.best else None
 
     @property
@@ -77,7 +77,7 @@ class AuditedMatmul(Record, frozen=True):
 
     @property
     def interval(self) -> tuple[float, float] | None:
-        """With no clear winner, it reaches up to what the closest plan may gain."""
+        """The interval of `regret`. With no clear winner, it is from 1 to the best upper bound."""
         if self.best and self.best.timed:
             return self.best.timed.interval
         highs = [each.timed.interval[1] for each in self.tried if each.timed]
@@ -87,12 +87,12 @@ class AuditedMatmul(Record, frozen=True):
 
     @property
     def gain_us(self) -> float:
-        """In one step."""
+        """The time that the best plan saves in one step."""
         return self.count * self.best.timed.gain_us if self.best and self.best.timed else 0.0
 
 
 class Gain(Record, frozen=True):
-    """One cause of lost time, summed over a step."""
+    """A cause of lost time, summed over a step."""
 
     name: str  # a slow path's, or "head size"
     why: str
@@ -102,11 +102,11 @@ class Gain(Record, frozen=True):
     source: str
     calls: int
     measured: bool = False
-    size: int | None = None  # the odd one
+    size: int | None = None  # the misaligned size
 
 
 class CodeChange(Record, frozen=True):
-    """A line of code, and what it wins in a step."""
+    """A line of code to add, and the time that it saves in a step."""
 
     code: str
     gain_us: float
@@ -121,7 +121,7 @@ class ModuleTime(Record, frozen=True):
 
 
 class AuditedStep(Record, frozen=True):
-    """Where the time of one step goes, and what can be won. Each list has its largest first."""
+    """A step's time by module, and the possible savings. Each list has its largest first."""
 
     name: str
     time_us: float
@@ -134,9 +134,9 @@ class AuditedStep(Record, frozen=True):
 
     @property
     def gain_us(self) -> float:
-        """Remedies overlap with the gains, and with each other."""
-        every = [sum(each.gain_us for each in self.gains), *(r.gain_us for r in self.remedies)]
-        return min(max(every), self.time_us)
+        """The largest possible saving. Remedies overlap with the gains, and with each other."""
+        savings = [sum(each.gain_us for each in self.gains), *(r.gain_us for r in self.remedies)]
+        return min(max(savings), self.time_us)
 
 
 class LayerSizes(Record, frozen=True):
@@ -146,15 +146,15 @@ class LayerSizes(Record, frozen=True):
     count: int
     features: tuple[int, int]  # in and out
     shard: tuple[int, int]  # on each GPU
-    # For each kind of kernel that refuses the shard, the next `features` that it takes.
+    # For each kind of kernel that refuses the shard, the next `features` that it accepts.
     refused: dict[str, tuple[int, int]] = field(default_factory=dict)
 
 
 class Findings(Record, frozen=True):
     format: int
-    gpu: str | None = field(name="card")  # with none, nothing was timed
+    gpu: str | None = field(name="card")  # None if nothing was timed
     torch: str
-    matmuls: tuple[AuditedMatmul, ...] = field(name="products")  # by time to gain
+    matmuls: tuple[AuditedMatmul, ...] = field(name="products")  # largest gain first
     others: int  # distinct matmuls that are aligned, or of a kind that is never padded
     step: Timed | None = None  # the whole model under the plan
     plan: Plan | None = None
@@ -162,5 +162,5 @@ class Findings(Record, frozen=True):
     subject: str | None = None
     steps: tuple[AuditedStep, ...] = ()
     layers: tuple[LayerSizes, ...] = ()
-    shards: int = 1  # of tensor parallelism
+    shards: int = 1  # the degree of tensor parallelism
     notes: tuple[str, ...] = ()

@@ -1,4 +1,4 @@
-"""What a baseline file holds. docs/reference.md describes the format."""
+"""The records of a baseline file. docs/reference.md describes the format."""
 
 from typing import Annotated, Any
 
@@ -20,7 +20,7 @@ ModuleName = Annotated[str, Meta(pattern=r"^[^\x00]+\Z")]
 
 
 class Decision(Record, frozen=True):
-    """What became of one matmul."""
+    """Inductor's decisions on one matmul."""
 
     op: str
     shape: Dims
@@ -56,13 +56,13 @@ class Buffer(Record, frozen=True):
 class Padding(Record, frozen=True):
     matmuls: tuple[Decision, ...] = field(name="products")
     buffers: tuple[Buffer, ...]
-    outline: tuple[str, ...] = ()  # of short generated code, to show beside a change
-    every_kind: bool = False  # tells it from a record of the first release
+    outline: tuple[str, ...] = ()  # the generated code in brief, if short, to show beside a change
+    every_kind: bool = False  # False only in records of the first release
     only_ops: tuple[str, ...] = ()  # if any, matmuls of other ops were not recorded
 
 
 class Control(Record, frozen=True):
-    """How fast the machine was at fixed work when a latency was measured."""
+    """The machine's speed on fixed workloads at the time that a latency was measured."""
 
     matmul_us: Time
     copy_us: Time
@@ -82,7 +82,7 @@ class StoredStreaming(Record, frozen=True):
 
 
 class Latency(Record, frozen=True):
-    """One function's time, under one outcome of its padding decisions."""
+    """A function's time, with the padding decisions (`outcome`) that it was measured under."""
 
     method: str
     median_us: Time
@@ -98,7 +98,7 @@ class Latency(Record, frozen=True):
 
 
 class StoredRatio(Record, frozen=True):
-    """A candidate's time over a reference's, under one outcome of their padding decisions."""
+    """A candidate's time over a reference's, with their padding decisions (`outcome`)."""
 
     method: str
     ratio: Time
@@ -108,15 +108,15 @@ class StoredRatio(Record, frozen=True):
 
 
 class StoredCost(Record, frozen=True):
-    """What one call does, in counts."""
+    """The counted work of one call."""
 
     counts: Counts
     target: str
-    rates: Rates | None = None  # never stored: a report has them, so that it is judged alike later
+    rates: Rates | None = None  # only in reports, so that they are priced the same way later
 
 
 class Entry(Record, frozen=True):
-    """One test's checks, by name. A latency is a list of one record."""
+    """A test's checks, by kind and name. A latency is a list of one record."""
 
     padding: dict[str, Padding] = field(default_factory=dict)
     latency: dict[str, Annotated[tuple[Latency, ...], Meta(min_length=1)]] = field(
@@ -124,20 +124,22 @@ class Entry(Record, frozen=True):
     )
     ratio: dict[str, StoredRatio] = field(default_factory=dict)
     cost: dict[str, StoredCost] = field(default_factory=dict)
-    conclusive: bool = False  # the target could tell all that the test asked
+    conclusive: bool = False  # the target could answer everything that the test asked
     partial: bool = False  # the test has further checks, under another torch
-    root: str | None = None  # the rootdir from the baselines' folder, unless that is its parent
+    root: str | None = None  # the rootdir, relative to the baselines' folder; None for its parent
 
     def of(self, kind: str) -> dict[str, Any]:
+        """Return the records of one kind of check, by name."""
         records: dict[str, Any] = getattr(self, kind)
         return records
 
     @property
     def checks(self) -> list[tuple[str, str]]:
-        """The kind and the name of each."""
+        """The kind and the name of each check."""
         return [(kind, name) for kind in self._kinds for name in self.of(kind)]
 
     def merged(self, newer: "Entry") -> "Entry":
+        """Return `newer`, with the checks that only this entry has added to it."""
         checks = {kind: self.of(kind) | newer.of(kind) for kind in self._kinds}
         return replace(newer, **checks, partial=self.partial and newer.partial)
 
@@ -165,7 +167,7 @@ class BaselineFile(Record, frozen=True):
 
 
 class Place(Record, frozen=True):
-    """Which entry a test has: the target or GPU, the test's file, and its id in that file."""
+    """The key of a test's entry: the target or GPU, the test's file, and its id in that file."""
 
     folder: str
     module: ModuleName

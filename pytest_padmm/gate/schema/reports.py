@@ -17,23 +17,28 @@ TestOutcome = Literal["passed", "failed", "skipped", "xfailed"]
 
 
 class Checked(Record, frozen=True):
-    """One test that uses the gate."""
+    """The outcome of a test that uses the plugin's fixtures."""
 
     outcome: TestOutcome
     detail: str = ""  # its failure, or why it was skipped
     result: TestResult | None = None
-    acceptable: bool = False  # nothing but its baselines stood against it
+    acceptable: bool = False  # it passed, or failed only because a baseline differs
     # The largest relative error, in norm, of its value checks.
     error: Annotated[float, msgspec.Meta(ge=0)] | None = None
     script: str | None = None
-    compile_s: Amount | None = None  # of processor time, for its runs' compiles and first calls
+    compile_s: Amount | None = None  # the processor time of its compiles and first calls
     times: bool = False  # it is a test of latency, in a run that has `cuda` as a target
-    cannot_tell: tuple[str, ...] = ()  # what its target left open
-    notes: tuple[str, ...] = ()  # what else the user should know of its results
+    cannot_tell: tuple[str, ...] = ()  # what its target could not answer
+    notes: tuple[str, ...] = ()  # remarks on its results, for the user
 
     @property
     def findings(self) -> list[Finding]:
         return self.result.findings if self.result else []
+
+    @property
+    def is_broken(self) -> bool:
+        """True if the test failed, and updating its baselines would not fix that."""
+        return self.outcome == "failed" and not self.acceptable
 
 
 class Report(Record, frozen=True):
@@ -41,7 +46,7 @@ class Report(Record, frozen=True):
     targets: dict[str, str]
     tests: dict[str, Checked]
     errors: list[str]
-    # Of the tests that do not use the gate.
+    # The failure of each test that uses none of the fixtures.
     other_failures: dict[str, str] = msgspec.field(default_factory=dict)
     torch: str | None = None
     shard: tuple[int, int] | None = None  # its number from 1, and how many there are

@@ -1,4 +1,4 @@
-"""What a test's checks found. It travels on the test's report, and so survives xdist."""
+"""The results of a test's checks. They travel on pytest's report, and so survive xdist."""
 
 from typing import Literal
 
@@ -27,7 +27,7 @@ Status = (
 
 
 class Finding(Struct, frozen=True, gc=False):
-    kind: str  # a topic of a kind of check, or "comparison", "timing" or "error"
+    kind: str  # one of a `CheckKind.topics`, or "comparison", "timing" or "error"
     name: str
     status: Status
     message: str = ""
@@ -35,7 +35,7 @@ class Finding(Struct, frozen=True, gc=False):
 
     @property
     def is_regression(self) -> bool:
-        """A comparison has no baseline: its test asserts what it expects."""
+        """True if it fails the test. A comparison never does: its test asserts what it expects."""
         return self.status in ("changed", "slower", "larger") and self.kind != "comparison"
 
 
@@ -58,15 +58,15 @@ class TestResult(Struct):
     stored: Entry = field(default_factory=Entry)  # what it was compared with
     # The sizes, strides and dtypes that each check's function was given, by `<kind> <name>`.
     inputs: dict[str, str] = {}
-    replaced: Entry | None = None  # what an update found in the place of what it recorded
+    replaced: Entry | None = None  # the baselines that an update overwrote
     inherited: bool = False  # it has baselines under another torch, or among the shipped ones
-    # These go to its entry.
+    # These two are copied to its `Entry`.
     conclusive: bool = False
     root: str | None = None
 
 
 class TestReport(Struct):
-    """What is known of any test that uses the fixtures, even one that was skipped."""
+    """The state of a test that uses the fixtures, even one that was skipped."""
 
     __test__ = False
 
@@ -76,7 +76,7 @@ class TestReport(Struct):
     completed: bool  # its body and its checks passed
     result: TestResult | None
     faulted: bool = False  # it left its process without a GPU
-    acceptable: bool = False  # nothing but its baselines stood against it
+    acceptable: bool = False  # it passed, or failed only because a baseline differs
     error: float | None = None
     script: str | None = None
     compile_s: float | None = None
@@ -86,7 +86,7 @@ class TestReport(Struct):
 
 
 class Inventory(Struct):
-    """Which tests exist, as far as one run's collection shows."""
+    """The tests that exist, as far as one run's collection shows."""
 
     # The modules that were collected whole, each with its tests before any deselection.
     modules: dict[str, list[str]] = {}

@@ -9,11 +9,13 @@ from typing import Any
 from ...rules.matmul_ops import TRACKED_OPS
 
 _Json = dict[str, Any]
+# A matmul that a GPU's timing left unpadded had the trait of one that awaits a timing.
+_TIMED_TRAITS = {"may_be_padded": "timed_unpadded"}
 
 
 def baseline_file(file: _Json) -> None:
     for entry in file["tests"].values():
-        _entry(entry)
+        _upgrade_entry(entry)
 
 
 def report(report: _Json) -> None:
@@ -28,10 +30,10 @@ def report(report: _Json) -> None:
             test["outcome"] = "xfailed"
         result = test.get("result") or {}
         for key in ("recorded", "observed", "stored", "replaced"):
-            _entry(result.get(key) or {})
+            _upgrade_entry(result.get(key) or {})
 
 
-def _entry(entry: _Json) -> None:
+def _upgrade_entry(entry: _Json) -> None:
     for padding in entry.get("padding", {}).values():
         if not padding.get("every_kind"):
             padding["only_ops"] = TRACKED_OPS
@@ -39,10 +41,7 @@ def _entry(entry: _Json) -> None:
     for records in entry.get("latency", {}).values():
         del records[1:]
     for cost in entry.get("cost", {}).values():
-        for kernel in cost["counts"]["kernels"] if cost["target"] == "cuda" else ():
-            if traits := kernel.get("traits"):
-                kernel["traits"] = [_TIMED_TRAITS.get(each, each) for each in traits]
-
-
-# A matmul that a GPU's timing left unpadded had the trait of one that awaits a timing.
-_TIMED_TRAITS = {"may_be_padded": "timed_unpadded"}
+        if cost["target"] == "cuda":
+            for kernel in cost["counts"]["kernels"]:
+                if traits := kernel.get("traits"):
+                    kernel["traits"] = [_TIMED_TRAITS.get(each, each) for each in traits]

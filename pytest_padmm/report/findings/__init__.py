@@ -1,1 +1,1 @@
-"""The findings of each kind of check, in words."""
+"""Describe how each kind of check differs from its baseline."""

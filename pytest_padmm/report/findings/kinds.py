@@ -1,4 +1,4 @@
-"""Compare one check's two records, and put what differs into words."""
+"""The function that describes the differences in each kind of check."""
 
 from collections.abc import Callable, Iterable
 from typing import Any

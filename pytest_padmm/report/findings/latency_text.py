@@ -1,4 +1,4 @@
-"""A latency finding in words: the verdict, and what may be behind it."""
+"""Describe a change in latency: the verdict, and its possible causes."""
 
 import statistics
 from collections.abc import Iterator, Sequence
@@ -13,6 +13,7 @@ from .padding_text import microseconds
 _MOST_KERNELS = 6
 _NAME_LENGTH = 80
 _NOTABLE = 0.005  # a share of the time
+_KEEP_THE_GAIN = "update the baseline to keep the gain"
 
 
 def findings(
@@ -25,67 +26,59 @@ def findings(
 
 def ratio_findings(before: StoredRatio, now: StoredRatio, context: Context) -> Iterator[Finding]:
     judged = ratio_verdicts.judge(before, now, context.threshold)
-    yield Finding(
-        "ratio", context.name, judged.verdict, ratio(context.name, judged, confirmed=False)
-    )
+    text = ratio(context.name, judged, confirmed=False)
+    yield Finding("ratio", context.name, judged.verdict, text)
 
 
 def verdict(judgement: LatencyJudgement, confirmed: bool = True) -> str:
     before, now = judgement.before, judgement.now
-    times = f"latency: {microseconds(before.median_us)} -> {microseconds(now.median_us)}"
-    ratio, (low, high) = judgement.ratio, judgement.interval
+    text = f"latency: {microseconds(before.median_us)} -> {microseconds(now.median_us)}, "
     if judgement.obstacle:
-        return f"{times}, inconclusive: {judgement.obstacle}"
-    match judgement.verdict:
-        case "slower":
-            head = (
-                f"{times}, {ratio:.2f}x slower [{low:.2f}, {high:.2f}]" + ", confirmed" * confirmed
-            )
-        case "faster":
-            change = f"{1 / ratio:.2f}x faster [{1 / high:.2f}, {1 / low:.2f}]"
-            head = f"{times}, {change}; update the baseline to keep the gain"
-        case other:
-            head = f"{times}, {ratio:.2f}x the time [{low:.2f}, {high:.2f}], {other}"
+        return f"{text}inconclusive: {judgement.obstacle}"
+    ratio, (low, high) = judgement.ratio, judgement.interval
+    if judgement.verdict == "slower":
+        text += f"{ratio:.2f}x slower [{low:.2f}, {high:.2f}]{', confirmed' if confirmed else ''}"
+    elif judgement.verdict == "faster":
+        text += f"{1 / ratio:.2f}x faster [{1 / high:.2f}, {1 / low:.2f}]; {_KEEP_THE_GAIN}"
+    else:
+        text += f"{ratio:.2f}x the time [{low:.2f}, {high:.2f}], {judgement.verdict}"
     if judgement.verdict == "same":
-        return head
-    return "\n  ".join([head, *_kernels(judgement), *_machine(judgement)])
+        return text
+    return "\n  ".join([text, *_changed_kernels(judgement), *_machine_effects(judgement)])
 
 
 def ratio(name: str, judgement: ratio_verdicts.RatioJudgement, confirmed: bool = True) -> str:
-    before, now = judgement.before, judgement.now
-    low, high = now.interval
-    outcome = {
-        "slower": "slower" + ", confirmed" * confirmed,
-        "faster": "faster; update the baseline",
-    }.get(judgement.verdict, judgement.verdict)
-    return (
-        f"ratio {name}: the candidate took {before.ratio:.2f}x the reference's time, now "
-        f"{now.ratio:.2f}x [{low:.2f}, {high:.2f}], {outcome}"
-    ) + (f": {judgement.obstacle}" if judgement.obstacle else "")
+    low, high = judgement.now.interval
+    text = (
+        f"ratio {name}: the candidate took {judgement.before.ratio:.2f}x the reference's time, "
+        f"now {judgement.now.ratio:.2f}x [{low:.2f}, {high:.2f}], {judgement.verdict}"
+    )
+    if judgement.verdict == "slower" and confirmed:
+        text += ", confirmed"
+    elif judgement.verdict == "faster":
+        text += "; update the baseline"
+    return f"{text}: {judgement.obstacle}" if judgement.obstacle else text
 
 
 def memory_findings(name: str, before: Latency, now: Latency) -> Iterator[Finding]:
     was, peak = before.peak_bytes or 0, now.peak_bytes or 0
     text = f"peak memory: {was / 1e6:,.2f} MB -> {peak / 1e6:,.2f} MB"
-    if latency_verdicts.grew(before.peak_bytes, now.peak_bytes):
+    if latency_verdicts.memory_grew(before.peak_bytes, now.peak_bytes):
         yield Finding("memory", name, "larger", text)
-    elif latency_verdicts.grew(now.peak_bytes, before.peak_bytes):
-        yield Finding("memory", name, "smaller", f"{text}; update the baseline to keep the gain")
+    elif latency_verdicts.memory_grew(now.peak_bytes, before.peak_bytes):
+        yield Finding("memory", name, "smaller", f"{text}; {_KEEP_THE_GAIN}")
     elif before.peak_bytes is not None:
         yield Finding("memory", name, "same")
 
 
-def _kernels(judgement: LatencyJudgement) -> Iterator[str]:
-    """The kernels that came, went or changed, by how much time that moved."""
+def _changed_kernels(judgement: LatencyJudgement) -> Iterator[str]:
+    """List the kernels that came, went or changed, largest change first."""
     before, now = judgement.before.kernels_us, judgement.now.kernels_us
-    known = judgement.machine.known
-    # What it moved both as timed and with the GPU's clock taken out, or else nothing.
-    moved = {
-        name: statistics.median(
-            [0, *(now.get(name, 0) / by - before.get(name, 0) for by in (1, known))]
-        )
-        for name in before | now
-    }
+    moved = {}
+    for name in before | now:
+        old, new = before.get(name, 0), now.get(name, 0)
+        # Take the smaller of the raw and the clock-corrected change, or 0 if their signs differ.
+        moved[name] = statistics.median([0, new - old, new / judgement.machine.known - old])
     least = max(_NOTABLE * judgement.before.median_us, FLOOR_US)
     notable = [
         name
@@ -107,10 +100,10 @@ def _kernels(judgement: LatencyJudgement) -> Iterator[str]:
         yield "no kernel changed: the time went to the host, or between the kernels"
 
 
-def _machine(judgement: LatencyJudgement) -> Iterator[str]:
-    if abs((known := judgement.explained) - 1) > _NOTABLE:
+def _machine_effects(judgement: LatencyJudgement) -> Iterator[str]:
+    if abs(judgement.explained - 1) > _NOTABLE:
         cause = "the GPU" if judgement.machine.streaming else "the GPU's clock"
-        yield f"{cause} accounts for {known - 1:+.1%}, which the ratio leaves out"
+        yield f"{cause} accounts for {judgement.explained - 1:+.1%}, which the ratio leaves out"
     for why, factor in judgement.machine.doubts:
         if abs(factor - 1) > _NOTABLE:
             yield f"by {why}, the machine may account for {factor - 1:+.1%}"

@@ -1,4 +1,4 @@
-"""Padding findings in words."""
+"""Describe changes in padding decisions."""
 
 import collections
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -12,7 +12,7 @@ from ...gate.schema.baselines import Buffer, Decision, Dims, Padding
 from ...gate.schema.results import Finding
 
 T = TypeVar("T")
-_Wording = tuple[str, tuple[str, str]]  # a title, and the words for each side
+_Wording = tuple[str, str, str]  # a title, the baseline's side and this run's side
 _MOST_CANDIDATES, _MOST_BLOCKS = 4, 8
 
 
@@ -21,49 +21,56 @@ def findings(before: Padding, now: Padding, context: Context) -> Iterator[Findin
     if found.changes:
         yield Finding("padding", name, found.status, padding_changes(found, *context.torches))
     elif now.matmuls or now.buffers:
-        text = "\n".join(filter(None, [unstable_decisions(found), new_winners(found)]))
-        yield Finding("padding", name, found.status, text)
+        yield Finding("padding", name, found.status, "\n".join(_harmless_changes(found)))
     else:
         text = f"padding check {name} has nothing to look at: no matmul and no padded buffer"
         yield Finding("padding", name, "empty", text)
 
 
-def padding_changes(differences: Differences, then: str, now: str) -> str:
-    """`then` and `now` are the two torch versions. Those that one edit changed are one block."""
+def padding_changes(differences: Differences, old_torch: str, new_torch: str) -> str:
+    """Describe the changes that fail a test. Those that come from one edit share a block."""
     groups = collections.defaultdict[Hashable, list[_Wording]](list)
-    matmuls = differences.matmuls
-    for pair in sorted(matmuls, key=lambda pair: _outcome(pair.before) == _outcome(pair.now)):
+    for pair in sorted(differences.matmuls, key=lambda p: _outcome(p.before) == _outcome(p.now)):
         title = f"padding changed: {_matmul(pair.either, pair.before)}"
-        edit = _edit(pair, matmul_likeness) or title
+        edit = _size_changes(pair, matmul_likeness) or title
         key = (edit, _outcome(pair.before), _outcome(pair.now))
-        groups[key].append((title, _decisions(pair)))
+        groups[key].append((title, _decision(pair.before, pair), _decision(pair.now, pair)))
     for each in differences.buffers:
         buffer = each.either
         was = f"{each.before.size} -> " if each.before and each.before.size != buffer.size else ""
         title = f"stride padding changed: buffer {was}{buffer.size} {buffer.dtype} ({buffer.phase})"
-        sides = _strides(each.before), _strides(each.now)
-        groups["buffer", _edit(each, buffer_likeness) or (title, sides)].append((title, sides))
+        wording = title, _strides(each.before), _strides(each.now)
+        groups["buffer", _size_changes(each, buffer_likeness) or wording].append(wording)
 
-    blocks = [_block(_heading(same), same[0][1], then, now) for same in groups.values()]
-    blocks += dict.fromkeys(map(_candidates, differences.candidates))
-    more = [f"and {len(blocks) - _MOST_BLOCKS} more changes"] * (len(blocks) > _MOST_BLOCKS)
-    return "\n".join([*blocks[:_MOST_BLOCKS], *more])
+    blocks = [_block(group, old_torch, new_torch) for group in groups.values()]
+    blocks += dict.fromkeys(map(_candidate_changes, differences.candidates))
+    if len(blocks) > _MOST_BLOCKS:
+        blocks[_MOST_BLOCKS:] = [f"and {len(blocks) - _MOST_BLOCKS} more changes"]
+    return "\n".join(blocks)
 
 
-def _edit(pair: Pair[T], likeness: Callable[[T], pairing.Likeness]) -> Hashable:
-    return pair.before and pair.now and pairing.changes(likeness(pair.before), likeness(pair.now))
+def _size_changes(pair: Pair[T], likeness: Callable[[T], pairing.Likeness]) -> Hashable:
+    if not (pair.before and pair.now):
+        return None
+    return pairing.size_changes(likeness(pair.before), likeness(pair.now))
 
 
 def _outcome(matmul: Decision | None) -> Hashable:
     return matmul and (matmul.reason, sum(matmul.padding))
 
 
-def _heading(same: list[_Wording]) -> str:
-    first, *others = _counted(title for title, _ in same)
-    return first + f", and {len(others)} more" * bool(others)
+def _block(group: list[_Wording], old_torch: str, new_torch: str) -> str:
+    heading, *others = _count_repeats(title for title, _, _ in group)
+    if others:
+        heading += f", and {len(others)} more"
+    _, before, now = group[0]
+    return (
+        f"{heading}\n  baseline, torch {old_torch.partition('+')[0]}: {before}"
+        f"\n  now,      torch {new_torch.partition('+')[0]}: {now}"
+    )
 
 
-def _candidates(pair: Pair[Decision]) -> str:
+def _candidate_changes(pair: Pair[Decision]) -> str:
     assert pair.before is not None
     was, now = (collections.Counter(side.candidates) for side in (pair.before, pair.either))
     lines = [f"candidates changed: {_matmul(pair.either)}"]
@@ -74,28 +81,23 @@ def _candidates(pair: Pair[Decision]) -> str:
     return "\n".join(lines)
 
 
-def new_winners(differences: Differences) -> str:
-    return "\n".join(
-        f"new winner: {_matmul(pair.either)}\n"
-        f"  baseline: {pair.before and pair.before.winner}\n  now:      {pair.either.winner}"
-        for pair in differences.winners
-    )
-
-
-def unstable_decisions(differences: Differences) -> str:
-    lines = _counted(f"unstable: {_timed(pair)}" for pair in differences.unstable)
-    if count := len(differences.unjudged):
-        lines.append(f"  {count} padded buffers differ and are not judged, since a flip moves them")
-    return "\n".join(lines)
+def _harmless_changes(differences: Differences) -> Iterator[str]:
+    yield from _count_repeats(f"unstable: {_timed_decision(p)}" for p in differences.unstable)
+    if count := differences.unjudged_buffers:
+        yield f"  {count} padded buffers differ and are not judged, since a flip moves them"
+    for pair in differences.winners:
+        yield f"new winner: {_matmul(pair.either)}"
+        yield f"  baseline: {pair.before and pair.before.winner}\n  now:      {pair.either.winner}"
 
 
 def flip(pairs: Sequence[Pair[Decision]], noise: bool, cost: str) -> str:
-    """Timed decisions that went the other way, and what that costs."""
-    lines = _counted(f"{'unstable' if noise else 'flipped'}: {_timed(pair)}" for pair in pairs)
+    """Describe timed decisions that went the other way, and what that costs."""
+    label = "unstable" if noise else "flipped"
+    lines = _count_repeats(f"{label}: {_timed_decision(pair)}" for pair in pairs)
     return "\n".join([*lines, f"  {cost}"])
 
 
-def _timed(pair: Pair[Decision]) -> str:
+def _timed_decision(pair: Pair[Decision]) -> str:
     was, now = pair.before, pair.either
     assert was is not None
     assert now.timings_ms is not None
@@ -103,22 +105,22 @@ def _timed(pair: Pair[Decision]) -> str:
     way = "as in" if was.padding == now.padding else "unlike in"
     return (
         f"{_matmul(now)}: padding is {plain / padded:.2f}x as fast and needs "
-        f"{now.multiplier:g}x; {_applied(now)}, {way} the baseline"
+        f"{now.multiplier:g}x; {describe_padding(now.shape, now.padding)}, {way} the baseline"
     )
 
 
-def _counted(lines: Iterable[str]) -> list[str]:
+def _count_repeats(lines: Iterable[str]) -> list[str]:
     counts = collections.Counter(lines).items()
-    return [line + f", {count} times" * (count > 1) for line, count in counts]
+    return [f"{line}, {count} times" if count > 1 else line for line, count in counts]
 
 
 def outcome_changes(before: Sequence[Dims], now: Sequence[Decision]) -> str:
-    """Lines to add to a latency, which stores only the padding of each matmul."""
+    """Return lines to append to a latency's finding, from the paddings stored with it."""
     if before and len(before) != len(now):
         return f"\n  matmuls: {len(before)} -> {len(now)}"
     return "".join(
-        f"\n  padding of {_matmul(decision)}: was {growth(decision.shape, was) or 'not padded'}, "
-        f"now {_applied(decision)}, {decision.reason}"
+        f"\n  padding of {_matmul(decision)}: was {describe_padding(decision.shape, was)}, "
+        f"now {describe_padding(decision.shape, decision.padding)}, {decision.reason}"
         for was, decision in zip(before, now, strict=False)
         if was != decision.padding
     )
@@ -128,11 +130,6 @@ def microseconds(time: float) -> str:
     return f"{time:.0f} us" if time >= 100 else f"{time:.1f} us"
 
 
-def _block(title: str, sides: tuple[str, str], then: str, now: str) -> str:
-    labels = [f"torch {version.split('+')[0]}:" for version in (then, now)]
-    return f"{title}\n  baseline, {labels[0]} {sides[0]}\n  now,      {labels[1]} {sides[1]}"
-
-
 def _matmul(decision: Decision, before: Decision | None = None) -> str:
     was = f"{before.signature} -> " if before and before.signature != decision.signature else ""
     dynamic = f", dynamic {' '.join(decision.dynamic).upper()}" if decision.dynamic else ""
@@ -140,28 +137,23 @@ def _matmul(decision: Decision, before: Decision | None = None) -> str:
     return f"{decision.op} {was}{decision.signature}{dynamic} ({where})"
 
 
-def _decisions(pair: Pair[Decision]) -> tuple[str, str]:
-    def words(decision: Decision | None) -> str:
-        if decision is None:
-            return "no such matmul"
-        text = f"{_applied(decision)}, {decision.reason}"
-        if decision.timings_ms:
-            plain, padded = (microseconds(time * 1000) for time in decision.timings_ms)
-            text += f" (plain {plain}, padded {padded})"
-        if pair.before and pair.now and pair.before.misalignment != pair.now.misalignment:
-            text += f"; full padding: {growth(decision.shape, decision.misalignment) or 'none'}"
-        return text
-
-    return words(pair.before), words(pair.now)
+def _decision(decision: Decision | None, pair: Pair[Decision]) -> str:
+    """Describe one side of a pair."""
+    if decision is None:
+        return "no such matmul"
+    text = f"{describe_padding(decision.shape, decision.padding)}, {decision.reason}"
+    if decision.timings_ms:
+        plain, padded = (microseconds(time * 1000) for time in decision.timings_ms)
+        text += f" (plain {plain}, padded {padded})"
+    if pair.before and pair.now and pair.before.misalignment != pair.now.misalignment:
+        text += f"; full padding: {describe_padding(decision.shape, decision.misalignment, 'none')}"
+    return text
 
 
-def _applied(decision: Decision) -> str:
-    return growth(decision.shape, decision.padding) or "not padded"
-
-
-def growth(shape: Dims, padding: Dims) -> str:
+def describe_padding(shape: Dims, padding: Dims, if_none: str = "not padded") -> str:
     dims = zip("MKN", shape, padding, strict=True)
-    return ", ".join(f"{name} {size} -> {size + extra}" for name, size, extra in dims if extra)
+    grown = [f"{name} {size} -> {size + extra}" for name, size, extra in dims if extra]
+    return ", ".join(grown) or if_none
 
 
 def _strides(buffer: Buffer | None) -> str:
