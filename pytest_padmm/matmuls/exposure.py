@@ -1,4 +1,4 @@
-"""Whether the strides of a matmul's result can be seen, so that padding must not move them."""
+"""Tell whether the strides of a matmul's result are visible, so padding must keep them."""
 
 import operator
 
@@ -8,8 +8,8 @@ from torch.fx import Node
 from .._torch import ops
 
 aten = torch.ops.aten
-# These hand on their argument's strides, and mean the same whatever those are.
-_HANDING_ON = {
+# These pass their argument's strides on, and their values do not depend on those strides.
+_PASSING_STRIDES_ON = {
     *(aten.view.default, ops.UNSAFE_VIEW.get().default, aten.reshape.default, aten.alias.default),
     *(aten.permute.default, aten.t.default, aten.transpose.int, aten.expand.default),
     *(aten.slice.Tensor, aten.select.int, aten.unsqueeze.default, aten.detach.default),
@@ -21,12 +21,12 @@ _HANDING_ON = {
 
 
 def is_exposed(result: Node) -> bool:
-    """Whether its strides reach the caller, or an op whose meaning may depend on them."""
+    """Return whether a node's strides reach the caller, or an op that may depend on them."""
     return any(map(_looks_at_strides, result.users))
 
 
 def _looks_at_strides(user: Node) -> bool:
-    if user.target in _HANDING_ON:
+    if user.target in _PASSING_STRIDES_ON:
         return is_exposed(user)
     if getattr(user.target, "namespace", None) not in ("aten", "prims"):
         return True

@@ -32,7 +32,7 @@ def matmuls(graph: torch.fx.Graph) -> list[Node]:
 
 
 def matmuls_within(gm: GraphModule) -> Iterator[Node]:
-    """Of a graph and of its subgraphs."""
+    """Yield the matmuls of a graph and of its subgraphs."""
     for node in gm.graph.nodes:
         if is_matmul(node):
             yield node
@@ -41,7 +41,8 @@ def matmuls_within(gm: GraphModule) -> Iterator[Node]:
 
 
 def operands(node: Node) -> tuple[torch.Tensor, torch.Tensor]:
-    left, right = node.args[1:3] if "add" in OPS[node.target] else node.args[:2]  # after a bias
+    first = matmul_ops.MATMUL_OPS[OPS[node.target].removesuffix("_dtype")].left
+    left, right = node.args[first : first + 2]
     assert isinstance(left, Node)
     assert isinstance(right, Node)
     return left.meta["val"], right.meta["val"]
@@ -53,14 +54,14 @@ def dims(node: Node) -> tuple[int, int, int]:
 
 
 def signature(node: Node) -> Signature:
-    """With the sizes of this call, where they are symbolic."""
+    """Return a matmul's signature. A symbolic size has its value in this call."""
     left, right = operands(node)
     layouts = tuple(order(examples(each.stride())) for each in (left, right))
     return sizes(left.dtype, examples(left.shape), examples(right.shape))._replace(layouts=layouts)
 
 
 def sizes(dtype: torch.dtype, left: Sequence[int], right: Sequence[int]) -> Signature:
-    """The signature, without layouts, of a matmul of operands with these sizes.
+    """Return the signature, without layouts, of a matmul of operands with these sizes.
 
     A grouped matmul that splits a dim among its groups has that dim's whole size, and no batch.
     """
@@ -69,7 +70,7 @@ def sizes(dtype: torch.dtype, left: Sequence[int], right: Sequence[int]) -> Sign
 
 
 def example(dim: int | torch.SymInt) -> int:
-    """A size's value in this call, read without adding a guard on it."""
+    """Return a size's value in this call, without adding a guard on it."""
     if isinstance(dim, int):
         return dim
     return UNKNOWN_SIZE if dim.node.hint is None else int(dim.node.hint)

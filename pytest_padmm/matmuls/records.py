@@ -1,4 +1,4 @@
-"""What Inductor decided."""
+"""The records of Inductor's decisions on a graph, its matmuls and its buffers."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -30,7 +30,7 @@ class Trial:
 
 @dataclass(frozen=True)
 class Candidate:
-    """One way to compute a matmul. Only a Triton template has more than a name."""
+    """A way to compute a matmul. Only a Triton template has more than a name."""
 
     backend: Backend
     name: str
@@ -44,7 +44,7 @@ class Candidate:
     options: Mapping[str, Any] = field(default_factory=dict, hash=False)  # its other constants
 
     def __str__(self) -> str:
-        """Baselines store this text."""
+        """Describe the candidate. Baselines store this text, so it must not change."""
         if self.tile is None or self.grid is None:
             return f"{self.backend} {self.name}"
         tile, grid = ("x".join(map(str, triple)) for triple in (self.tile, self.grid))
@@ -60,7 +60,7 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Matmul:
-    """One matmul. Triples are (m, k, n)."""
+    """A matmul, and what Inductor did with it. Triples are (m, k, n)."""
 
     op: str
     shape: Dims
@@ -89,12 +89,12 @@ class Matmul:
 
     @property
     def signature(self) -> Signature:
-        """As it was traced."""
+        """The shape, dtype and layouts as traced, before any padding."""
         return Signature(self.shape, dtype_name(self.traced_dtype), self.layouts, self.batch)
 
     @property
     def backend(self) -> Backend | None:
-        """The winner's, or the one that all candidates share."""
+        """The winner's backend, or else the one that all candidates share."""
         backends = {each.backend for each in ([self.winner] if self.winner else self.candidates)}
         return backends.pop() if len(backends) == 1 else None
 
@@ -108,12 +108,12 @@ class Matmul:
 
     @property
     def treatment(self) -> Treatment:
-        """How it is padded now, by a plan or by Inductor."""
+        """The padding that it has now, from a plan or from Inductor."""
         return self.pinned or plans.as_inductor(self.signature, self.padding)
 
     @property
     def lowered_operands(self) -> tuple[Layout, ...]:
-        """Its operands with the strides that Inductor gave them, which may be padded."""
+        """The operands with the strides that Inductor gave them, which may be padded."""
         if self.padded or not self.lowered_strides:
             return self.operands
         sizes = (size for size, _ in self.operands[-2:])
@@ -121,7 +121,7 @@ class Matmul:
 
     @property
     def unstable(self) -> bool:
-        """Whether timing noise could turn the decision around."""
+        """True if timing noise could reverse the decision."""
         return self.timings is not None and policy.is_unstable(self.timings, self.multiplier)
 
 
@@ -139,12 +139,12 @@ class PaddedBuffer:
 
 @dataclass(frozen=True)
 class Graph:
-    """One graph that Inductor lowered."""
+    """A graph that Inductor lowered."""
 
     phase: Phase
     matmuls: tuple[Matmul, ...]
     padded_buffers: tuple[PaddedBuffer, ...] = ()
     code: str = ""
     considered_stride_padding: bool = False
-    guessed_backend: bool = False  # whether made-up timings chose between ATen and a template
+    guessed_backend: bool = False  # simulated timings chose between ATen and a template
     trace: int = 0  # which of the run's Dynamo graphs it comes from

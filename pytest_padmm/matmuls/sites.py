@@ -1,4 +1,4 @@
-"""The tag that a matmul's node carries through Inductor's passes."""
+"""Tag a matmul's node with a record that follows it through Inductor's passes."""
 
 import dataclasses
 from typing import Any
@@ -9,7 +9,7 @@ from .._torch import compiling, pad_mm
 from ..source_lines import printed_frames, user_line
 from . import nodes
 from .exposure import is_exposed
-from .nodes import OPS, example, examples
+from .nodes import OPS, examples
 from .records import Matmul
 
 TAG = "padmm_site"
@@ -28,7 +28,7 @@ class Site:
 
 
 def site_of(node: Node) -> Site:
-    """The node's tag, made now if it has none."""
+    """Return the node's tag, and create it if there is none."""
     if TAG not in node.meta:
         node.meta[TAG] = _describe(node)
     site: Site = node.meta[TAG]
@@ -40,25 +40,22 @@ def _describe(node: Node) -> Site:
     dims = nodes.dims(node)
     alignment = pad_mm.ALIGNMENT.get()(left)
     m, k, n = (pad_mm.PADDED_LENGTH.get()(dim, alignment) for dim in dims)
-    named = zip(
-        ("batch", "m", "k", "n"), (left.shape[0] if left.ndim == 3 else 1, *dims), strict=True
-    )
-    shape = (example(dims[0]), example(dims[1]), example(dims[2]))
+    batch = left.shape[0] if left.ndim == 3 else 1
+    named = zip(("batch", "m", "k", "n"), (batch, *dims), strict=True)
+    signature = nodes.signature(node)
 
     config = compiling.CONFIG.get()
     operands = [each.meta["val"] for each in node.args if isinstance(each, Node)]
     all_symbolic = any(not any(isinstance(d, int) for d in t.shape) for t in operands)
     padded_op = node.target in nodes.PADDED_OPS
-    eligible = padded_op and bool(alignment) and 0 not in shape and not all_symbolic
-    if not eligible:
-        reason = "ineligible"
-    elif not any((m, k, n)):
+    eligible = padded_op and bool(alignment) and 0 not in signature.shape and not all_symbolic
+    pass_is_on = config.shape_padding and config.pattern_matcher and config.use_joint_graph_passes
+    if eligible and not any((m, k, n)):
         reason = "aligned"
-    elif not (config.shape_padding and config.pattern_matcher and config.use_joint_graph_passes):
+    elif eligible and not pass_is_on:
         reason = "disabled"
     else:
         reason = "ineligible"
-    signature = nodes.signature(node)
     matmul = Matmul(
         op=OPS[node.target],
         shape=signature.shape,

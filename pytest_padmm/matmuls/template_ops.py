@@ -1,4 +1,4 @@
-"""Two ops that are `mm` and `bmm`, and that Inductor lowers to its Triton templates.
+"""Define copies of `mm` and `bmm` that Inductor lowers to its Triton templates.
 
 Inductor has one switch for the templates of a whole graph. An op of its own marks a single matmul
 in a way that lasts through later passes and into a backward graph, and is in the graph cache's key.
@@ -29,11 +29,10 @@ def register_lowering() -> None:
 
 
 def _lower(plain: object, a: Any, b: Any) -> Any:
-    """A CPU and a small GPU have no templates, and get ATen's kernel."""
+    """Lower to a template. A CPU and a small GPU have none, and get ATen's kernel."""
     lowering = templates.LOWERINGS.get()[plain]
     with PATCH_CONFIG.get()(templates.SETTINGS):
-        if templates.HAS_TEMPLATES.get()(
-            templates.FIXED_LAYOUT.get()(a.get_device(), a.get_dtype(), [])
-        ):
+        layout = templates.FIXED_LAYOUT.get()(a.get_device(), a.get_dtype(), [])
+        if templates.HAS_TEMPLATES.get()(layout):
             return lowering(a, b)
     return lowering(a, b)

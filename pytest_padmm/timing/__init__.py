@@ -1,1 +1,1 @@
-"""Measuring on the device. `methods`, `samples`, `verdicts` and `paired` import no torch."""
+"""Time functions on a GPU. `methods`, `samples`, `verdicts` and `paired` import no torch."""

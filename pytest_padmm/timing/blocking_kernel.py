@@ -1,4 +1,4 @@
-"""A kernel that waits, behind which a call's kernels queue, and that counts the SM clock.
+"""Queue a call's kernels behind a kernel that waits, and measure the SM clock during the call.
 
 Queued kernels run back to back however slow the host is. Under matrix instructions a GPU
 lowers its clock within microseconds, by an amount that differs from chip to chip and that
@@ -17,7 +17,7 @@ _LATE = 1.2  # a call that took this much longer than the median waited for the 
 
 
 class BlockingKernel:
-    """For up to `capacity` calls. It only makes the calls where the kernel cannot run."""
+    """A blocker for up to `capacity` calls. Without CUDA and Triton, it only makes the calls."""
 
     def __init__(self, device: torch.device, capacity: int, wait_s: float) -> None:
         self._wait_ns, self._calls = int(wait_s * 1e9), 0
@@ -41,7 +41,7 @@ class BlockingKernel:
             self._launch(self._readings, row, wait_ns, num_warps=1)
 
     def clock_mhz(self, skip: int) -> float | None:
-        """The mean clock over the SMs, and over the calls after the first `skip`."""
+        """Return the mean clock over the SMs, and over the calls after the first `skip`."""
         if self._readings is None:
             return None
         readings = self._readings[2 * skip : 2 * self._calls].cpu().numpy()
@@ -51,6 +51,6 @@ class BlockingKernel:
 
 
 def mean_mhz(cycles: NDArray[np.int64], ns: NDArray[np.int64]) -> float | None:
-    """Of the spans that were not held up, be it only between the timer and the cycle count."""
-    prompt = (cycles > 0) & (cycles <= _LATE * np.median(cycles)) & (ns <= _LATE * np.median(ns))
-    return float(1000 * cycles[prompt].sum() / ns[prompt].sum()) if prompt.any() else None
+    """Return the mean clock, ignoring spans in which the cycles or the time show a delay."""
+    on_time = (cycles > 0) & (cycles <= _LATE * np.median(cycles)) & (ns <= _LATE * np.median(ns))
+    return float(1000 * cycles[on_time].sum() / ns[on_time].sum()) if on_time.any() else None

@@ -1,4 +1,4 @@
-"""A kernel that waits, and then notes each SM's cycle count and the time."""
+"""A Triton kernel that waits, and then stores each SM's cycle count and the time."""
 
 import triton
 import triton.language as tl

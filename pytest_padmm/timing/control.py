@@ -18,7 +18,7 @@ _WAIT_S, _REST_S = 200e-6, 200e-6
 
 
 class Controls:
-    """A matmul that draws as much power as any, a copy, and a loop on the host."""
+    """The fixed workloads: a matmul that draws as much power as any, a copy, and a host loop."""
 
     def __init__(self, device: torch.device, nvml: Nvml) -> None:
         self._device, self._nvml = device, nvml
@@ -45,7 +45,6 @@ class Controls:
 
     def _time(self, call: Workload) -> tuple[float, float | None]:
         blocker = BlockingKernel(self._device, _CALLS, _WAIT_S)
-        times = meters.event_times_us(
-            L2Flush(self._device, True, _REST_S), [call] * _CALLS, blocker
-        )
+        flush = L2Flush(self._device, cold_l2=True, rest_s=_REST_S)
+        times = meters.event_times_us(flush, [call] * _CALLS, blocker)
         return statistics.median(times[_WARM_UP_CALLS:]), blocker.clock_mhz(_WARM_UP_CALLS)

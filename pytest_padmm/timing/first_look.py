@@ -1,4 +1,4 @@
-"""One call, roughly timed, from which a measurement takes its pace and its peak memory."""
+"""Time one call roughly, to set a measurement's pace and to read its peak memory."""
 
 import time
 from dataclasses import dataclass
@@ -11,8 +11,6 @@ from .l2_flush import Workload
 
 @dataclass(frozen=True)
 class FirstLook:
-    """One call, roughly timed."""
-
     launch_s: float  # until it returns
     total_s: float  # until the device is idle
     peak_bytes: int

@@ -9,7 +9,7 @@ from .. import garbage_collector
 
 Workload = Callable[[], object]
 
-# Summing this dtype is a kernel that hardly anything else runs, so it also parts the calls
+# Summing this dtype is a kernel that hardly anything else runs, so it also separates calls
 # in a trace. Reading leaves no dirty lines, whose write-back the next kernel would pay for.
 _FLUSH_DTYPE = torch.complex128
 _FLUSH_ROW = 1024
@@ -30,19 +30,21 @@ class L2Flush:
         self.wait()
 
     def wait(self) -> None:
-        """Until every stream is idle."""
+        """Wait until every stream is idle."""
         torch.cuda.synchronize(self._device)
 
-    def play(self, calls: Sequence[Workload], lead_in: int = 0) -> None:
-        """Each call follows one flush kernel, and then rests. `lead_in` flushes go first."""
+    def _flush(self) -> None:
+        torch.sum(self._flushed, 1, out=self._sums)
+        self.wait()
+
+    def run_calls(self, calls: Sequence[Workload], lead_in: int = 0) -> None:
+        """Make each call after one flush and before a rest. Start with `lead_in` spare flushes."""
         with garbage_collector.paused():
             for _ in range(lead_in):
-                torch.sum(self._flushed, 1, out=self._sums)
-                self.wait()
+                self._flush()
             for call in calls:
                 start = time.perf_counter()
-                torch.sum(self._flushed, 1, out=self._sums)
-                self.wait()
+                self._flush()
                 self._round_trips.append(time.perf_counter() - start)
                 call()
                 self.wait()
@@ -52,7 +54,7 @@ class L2Flush:
 
     @property
     def stalled(self) -> bool:
-        """Whether the flushes often had to wait for the GPU."""
+        """True if the flushes often had to wait for the GPU."""
         limit = self._flushed.nbytes / _SLOWEST_BYTES_PER_S + _STALL_S
-        late = sum(trip > limit for trip in self._round_trips[1:])
-        return late >= _STALLED_SHARE * len(self._round_trips)
+        late = [trip for trip in self._round_trips[1:] if trip > limit]
+        return len(late) >= _STALLED_SHARE * len(self._round_trips)

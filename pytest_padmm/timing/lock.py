@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-_FOLDER = "PADMM_LOCK_DIR"
+_FOLDER_VARIABLE = "PADMM_LOCK_DIR"
 
 
 class Use(enum.Enum):
@@ -18,14 +18,15 @@ class Use(enum.Enum):
 
 
 def lock_file(device: torch.device, folder: Path | None = None) -> Path | None:
-    """Processes that share a `folder`, or the one in `PADMM_LOCK_DIR`, take turns at a GPU."""
-    if named := os.environ.get(_FOLDER):
-        (folder := Path(named)).mkdir(parents=True, exist_ok=True)
+    """Return a GPU's lock file in `PADMM_LOCK_DIR`, or else in `folder`, or else None."""
+    if named := os.environ.get(_FOLDER_VARIABLE):
+        folder = Path(named)
+        folder.mkdir(parents=True, exist_ok=True)
     return folder and folder / f"gpu-{torch.cuda.get_device_properties(device).uuid}.lock"
 
 
 class GpuLock:
-    """Held through `flock`, so a killed process releases it. With no path it does nothing."""
+    """A lock through `flock`, which a killed process releases. With no path it does nothing."""
 
     def __init__(self, path: Path | None = None) -> None:
         self._path = path
@@ -34,18 +35,18 @@ class GpuLock:
 
     @property
     def is_shared(self) -> bool:
-        """Whether other processes take turns with this one."""
+        """True if other processes take turns with this one."""
         return self._path is not None
 
     @contextlib.contextmanager
     def covering_children(self) -> Iterator[None]:
-        """A child process that waited for the lock would wait for its own parent."""
-        named = os.environ.pop(_FOLDER, None)
+        """Hide the lock from child processes, which would otherwise wait for their parent."""
+        named = os.environ.pop(_FOLDER_VARIABLE, None)
         try:
             yield
         finally:
             if named is not None:
-                os.environ[_FOLDER] = named
+                os.environ[_FOLDER_VARIABLE] = named
 
     @contextlib.contextmanager
     def holding(self, use: Use) -> Iterator[None]:
@@ -68,7 +69,7 @@ class GpuLock:
                 torch.cuda.synchronize()
         if use is not Use.NONE:
             file = self._held.enter_context(self._path.open("a"))
-            # Whoever waits holds the door, so a stream of sharers cannot starve a timing.
+            # A waiter locks this second file first, so new sharers cannot starve a timing.
             with self._path.with_suffix(".door").open("a") as door:
                 fcntl.flock(door, fcntl.LOCK_EX)
                 fcntl.flock(file, fcntl.LOCK_EX if use is Use.ALONE else fcntl.LOCK_SH)

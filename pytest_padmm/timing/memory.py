@@ -14,23 +14,27 @@ _POLL_S = 0.1
 
 @contextlib.contextmanager
 def reserved(name: Path, needed_bytes: float, total_bytes: float) -> Iterator[None]:
-    """Each share of the memory is a locked file, so a killed worker gives its shares back."""
+    """Reserve GPU memory. Each share is a locked file, so a killed worker returns its shares."""
     count = max(1, int(total_bytes // _SHARE_BYTES))
     needed = min(math.ceil(needed_bytes / _SHARE_BYTES), count)
     shares = [FileLock(name.with_suffix(f".share{index}")) for index in range(count)]
+    turn = FileLock(name.with_suffix(".turn"))
     with contextlib.ExitStack() as held:
-        while needed and not _take(shares, needed, held, FileLock(name.with_suffix(".turn"))):
+        while needed and not _take_shares(shares, needed, held, turn):
             time.sleep(_POLL_S)
         yield
 
 
-def _take(shares: list[FileLock], needed: int, held: contextlib.ExitStack, turn: FileLock) -> bool:
-    """All or none, so that a test that waits for much does not hold up one that needs little."""
+def _take_shares(
+    shares: list[FileLock], needed: int, held: contextlib.ExitStack, turn: FileLock
+) -> bool:
+    """Take all the shares or none, so that a large test does not hold up a small one."""
     with turn, contextlib.ExitStack() as taken:
         for share in shares:
             with contextlib.suppress(Timeout):
                 taken.enter_context(share.acquire(blocking=False))
-                if not (needed := needed - 1):
+                needed -= 1
+                if not needed:
                     held.push(taken.pop_all())
                     return True
     return False

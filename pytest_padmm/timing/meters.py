@@ -1,4 +1,4 @@
-"""Three clocks for a series of calls: the profiler's, CUDA events and the host's."""
+"""Time a series of calls with the profiler, with CUDA events or with the host's clock."""
 
 import contextlib
 import functools
@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import torch
 from torch.profiler import ProfilerActivity, profile
 
-from ..errors import TimingError
 from . import blocking_kernel
 from .blocking_kernel import BlockingKernel
 from .l2_flush import L2Flush, Workload
@@ -32,13 +31,15 @@ class NoProfiler(Exception):
 
 
 class LostRecords(NoProfiler):
-    """It happens now and then, so another try may work."""
+    """The trace is incomplete. That happens now and then, so another try may work."""
 
 
 @contextlib.contextmanager
 def profiling(with_ops: bool = False) -> Iterator[list[Any]]:
-    """The list has the profiler's events once the block has ended."""
-    activities = [ProfilerActivity.CUDA, *[ProfilerActivity.CPU] * with_ops]
+    """Profile a block. The yielded list has the profiler's events once the block has ended."""
+    activities = [ProfilerActivity.CUDA]
+    if with_ops:
+        activities.append(ProfilerActivity.CPU)
     events: list[Any] = []
     os.environ.setdefault("KINETO_LOG_LEVEL", _NO_KINETO_LOG)
     with warnings.catch_warnings(), contextlib.ExitStack() as active:
@@ -57,19 +58,19 @@ def is_kernel(event: Any) -> bool:
 
 
 def trace(flush: L2Flush, calls: Sequence[Workload]) -> list[list[KernelRecord]]:
-    """The kernels, copies and fills of each call, on any stream."""
+    """Return the kernels, copies and fills of each call, on any stream."""
     flush.wait()
     with profiling() as events:
-        flush.play(calls, _LEAD_IN)
+        flush.run_calls(calls, _LEAD_IN)
     kernels = [
         KernelRecord(event.start_ns(), event.duration_ns(), event.name())
         for event in filter(is_kernel, events)
     ]
-    return by_call(sorted(kernels), len(calls))
+    return split_by_call(sorted(kernels), len(calls))
 
 
-def by_call(kernels: Sequence[KernelRecord], count: int) -> list[list[KernelRecord]]:
-    """Part a trace at the flush kernels, of which its first is one."""
+def split_by_call(kernels: Sequence[KernelRecord], count: int) -> list[list[KernelRecord]]:
+    """Split a trace at its flush kernels. The first kernel of the trace is a flush."""
     if not kernels:
         raise NoProfiler("the profiler sees no kernels (CUPTI is missing or in use)")
     calls: list[list[KernelRecord]] = []
@@ -81,7 +82,7 @@ def by_call(kernels: Sequence[KernelRecord], count: int) -> list[list[KernelReco
     while count < len(calls) <= count + _LEAD_IN and not calls[0]:
         del calls[0]
     if len(calls) != count or "complex" not in kernels[0].name:
-        raise LostRecords(f"the profiler's trace parts into {len(calls)} calls, not {count}")
+        raise LostRecords(f"the profiler's trace has {len(calls)} calls, not {count}")
     return calls
 
 
@@ -97,23 +98,22 @@ def span_us(kernels: Sequence[KernelRecord]) -> float:
 def event_times_us(
     flush: L2Flush, calls: Sequence[Workload], blocker: BlockingKernel | None
 ) -> list[float]:
-    """The time between two events on the current stream, which adds about 3 us."""
-    events = [[torch.cuda.Event(enable_timing=True) for _ in "ab"] for _ in calls]
+    """Time each call between two events on the current stream, which adds about 3 us."""
+    starts = [torch.cuda.Event(enable_timing=True) for _ in calls]
+    ends = [torch.cuda.Event(enable_timing=True) for _ in calls]
 
     def between(call: Workload, start: torch.cuda.Event, end: torch.cuda.Event) -> None:
         start.record()
         call()
         end.record()
 
-    timed: list[Workload] = [
-        functools.partial(between, call, *pair) for call, pair in zip(calls, events, strict=True)
-    ]
-    flush.play(queued(timed, blocker))
-    return [1000 * start.elapsed_time(end) for start, end in events]
+    timed = [functools.partial(between, *each) for each in zip(calls, starts, ends, strict=True)]
+    flush.run_calls(queue_behind(blocker, timed))
+    return [1000 * start.elapsed_time(end) for start, end in zip(starts, ends, strict=True)]
 
 
 def host_times_us(flush: L2Flush, calls: Sequence[Workload]) -> list[float]:
-    """From each call's start until the device is idle."""
+    """Time each call on the host, from its start until the device is idle."""
     times = []
 
     def timed(call: Workload) -> None:
@@ -122,13 +122,9 @@ def host_times_us(flush: L2Flush, calls: Sequence[Workload]) -> list[float]:
         flush.wait()
         times.append((time.perf_counter() - start) * 1e6)
 
-    flush.play([functools.partial(timed, call) for call in calls])
+    flush.run_calls([functools.partial(timed, call) for call in calls])
     return times
 
 
-def queued(calls: Sequence[Workload], blocker: BlockingKernel | None) -> Sequence[Workload]:
+def queue_behind(blocker: BlockingKernel | None, calls: Sequence[Workload]) -> Sequence[Workload]:
     return [functools.partial(blocker.submit, call) for call in calls] if blocker else calls
-
-
-def nothing_ran() -> TimingError:
-    return TimingError("the function ran nothing on the GPU, so there is nothing to time")

@@ -1,4 +1,4 @@
-"""What can be measured, and the names under which results may be compared."""
+"""The ways to measure, and their names. Only results with the same name are compared."""
 
 from dataclasses import dataclass
 
@@ -19,18 +19,17 @@ class Method:
                 raise ValueError(f"{option} is one of {', '.join(choices)}; got {value!r}")
 
     def name(self, profiled: bool, paired: bool = False) -> str:
-        """For example `kernel/cold-l2/profiler/2`."""
+        """Return a name such as `kernel/cold-l2/profiler/2`."""
         clock = "profiler" if profiled else "events"
         if self.measure == "end_to_end":
             clock = "host" if profiled else "host-unprofiled"
-        parts = [self.measure, f"{self.l2}-l2", clock, *["paired"] * paired, str(_REVISION)]
-        return "/".join(parts)
+        return f"{self.measure}/{self.l2}-l2/{clock}/{'paired/' if paired else ''}{_REVISION}"
 
     def names(self, paired: bool = False) -> tuple[str, str]:
-        """The names that a baseline of this measure can have."""
+        """Return both names that a baseline of this method can have."""
         return self.name(True, paired), self.name(False, paired)
 
 
 def includes_host(name: str) -> bool:
-    """Whether the host's speed moves a result of the named method."""
+    """Return whether the host's speed affects results of the named method."""
     return name.startswith(("span/", "end_to_end/"))

@@ -1,4 +1,4 @@
-"""What NVML says about a GPU. It is only read, and everything is unknown without it."""
+"""Read a GPU's state through NVML. Nothing is set, and without NVML everything is unknown."""
 
 import contextlib
 import functools
@@ -19,7 +19,7 @@ _POWER_CAP_S = 1.0  # after full load an H100 leaves its cap in 0.6 s
 # Utilisation is sampled over up to a second, so this process's own work can show for two.
 _UNTIL_IDLE_S = 2.5
 _POLL_S = 0.02
-_USE_PERIOD_S = 0.25
+_UTILISATION_PERIOD_S = 0.25
 _IDLE_PERCENT = 2
 _LEAST_CONTEXT_BYTES = 64 << 20  # no process uses a GPU with less
 
@@ -34,7 +34,7 @@ class Nvml:
         return None
 
     @property
-    def _reasons(self) -> int:
+    def _throttle_reasons(self) -> int:
         reasons = self._read(pynvml.nvmlDeviceGetCurrentClocksEventReasons)
         if reasons is None:  # drivers before 535 have it under its deprecated name
             reasons = self._read(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons)
@@ -42,37 +42,36 @@ class Nvml:
 
     @property
     def clocks_mhz(self) -> tuple[int | None, int | None]:
-        """Of the SMs and of the memory."""
+        """The SM clock and the memory clock."""
         read = functools.partial(self._read, pynvml.nvmlDeviceGetClockInfo)
         return read(pynvml.NVML_CLOCK_SM), read(pynvml.NVML_CLOCK_MEM)
 
     def throttling(self) -> str | None:
-        """A power cap does not count: the function's own work can bring it on."""
-        reasons = self._reasons
+        """Say why the GPU is throttled. A power cap does not count: the function may cause it."""
+        reasons = self._throttle_reasons
         causes = sorted({cause for bit, cause in _THROTTLES.items() if reasons & bit})
         return f"the GPU is throttled by {' and '.join(causes)}" if causes else None
 
     def cool_down(self) -> None:
-        """Wait for the power cap that earlier work brought on to lift."""
-        _wait_until(
-            _POWER_CAP_S, lambda: not self._reasons & pynvml.nvmlClocksEventReasonSwPowerCap
-        )
+        """Wait for a power cap from earlier work to lift."""
+        power_cap = pynvml.nvmlClocksEventReasonSwPowerCap
+        _wait_until(_POWER_CAP_S, lambda: not self._throttle_reasons & power_cap)
 
     def other_load(self) -> str | None:
-        """Whether the GPU stays in use while this process leaves it alone.
+        """Return a message if the GPU stays busy while this process leaves it alone.
 
         Process ids would not tell: a container sees other ones, and a process may be idle.
         """
         if self._handle is None or self._is_alone:
             return None
-        time.sleep(_USE_PERIOD_S)  # until then the reading may date from before the load
-        if _wait_until(_UNTIL_IDLE_S, lambda: self._use <= _IDLE_PERCENT):
+        time.sleep(_UTILISATION_PERIOD_S)  # until then the reading may date from before the load
+        if _wait_until(_UNTIL_IDLE_S, lambda: self._utilisation <= _IDLE_PERCENT):
             return None
-        return f"another process is using the GPU ({self._use}% busy)"
+        return f"another process is using the GPU ({self._utilisation}% busy)"
 
     @property
     def _is_alone(self) -> bool:
-        """Whether one process holds all the memory in use. A container hides other processes."""
+        """True if one process holds all the memory in use. A container hides other processes."""
         processes = self._read(pynvml.nvmlDeviceGetComputeRunningProcesses) or []
         memory = self._read(pynvml.nvmlDeviceGetMemoryInfo, pynvml.nvmlMemory_v2)
         if len(processes) != 1 or memory is None:
@@ -80,17 +79,17 @@ class Nvml:
         return bool(memory.used - (processes[0].usedGpuMemory or 0) < _LEAST_CONTEXT_BYTES)
 
     @property
-    def _use(self) -> int:
+    def _utilisation(self) -> int:
         rates = self._read(pynvml.nvmlDeviceGetUtilizationRates)
         return int(rates.gpu) if rates else 0
 
 
 def driver_version() -> str | None:
-    return str(pynvml.nvmlSystemGetDriverVersion()) if _started() else None
+    return str(pynvml.nvmlSystemGetDriverVersion()) if _initialise() else None
 
 
 @functools.cache
-def _started() -> bool:
+def _initialise() -> bool:
     try:
         pynvml.nvmlInit()
     except pynvml.NVMLError:
@@ -100,8 +99,8 @@ def _started() -> bool:
 
 @functools.cache
 def _handle(uuid: str) -> Any:
-    """A MIG instance has a UUID of its own, and the clocks of the GPU that it is part of."""
-    if not _started():
+    """Find a GPU's handle. A MIG instance has its own UUID, but the clocks of its whole GPU."""
+    if not _initialise():
         return None
     with contextlib.suppress(pynvml.NVMLError):
         return pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{uuid}")
@@ -113,6 +112,8 @@ def _handle(uuid: str) -> Any:
 
 def _wait_until(seconds: float, condition: Callable[[], bool]) -> bool:
     deadline = time.monotonic() + seconds
-    while not (met := condition()) and time.monotonic() < deadline:
+    while not condition():
+        if time.monotonic() >= deadline:
+            return False
         time.sleep(_POLL_S)
-    return met
+    return True

@@ -9,13 +9,13 @@ import numpy as np
 from .samples import CONFIDENCE, Measurement
 from .verdicts import Verdict, verdict
 
-# The batch before each look, in units of the first. Each look may end the sampling, so
-# they share the interval's error rate between them.
+# The size of each batch, relative to the first. Sampling may stop after any of them, so they
+# share the interval's error rate.
 _BATCHES = (1, 1, 2, 4)
 _ALPHA = (1 - CONFIDENCE) / len(_BATCHES)
 # A trimmed mean resists outliers as a median does, and resolves less than the clock's tick.
 _TRIM = 0.2
-FLOOR_US = 0.1
+_FLOOR_US = 0.1
 
 Draw = Callable[[int], Sequence[Measurement]]
 
@@ -32,20 +32,21 @@ class Ratio:
     unanswered: list[str] | None = field(default=None, repr=False, compare=False)
 
     @functools.cached_property
-    def _logs(self) -> "np.typing.NDArray[np.float64]":
+    def _log_ratios(self) -> "np.typing.NDArray[np.float64]":
         return np.log(np.divide(self.candidate.samples_us, self.reference.samples_us))
 
     @property
     def ratio(self) -> float:
         from scipy import stats  # which takes a second to load
 
-        return float(np.exp(stats.trim_mean(self._logs, _TRIM)))
+        return float(np.exp(stats.trim_mean(self._log_ratios, _TRIM)))
 
     @functools.cached_property
     def interval(self) -> tuple[float, float]:
         from scipy import stats
 
-        low, high = np.exp(stats.mstats.trimmed_mean_ci(self._logs, (_TRIM, _TRIM), alpha=_ALPHA))
+        logs = stats.mstats.trimmed_mean_ci(self._log_ratios, (_TRIM, _TRIM), alpha=_ALPHA)
+        low, high = np.exp(logs)
         return float(low), float(high)
 
     @property
@@ -56,7 +57,7 @@ class Ratio:
     def verdict(self) -> Verdict:
         if self.disturbance or self.unconfirmed:
             return "inconclusive"
-        limit = max(self.threshold / 100, FLOOR_US / self.reference.median_us)
+        limit = max(self.threshold / 100, _FLOOR_US / self.reference.median_us)
         return verdict(self.interval, limit)
 
     def __str__(self) -> str:
@@ -64,9 +65,8 @@ class Ratio:
         times = f"{self.reference.median_us:.1f} us -> {self.candidate.median_us:.1f} us"
         ratio = f"{times}, {self.ratio:.3f}x the time [{low:.3f}, {high:.3f}]"
         unconfirmed = "a second measurement disagreed" if self.unconfirmed else None
-        return "; ".join(
-            filter(None, [ratio, unconfirmed, self.disturbance, self.candidate.remark])
-        )
+        parts = [ratio, unconfirmed, self.disturbance, self.candidate.remark]
+        return "; ".join(filter(None, parts))
 
     def assert_not_slower(self) -> None:
         """Fail if the whole interval lies past the threshold, in two measurements."""
@@ -93,15 +93,18 @@ class Ratio:
 
 
 def compare(draw: Draw, threshold: float) -> Ratio:
-    """`draw(size)` measures the reference and the candidate, for `size` batches of pairs."""
-    first = _until_clear(draw, threshold)
+    """Sample until the verdict is clear, and repeat that to confirm a slowdown.
+
+    `draw(size)` measures the reference and the candidate, for `size` batches of pairs.
+    """
+    first = _sample_until_clear(draw, threshold)
     if first.verdict != "slower":
         return first
-    second = _until_clear(draw, threshold)
+    second = _sample_until_clear(draw, threshold)
     return replace(second, unconfirmed=second.verdict != "slower" and not second.disturbance)
 
 
-def _until_clear(draw: Draw, threshold: float) -> Ratio:
+def _sample_until_clear(draw: Draw, threshold: float) -> Ratio:
     sides: Sequence[Measurement] = ()
     for size in _BATCHES:
         drawn = draw(size)

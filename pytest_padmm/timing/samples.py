@@ -9,7 +9,7 @@ CONFIDENCE = 0.99
 
 @dataclass(frozen=True)
 class ControlTimes:
-    """How fast the machine was at work that no change under test can alter."""
+    """The machine's speed on fixed workloads, which no change under test can alter."""
 
     matmul_us: float
     copy_us: float
@@ -52,7 +52,7 @@ class Measurement:
 
 
 def median_interval(samples: Sequence[float]) -> tuple[float, float]:
-    """From order statistics: it assumes no distribution."""
+    """Return the median's confidence interval, from order statistics, so for any distribution."""
     from scipy import stats  # which takes a second to load
 
     low, high = stats.quantile_test(samples).confidence_interval(CONFIDENCE)

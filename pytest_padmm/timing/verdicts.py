@@ -6,7 +6,7 @@ Verdict = Literal["same", "faster", "slower", "inconclusive"]
 
 
 def verdict(interval: tuple[float, float], limit: float) -> Verdict:
-    """A change counts when the whole interval lies past the limit, a fraction such as 0.03."""
+    """Judge a ratio. A change counts if its whole interval is past `limit`, such as 0.03."""
     low, high = interval
     if low > 1 + limit:
         return "slower"

@@ -27,7 +27,8 @@ def has_gpu(monkeypatch, name="", capability=(9, 0), **facts):
 def test_the_first_records_of_a_trace_may_be_lost(dropped):
     names = ["complex"] * 3 + ["complex", "gemm"] * 2
     kernels = [KernelRecord(at, 1, name) for at, name in enumerate(names)][dropped:]
-    assert [[each.name for each in call] for call in meters.by_call(kernels, 2)] == [["gemm"]] * 2
+    calls = meters.split_by_call(kernels, 2)
+    assert [[each.name for each in call] for call in calls] == [["gemm"]] * 2
 
 
 def test_a_profiler_that_cannot_start_is_no_error(monkeypatch):
@@ -44,7 +45,7 @@ def test_a_mig_instance_under_an_old_driver_is_seen_throttled(monkeypatch):
         raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_FOUND)
 
     has_gpu(monkeypatch)
-    monkeypatch.setattr(nvml, "_started", lambda: True)
+    monkeypatch.setattr(nvml, "_initialise", lambda: True)
     monkeypatch.setattr(nvml, "_handle", nvml._handle.__wrapped__)
     for name, answer in {
         "GetHandleByUUID": lambda uuid: "instance" if uuid == "MIG-u" else refuse(),

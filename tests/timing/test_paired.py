@@ -88,10 +88,10 @@ def test_a_disturbed_comparison_neither_passes_nor_fails():
 def test_a_trace_is_parted_at_its_flushes():
     names = ["sum<complex>", "padmm_read_clock", "a", "b", "padmm_read_clock", "sum<complex>", "a"]
     trace = [meters.KernelRecord(1000 * at, 1500, name) for at, name in enumerate(names)]
-    first, second = meters.by_call(trace, 2)
+    first, second = meters.split_by_call(trace, 2)
 
     assert (meters.kernel_sum_us(first), meters.span_us(first)) == (3.0, 2.5)
     assert [kernel.name for kernel in second] == ["a"]
     for cut in (trace[:5], trace[2:]):
         with pytest.raises(meters.LostRecords):
-            meters.by_call(cut, 2)
+            meters.split_by_call(cut, 2)

@@ -132,7 +132,7 @@ def test_a_training_step_includes_its_backward_pass_and_optimizer(gpu, square, g
 @contextlib.contextmanager
 def profiler_that_is(state, monkeypatch):
     if state == "missing":
-        monkeypatch.setattr(meters, "trace", lambda rig, calls: meters.by_call([], len(calls)))
+        monkeypatch.setattr(meters, "trace", lambda _, calls: meters.split_by_call([], len(calls)))
         yield
         return
     with profile(activities=[ProfilerActivity.CUDA], acc_events=True) as theirs:
