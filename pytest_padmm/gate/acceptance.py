@@ -35,9 +35,8 @@ def accept(report: Report, store: Store, wanted: Callable[[str], bool]) -> Accep
         result = test.result
         if not (result and test.acceptable) or test.outcome == "xfailed":
             continue
-        place, new = result.place, _checks_to_write(result)
+        place, new, lost = result.place, _checks_to_write(result), _lost_checks(result)
         _require_inside_store(place)
-        lost = [(each.kind, each.name) for each in result.findings if each.status == "lost"]
         if not (new.checks or lost or (test.cannot_tell and test.outcome == "failed")):
             continue
         if check := _updated_since_run(result, store, new, [*new.checks, *lost]):
@@ -76,6 +75,13 @@ def _checks_to_write(result: TestResult) -> Entry:
             if wanted and (storable := kind.storable(record)) is not None:
                 entry.of(kind.name)[name] = storable
     return entry
+
+
+def _lost_checks(result: TestResult) -> list[tuple[str, str]]:
+    lost = [(each.kind, each.name) for each in result.findings if each.status == "lost"]
+    if unknown := {kind for kind, _ in lost} - {kind.name for kind in KINDS}:
+        raise BaselineError(f"the report names an unknown kind of check: {min(unknown)}")
+    return lost
 
 
 def _updated_since_run(

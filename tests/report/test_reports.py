@@ -128,6 +128,11 @@ def test_more_memory_fails_and_is_accepted(recorded, monkeypatch):
     [
         ('"folder": "cpu"', '"folder": "../elsewhere"', "names no baseline file"),
         ('"module": "test_a.py"', '"module": "/tmp/test_a.py"', "names no baseline file"),
+        (
+            '"padding", "name": "1", "status": "recorded"',
+            '"x", "name": "1", "status": "lost"',
+            "unknown kind of check: x",
+        ),
         ('"format": 1', '"format": 2', "has format 2"),
         ('"errors": []', '"errors": [', "cannot read the report"),
     ],
