@@ -5,7 +5,9 @@ import functools
 import importlib.util
 import os
 import re
-from collections.abc import Iterable, Sequence
+import sys
+import traceback
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 Frame = tuple[str, int | None]  # a file and a line
@@ -15,36 +17,57 @@ _TOOLS = ("torch", "triton", "pytest_padmm")
 _SPECS = filter(None, map(importlib.util.find_spec, _TOOLS))
 _NOT_USERS = (contextlib.__file__, *(f"{Path(str(each.origin)).parent}{os.sep}" for each in _SPECS))
 _GENERATED = "<"
+_hidden: list[Frame] = []
+
+
+@contextlib.contextmanager
+def hide_callers() -> Iterator[None]:
+    """Do not take the frames that entered this block, such as a launcher's, for the user's."""
+    before = len(_hidden)
+    _hidden.extend(
+        (f.f_code.co_filename, line) for f, line in traceback.walk_stack(sys._getframe())
+    )
+    try:
+        yield
+    finally:
+        del _hidden[before:]
 
 
 def is_users(module: str) -> bool:
-    """Whether a module is a model's code, and not that of torch, Triton or this package."""
+    """Return whether a module is a model's code, and not that of torch, Triton or this package."""
     return module.partition(".")[0] not in _TOOLS
 
 
 def printed_frames(text: str | None) -> list[Frame]:
+    """Parse the frames of a printed traceback."""
     return [(file, int(line)) for file, line in _PRINTED.findall(text or "")]
 
 
 def user_line(frames: Sequence[Frame]) -> str | None:
-    """The last of the user's frames as `file:line`, with a path that opens here."""
-    for file, line in reversed(frames):
-        if not file.startswith(_NOT_USERS):
-            path = Path(file)
-            shown = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
-            return f"{shown}:{line}"
+    """Return the last of the user's frames as `file:line`, with a path that opens here."""
+    for file, line in _user_frames(reversed(frames)):
+        path = Path(file)
+        shown = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+        return f"{shown}:{line}"
     return None
 
 
 def portable_lines(frames: Iterable[Frame]) -> list[str]:
-    """The user's frames as `file:line`, in their order, and the same on every machine."""
-    others = (*_NOT_USERS, _GENERATED)
-    return [f"{_short(file, Path.cwd())}:{n}" for file, n in frames if not file.startswith(others)]
+    """Return the user's frames as `file:line`, in their order, and the same on every machine."""
+    return [
+        f"{_portable_path(file, Path.cwd())}:{line}"
+        for file, line in _user_frames(frames)
+        if not file.startswith(_GENERATED)
+    ]
+
+
+def _user_frames(frames: Iterable[Frame]) -> Iterator[Frame]:
+    return (each for each in frames if not each[0].startswith(_NOT_USERS) and each not in _hidden)
 
 
 @functools.cache
-def _short(file: str, folder: Path) -> str:
-    """A library's file goes by its name alone."""
+def _portable_path(file: str, folder: Path) -> str:
+    """Return a project file's path below `folder`, or only the name of a library's file."""
     path = Path(file)
-    ours = path.is_relative_to(folder) and "site-packages" not in path.parts
-    return str(path.relative_to(folder)) if ours else path.name
+    in_project = path.is_relative_to(folder) and "site-packages" not in path.parts
+    return str(path.relative_to(folder)) if in_project else path.name

@@ -30,7 +30,7 @@ from ..timing.timer import Timer
 from ..values.calls import Call
 from .ranking import gains, kernels, summary
 from .ranking.sizes import KnownSizes
-from .rows import decided_row, distinct, misalignment
+from .rows import decided_row, distinct, misalignment, source_of
 from .search import plan_search, whole_model
 
 Progress = Callable[[str], None]
@@ -193,7 +193,7 @@ def kernels_of_run(run: Run) -> tuple[list[CountedKernel], Rates, list[str]]:
     if cost is None:
         rates = rates_on(run.target, run.recipe.baselines)
         matmuls = [
-            estimated_matmul(each.signature, rates, each.source.rpartition("/")[2], each.calls)
+            estimated_matmul(each.signature, rates, source_of(each).rpartition("/")[2], each.calls)
             for each in run.called_matmuls
             if min(each.shape) > 0
         ]

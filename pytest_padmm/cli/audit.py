@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .. import launch
+from .. import launch, source_lines
 from ..errors import CannotTell, CompileError, TorchChangedError, UsageError
 from ..rules.gpus import GPUS
 from . import arguments
@@ -57,7 +57,8 @@ def run(args: argparse.Namespace) -> int:
     from ..report import audits
 
     try:
-        findings = _findings(args)
+        with source_lines.hide_callers():
+            findings = _findings(args)
     except (UsageError, TorchChangedError):
         raise
     except CannotTell as error:

@@ -11,6 +11,7 @@ import sys
 import pytest
 import torch
 
+from pytest_padmm import source_lines
 from pytest_padmm.audit import auditor
 from pytest_padmm.audit.inputs import hf_config, hf_steps, layer_cutting, weights
 from pytest_padmm.audit.ranking import layer_sizes
@@ -129,6 +130,24 @@ def test_a_backward_pass_with_no_gpu_holds_no_weights_and_computes_nothing(audit
 @SIMULATED
 def test_a_model_that_reads_its_values_keeps_them(audit):
     assert audit("net:reads_values")["products"][0]["shape"] == [4, 8, 5]
+
+
+@SIMULATED
+def test_the_launcher_is_not_the_source_of_a_model_with_no_user_code(audit):
+    """This test stands in for the launcher, as the code that calls `main`."""
+    assert [each["source"] for each in audit("net:head")["products"]] == [""]
+    assert audit("net:reads_values")["products"][0]["source"].startswith("net.py:")
+
+
+def test_the_launcher_is_not_the_source_of_an_eager_op():
+    def launcher():
+        caller = inspect.currentframe().f_back
+        frames = [(__file__, caller.f_lineno)]
+        with source_lines.hide_callers():
+            assert source_lines.portable_lines(frames) == []
+        assert len(source_lines.portable_lines(frames)) == 1
+
+    launcher()
 
 
 @SIMULATED
