@@ -30,7 +30,7 @@ import torch
 from torch._inductor.utils import fresh_cache
 
 import pytest_padmm
-from pytest_padmm.audit import auditing
+from pytest_padmm.audit import table_audit
 from pytest_padmm.audit.auditor import Auditor
 from pytest_padmm.audit.rows import undecided_row
 from pytest_padmm.compile import benchmarking, gpu_timer
@@ -57,21 +57,21 @@ MOST_SLOWER, MOST_BEHIND, MOST_BEHIND_TWIN = 1.02, 1.03, 1.12
 COMPILES, SECONDS_FOR_A_MATMUL = 3, 5
 
 
-def compiled(fn, **options):
-    """With a code object of its own, so that Dynamo takes no other variant for it."""
+def compile_copy(fn, **options):
+    """Compile a copy of the code object, so that Dynamo takes no other variant for it."""
     own = types.FunctionType(fn.__code__.replace(), fn.__globals__, closure=fn.__closure__)
     return torch.compile(own, dynamic=False, **options)
 
 
-def warmed(timer, fn, *args):
-    """Its first call compiles and tunes, for which nobody should wait."""
+def warm_up(timer, fn, *args):
+    """Make the first call, which compiles and tunes, without making other processes wait."""
     with timer.lock.holding(Use.NONE), timer.warming():
         fn(*args)
     return functools.partial(fn, *args)
 
 
 def times(timer, reference, others):
-    """In microseconds. Each is interleaved with the reference, which keeps its first time."""
+    """Time each call in us, interleaved with the reference and scaled to its first time."""
     found = {}
     for name, call in others.items():
         for _ in range(3):
@@ -104,18 +104,18 @@ def head(a, b):
 def matmul(name, timer, options):
     signature = MATMULS[name]
     row = undecided_row(signature, name, 1)
-    findings = auditing.of_shapes(
+    findings = table_audit.audit_rows(
         [row], target(DEVICE), rates_on(target(DEVICE), None), timer, lambda text: None
     )
     audits.write(options.keep / f"{name}.json", findings)
     plan_file.write(plan := options.keep / f"{name}.plan", findings.plan)
     odd = operands(signature.shape, signature)
-    twin = operands([n + (n % 8 > 0) * (-n % 64) for n in signature.shape], signature)
-    peers = {"default": warmed(timer, compiled(head), *odd)}
-    peers["twin"] = warmed(timer, compiled(head), *twin)
+    twin = operands([n + -n % 64 if n % 8 else n for n in signature.shape], signature)
+    peers = {"default": warm_up(timer, compile_copy(head), *odd)}
+    peers["twin"] = warm_up(timer, compile_copy(head), *twin)
     if options.autotune:
-        peers["max-autotune"] = warmed(timer, compiled(head, mode=AUTOTUNE), *odd)
-    ours = warmed(timer, compiled(head, backend=pytest_padmm.pinned(plan)), *odd)
+        peers["max-autotune"] = warm_up(timer, compile_copy(head, mode=AUTOTUNE), *odd)
+    ours = warm_up(timer, compile_copy(head, backend=pytest_padmm.pinned(plan)), *odd)
     found = times(timer, ours, peers)
     limits = {peer: MOST_BEHIND for peer in peers if peer != "twin"}
     if [n % 8 > 0 for n in signature.shape] == [False, False, True]:
@@ -135,7 +135,7 @@ def step(timer, odd, twin=False, align=None, eager=False):
     def forward():
         return model(**inputs)
 
-    fn = forward if eager else compiled(forward)
+    fn = forward if eager else compile_copy(forward)
     optimizer = torch.optim.AdamW(model.parameters(), 1e-6, fused=True)
 
     def call():
@@ -147,7 +147,7 @@ def step(timer, odd, twin=False, align=None, eager=False):
         if odd.optimizer:
             optimizer.step()
 
-    return warmed(timer, call)
+    return warm_up(timer, call)
 
 
 def aligned(name, timer, options):
@@ -173,7 +173,7 @@ def aligned(name, timer, options):
 
 @contextlib.contextmanager
 def own_clock():
-    """A clock that stands still while this process waits for its turn at the GPU."""
+    """Yield a clock that stands still while this process waits for its turn at the GPU."""
     waited = 0.0
 
     def flock(*args, real=fcntl.flock):
@@ -191,7 +191,7 @@ def audit(name, timer, options):
         stages = []
         auditor = Auditor(None, True, 1, lambda text: stages.append((text, now())))
         function = f"{odd_models.__file__}:{name}"
-        findings = auditor.function(function, odd_models.MODELS[name].training)
+        findings = auditor.audit_function(function, odd_models.MODELS[name].training)
         ends = [*(at for _, at in stages[1:]), now()]
     audits.write(options.keep / f"{name}.json", findings)
     seconds = {text: round(end - at, 1) for (text, at), end in zip(stages, ends, strict=True)}
@@ -202,7 +202,7 @@ def audit(name, timer, options):
         f"{name}: audited in {total:.0f} s of {limit:.0f}; one compile takes {compile_s:.0f} s, "
         f"and {len(findings.matmuls)} of its {count} matmuls are misaligned"
     )
-    return seconds, ["time"] * (total > limit)
+    return seconds, ["time"] if total > limit else []
 
 
 PARTS = {

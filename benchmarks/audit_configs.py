@@ -30,7 +30,7 @@ ARCHITECTURES = (
 HUB = ("openai-community/gpt2", "google-bert/bert-base-uncased")
 
 
-def written(folder, config):
+def write_config(folder, config):
     (folder / "config.json").write_text(json.dumps(config))
     return f"hf:{folder}"
 
@@ -47,8 +47,8 @@ def answer(report):
     )
 
 
-def afresh(label, subject, flags, folder, most_s=None, most_gb=None):
-    """With empty caches."""
+def in_subprocess(label, subject, flags, folder, most_s=None, most_gb=None):
+    """Audit in a new process with empty caches, and return whether it kept within the limits."""
     report, start = folder / "audit.json", time.perf_counter()
     command = [sys.executable, "-m", "pytest_padmm", "audit", subject, f"--report={report}", *flags]
     with tempfile.TemporaryDirectory() as cache:
@@ -79,11 +79,11 @@ def in_process(kind, flags, folder):
 def results(part, flags, folder):
     if part == "large":
         for label, (sizes, *limits) in LARGE.items():
-            subject = written(folder, LLAMA | dict(zip(SIZES, sizes, strict=True)))
+            subject = write_config(folder, LLAMA | dict(zip(SIZES, sizes, strict=True)))
             for more in ([], ["--decode"], ["--backward"]):
-                yield afresh(label, subject, [*flags, *more], folder, *limits)
+                yield in_subprocess(label, subject, [*flags, *more], folder, *limits)
     elif part == "hub":
-        yield from (afresh(name, f"hf:{name}", flags, folder) for name in HUB)
+        yield from (in_subprocess(name, f"hf:{name}", flags, folder) for name in HUB)
     else:
         kinds = ARCHITECTURES if part == "architectures" else [part]
         yield from (in_process(kind, flags, folder) for kind in kinds)

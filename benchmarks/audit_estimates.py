@@ -20,7 +20,7 @@ TOLERANCE = 0.25
 
 def is_met(name, real):
     function, training = f"{odd_models.__file__}:{name}", odd_models.MODELS[name].training
-    (step,) = Auditor("sm_90", False, 1, lambda text: None).function(function, training).steps
+    (step,) = Auditor("sm_90", False, 1, lambda text: None).audit_function(function, training).steps
     ours, theirs = step.gains[0], real["gains"][0]
     is_first = ours.why == theirs["why"]
     error = ours.gain_us / theirs["gain_us"] - 1

@@ -26,7 +26,7 @@ def backend_fixture(tmp_path):
 
 
 def matmuls_run(fn, *args):
-    """The sizes of the matmuls that a call hands to ATen."""
+    """Return the sizes of the matmuls that a call hands to ATen."""
     fn(*args)
     with torch.profiler.profile(record_shapes=True, acc_events=True) as profile:
         fn(*args)

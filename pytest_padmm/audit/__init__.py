@@ -1,1 +1,1 @@
-"""Find where a step loses time, and the sizes and plans that win it back."""
+"""Find where a step loses time, and the sizes and plans that recover it."""

@@ -1,39 +1,31 @@
-"""Audit a run, or a list of shapes."""
+"""Audit one compiled run: list its misaligned matmuls, and search for a plan on a GPU."""
 
-import contextlib
 import os
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
 import torch
+from msgspec.structs import replace
 
 from ..compile import gpu_timer
 from ..compile.gpu_rates import rates_on
-from ..compile.targets import Target
 from ..cost.counts import CountedKernel
 from ..cost.price.rates import Rates
 from ..cost.trace import op_calls
 from ..errors import TorchChangedError
-from ..gate.schema.audits import FORMAT, AuditedMatmul, AuditedStep, Findings, Timed, Tried
-from ..matmuls.records import Matmul
+from ..gate.schema.audits import FORMAT, AuditedMatmul, Findings, Timed, Tried
 from ..production.plans import plan_file
-from ..report import audits as words
-from ..rules.plans import Treatment
+from ..report import audits as audit_report
 from ..rules.signature import Signature
-from ..run.compiled import Recipe
 from ..run.run import Run
-from ..timing.lock import GpuLock
 from ..timing.timer import Timer
-from ..values.calls import Call
-from .ranking import gains, kernels, summary
+from .ranking import gains, kernels
 from .ranking.sizes import KnownSizes
-from .rows import decided_row, distinct, misalignment, source_of
+from .rows import decided_row, merge_duplicates, source_of
 from .search import plan_search, whole_model
-
-Progress = Callable[[str], None]
+from .search.whole_model import Choices, Progress
 
 
 @dataclass(frozen=True)
@@ -43,7 +35,7 @@ class Audit:
 
     @property
     def matmuls(self) -> tuple[AuditedMatmul, ...]:
-        """The distinct misaligned matmuls, by time to gain."""
+        """The distinct misaligned matmuls, with the largest gain first."""
         return self.findings.matmuls
 
     def assert_regret_at_most(self, factor: float) -> None:
@@ -59,141 +51,97 @@ class Audit:
         if why := self.findings.unsettled:
             self.run.cannot_tell(f"which plans help the whole function: {why}")
             return
-        real = (each.interval for each in self.matmuls if each.interval and not each.dropped)
-        if any(low > factor for low, _ in real):
+        intervals = (row.interval for row in self.matmuls if row.interval and not row.dropped)
+        if any(low > factor for low, _ in intervals):
             raise AssertionError(f"a matmul's regret is over {factor:g}\n{self}")
-        if any(each.interval is None for each in self.matmuls):
+        if any(row.interval is None for row in self.matmuls):
             self.run.cannot_tell("the regret of a matmul that was not timed")
 
     def save(self, file: str | os.PathLike[str]) -> None:
+        """Write the plan, for `pinned` to follow."""
         if self.findings.plan is None:
             raise ValueError(f"there is no plan: {self.findings.unsettled or 'nothing was timed'}")
         plan_file.write(Path(file), self.findings.plan)
 
     def __str__(self) -> str:
-        return "\n".join(words.lines(self.findings))
+        return "\n".join(audit_report.lines(self.findings))
 
 
 def audit_run(run: Run, progress: Progress = lambda text: None) -> Audit:
-    """Time the hopeful plans for each misaligned matmul, then the best on the whole function."""
+    """Time candidate plans for each misaligned matmul, then the best on the whole function.
+
+    With no GPU, nothing is timed and the losses are estimated.
+    """
     if not isinstance(run, Run):
         raise TypeError(f"expected what `inductor` returns, got {type(run).__name__}")
     timer = gpu_timer.timer(run.target.device, run.lock) if run.target.is_real_gpu else None
-    findings = of_run(run, timer, progress)
+    findings = audit_matmuls(run, timer, progress)
     if timer is None:
-        estimated, rates, notes = kernels_of_run(run)
-        step = AuditedStep("step", 0, "estimated", rates.gpu, notes=tuple(notes))
-        steps = (gains.ranked(step, estimated, rates, KnownSizes()),)
-        priced = kernels.priced(findings.matmuls, estimated, rates)
-        findings = msgspec.structs.replace(findings, matmuls=priced, steps=steps)
+        estimated, rates, notes = estimate_kernels(run)
+        step = gains.rank_step("step", estimated, rates, KnownSizes(), notes=notes)
+        rows = kernels.price_rows(findings.matmuls, estimated, rates)
+        findings = replace(findings, matmuls=rows, steps=(step,))
     return Audit(findings, run)
 
 
-def of_run(run: Run, timer: Timer | None, progress: Progress) -> Findings:
-    every = distinct(run.called_matmuls)
-    odd = [each for each in every if any(each.misalignment) and min(each.shape) > 0]
-    others = len(every) - len(odd)
+def audit_matmuls(run: Run, timer: Timer | None, progress: Progress) -> Findings:
+    """List a run's misaligned matmuls. With a timer, also find the plan that speeds it up."""
+    distinct = merge_duplicates(run.called_matmuls)
+    misaligned = [each for each in distinct if any(each.misalignment) and min(each.shape) > 0]
+    others = len(distinct) - len(misaligned)
     if timer is None:
-        return _findings(timer, list(map(decided_row, odd)), others)
+        return make_findings(timer, map(decided_row, misaligned), others)
 
     why = "neither Inductor nor a plan pads this kind of matmul"
-    unplanned = [decided_row(each) for each in odd if not each.can_be_padded]
-    unplanned = [msgspec.structs.replace(row, skipped=why) for row in unplanned]
-    odd = [each for each in odd if each.can_be_padded]
-    found, rates = {}, rates_on(run.target, run.recipe.baselines)
-    for number, matmul in enumerate(odd, 1):
-        progress(f"[{number}/{len(odd)}] {matmul.signature}")
-        found[matmul.signature] = plan_search.search(
-            matmul, timer, rates, run.config, time.perf_counter()
-        )
-    present = {
-        each.signature: each.treatment for each in odd if not plan_search.leaks_strides(each)
-    }
-    changes = {key: best for key, row in found.items() if (best := row.treatment)}
-    gains_us = {key: row.gain_us for key, row in found.items()}
-    fallbacks = {key: second for key, row in found.items() if (second := _fallback(row))}
+    skipped = [replace(decided_row(m), skipped=why) for m in misaligned if not m.can_be_padded]
+    paddable = [each for each in misaligned if each.can_be_padded]
+    rows, rates = {}, rates_on(run.target, run.recipe.baselines)
+    for number, matmul in enumerate(paddable, 1):
+        progress(f"[{number}/{len(paddable)}] {matmul.signature}")
+        started = time.perf_counter()
+        rows[matmul.signature] = plan_search.search(matmul, timer, rates, run.config, started)
+    current = {m.signature: m.treatment for m in paddable if not plan_search.leaks_strides(m)}
+    changes = {key: row.treatment for key, row in rows.items() if row.treatment}
+    gains_us = {key: row.gain_us for key, row in rows.items()}
+    fallbacks = {key: fallback for key, row in rows.items() if (fallback := _fallback(row))}
     try:
-        with plan_search.within_memory():
-            kept, step = whole_model.settle(
-                run, timer, present, changes, gains_us, fallbacks, progress
+        with plan_search.untimed_if_out_of_memory():
+            kept, step = whole_model.confirm_changes(
+                run, timer, current, changes, gains_us, fallbacks, progress
             )
     except plan_search.Untimed as error:
-        findings = _findings(timer, [*found.values(), *unplanned], others)
-        return msgspec.structs.replace(findings, plan=None, unsettled=str(error))
-    rows = [
-        msgspec.structs.replace(
-            row,
-            best=fallbacks[key] if key in kept and kept[key] != changes[key] else row.best,
-            dropped=key in changes and key not in kept,
-        )
-        for key, row in found.items()
-    ]
-    return _findings(timer, rows + unplanned, others, {**present, **kept}, step)
+        findings = make_findings(timer, [*rows.values(), *skipped], others)
+        return replace(findings, plan=None, unsettled=str(error))
+    for key, change in changes.items():
+        if key not in kept:
+            rows[key] = replace(rows[key], dropped=True)
+        elif kept[key] != change:
+            rows[key] = replace(rows[key], best=fallbacks[key])
+    return make_findings(timer, [*rows.values(), *skipped], others, {**current, **kept}, step)
 
 
 def _fallback(row: AuditedMatmul) -> Tried | None:
-    """Another form may cost more in its graph than alone, as a transposed result can to read.
+    """Return the best padding of a matmul whose best plan has another form.
 
-    Only the best plan is timed over the range of a dynamic size.
+    Such a form may cost more in its graph than alone, as a transposed result can to read.
+    A plan with a range has no fallback, since only the best one is timed over that range.
     """
     if not row.best or row.best.form == "padded" or row.range:
         return None
     return next((each for each in plan_search.winners(row.tried) if each.form == "padded"), None)
 
 
-def of_shapes(
-    rows: Sequence[AuditedMatmul],
-    target: Target,
-    rates: Rates,
-    timer: Timer | None,
-    progress: Progress,
-) -> Findings:
-    """Audit bare matmuls. Each is taken to be inside a graph, where padded strides need no copy."""
-    odd = [row for row in rows if any(misalignment(row.signature))]
-    found, treatments = [], {}
-    for number, row in enumerate(odd, 1):
-        progress(f"[{number}/{len(odd)}] {row.signature}")
-        try:
-            if timer:
-                started = time.perf_counter()
-                with plan_search.within_memory():
-                    matmul = _compiled_alone(row, target, timer.lock)
-                row = plan_search.search(matmul, timer, rates, {}, started)
-                if row.interval:
-                    treatments[matmul.signature] = row.treatment or matmul.treatment
-        except plan_search.Untimed as why:
-            row = msgspec.structs.replace(row, skipped=str(why))
-        found.append(row)
-    return _findings(timer, found, len(rows) - len(odd), treatments)
-
-
-def with_table_step(
-    findings: Findings, rows: Sequence[AuditedMatmul], title: str, rates: Rates, shards: int
-) -> Findings:
-    """Add all rows as one step, whose time is estimated."""
-    matmuls = [estimated_matmul(row.signature, rates, row.source, row.count) for row in rows]
-    step = AuditedStep("matmuls of the table", 0, "estimated", rates.gpu)
-    found = findings.matmuls
-    step = gains.ranked(step, matmuls, rates, KnownSizes(), found)
-    if findings.gpu:
-        step = gains.with_remedies(step, [summary.plan_remedy(sum(row.gain_us for row in found))])
-    else:
-        found = kernels.priced(found, matmuls, rates)
-    findings = msgspec.structs.replace(findings, matmuls=found, subject=title, steps=(step,))
-    return summary.with_layers(findings, matmuls, rates, shards)
-
-
-def kernels_of_run(run: Run) -> tuple[list[CountedKernel], Rates, list[str]]:
+def estimate_kernels(run: Run) -> tuple[list[CountedKernel], Rates, list[str]]:
     """Return the run's priced kernels, their rates, and notes on what the estimate leaves out."""
     try:
         cost = run.cost if run.compiler.meter.works else None
         why = "the rest needs a GPU, or a simulated one"
-    except TorchChangedError as error:  # which must not cost a GPU's timings
+    except TorchChangedError as error:  # a GPU's timings are still worth reporting
         cost, why = None, str(error)
     if cost is None:
         rates = rates_on(run.target, run.recipe.baselines)
         matmuls = [
-            estimated_matmul(each.signature, rates, source_of(each).rpartition("/")[2], each.calls)
+            estimate_matmul(each.signature, rates, source_of(each).rpartition("/")[2], each.calls)
             for each in run.called_matmuls
             if min(each.shape) > 0
         ]
@@ -203,37 +151,22 @@ def kernels_of_run(run: Run) -> tuple[list[CountedKernel], Rates, list[str]]:
         if stalls:
             first = ", ".join(filter(None, (stalls[0].reason, stalls[0].source)))
             notes.append(f"a {kind} leaves the GPU waiting, which the time leaves out: {first}")
-    return kernels.placed(cost.kernels), cost.rates, notes
+    return kernels.assign_modules(cost.kernels), cost.rates, notes
 
 
-def estimated_matmul(signature: Signature, rates: Rates, module: str, calls: int) -> CountedKernel:
+def estimate_matmul(signature: Signature, rates: Rates, module: str, calls: int) -> CountedKernel:
+    """Make a matmul's kernel, under torch's current TF32 setting."""
     return kernels.of_signature(signature, rates, op_calls.tf32()[0], module=module, calls=calls)
 
 
-def _compiled_alone(row: AuditedMatmul, target: Target, lock: GpuLock) -> Matmul:
-    """Compile the row's matmul, to learn what Inductor decides for it."""
-    (m, k, n), dtype, layouts, batch = row.signature
-    sizes = [(*([] if batch is None else [batch]), *size) for size in ((m, k), (k, n))]
-    operands = tuple(
-        torch.empty_strided(
-            *plan_search.dense(size, order), dtype=getattr(torch, dtype), device=target.device
-        ).normal_()
-        for size, order in zip(sizes, layouts, strict=True)
-    )
-    fn = torch.mm if batch is None else torch.bmm
-    with contextlib.closing(Run(Recipe(fn, target, lock), Call(fn, operands, {}, False))) as run:
-        if not run.matmuls:
-            raise plan_search.Untimed("Inductor does not lower it as a matmul")
-        return replace(run.matmuls[0], source=row.source, exposed=False, calls=row.count)
-
-
-def _findings(
+def make_findings(
     timer: Timer | None,
-    rows: list[AuditedMatmul],
+    rows: Iterable[AuditedMatmul],
     others: int,
-    choices: dict[Signature, Treatment] | None = None,
+    choices: Choices | None = None,
     step: Timed | None = None,
 ) -> Findings:
+    """Rank the rows by gain. With a timer, `choices` become the plan."""
     gpu = timer.gpu_name if timer else None
     version = str(torch.__version__)
     plan = plan_file.of(choices or {}, gpu, version) if gpu else None

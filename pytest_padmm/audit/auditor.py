@@ -19,94 +19,107 @@ from ..rules.gpus import GPUS
 from ..simulate import autocast
 from ..timing.lock import GpuLock, lock_file
 from ..timing.timer import Timer
-from . import auditing
+from . import table_audit
+from .error_summary import summarize_error
 from .inputs import hf_steps, user_function
 from .inputs.subject import Subject
 from .model_audit import ModelAudit
-from .ranking import summary
+from .search.whole_model import Progress
 
 _META, _CPU = torch.device("meta"), torch.device("cpu")
 
 
 class Auditor:
-    """`simulated` names a GPU to estimate for, even beside a real one. `plans` needs timings."""
+    """Chooses the device for an audit, and runs the audit there.
+
+    `simulated` names a GPU to estimate for, even beside a real one. With `needs_plan`, an audit
+    that cannot be timed is refused.
+    """
 
     def __init__(
         self,
         simulated: str | None,
-        plans: bool,
+        needs_plan: bool,
         shards: int,
-        progress: auditing.Progress,
+        progress: Progress,
         baselines: Path | None = None,
     ) -> None:
-        self._gpu, self._plans = simulated or "sm_90", plans
+        self._gpu, self._needs_plan = simulated or "sm_90", needs_plan
         self._shards, self._progress, self._baselines = shards, progress, baselines
         self._timer: Timer | None = None
-        if need := f"{simulated} is simulated" if simulated else unmet_need("cuda"):
+        if simulated:
+            self._simulate(f"{simulated} is simulated")
+        elif need := unmet_need("cuda"):
             self._simulate(need)
         else:
             self._target = target("cuda")
-            self._timer = gpu_timer.timer(
-                self._target.device, GpuLock(lock_file(self._target.device))
-            )
+            device = self._target.device
+            self._timer = gpu_timer.timer(device, GpuLock(lock_file(device)))
 
-    def table(self, rows: Sequence[AuditedMatmul], title: str) -> Findings:
+    def audit_table(
+        self, rows: Sequence[AuditedMatmul], title: str, step: str = "matmuls of the table"
+    ) -> Findings:
         rates = rates_on(self._target, self._baselines)
-        with self._sharing():
-            found = auditing.of_shapes(rows, self._target, rates, self._timer, self._progress)
-        return auditing.with_table_step(found, rows, title, rates, self._shards)
+        with self._share_gpu():
+            found = table_audit.audit_rows(rows, self._target, rates, self._timer, self._progress)
+        return table_audit.add_step(replace(found, subject=title), rows, step, rates, self._shards)
 
-    def transformer(self, name: str, options: hf_steps.HfOptions) -> Findings:
+    def audit_config(self, name: str, options: hf_steps.HfOptions) -> Findings:
+        """Audit a transformers model, or only its linear layers if its step cannot be compiled."""
         device = self._target.device if self._timer else None
         if device is None:
             self._require_simulation()
-        with _quiet():
-            subject = hf_steps.subject(name, options, device)
+        with _silence_libraries():
+            subject = hf_steps.make_subject(name, options, device)
             why = subject.obstacle
             try:
                 if not why:
-                    return self._audited(subject)
+                    return self._audit_model(subject)
             except (UsageError, TorchChangedError):
                 raise
             except Exception as error:  # a model's own code raises many kinds
-                why = f"its step fails with {type(error).__name__}: {summary.first_line(error)}"
-        if not (rows := hf_steps.linear_layers(subject, options)):
+                why = f"its step fails with {type(error).__name__}: {summarize_error(error)}"
+        tokens = options.tokens or hf_steps.DEFAULT_TOKENS
+        rows = hf_steps.linear_layer_rows(subject, tokens)
+        if not rows:
             raise UsageError(f"it has no linear layer, and {why}")
-        findings = self.table(rows, subject.title)
-        step = replace(
-            findings.steps[0], name=f"linear layers on {rows[0].signature.shape[0]} tokens"
-        )
-        notes = (*findings.notes, *subject.notes, f"only its linear layers count, since {why}")
-        return replace(findings, steps=(step, *findings.steps[1:]), notes=notes)
+        findings = self.audit_table(rows, subject.title, f"linear layers on {tokens} tokens")
+        note = f"only its linear layers count, since {why}"
+        return replace(findings, notes=(*subject.notes, note))
 
-    def function(self, name: str, backward: bool) -> Findings:
-        model = self._made(name)
+    def audit_function(self, name: str, backward: bool) -> Findings:
+        """Audit the model that `module:function` returns."""
+
+        def audit_on(device: torch.device, model: user_function.UserModel) -> Findings:
+            return self._audit_model(user_function.make_subject(name, model, backward, device))
+
+        model = self._load_model(name)
         has_values = not model.is_meta
         if self._timer and has_values:
-            return self._audited(user_function.subject(name, model, backward, self._target.device))
+            return audit_on(self._target.device, model)
         self._simulate("the model is on the meta device")
         if has_values and unmet_need(self._gpu):
-            return self._audited(user_function.subject(name, model, backward, _CPU))
+            return audit_on(_CPU, model)
         self._require_simulation()
         try:
-            return self._audited(user_function.subject(name, model, backward, _META))
+            return audit_on(_META, model)
         except (CannotTell, CompileError, RuntimeError):
             if not has_values:
                 raise
         self._progress("it does not run on the meta device, so it gets its own weights on the CPU")
-        return self._audited(user_function.subject(name, self._made(name), backward, _CPU))
+        return audit_on(_CPU, self._load_model(name))
 
-    def _made(self, name: str) -> user_function.UsersModel:
-        """With no GPU, torch would disable a `torch.autocast` that decorates a function."""
+    def _load_model(self, name: str) -> user_function.UserModel:
+        # With no GPU, torch would disable a `torch.autocast` that decorates a function.
         with contextlib.nullcontext() if self._timer else autocast.made_as_on(GPUS[self._gpu]):
-            return user_function.made(name)
+            return user_function.load_model(name)
 
-    def _audited(self, subject: Subject) -> Findings:
-        with self._sharing():
+    def _audit_model(self, subject: Subject) -> Findings:
+        with self._share_gpu():
             audit = ModelAudit(subject, self._target, self._timer, self._progress, self._baselines)
-            return audit.findings(self._shards)
+            return audit.run(self._shards)
 
-    def _sharing(self) -> contextlib.AbstractContextManager[object]:
+    def _share_gpu(self) -> contextlib.AbstractContextManager[object]:
         return benchmarking.sharing(self._timer.lock if self._timer else GpuLock())
 
     def _require_simulation(self) -> None:
@@ -114,7 +127,7 @@ class Auditor:
             raise UsageError(f"a model with no weights needs a simulated GPU, and {need}")
 
     def _simulate(self, why: str) -> None:
-        if self._plans:
+        if self._needs_plan:
             raise UsageError(f"a plan comes from timings, and {why}")
         self._timer = None
         self._target = target(self._gpu)
@@ -123,8 +136,8 @@ class Auditor:
 
 
 @contextlib.contextmanager
-def _quiet() -> Iterator[None]:
-    """Without the warnings and logs of libraries, on code that is not the user's."""
+def _silence_libraries() -> Iterator[None]:
+    """Hide warnings and logs while code runs that is not the user's."""
     logging.disable(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"):

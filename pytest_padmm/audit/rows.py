@@ -15,20 +15,21 @@ if TYPE_CHECKING:  # a trace is audited without torch
     from ..matmuls.records import Matmul
 
 
-def distinct(matmuls: Iterable["Matmul"]) -> list["Matmul"]:
+def merge_duplicates(matmuls: Iterable["Matmul"]) -> list["Matmul"]:
     """Merge the matmuls that have one signature into the first of them, adding up their calls."""
-    found: dict[tuple[Signature, bool], Matmul] = {}
+    merged: dict[tuple[Signature, bool], Matmul] = {}
     for matmul in matmuls:
         key = matmul.signature, matmul.can_be_padded
-        if first := found.get(key):
+        if first := merged.get(key):
             exposed, calls = first.exposed or matmul.exposed, first.calls + matmul.calls
-            found[key] = replace(first, exposed=exposed, calls=calls)
+            merged[key] = replace(first, exposed=exposed, calls=calls)
         else:
-            found[key] = matmul
-    return list(found.values())
+            merged[key] = matmul
+    return list(merged.values())
 
 
 def misalignment(signature: Signature) -> Dims:
+    """Return how much M, K and N must each grow to be aligned."""
     return full_padding(Problem("mm", signature.shape, signature.dtype))
 
 

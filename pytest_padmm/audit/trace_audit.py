@@ -1,4 +1,4 @@
-"""Audit a trace by its own times. It needs no torch."""
+"""Audit a profiler trace by the times that it recorded. Nothing here imports torch."""
 
 import collections
 import re
@@ -10,16 +10,20 @@ from ..cost.counts import CountedKernel
 from ..cost.library_ops import OpCall, Operand, kernels_of
 from ..cost.price import estimate
 from ..cost.price.rates import Rates
-from ..gate.schema.audits import FORMAT, AuditedStep, CodeChange, Findings
+from ..gate.schema.audits import FORMAT, CodeChange, Findings
 from ..rules.matmul_ops import MATMUL_OPS
 from .inputs.trace_file import ProfilerTrace, TracedOp
-from .ranking import gains, kernels, summary
+from .ranking import gains, kernels, layer_sizes
 from .ranking.sizes import KnownSizes
 from .rows import misalignment, undecided_row
 
 _DTYPES = {
-    **{"c10::BFloat16": "bfloat16", "c10::Half": "float16", "float": "float32"},
-    **{"double": "float64", "signed char": "int8", "c10::Float8_e4m3fn": "float8_e4m3fn"},
+    "c10::BFloat16": "bfloat16",
+    "c10::Half": "float16",
+    "float": "float32",
+    "double": "float64",
+    "signed char": "int8",
+    "c10::Float8_e4m3fn": "float8_e4m3fn",
     "c10::Float8_e5m2": "float8_e5m2",
 }
 _MATMULS = {name: op.left for name, op in MATMUL_OPS.items() if not op.is_grouped}
@@ -28,32 +32,24 @@ _ATTENTION, _MATH = "scaled_dot_product_attention", "scaled_dot_product_attentio
 _TENSOR_CORES = re.compile("tf32|tensorop|s1688|nvjet")
 
 
-def of_trace(trace: ProfilerTrace, title: str, rates: Rates, shards: int) -> Findings:
+def audit_trace(trace: ProfilerTrace, title: str, rates: Rates, shards: int) -> Findings:
     timed = _kernels(trace)
     if not timed:
         raise ValueError("none of its ops took any time")
     if trace.gpu is None:  # a CPU's small matmuls would be all launch on a GPU, and lose nothing
         free = {name: replace(each, launch_us=1e-6) for name, each in rates.rooflines.items()}
         rates = replace(rates, rooflines=free)
-    queries = (_operands(op)[:1] for op in trace.ops if _name(op) == _ATTENTION)
-    known = KnownSizes(
-        heads=frozenset(q.size[-1] for each in queries for q in each if q and q.size)
-    )
-    name = (
-        f"mean of {trace.steps} steps"
-        if trace.steps > 1
-        else "step"
-        if trace.steps
-        else "whole trace"
-    )
-    step = AuditedStep(name, 0, "traced", trace.gpu or "the CPU", notes=tuple(_notes(trace, rates)))
-    step = gains.ranked(step, timed, rates, known)
-    if odd := sum(
-        each.gain_us for each in step.gains if each.name == gains.MISALIGNED and each.size
-    ):
-        step = gains.with_remedies(
-            step, [CodeChange(gains.ALIGN, odd, remark="at most: it was not tried")]
-        )
+    if trace.steps > 1:
+        name = f"mean of {trace.steps} steps"
+    else:
+        name = "step" if trace.steps else "whole trace"
+    known = KnownSizes(heads=frozenset(_head_sizes(trace)))
+    step = gains.rank_step(name, timed, rates, known, notes=_notes(trace, rates))
+    step = replace(step, basis="traced", device=trace.gpu or "the CPU")
+    odd_widths = (each for each in step.gains if each.name == gains.MISALIGNED and each.size)
+    if gain_us := sum(each.gain_us for each in odd_widths):
+        remedy = CodeChange(gains.ALIGN, gain_us, remark="at most: it was not tried")
+        step = gains.add_remedy(step, remedy)
 
     matmuls = collections.defaultdict(list)
     for each in timed:
@@ -64,15 +60,24 @@ def of_trace(trace: ProfilerTrace, title: str, rates: Rates, shards: int) -> Fin
         for signature, same in matmuls.items()
         if any(misalignment(signature))
     ]
-    priced = kernels.priced(rows, timed, rates)
+    priced = kernels.price_rows(rows, timed, rates)
     findings = Findings(
         FORMAT, None, "", priced, len(matmuls) - len(rows), subject=title, steps=(step,)
     )
-    return summary.with_layers(findings, timed, rates, shards)
+    return layer_sizes.add_layers(findings, timed, rates, shards)
+
+
+def _head_sizes(trace: ProfilerTrace) -> Iterator[int]:
+    for op in trace.ops:
+        if _name(op) == _ATTENTION and (query := next(iter(_operands(op)), None)):
+            yield query.size[-1]
 
 
 def _kernels(trace: ProfilerTrace) -> list[CountedKernel]:
-    """One for each op and size, with its calls in a step. A matmul takes in the ops within it."""
+    """Make one kernel for each op and size, with its calls in a step.
+
+    A matmul or a fused attention includes the ops within it.
+    """
     times = collections.defaultdict[TracedOp, float](float)
     names = collections.defaultdict[TracedOp, list[str]](list)
     for op in trace.ops:
@@ -94,16 +99,16 @@ def _kernels(trace: ProfilerTrace) -> list[CountedKernel]:
 
 
 def _kernel(op: TracedOp, launched: Sequence[str], on_gpu: bool) -> CountedKernel:
-    around = list(op.ancestry())
-    within = {_name(each) for each in around}
+    ancestors = list(op.ancestry())
+    within = {_name(each) for each in ancestors}
     name, operands = _name(op), _operands(op)
     kernel = _matmul(name, operands, launched, on_gpu) or _attention(name, operands)
     if kernel is None:
         first = next(filter(None, operands), Operand((), (), "float32", 4))
         traffic = {"plain": sum(each.bytes for each in operands if each)}
         kernel = CountedKernel("aten", name, first.dtype, (first.bytes // first.itemsize,), traffic)
-    # Without modules or annotations, a kernel goes by its op, and a matmul by its weight.
-    scopes = [re.sub(r"_\d+$", "", each.scope) for each in reversed(around) if each.scope]
+    # Without modules or annotations, a kernel is named after its op, and a matmul after its sizes.
+    scopes = [re.sub(r"_\d+$", "", each.scope) for each in reversed(ancestors) if each.scope]
     is_attention = any("scaled_dot_product" in each for each in within)
     label = "attention" if is_attention else re.sub(r"_\d+$", "", name)
     if kernel.kind == "matmul" and not is_attention:
@@ -112,7 +117,7 @@ def _kernel(op: TracedOp, launched: Sequence[str], on_gpu: bool) -> CountedKerne
     backward = any("evaluate_function" in each for each in within)
     return replace(
         kernel,
-        traits=("math_attention",) * (on_gpu and _MATH in within),
+        traits=("math_attention",) if on_gpu and _MATH in within else (),
         module=f"{place}: {label}" if place else label,
         phase="backward" if backward else "forward",
     )
@@ -127,10 +132,8 @@ def _matmul(
     a, b = operands[first : first + 2]
     if not (a and b and 1 < len(a.size) == len(b.size) < 4 and min(a.size + b.size) > 0):
         return None
-    result = kernels.operand((*a.size[:-1], b.size[-1]), a.dtype)
     tf32 = not on_gpu or any(map(_TENSOR_CORES.search, launched))
-    (kernel,) = kernels_of(OpCall("mm", [a, b], [result], {}, (tf32, tf32)))
-    return replace(kernel, op=name)
+    return kernels.matmul_kernel(a, b, name, tf32)
 
 
 def _attention(name: str, operands: Sequence[Operand | None]) -> CountedKernel | None:
@@ -145,25 +148,22 @@ def _name(op: TracedOp) -> str:
 
 
 def _operands(op: TracedOp) -> list[Operand | None]:
-    """None for an input that is no tensor of a matmul's dtypes. Old traces have no strides."""
+    """Return an op's inputs, with None for each that is not a tensor of a matmul's dtypes."""
     args = op.event.args
     if not (args and isinstance(args.dims, list) and isinstance(args.types, list)):
         return []
-    strides = args.strides if isinstance(args.strides, list) else []
-    found: list[Operand | None] = []
+    strides = args.strides if isinstance(args.strides, list) else []  # old traces have none
+    operands: list[Operand | None] = []
     for index, (size, kind) in enumerate(zip(args.dims, args.types, strict=False)):
         dtype = _DTYPES.get(str(kind))
+        stride = strides[index] if index < len(strides) else []
         if not (dtype and size and _are_sizes(size)):
-            found.append(None)
-        elif (
-            index < len(strides) and _are_sizes(strides[index]) and len(strides[index]) == len(size)
-        ):
-            found.append(
-                Operand(tuple(size), tuple(strides[index]), dtype, estimate.itemsize(dtype))
-            )
+            operands.append(None)
+        elif _are_sizes(stride) and len(stride) == len(size):
+            operands.append(Operand(tuple(size), tuple(stride), dtype, estimate.itemsize(dtype)))
         else:
-            found.append(kernels.operand(size, dtype))
-    return found
+            operands.append(kernels.dense_operand(size, dtype))
+    return operands
 
 
 def _are_sizes(value: object) -> bool:
@@ -176,9 +176,9 @@ def _notes(trace: ProfilerTrace, rates: Rates) -> Iterator[str]:
         yield "the trace has no GPU kernels: its times are the CPU's, and float32 counts as TF32"
         return
     total = sum(op.own_us for op in trace.ops)
-    blind = sum(op.own_us for op in trace.ops if not (op.event.args and op.event.args.dims))
-    if blind > 0.05 * total:
+    shapeless = sum(op.own_us for op in trace.ops if not (op.event.args and op.event.args.dims))
+    if shapeless > 0.05 * total:
         yield (
-            f"{blind / total:.0%} of the time is in kernels whose op has no shapes, as under a "
+            f"{shapeless / total:.0%} of the time is in kernels whose op has no shapes, as under a "
             "CUDA graph, and was not audited"
         )

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 _HF = "hf:"
 _DTYPES = {"bf16": "bfloat16", "fp16": "float16", "half": "float16", "fp32": "float32"}
-_MOST_TOKENS, _MOST_SHARDS = 1 << 24, 1024
+_MAX_TOKENS, _MAX_SHARDS = 1 << 24, 1024
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +28,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--backward", action="store_true", help="audit the backward pass too")
     parser.add_argument("--tf32", action="store_true", help="allow TF32 in float32 matmuls")
-    shards = functools.partial(_count, _MOST_SHARDS)
+    shards = functools.partial(_parse_count, _MAX_SHARDS)
     parser.add_argument(
         "--tp", type=shards, default=1, metavar="N", help="add the sizes on each of N GPUs"
     )
@@ -37,7 +37,10 @@ def declare(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--save", type=Path, metavar="PLAN", help="write the plan for `pinned`")
     arguments.add_reports(parser)
-    group, count = parser.add_argument_group("for hf:"), functools.partial(_count, _MOST_TOKENS)
+    group, count = (
+        parser.add_argument_group("for hf:"),
+        functools.partial(_parse_count, _MAX_TOKENS),
+    )
     group.add_argument("--tokens", type=count, metavar="N", help="in one step (default: 8192)")
     group.add_argument("--batch", type=count, metavar="N", help="how many sequences or images")
     group.add_argument(
@@ -52,13 +55,13 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ..audit.ranking import summary
+    from ..audit.error_summary import summarize_error
     from ..production.plans import plan_file
     from ..report import audits
 
     try:
         with source_lines.hide_callers():
-            findings = _findings(args)
+            findings = _audit(args)
     except (UsageError, TorchChangedError):
         raise
     except CannotTell as error:
@@ -69,7 +72,9 @@ def run(args: argparse.Namespace) -> int:
         is_expected = isinstance(error, (CompileError, ValueError))
         if not (is_expected or args.subject.startswith(_HF)):
             raise  # it is in the user's own code, so the traceback helps
-        cause = f"{type(error).__name__}: " * (not is_expected) + summary.first_line(error)
+        cause = summarize_error(error)
+        if not is_expected:
+            cause = f"{type(error).__name__}: {cause}"
         raise UsageError(f"cannot audit {args.subject}: {cause}") from None
 
     print(*audits.lines(findings), sep="\n")
@@ -81,7 +86,7 @@ def run(args: argparse.Namespace) -> int:
     return 1 if untimed or findings.unsettled or not (findings.matmuls or findings.others) else 0
 
 
-def _findings(args: argparse.Namespace) -> "Findings":
+def _audit(args: argparse.Namespace) -> "Findings":
     from ..audit import trace_audit
     from ..audit.inputs import shapes_table, trace_file
     from ..cost.price.rates import rates_for
@@ -103,7 +108,7 @@ def _findings(args: argparse.Namespace) -> "Findings":
         if args.save:
             raise UsageError("a plan comes from timings, and a trace cannot be run again")
         rates = rates_for(GPUS[args.target or "sm_90"], _baselines())
-        return trace_audit.of_trace(trace_file.read(path), args.subject, rates, args.tp)
+        return trace_audit.audit_trace(trace_file.read(path), args.subject, rates, args.tp)
     rows = shapes_table.read(path, _progress) if is_file else None
 
     import torch
@@ -115,11 +120,11 @@ def _findings(args: argparse.Namespace) -> "Findings":
     if args.tf32:
         torch.set_float32_matmul_precision("high")
     if rows is not None:
-        return auditor.table(rows, args.subject)
+        return auditor.audit_table(rows, args.subject)
     if is_hf:
         options = HfOptions(args.tokens, args.batch, args.dtype, args.backward, args.decode)
-        return auditor.transformer(args.subject.removeprefix(_HF), options)
-    return auditor.function(args.subject, args.backward)
+        return auditor.audit_config(args.subject.removeprefix(_HF), options)
+    return auditor.audit_function(args.subject, args.backward)
 
 
 def _baselines() -> Path:
@@ -130,7 +135,7 @@ def _baselines() -> Path:
         return Path("baselines")
 
 
-def _count(most: int, text: str) -> int:
+def _parse_count(most: int, text: str) -> int:
     if not (text.isdecimal() and 1 <= int(text) <= most):
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to {most:,}")
     return int(text)

@@ -1,1 +1,1 @@
-"""What production code imports: `align` and `pinned`. They need neither pytest nor a GPU."""
+"""`align` and `pinned`, which production code imports. They need neither pytest nor a GPU."""

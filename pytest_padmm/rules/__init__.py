@@ -1,1 +1,1 @@
-"""What Inductor should do, stated independently of it. Nothing here imports torch."""
+"""Rules for what Inductor should do, stated independently of it. Nothing here imports torch."""

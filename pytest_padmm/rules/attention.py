@@ -1,4 +1,4 @@
-"""Which backend of `scaled_dot_product_attention` torch takes on an A100, an H100 or a B200.
+"""Predict the backend of `scaled_dot_product_attention` on an A100, an H100 or a B200.
 
 Sizes may be symbolic, and are compared only where torch compares them.
 """
@@ -67,99 +67,99 @@ def order(cudnn_first: bool) -> list[AttentionBackend]:
 
 
 def choose(
-    asked: Attention, platform: Platform, tried: Iterable[AttentionBackend]
+    call: Attention, platform: Platform, tried: Iterable[AttentionBackend]
 ) -> AttentionBackend | None:
-    """The first backend that takes the call."""
-    rules = {"cudnn": _cudnn_takes, "flash": _flash_takes, "efficient": _efficient_takes}
-    for kernel in tried:
-        if kernel == "math" or (_is_plain(asked) and rules[kernel](asked, platform)):
-            return kernel
+    """Return the first of the `tried` backends that supports the call."""
+    rules = {"cudnn": _cudnn_supports, "flash": _flash_supports, "efficient": _efficient_supports}
+    for backend in tried:
+        if backend == "math" or (_can_be_fused(call) and rules[backend](call, platform)):
+            return backend
     return None
 
 
-def _is_plain(asked: Attention) -> bool:
-    """What every fused backend needs."""
-    if any(len(each.size) != 4 for each in asked.operands):
+def _can_be_fused(call: Attention) -> bool:
+    """Check what every fused backend needs."""
+    if any(len(each.size) != 4 for each in call.operands):
         return False
-    query, key, value = (each.size for each in asked.operands)
-    if asked.mask and asked.mask.last_stride != 1:
+    query, key, value = (each.size for each in call.operands)
+    if call.mask and call.mask.last_stride != 1:
         return False
     return query[0] == key[0] and query[0] == value[0] and query[2] != 0 and key[2] != 0
 
 
-def _rows_are_dense(asked: Attention) -> bool:
-    return all(each.last_stride == 1 for each in asked.operands)
+def _rows_are_dense(call: Attention) -> bool:
+    return all(each.last_stride == 1 for each in call.operands)
 
 
-def _heads_fit(asked: Attention, platform: Platform, groups: bool, uneven: bool = False) -> bool:
-    """`uneven` says whether keys and values may be grouped differently."""
-    queries, keys, values = (each.size[1] for each in asked.operands)
-    if asked.enable_gqa and groups:
+def _heads_fit(call: Attention, platform: Platform, groups: bool, uneven: bool = False) -> bool:
+    """Check the head counts. With `uneven`, keys and values may be grouped differently."""
+    queries, keys, values = (each.size[1] for each in call.operands)
+    if call.enable_gqa and groups:
         return (uneven or keys == values) and queries % keys == 0 and queries % values == 0
     if queries == keys and queries == values:
         return True
     return platform.series >= _BROADCAST_HEADS_SINCE and keys == 1 and values == 1
 
 
-def _flash_takes(asked: Attention, platform: Platform) -> bool:
-    query, key, value = (each.size for each in asked.operands)
+def _flash_supports(call: Attention, platform: Platform) -> bool:
+    query, key, value = (each.size for each in call.operands)
     return (
-        asked.query.dtype in _HALF
-        and not asked.mask
+        call.query.dtype in _HALF
+        and not call.mask
         and query[3] == key[3] == value[3] <= 256
-        and not (asked.is_causal and query[2] != key[2])
+        and not (call.is_causal and query[2] != key[2])
         and not (platform.series >= _FLASH_BATCH_LIMIT_SINCE and query[0] > _LARGEST_BATCH)
-        and (_rows_are_dense(asked) or query[3] == 1)
-        and _heads_fit(asked, platform, groups=True)
+        and (_rows_are_dense(call) or query[3] == 1)
+        and _heads_fit(call, platform, groups=True)
     )
 
 
-def _efficient_takes(asked: Attention, platform: Platform) -> bool:
-    query, key, value = (each.size for each in asked.operands)
-    alignment = 8 if asked.query.dtype in _HALF else 4
-    offsets = [each.offset for each in asked.operands if isinstance(each.offset, int)]
+def _efficient_supports(call: Attention, platform: Platform) -> bool:
+    query, key, value = (each.size for each in call.operands)
+    alignment = 8 if call.query.dtype in _HALF else 4
+    offsets = [each.offset for each in call.operands if isinstance(each.offset, int)]
     return (
-        asked.query.dtype in (*_HALF, "float32")
+        call.query.dtype in (*_HALF, "float32")
         and query[3] == key[3]
         and all(size > 0 and size % alignment == 0 for size in (query[3], value[3]))
         and not (
             platform.series >= _EFFICIENT_OFFSETS_SINCE and any(n % alignment for n in offsets)
         )
-        and _rows_are_dense(asked)
-        and _heads_fit(asked, platform, groups=platform.series >= _EFFICIENT_GROUPS_SINCE)
+        and _rows_are_dense(call)
+        and _heads_fit(call, platform, groups=platform.series >= _EFFICIENT_GROUPS_SINCE)
     )
 
 
-def _cudnn_takes(asked: Attention, platform: Platform) -> bool:
-    query, key = asked.query.size, asked.key.size
+def _cudnn_supports(call: Attention, platform: Platform) -> bool:
+    query, key = call.query.size, call.key.size
     no_decode = platform.capability[0] == 10 and platform.cudnn in _CUDNN_WITHOUT_B200_DECODE
     coarse = platform.series >= _COARSE_DROPOUT_SINCE
     return (
-        asked.query.dtype in _HALF
-        and not asked.deterministic
-        and _cudnn_takes_mask(asked)
-        and not (coarse and asked.dropout * 16 % 1)
+        call.query.dtype in _HALF
+        and not call.deterministic
+        and _cudnn_supports_mask(call)
+        and not (coarse and call.dropout * 16 % 1)
         and not (platform.series >= _CUDNN_BATCH_LIMIT_SINCE and max(query[:2]) > _LARGEST_BATCH)
-        and _cudnn_takes_head_sizes(asked, platform)
+        and _cudnn_supports_head_sizes(call, platform)
         and key[2] != 1
-        and not ((asked.dropout or no_decode) and query[2] == 1)
-        and _rows_are_dense(asked)
-        and _heads_fit(asked, platform, groups=True, uneven=True)
+        and not ((call.dropout or no_decode) and query[2] == 1)
+        and _rows_are_dense(call)
+        and _heads_fit(call, platform, groups=True, uneven=True)
     )
 
 
-def _cudnn_takes_mask(asked: Attention) -> bool:
-    if asked.mask is None:
+def _cudnn_supports_mask(call: Attention) -> bool:
+    if call.mask is None:
         return True
-    if asked.mask.requires_grad or len(asked.mask.size) not in (2, 4):
+    if call.mask.requires_grad or len(call.mask.size) not in (2, 4):
         return False
-    scores = (*asked.query.size[:3], asked.key.size[2])
-    pairs = zip(reversed(asked.mask.size), reversed(scores), strict=False)
+    scores = (*call.query.size[:3], call.key.size[2])
+    pairs = zip(reversed(call.mask.size), reversed(scores), strict=False)
     return all(size == full or size == 1 for size, full in pairs)
 
 
-def _cudnn_takes_head_sizes(asked: Attention, platform: Platform) -> bool:
-    sizes = (asked.query.size[3], asked.value.size[3])
+def _cudnn_supports_head_sizes(call: Attention, platform: Platform) -> bool:
+    sizes = (call.query.size[3], call.value.size[3])
     major = platform.capability[0]
     if any(size % 8 for size in sizes):
         return False
@@ -169,4 +169,4 @@ def _cudnn_takes_head_sizes(asked: Attention, platform: Platform) -> bool:
         return (major == 9 and max(sizes) <= 256) or (major == 10 and sizes == (192, 128))
     if major < 9 or max(sizes) > 256:
         return False
-    return sizes in ((192, 128), (256, 256)) or not asked.training
+    return sizes in ((192, 128), (256, 256)) or not call.training

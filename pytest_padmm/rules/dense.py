@@ -6,7 +6,7 @@ from .operands import Tensor, dtype_name
 def matmul_violations(
     a: Tensor, b: Tensor, bias: Tensor | None = None, out_dtype: object = None
 ) -> list[str]:
-    """Why a GPU would refuse this matmul. It is empty for a valid call. Any strides will do."""
+    """List the reasons why a GPU would refuse this matmul. Any strides are valid."""
     if len(a.shape) != len(b.shape) or len(a.shape) not in (2, 3):
         return [f"A has {len(a.shape)} dims and B has {len(b.shape)}, not both 2 or both 3"]
     dtype, result = dtype_name(a.dtype), dtype_name(out_dtype or a.dtype)

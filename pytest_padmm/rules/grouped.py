@@ -21,18 +21,23 @@ def grouped_mm_violations(
     bias: Tensor | None = None,
     out_dtype: object = None,
 ) -> list[str]:
-    """Why `torch.compile` would refuse this grouped matmul. It is empty for a valid call."""
-    named = (("A", a), ("B", b))
-    if found := [f"{n} has {len(t.shape)} dims, not 2 or 3" for n, t in named if not _fits(t)]:
+    """List the reasons why `torch.compile` would refuse this grouped matmul."""
+    ranks = {"A": len(a.shape), "B": len(b.shape)}
+    found = [f"{name} has {n} dims, not 2 or 3" for name, n in ranks.items() if n not in (2, 3)]
+    if found:
         return found
     if (scale_a is None) != (scale_b is None):
         return ["only one operand has a scale"]
     scaled = scale_a is not None
-    found = [*_matrix("A", a, scaled), *_matrix("B", b, scaled), *_groups(a, b, offs)]
+    found = [
+        *_check_matrix("A", a, scaled),
+        *_check_matrix("B", b, scaled),
+        *_check_groups(a, b, offs),
+    ]
     if scale_a is not None and scale_b is not None:
-        repeats = offs.shape[0] if offs is not None and offs.shape and _both_flat(a, b) else 1
-        found += _scale("A", scale_a, (*a.shape[:-2], a.shape[-2] * repeats))
-        found += _scale("B", scale_b, (*b.shape[:-2], b.shape[-1] * repeats))
+        repeats = offs.shape[0] if offs is not None and offs.shape and _both_2d(a, b) else 1
+        found += _check_scale("A", scale_a, (*a.shape[:-2], a.shape[-2] * repeats))
+        found += _check_scale("B", scale_b, (*b.shape[:-2], b.shape[-1] * repeats))
         if dtype_name(scale_a.dtype) != dtype_name(scale_b.dtype):
             found.append("the two scales differ in dtype")
     if bias is not None:
@@ -42,15 +47,11 @@ def grouped_mm_violations(
     return found
 
 
-def _fits(matrix: Tensor) -> bool:
-    return len(matrix.shape) in (2, 3)
-
-
-def _both_flat(a: Tensor, b: Tensor) -> bool:
+def _both_2d(a: Tensor, b: Tensor) -> bool:
     return len(a.shape) == len(b.shape) == 2
 
 
-def _matrix(name: str, matrix: Tensor, scaled: bool) -> Iterator[str]:
+def _check_matrix(name: str, matrix: Tensor, scaled: bool) -> Iterator[str]:
     dtype, itemsize = ("float8_e4m3fn", 1) if scaled else ("bfloat16", 2)
     if dtype_name(matrix.dtype) != dtype:
         yield f"{name} is {dtype_name(matrix.dtype)}, not {dtype}"
@@ -69,8 +70,8 @@ def _matrix(name: str, matrix: Tensor, scaled: bool) -> Iterator[str]:
             yield f"{strides}: its {order}s must start a multiple of {_PITCH_BYTES} bytes apart"
 
 
-def _groups(a: Tensor, b: Tensor, offs: Tensor | None) -> Iterator[str]:
-    if not _both_flat(a, b) and a.shape[-1] != b.shape[-2]:
+def _check_groups(a: Tensor, b: Tensor, offs: Tensor | None) -> Iterator[str]:
+    if not _both_2d(a, b) and a.shape[-1] != b.shape[-2]:
         yield f"A has {a.shape[-1]} columns, and B has {b.shape[-2]} rows"
     counts = [matrix.shape[0] for matrix in (a, b) if len(matrix.shape) == 3]
     if offs is None:
@@ -86,8 +87,8 @@ def _groups(a: Tensor, b: Tensor, offs: Tensor | None) -> Iterator[str]:
         yield f"the numbers of groups differ: {counts[0]} and {counts[1]}"
 
 
-def _scale(name: str, scale: Tensor, size: tuple[int, ...]) -> Iterator[str]:
-    """The size of an MX scale depends on the values of `offs`, and is not checked."""
+def _check_scale(name: str, scale: Tensor, size: tuple[int, ...]) -> Iterator[str]:
+    """Check a scale, but not the size of an MX one, which depends on the values of `offs`."""
     dtype = dtype_name(scale.dtype)
     if dtype not in ("float32", _MX_SCALE):
         yield f"the scale of {name} is {dtype}, not float32 or {_MX_SCALE}"

@@ -1,11 +1,11 @@
-"""What the rules read of a tensor, and when BLAS needs a copy of one."""
+"""The tensor interface that the rules use, and the strides that make BLAS copy a matrix."""
 
 from collections.abc import Sequence
 from typing import Protocol
 
 
 class Tensor(Protocol):
-    """A tensor on any device fits, `meta` included."""
+    """The parts of a tensor that the rules read. Any device works, `meta` included."""
 
     @property
     def shape(self) -> Sequence[int]: ...
@@ -20,7 +20,7 @@ def dtype_name(dtype: object) -> str:
 
 
 def blas_copies(size: Sequence[int], stride: Sequence[int]) -> bool:
-    """Whether a matrix is cloned on its way to BLAS, which takes one unit stride and a pitch."""
+    """Return whether a matrix is cloned for BLAS, which takes one unit stride and a pitch."""
     (rows, columns), (row_step, column_step) = size, stride
     steps = sorted(step for count, step in zip(size, stride, strict=True) if count > 1)
     dense = 0 in size or steps in ([], [1])

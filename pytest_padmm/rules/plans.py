@@ -17,7 +17,7 @@ _Extra = Annotated[int, Meta(ge=0, le=1024)]
 
 
 class SizeRange(Record, frozen=True):
-    """The values of one size for which an entry holds, both ends included."""
+    """The values of one size to which an entry applies, both ends included."""
 
     size: Literal["m", "k", "n"]
     low: Length = 1
@@ -29,11 +29,11 @@ class SizeRange(Record, frozen=True):
 
 
 class Treatment(Record, frozen=True):
-    """What a plan does to a matmul. A plan file's entries and an audit's trials extend it."""
+    """The padding and form of a matmul. A plan file's entries and an audit's trials extend it."""
 
     padding: tuple[_Extra, _Extra, _Extra]
     form: Form = "padded"
-    own_layout: bool = True  # or a transposed operand is padded as Inductor does, row by row
+    own_layout: bool = True  # if false, a transposed operand is padded row by row, as by Inductor
     range: SizeRange | None = None
 
 
@@ -83,5 +83,4 @@ def _to_round_sizes(signature: Signature, misalignment: Dims) -> Dims:
     return m, k, n
 
 
-AS_IT_IS = Treatment(NO_PADDING)
 TEMPLATE = Treatment(NO_PADDING, "template")

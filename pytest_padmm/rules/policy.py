@@ -1,4 +1,4 @@
-"""Whether a matmul is padded, and for which reason."""
+"""Predict whether Inductor pads a matmul, and for which reason."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ TIMING_NOISE = 1.15
 # With the median of several readings, a margin repeats more closely than that.
 NEAR_THRESHOLD = 1.05
 # A shorter reading may be the host's time to launch the variant's eager ops. One padded
-# variant read 39 us on one host and 155 us on a busier one, which turned its decision.
+# variant read 39 us on one host and 155 us on a busier one, which flipped its decision.
 HOST_BOUND_MS = 0.2
 _FIXED_LAYOUT = {"input", "mm", "bmm", "addmm", "convolution", "convolution_backward", "attention"}
 
@@ -40,9 +40,9 @@ class ShapeConditions:
 
 
 def decide(problem: Problem, given: ShapeConditions) -> tuple[str, Dims]:
-    """The reason, and the padding that is applied."""
+    """Return Inductor's reason, and the padding that it applies."""
     padding = shapes.full_padding(problem)
-    if reason := _never(problem, given):
+    if reason := _reason_to_skip(problem, given):
         return reason, NO_PADDING
     if given.forced:
         return "forced", padding
@@ -62,7 +62,7 @@ def decide(problem: Problem, given: ShapeConditions) -> tuple[str, Dims]:
     return "timed", padding if plain > given.multiplier * padded else NO_PADDING
 
 
-def _never(problem: Problem, given: ShapeConditions) -> str | None:
+def _reason_to_skip(problem: Problem, given: ShapeConditions) -> str | None:
     if not shapes.is_eligible(problem):
         return "ineligible"
     if not any(shapes.full_padding(problem)):
@@ -85,7 +85,7 @@ def _has_large_k(problem: Problem, given: ShapeConditions) -> bool:
 
 
 def is_padding_free(producer: str, contiguous: bool, cat_inputs: int = 0, most: int = 8) -> bool:
-    """Whether the kernel that computes an operand could write it padded.
+    """Return whether the kernel that computes an operand could write it padded.
 
     `producer` is "input" or the op that computes it, looking through views. `most` is
     `max_pointwise_cat_inputs`.
@@ -94,18 +94,18 @@ def is_padding_free(producer: str, contiguous: bool, cat_inputs: int = 0, most: 
 
 
 def multiplier(fusion_options: Mapping[str, Mapping[str, Any]]) -> float:
-    """How many times faster the padded matmul must be, given `post_grad_fusion_options`."""
+    """Return how many times faster padding must be, given `post_grad_fusion_options`."""
     entry = fusion_options.get("shape_padding_multiplier", {})
     return float(entry.get("value", DEFAULT_MULTIPLIER))
 
 
 def margin(timings: tuple[float, float], multiplier: float) -> float:
-    """Above 1 the matmul should be padded."""
+    """Return padding's speedup over the one required. Above 1, the matmul should be padded."""
     plain, padded = timings
     return plain / (padded * multiplier)
 
 
 def is_unstable(timings: tuple[float, float], multiplier: float) -> bool:
-    """Whether the same matmul, timed again on the same host, could be decided the other way."""
+    """Return whether timing the matmul again on the same host could flip the decision."""
     lead = margin(timings, multiplier)
     return max(lead, 1 / lead) <= NEAR_THRESHOLD

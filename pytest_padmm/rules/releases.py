@@ -1,4 +1,4 @@
-"""Which releases of torch are supported."""
+"""The supported releases of torch."""
 
 Series = tuple[int, int]
 OLDEST, NEWEST = (2, 11), (2, 16)
@@ -11,10 +11,12 @@ def series(version: str) -> Series:
 
 
 def refusal(version: str) -> str | None:
+    """Return an error message if this torch is too old."""
     too_old = f"torch {version} is too old: pytest-padmm supports {SUPPORTED}"
     return too_old if series(version) < OLDEST else None
 
 
 def caution(version: str) -> str | None:
+    """Return a warning if this torch is newer than any that was tested."""
     untried = f"torch {version} is newer than pytest-padmm knows ({SUPPORTED}); trying it anyway"
     return untried if series(version) > NEWEST else None

@@ -25,37 +25,38 @@ def scaled_mm_violations(
     platform: str = "cuda",
     v2: bool = False,
 ) -> list[str]:
-    """Why a GPU would refuse this call of a scaled matmul. It is empty for a valid call.
+    """List the reasons why a GPU would refuse this scaled matmul.
 
     With `v2`, block scales are laid out as for `F.scaled_mm`.
     """
     if platform not in FP8_TYPES:
         raise ValueError(f"platform is one of {', '.join(FP8_TYPES)}; got {platform!r}")
-    flat = [
-        f"{n} has {len(t.shape)} dims, not 2"
-        for n, t in zip("AB", (a, b), strict=True)
-        if len(t.shape) != 2
-    ]
-    if flat:
-        return flat
-    result = dtype_name(out_dtype or a.dtype)
+    ranks = {"A": len(a.shape), "B": len(b.shape)}
+    found = [f"{name} has {n} dims, not 2" for name, n in ranks.items() if n != 2]
+    if found:
+        return found
+    (m, k), n, result = a.shape, b.shape[1], dtype_name(out_dtype or a.dtype)
     scaling = scalings.scaling_of(a, b, scale_a, scale_b, v2)
-    found = list(_operands(a, b, platform, packed=scaling in ("mxfp4", "nvfp4")))
+    found += _check_operands(a, b, platform, packed=scaling in ("mxfp4", "nvfp4"))
     if scaling in (None, "scalar", "rowwise"):
-        found += _scales(a, b, scale_a, scale_b, result, platform)
+        found += _check_scales(a, b, scale_a, scale_b, result, platform)
         if scaling is None and len(scale_a.shape) == 2 and scale_a.shape[1] > 1:
-            found.append(_block_sizes(a, b, v2))
+            (left, _), (right, _) = scalings.placements("blockwise", m, k, n, v2)
+            found.append(f"1x128 by 128x128 block scales would have sizes {left} and {right}")
     else:
-        found += _block_scales(a, b, (scale_a, scale_b), scaling, result, platform, v2)
+        found += _check_block_scales(a, b, (scale_a, scale_b), scaling, result, platform, v2)
     if result not in (*_HALVES, "float32", *FP8_TYPES[platform]) and out_dtype:
         found.append(f"the result cannot be {result}")
     if scale_result is not None and not (_is_scalar(scale_result) and _is_float32(scale_result)):
-        found.append(f"the result's scale is {_described(scale_result)}, not a float32 scalar")
-    return found + list(_bias(bias, b.shape[1], result) if bias is not None else ())
+        given = f"{dtype_name(scale_result.dtype)} of size {tuple(scale_result.shape)}"
+        found.append(f"the result's scale is {given}, not a float32 scalar")
+    if bias is not None:
+        found += _check_bias(bias, n, result)
+    return found
 
 
 def fp8_linear_violations(tokens: int, in_features: int, out_features: int) -> list[str]:
-    """The sizes that a linear layer's forward matmul, or one of its gradients, refuses."""
+    """List the sizes that an fp8 linear layer's forward matmul, or a gradient's, refuses."""
     sizes = {"the token count": tokens, "in_features": in_features, "out_features": out_features}
     matmuls = {  # which sizes are K and N
         "the forward product": ("in_features", "out_features"),
@@ -66,16 +67,16 @@ def fp8_linear_violations(tokens: int, in_features: int, out_features: int) -> l
         f"{matmul}: {fault} ({name})"
         for matmul, names in matmuls.items()
         for dim, name in zip("KN", names, strict=True)
-        for fault in _divisible(dim, sizes[name])
+        for fault in _check_multiple(dim, sizes[name])
     ]
 
 
-def _divisible(dim: str, size: int) -> Iterator[str]:
+def _check_multiple(dim: str, size: int) -> Iterator[str]:
     if size % MULTIPLE:
         yield f"{dim} is {size}, not a multiple of {MULTIPLE}"
 
 
-def _operands(a: Tensor, b: Tensor, platform: str, packed: bool) -> Iterator[str]:
+def _check_operands(a: Tensor, b: Tensor, platform: str, packed: bool) -> Iterator[str]:
     allowed = (scalings.FP4,) if packed else FP8_TYPES[platform]
     for name, operand, order, unit in (("A", a, "row", 1), ("B", b, "column", 0)):
         if (dtype := dtype_name(operand.dtype)) not in allowed:
@@ -91,11 +92,11 @@ def _operands(a: Tensor, b: Tensor, platform: str, packed: bool) -> Iterator[str
         yield "A and B are both float8_e5m2"
     if a.shape[1] != b.shape[0]:
         yield f"A has {a.shape[1]} columns, and B has {b.shape[0]} rows"
-    yield from _divisible("K in bytes" if packed else "K", a.shape[1])
-    yield from _divisible("N", b.shape[1])
+    yield from _check_multiple("K in bytes" if packed else "K", a.shape[1])
+    yield from _check_multiple("N", b.shape[1])
 
 
-def _scales(
+def _check_scales(
     a: Tensor, b: Tensor, scale_a: Tensor, scale_b: Tensor, result: str, platform: str
 ) -> Iterator[str]:
     wanted = {"A": (scale_a, (a.shape[0], 1)), "B": (scale_b, (1, b.shape[1]))}
@@ -116,7 +117,7 @@ def _scales(
             yield f"with row-wise scales B is e4m3, not {dtype_name(b.dtype)}"
 
 
-def _block_scales(
+def _check_block_scales(
     a: Tensor,
     b: Tensor,
     scales: tuple[Tensor, Tensor],
@@ -129,7 +130,8 @@ def _block_scales(
     narrow = scalings.NARROW_SCALES.get(recipes[0])
     if platform != "cuda" and (platform == "gfx942" or recipes[0] != "1x32"):
         yield f"{platform} has no {scaling} scales"
-    if narrow and result not in (allowed := _HALVES + ("float32",) * (platform == "cuda")):
+    allowed = (*_HALVES, "float32") if platform == "cuda" else _HALVES
+    if narrow and result not in allowed:
         yield f"with {scaling} scales the result is {' or '.join(allowed)}, not {result}"
     placements = scalings.placements(scaling, a.shape[0], scalings.terms(a), b.shape[1], v2)
     for name, scale, (size, stride) in zip("AB", scales, placements, strict=True):
@@ -148,18 +150,13 @@ def _block_scales(
             )
 
 
-def _block_sizes(a: Tensor, b: Tensor, v2: bool) -> str:
-    (left, _), (right, _) = scalings.placements("blockwise", a.shape[0], a.shape[1], b.shape[1], v2)
-    return f"1x128 by 128x128 block scales would have sizes {left} and {right}"
-
-
-def _bias(bias: Tensor, n: int, result: str) -> Iterator[str]:
-    dtype = dtype_name(bias.dtype)
+def _check_bias(bias: Tensor, n: int, result: str) -> Iterator[str]:
+    dtype, allowed = dtype_name(bias.dtype), (result,) if result in _HALVES else _HALVES
     if math.prod(bias.shape) != n:
         yield f"the bias has {math.prod(bias.shape)} elements, and N is {n}"
     if result == "float32":
         yield "a float32 result takes no bias"
-    elif dtype not in (allowed := (result,) if result in _HALVES else _HALVES):
+    elif dtype not in allowed:
         yield f"the bias is {dtype}, not {' or '.join(allowed)}"
 
 
@@ -169,7 +166,3 @@ def _is_scalar(tensor: Tensor) -> bool:
 
 def _is_float32(tensor: Tensor) -> bool:
     return dtype_name(tensor.dtype) == "float32"
-
-
-def _described(tensor: Tensor) -> str:
-    return f"{dtype_name(tensor.dtype)} of size {tuple(tensor.shape)}"

@@ -1,7 +1,7 @@
 """The ways to scale an fp8 or fp4 matmul, and the size and strides that each gives its scales.
 
 A recipe says which elements of one matrix share a scale. Here B is taken as N rows of K elements,
-like A. `v2` is `F.scaled_mm`, which lays block scales out otherwise than the first op does.
+like A. `v2` is `F.scaled_mm`, whose block scales have another layout than the older op's.
 """
 
 import math
@@ -33,7 +33,7 @@ def block(recipe: str) -> tuple[int, int]:
 
 
 def blocks(recipe: str, rows: int, k: int) -> tuple[int, int]:
-    """How many there are down and across."""
+    """Count a matrix's blocks, down and across."""
     height, width = block(recipe)
     return math.ceil(rows / height), math.ceil(k / width)
 
@@ -51,14 +51,14 @@ def recipe_of_dtype(dtype: object) -> str | None:
 
 
 def terms(a: Tensor) -> int:
-    """K, counted in numbers."""
+    """Return K in numbers, of which an fp4 element holds two."""
     return a.shape[-1] * (2 if dtype_name(a.dtype) == FP4 else 1)
 
 
 def placements(scaling: str, m: int, k: int, n: int, v2: bool) -> tuple[_Placement, _Placement]:
-    """The size and strides of the scale of A, and of B."""
+    """Return the size and strides of the scale of A, and of B."""
 
-    def of(recipe: str, rows: int, is_b: bool) -> _Placement:
+    def place(recipe: str, rows: int, is_b: bool) -> _Placement:
         if recipe == "scalar":
             return (), ()
         if recipe == "rowwise":
@@ -72,16 +72,17 @@ def placements(scaling: str, m: int, k: int, n: int, v2: bool) -> tuple[_Placeme
         return (size[::-1], stride[::-1]) if is_b and not v2 else (size, stride)
 
     left, right = SCALINGS[scaling]
-    return of(left, m, False), of(right, n, True)
+    return place(left, m, False), place(right, n, True)
 
 
 def scaling_of(a: Tensor, b: Tensor, scale_a: Tensor, scale_b: Tensor, v2: bool) -> str | None:
-    """The one that the scales' dtypes and sizes ask for, if any."""
+    """Return the scaling that the scales' dtypes and sizes imply, if any."""
     sizes = [tuple(scale_a.shape), tuple(scale_b.shape)]
     if math.prod(sizes[0]) == math.prod(sizes[1]) == 1:
         return "scalar"
     if recipe := recipe_of_dtype(scale_a.dtype) or recipe_of_dtype(scale_b.dtype):
-        return "nvfp4" if recipe == "1x16" else "mxfp4" if dtype_name(a.dtype) == FP4 else "mxfp8"
+        mx = "mxfp4" if dtype_name(a.dtype) == FP4 else "mxfp8"
+        return "nvfp4" if recipe == "1x16" else mx
     for scaling in ("rowwise", "blockwise", "blockwise_1d", "blockwise_swapped"):
         wanted = placements(scaling, a.shape[0], a.shape[1], b.shape[1], v2)
         if sizes == [size for size, _ in wanted]:

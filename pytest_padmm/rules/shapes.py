@@ -1,4 +1,4 @@
-"""What shape padding does to a matmul, once it is decided on."""
+"""The sizes that Inductor's shape padding gives a matmul."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -21,12 +21,12 @@ class Problem:
 
 
 def alignment(dtype: str) -> int | None:
-    """The elements in 16 bytes, for the dtypes that are padded at all."""
+    """Return how many elements make 16 bytes, or None for a dtype that is never padded."""
     return _ALIGNMENT.get(dtype)
 
 
 def full_padding(problem: Problem) -> Dims:
-    """M, K and N each round up, unless symbolic or 1. The batch stays as it is."""
+    """Return the padding that aligns M, K and N. A size that is symbolic or 1 gets none."""
     step = alignment(problem.dtype) or 1
     m, k, n = (
         0 if name in problem.dynamic or size == 1 else -size % step
@@ -36,14 +36,14 @@ def full_padding(problem: Problem) -> Dims:
 
 
 def padded_bias(problem: Problem) -> tuple[int, ...]:
-    """The bias's size after padding: it grows only along dims that do not broadcast."""
+    """Return the bias's size after padding. It grows only along dims that do not broadcast."""
     sizes = map(sum, zip(problem.shape, full_padding(problem), strict=True))
     padded = dict(zip("mkn", sizes, strict=True))
     return tuple(padded.get(dim, 1) for dim in problem.bias or ())
 
 
 def is_eligible(problem: Problem) -> bool:
-    """Whether it has a padded dtype, no empty dim, and a static dim in every operand."""
+    """Check for a dtype that is padded, no empty dim, and a static dim in every operand."""
     batch = ("batch",) if problem.op == "bmm" else ()
     operands = [(*batch, "m", "k"), (*batch, "k", "n")]
     if problem.bias is not None:

@@ -8,7 +8,7 @@ Order = Literal["contiguous", "transposed"]
 
 
 class Signature(NamedTuple):
-    """Matmuls with equal signatures are the same work for the GPU. A bias does not count.
+    """The sizes, dtype and layouts that make matmuls the same work. A bias does not count.
 
     `layouts` is empty where they are not known: a baseline stores none, and lowering may still
     change them. Such a signature is compared with another's `sizes`.

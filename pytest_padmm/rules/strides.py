@@ -1,6 +1,6 @@
-"""What stride padding does to a buffer that it may touch."""
+"""The strides that Inductor's stride padding gives a buffer that it may change."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 
@@ -17,8 +17,12 @@ class StrideConditions:
 
 
 def dense(size: Sequence[int], order: Sequence[int]) -> tuple[int, ...]:
-    """The strides with no gaps, where `order` lists the dims from the innermost outward."""
-    return _strides(size, order, lambda dim, stride: stride)
+    """Return the strides with no gaps. `order` lists the dims from the innermost outward."""
+    strides, stride = [0] * len(size), 1
+    for dim in order:
+        strides[dim] = stride
+        stride *= size[dim]
+    return tuple(strides)
 
 
 def padded(
@@ -30,7 +34,7 @@ def padded(
     dynamic: Collection[int] = (),
     is_output: bool = False,
 ) -> tuple[int, ...]:
-    """Each stride above the threshold rounds up, and the outer ones grow with it."""
+    """Round up each stride above the threshold. The outer strides grow with it."""
     channels_last = len(size) in (4, 5) and list(order) == [1, *range(len(size) - 1, 1, -1), 0]
     if (
         not given.comprehensive_padding
@@ -41,20 +45,12 @@ def padded(
         return dense(size, order)
 
     step = given.padding_alignment_bytes // itemsize
-
-    def rounded(dim: int, stride: int) -> int:
-        # `pad_dynamic_shapes` rounds every stride, since a symbolic one has no size to test.
-        due = given.pad_dynamic_shapes or stride > given.padding_stride_threshold
-        return stride + -stride % step if due and dim != order[0] else stride
-
-    return _strides(size, order, rounded)
-
-
-def _strides(
-    size: Sequence[int], order: Sequence[int], adjust: Callable[[int, int], int]
-) -> tuple[int, ...]:
-    strides, reach = [0] * len(size), 1
+    strides, stride = [0] * len(size), 1
     for dim in order:
-        strides[dim] = adjust(dim, reach)
-        reach = strides[dim] * size[dim]
+        # `pad_dynamic_shapes` rounds every stride, since a symbolic one has no size to test.
+        is_padded = given.pad_dynamic_shapes or stride > given.padding_stride_threshold
+        if is_padded and dim != order[0]:
+            stride += -stride % step
+        strides[dim] = stride
+        stride *= size[dim]
     return tuple(strides)

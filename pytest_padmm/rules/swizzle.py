@@ -5,7 +5,7 @@ _LANE_BYTES, _LANES = 16, 4
 
 
 def lane(itemsize: int) -> int:
-    """How many elements of a row stay together."""
+    """Return how many elements of a row stay together."""
     if itemsize not in (1, 2):
         raise ValueError(f"only types of 1 or 2 bytes can be swizzled, and this one has {itemsize}")
     return _LANE_BYTES // itemsize
@@ -17,7 +17,7 @@ def padded_size(size: tuple[int, int], itemsize: int) -> tuple[int, int]:
 
 
 def offset(row: int, column: int, size: tuple[int, int], itemsize: int) -> int:
-    """Where an element of a matrix of this size lies, in elements."""
+    """Return an element's index in the swizzled storage of a matrix of this size."""
     width, length = padded_size(size, itemsize)[1], lane(itemsize)
     block = row // ROWS * ROWS * width + column // length * ROWS * length
     return block + row % ROWS * length + column % length

@@ -1,4 +1,4 @@
-"""How Inductor fits its Triton GEMM templates to a problem. Triples are (m, k, n)."""
+"""Predict how Inductor fits its Triton GEMM templates to a problem. Triples are (m, k, n)."""
 
 import math
 from collections.abc import Iterable
@@ -18,7 +18,7 @@ class Config(NamedTuple):
 
 
 def largest_tile(shape: Dims, int8: bool = False) -> Dims:
-    """Each dim's next power of two, or the smallest tile if that is more."""
+    """Return each dim's next power of two, or the smallest tile if that is more."""
     m, k, n = (max(1 << (size - 1).bit_length(), _SMALLEST_TILE) for size in shape)
     return m, max(k, _SMALLEST_INT8_K) if int8 else k, n
 
@@ -26,7 +26,7 @@ def largest_tile(shape: Dims, int8: bool = False) -> Dims:
 def fitted(
     configs: Iterable[Config], shape: Dims, int8: bool = False, most: int | None = None
 ) -> list[Config]:
-    """What becomes of a family's configs on a problem: cut down, without repeats, capped."""
+    """Shrink each config's tile to the problem, drop repeats, and keep the first `most`."""
     if 0 in shape:
         return []
     cut = []
@@ -37,7 +37,7 @@ def fitted(
 
 
 def programs(shape: Dims, tile: Dims, batch: int = 1, sms: int | None = None) -> int:
-    """The size of the grid. A persistent template, given `sms`, has at most one on each SM."""
+    """Count the grid's programs. A persistent template, given `sms`, has at most one per SM."""
     tiles = batch * math.ceil(shape[0] / tile[0]) * math.ceil(shape[2] / tile[2])
     return tiles if sms is None else min(tiles, sms)
 

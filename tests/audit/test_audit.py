@@ -13,9 +13,10 @@ import torch.nn.functional as F
 from conftest import NO_GPU
 
 import pytest_padmm
-from pytest_padmm.audit import auditing
+from pytest_padmm.audit import auditing, table_audit
 from pytest_padmm.audit.inputs import user_function
 from pytest_padmm.audit.model_audit import ModelAudit
+from pytest_padmm.audit.ranking import kernels
 from pytest_padmm.audit.rows import misalignment, undecided_row
 from pytest_padmm.audit.search import candidates, plan_search, single_matmul
 from pytest_padmm.cli import main
@@ -76,7 +77,7 @@ def run(strided, inductor):
 
 
 def audited(run, timer=None):
-    return auditing.of_run(run, timer or Timer(), lambda text: None)
+    return auditing.audit_matmuls(run, timer or Timer(), lambda text: None)
 
 
 def test_the_plans_are_each_subset_at_two_alignments_and_inductors_own():
@@ -89,15 +90,14 @@ def test_the_plans_are_each_subset_at_two_alignments_and_inductors_own():
     assert plans.aligned_shape(signature, (0, 7, 6)) == (64, 1024, 30528)
 
 
-def distinct(shape, b_layout="transposed", **facts):
+def make_matmul(shape, b_layout="transposed", **facts):
     signature = plans.Signature(shape, "bfloat16", ("contiguous", b_layout))
-    (m, k, n), odd = shape, misalignment(signature)
-    operands = plan_search.dense((m, k), "contiguous"), plan_search.dense((k, n), b_layout)
+    operands = tuple((each.size, each.stride) for each in kernels.dense_operands(signature))
     kinds = ("mm", shape, None, torch.bfloat16, torch.bfloat16)
     matmul = Matmul(
         *kinds,
         (0, 0, 0),
-        odd,
+        misalignment(signature),
         "timed",
         "forward",
         "",
@@ -108,23 +108,25 @@ def distinct(shape, b_layout="transposed", **facts):
     return dataclasses.replace(matmul, **facts)
 
 
-def hopes(matmul):
+def candidate_plans(matmul):
     found = candidates.treatments(matmul, rates_for(GPUS["sm_90"]), tf32=False)
     return {(each.form, each.padding) for each in found}
 
 
 def test_the_estimate_drops_paddings_that_leave_rows_misaligned():
-    found = hopes(distinct((4099, 4099, 4099), "contiguous"))
+    found = candidate_plans(make_matmul((4099, 4099, 4099), "contiguous"))
     assert 0 < len(found) <= 4
     assert all(form == "padded" and k and n for form, (_, k, n) in found)
 
 
 def test_forms_that_copy_no_weight_are_tried_where_only_its_rows_are_odd():
     forms = {("split", (0, 0, 63)), ("transposed", (4, 0, 0))}
-    assert forms <= hopes(distinct((4, 4096, 32001)))
-    assert {form for form, _ in hopes(distinct((4, 4096, 32001), "contiguous"))} == {"padded"}
-    assert {form for form, _ in hopes(distinct((4096, 2730, 1001)))} == {"padded"}
-    assert "transposed" not in dict(hopes(distinct((8, 4096, 32001), dynamic=("m",))))
+    assert forms <= candidate_plans(make_matmul((4, 4096, 32001)))
+    assert {form for form, _ in candidate_plans(make_matmul((4, 4096, 32001), "contiguous"))} == {
+        "padded"
+    }
+    assert {form for form, _ in candidate_plans(make_matmul((4096, 2730, 1001)))} == {"padded"}
+    assert "transposed" not in dict(candidate_plans(make_matmul((8, 4096, 32001), dynamic=("m",))))
 
 
 @pytest.mark.parametrize(
@@ -139,7 +141,7 @@ def test_forms_that_copy_no_weight_are_tried_where_only_its_rows_are_odd():
     ],
 )
 def test_a_template_is_tuned_only_where_it_can_win(shape, behind, tuned):
-    assert candidates.template_may_win(distinct(shape), 100 * behind, 100) == tuned
+    assert candidates.template_may_win(make_matmul(shape), 100 * behind, 100) == tuned
 
 
 @on_cpu
@@ -162,7 +164,7 @@ def test_a_form_that_wins_is_named_saved_and_followed(strided, inductor, tmp_pat
 
 
 @on_cpu
-def test_a_split_that_the_whole_function_pays_for_gives_way_to_a_padding(strided, inductor):
+def test_a_split_that_the_whole_function_pays_for_is_replaced_by_a_padding(strided, inductor):
     def head(x, w):
         return F.linear(x, w).tanh(), x @ x.t()
 
@@ -200,9 +202,9 @@ def test_a_plan_for_a_dynamic_size_holds_only_where_it_was_seen_to_win(strided, 
 
 
 @on_cpu
-def test_a_plan_that_keeps_its_promise_takes_one_compile_of_the_model(run):
+def test_a_plan_that_gains_what_was_expected_takes_one_compile_of_the_model(run):
     said = []
-    assert len(auditing.of_run(run, Timer(), said.append).plan.matmuls) == 2
+    assert len(auditing.audit_matmuls(run, Timer(), said.append).plan.matmuls) == 2
     assert [each for each in said if "whole" in each] == ["the whole model, with 2 changed"]
 
 
@@ -232,13 +234,13 @@ def test_the_best_plans_are_found_ranked_saved_and_followed(run, inductor, tmp_p
 @on_cpu
 def test_with_timings_a_models_answer_is_measured(padmm_target, always_padding):
     layers = (torch.nn.Linear(8, n, bias=False) for n in (8, 1001))
-    model = user_function.UsersModel(
+    model = user_function.UserModel(
         torch.nn.Sequential(*layers, torch.nn.Tanh()), torch.randn(128, 8)
     )
-    subject = user_function.subject("net", model, False, padmm_target.device)
+    subject = user_function.make_subject("net", model, False, padmm_target.device)
     torch.set_float32_matmul_precision("high")
     try:
-        findings = ModelAudit(subject, padmm_target, Timer(), print, None).findings(shards=1)
+        findings = ModelAudit(subject, padmm_target, Timer(), print, None).run(shards=1)
     finally:
         torch.set_float32_matmul_precision("highest")
     (step,) = findings.steps
@@ -270,16 +272,16 @@ def test_a_plan_that_hurts_the_whole_model_is_dropped(run):
 @on_cpu
 @pytest.mark.parametrize("fault", ["out of memory", "its values are wrong"])
 def test_a_faulty_plan_is_skipped_and_the_audit_goes_on(fault, padmm_target, monkeypatch):
-    def faulty(op, operands, treatment, *more, real=single_matmul.compiled):
+    def faulty(op, operands, treatment, *more, real=single_matmul.compile_matmul):
         if treatment.padding != (0, 0, 3):
             return real(op, operands, treatment, *more)
         if fault == "out of memory":
             raise torch.OutOfMemoryError
         return lambda: operands[0][:, 1:] @ operands[1][1:]
 
-    monkeypatch.setattr(single_matmul, "compiled", faulty)
+    monkeypatch.setattr(single_matmul, "compile_matmul", faulty)
     row = undecided_row(plans.Signature((4, 8, 5), "float32", ("contiguous",) * 2), "row", 1)
-    findings = auditing.of_shapes(
+    findings = table_audit.audit_rows(
         [row], padmm_target, rates_for(GPUS["sm_90"]), Timer(), lambda text: None
     )
     assert findings.plan.matmuls[0].padding == (0, 0, 11)
@@ -292,7 +294,7 @@ def test_a_shape_that_inductor_makes_no_matmul_of_is_skipped(padmm_target):
         plans.Signature(s, "float32", ("contiguous",) * 2) for s in [(1, 3, 1), (4, 8, 5)]
     )
     rows = [undecided_row(signature, "row", 1) for signature in signatures]
-    findings = auditing.of_shapes(
+    findings = table_audit.audit_rows(
         rows, padmm_target, rates_for(GPUS["sm_90"]), Timer(), lambda text: None
     )
     assert [p.skipped for p in findings.matmuls] == [
@@ -337,7 +339,7 @@ def test_a_graph_that_runs_three_times_counts_three_times(strided, inductor):
         return [once(x, w) for _ in range(3)]
 
     run = inductor(thrice, strided((4, 8)), strided((8, 5)))
-    assert [each.count for each in auditing.of_run(run, None, print).matmuls] == [3]
+    assert [each.count for each in auditing.audit_matmuls(run, None, print).matmuls] == [3]
 
 
 def test_with_no_timing_the_assertion_skips_and_with_no_matmul_it_fails(project):

@@ -192,7 +192,7 @@ def test_a_config_gets_a_prefill_a_decode_step_and_its_shards(audit, config, cap
 def test_one_layer_counted_costs_what_all_do(audit, config, monkeypatch):
     subject = config(LLAMA | {"vocab_size": 512, "intermediate_size": 2048})
     counted = audit(subject)["steps"][0]["time_us"]
-    monkeypatch.setattr(layer_cutting, "cut", lambda model, configs: {})
+    monkeypatch.setattr(layer_cutting, "cut_layers", lambda model, configs: {})
     assert counted == pytest.approx(audit(subject)["steps"][0]["time_us"], rel=0.05)
 
 
@@ -227,7 +227,7 @@ T5 = {"model_type": "t5", "vocab_size": 99, "d_model": 32, "d_ff": 48, "num_laye
 def test_each_kind_of_layer_is_kept_and_a_decode_step_can_be_repeated(settings, counts, config):
     """On the CPU, with the random weights that a GPU would get."""
     options = hf_steps.HfOptions(tokens=16, batch=2, dtype="float32", decode=True)
-    subject = hf_steps.subject(config(settings)[3:], options, torch.device("cpu"))
+    subject = hf_steps.make_subject(config(settings)[3:], options, torch.device("cpu"))
     assert list(subject.repeats.values()) == counts
     with torch.no_grad():
         for step in subject.steps():
@@ -244,7 +244,7 @@ def test_each_kind_of_layer_is_kept_and_a_decode_step_can_be_repeated(settings, 
     [("qwen3_next", [36, 12]), ("llama4_text", [36, 12]), ("jamba", [12, 16, 4])],
 )
 def test_a_hybrid_stack_is_cut_too(kind, counts, config):
-    subject = hf_steps.subject(config({"model_type": kind})[3:], hf_steps.HfOptions(), None)
+    subject = hf_steps.make_subject(config({"model_type": kind})[3:], hf_steps.HfOptions(), None)
     assert list(subject.repeats.values()) == counts
     kinds = subject.models[0].config.layer_types
     assert (len(kinds), kinds[-1]) == (len(counts), "full_attention")
@@ -275,7 +275,9 @@ def test_with_no_plan_a_layer_is_split_where_it_is_not_the_models_width():
     sizes = {"q": (64, 64), "k": (64, 16), "o_proj": (64, 64), "up": (64, 4304), "down": (4304, 64)}
     block = torch.nn.ModuleDict({name: torch.nn.Linear(*each) for name, each in sizes.items()})
     model = torch.nn.ModuleDict({"blocks": torch.nn.ModuleList([block])})
-    whole, split = (layer_sizes.table(weights.matrices(model), shards) for shards in (1, 4))
+    whole, split = (
+        layer_sizes.tabulate_layers(weights.matrices(model), shards) for shards in (1, 4)
+    )
     assert not any(each.refused for each in whole)
     assert {each.name[9:]: each.shard for each in split} == {
         **{"q": (64, 16), "k": (64, 4), "o_proj": (16, 64), "up": (64, 1076), "down": (1076, 64)}
@@ -293,7 +295,7 @@ def test_a_repositorys_code_is_never_run(config, tmp_path, capsys):
     assert main(["audit", config(own | {"model_type": "ours"})]) == 4
     assert "has no architecture 'ours'" in capsys.readouterr().err
     known = config(LLAMA | own | {"attn_implementation": "someone/kernel"})
-    (model,) = hf_steps.subject(known[3:], hf_steps.HfOptions(), None).models
+    (model,) = hf_steps.make_subject(known[3:], hf_steps.HfOptions(), None).models
     assert model.config._attn_implementation == "sdpa"
     assert not (tmp_path / "ran").exists()
 

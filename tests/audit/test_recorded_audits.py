@@ -15,6 +15,6 @@ def test_the_first_finding_and_its_gain_are_the_h100s():
     pytest.importorskip("timm"), pytest.importorskip("transformers")
     real = json.loads((DATA / "h100_audits.json").read_text())["eva02"]["gains"][0]
     auditor = Auditor("sm_90", False, 1, lambda text: None)
-    (step,) = auditor.function(f"{ROOT}/benchmarks/odd_models.py:eva02", False).steps
+    (step,) = auditor.audit_function(f"{ROOT}/benchmarks/odd_models.py:eva02", False).steps
     assert step.gains[0].why == real["why"]
     assert step.gains[0].gain_us == pytest.approx(real["gain_us"], rel=0.25)

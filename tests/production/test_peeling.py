@@ -73,7 +73,7 @@ def test_the_values_are_the_same(name, inductor, strided, padmm_target, tmp_path
     text = inductor(fn, x, options=looped).code.kernels[0].text
     signature = ast.literal_eval(re.search(r"'signature': (\{.*?\})", text)[1])
     stock = "".join(re.findall(r"@triton\.jit\n.*\n(?:    .*\n|\n)+", text + "\n"))
-    ours = peeling.peeled(stock)
+    ours = peeling.peel_loops(stock)
     assert (ours.count("tl.range("), ours.count("% r0_numel")) == (2 * loops, rotated)
     for config in CONFIGS:
         found, expected = (
@@ -88,4 +88,4 @@ def test_a_row_of_dynamic_length_is_left(inductor, strided):
     torch._dynamo.mark_dynamic(x, 1)
     text = inductor(centred, x).code.kernels[0].text
     assert "tl.range(" in text
-    assert peeling.peeled(text) == text
+    assert peeling.peel_loops(text) == text

@@ -4,7 +4,7 @@ import itertools
 import math
 import random
 
-from pytest_padmm.production.plans.size_ranges import overlapping
+from pytest_padmm.production.plans.size_ranges import find_overlap
 from pytest_padmm.rules.plans import SizeRange
 from pytest_padmm.rules.signature import Signature
 
@@ -26,6 +26,6 @@ def test_random_ranges():
             ranges[entry] = SizeRange("mkn"[dim], draw.randint(1, shape[dim]), high)
         pairs = itertools.permutations(ranges, 2)
         expected = [(a, b) for a, b in pairs if matched(a, ranges[a]) & matched(b, ranges[b])]
-        assert overlapping(ranges) in (expected or [None])
+        assert find_overlap(ranges) in (expected or [None])
         verdicts.add(bool(expected))
     assert verdicts == {True, False}

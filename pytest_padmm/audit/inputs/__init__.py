@@ -1,1 +1,1 @@
-"""What can be audited: a config, a function, a profiler trace or a table of shapes."""
+"""Read an audit's subject: a config, a function, a profiler trace or a table of shapes."""

@@ -15,7 +15,7 @@ from ...errors import UsageError
 from .layer_cutting import DEPTH
 
 MAX_BYTES, MAX_LAYERS = 16 << 20, 1024
-_MOST_MODULES = 100_000  # for a count of layers under a name that is not known here
+_MAX_MODULES = 100_000  # catches a count of layers under a key that is not known here
 _STAGES = re.compile(r"(^|_)(depths?|repeats|num_blocks|layers_per_block)$")
 _CONFIG = "config.json"
 _TASKS = (
@@ -28,19 +28,20 @@ _BUILT_IN = ("eager", "sdpa", "batched_mm", "grouped_mm")
 
 
 def read(name: str) -> Any:
+    """Load the config of a folder, a file or a Hub id, without running a repository's code."""
     os.environ["USE_HUB_KERNELS"] = "0"
     try:
         import transformers
     except ImportError:
         raise UsageError("hf: needs transformers: pip install transformers") from None
-    path = _file(name)
+    path = _find_config(name)
     try:
         if (size := path.stat().st_size) > MAX_BYTES:
             raise ValueError(f"it has {size:,} bytes, and the limit is {MAX_BYTES:,}")
-        settings = json.loads(path.read_bytes(), object_hook=_untagged)
+        settings = json.loads(path.read_bytes(), object_hook=_decode_float)
         if not isinstance(settings, dict):
             raise ValueError("it is not a JSON object")
-        settings = _checked(settings)
+        settings = _sanitize(settings)
     except (OSError, ValueError, RecursionError) as error:
         raise UsageError(f"cannot read {path}: {error}") from None
     kind = settings.get("model_type")
@@ -59,7 +60,7 @@ def read(name: str) -> Any:
         raise UsageError(f"cannot use {path}: {' '.join(str(error).split())[:400]}") from None
 
 
-def _file(name: str) -> Path:
+def _find_config(name: str) -> Path:
     path = Path(name).expanduser()
     if path.exists():
         return path / _CONFIG if path.is_dir() else path
@@ -85,41 +86,42 @@ def _file(name: str) -> Path:
     raise UsageError(f"{name} is no folder, and {why}")
 
 
-def _untagged(value: dict[str, Any]) -> Any:
-    """transformers writes infinity as such an object, and its older releases as a bare word."""
+def _decode_float(value: dict[str, Any]) -> Any:
+    """Decode the object that transformers writes for infinity. Older releases write a bare word."""
     return float(str(value["__float__"])) if value.keys() == {"__float__"} else value
 
 
-def _checked(settings: dict[str, Any]) -> dict[str, Any]:
+def _sanitize(settings: dict[str, Any]) -> dict[str, Any]:
+    """Refuse too many layers, and drop the settings that would fetch code or weights."""
     for key, value in settings.items():
-        if (DEPTH.search(key) or _STAGES.search(key)) and _layers(key, value) > MAX_LAYERS:
-            count = f"{_layers(key, value):,.0f}"
-            raise ValueError(f"{key} is {count}, and the limit is {MAX_LAYERS:,}")
+        count = _count_layers(key, value) if DEPTH.search(key) or _STAGES.search(key) else 0
+        if count > MAX_LAYERS:
+            raise ValueError(f"{key} is {count:,.0f}, and the limit is {MAX_LAYERS:,}")
     return {
-        key: _checked(value) if isinstance(value, dict) else value
+        key: _sanitize(value) if isinstance(value, dict) else value
         for key, value in settings.items()
         if not _FETCHES.search(key) or value in _BUILT_IN
     }
 
 
-def _layers(key: str, value: object) -> float:
+def _count_layers(key: str, value: object) -> float:
     """Count the layers that a setting asks for. A list has each stage's count, or else indices."""
     if isinstance(value, list):
-        counts = [_layers(key, each) for each in value]
+        counts = [_count_layers(key, each) for each in value]
         return sum(counts) if _STAGES.search(key) else max(counts, default=0)
     return value if isinstance(value, int | float) else 0
 
 
-def parts(config: Any) -> Iterator[Any]:
-    """It and the configs inside it."""
+def nested_configs(config: Any) -> Iterator[Any]:
+    """Yield a config and the configs inside it."""
     yield config
     for each in vars(config).values():
         if hasattr(each, "model_type"):
-            yield from parts(each)
+            yield from nested_configs(each)
 
 
 def model_class(config: Any) -> Any:
-    """The one that the config names, or else the one with the usual head of its kind."""
+    """Return the class that the config names, or else the usual one for its model type."""
     import transformers
     from transformers.models.auto import modeling_auto
 
@@ -138,8 +140,8 @@ def meta_model(config: Any, dtype: torch.dtype) -> Any:
     made = itertools.count(1)
 
     def count_module(*registration: object) -> None:
-        if next(made) > _MOST_MODULES:
-            raise UsageError(f"the model has over {_MOST_MODULES:,} modules, which is the limit")
+        if next(made) > _MAX_MODULES:
+            raise UsageError(f"the model has over {_MAX_MODULES:,} modules, which is the limit")
 
     torch.set_default_dtype(dtype)
     try:

@@ -1,4 +1,4 @@
-"""The steps of a transformers model: made-up inputs, and a call for each step."""
+"""Build a transformers model from its config, with made-up inputs and a call for each step."""
 
 import collections
 import contextlib
@@ -18,13 +18,13 @@ from ...cost.counts import wildcard_indices
 from ...errors import UsageError
 from ...gate.schema.audits import AuditedMatmul
 from ...rules.operands import dtype_name
-from ...rules.signature import Signature
 from ...values import objects
 from ..rows import undecided_row
 from . import hf_config, layer_cutting, long_steps, weights
 from .subject import StepCall, Subject
 
-TOKENS, _LONGEST, _SAMPLES, _AUDIO_SAMPLES, _DECODED = 8192, 2048, 32, 160_000, 128
+DEFAULT_TOKENS, _MAX_LENGTH = 8192, 2048
+_DEFAULT_BATCH, _AUDIO_SAMPLES, _DECODER_LENGTH = 32, 160_000, 128  # for inputs other than text
 _POSITIONS = ("max_position_embeddings", "max_target_positions", "max_seq_len")
 _CACHES = ("cache", "past_key_values", "cache_params")  # the last two in older transformers
 _WIDTH = re.compile("size$|dim$|width|inner|embd|^d_")
@@ -39,17 +39,17 @@ class HfOptions:
     decode: bool = False
 
 
-def subject(name: str, options: HfOptions, device: torch.device | None) -> Subject:
-    """On the meta device, unless it is given another."""
+def make_subject(name: str, options: HfOptions, device: torch.device | None) -> Subject:
+    """Build the model with one layer of each kind, on `device` or else on the meta device."""
     config, notes = hf_config.read(name), []
-    configs = list(hf_config.parts(config))
+    configs = list(hf_config.nested_configs(config))
     stated = (getattr(each, "dtype", None) or vars(each).get("torch_dtype") for each in configs)
     dtype = options.dtype or next(map(dtype_name, filter(None, stated)), None)
     if dtype is None:
         notes.append("the config names no dtype, so this is bfloat16; --dtype sets another")
     if getattr(config, "quantization_config", None):
         notes.append("the config's quantisation is not applied")
-    settings = {
+    config_keys = {
         size: key
         for each in reversed(configs)
         for key, size in reversed(vars(each).items())
@@ -61,70 +61,70 @@ def subject(name: str, options: HfOptions, device: torch.device | None) -> Subje
     if model.dtype == torch.bfloat16 and any(n % 8 for each in experts for n in each.shape[1:]):
         notes = ["a grouped matmul refuses its experts, so this is float16, which loops over them"]
         model = hf_config.meta_model(config, torch.float16)
-    # It is what compiled experts take, and choosing it at each call breaks the graph.
+    # Compiled experts use this one anyway, and choosing it at each call breaks the graph.
     with contextlib.suppress(AttributeError, ValueError):
         model.set_experts_implementation("grouped_mm")
-    held = (getattr(each, "config", None) for each in model.modules())  # some copy theirs
-    every = {id(each): each for one in held if one for each in hf_config.parts(one)}
-    counts = layer_cutting.cut(
-        model, [each for each in every.values() if hasattr(each, "model_type")]
-    )
+    repeats = layer_cutting.cut_layers(model, _held_configs(model))
     title = f"hf:{name}, {type(model).__name__} in {dtype_name(model.dtype)}"
     trial = next(_steps(copy.deepcopy(model.train(options.backward)), options))
     obstacle = ""
     if long_steps.is_too_long(lambda: trial.fn(**trial.kwargs)):
-        obstacle = f"its step has over {long_steps.MOST_OPS:,} ops, as a loop over the tokens gives"
+        obstacle = f"its step has over {long_steps.MAX_OPS:,} ops, as a loop over the tokens gives"
     elif device:
-        _fill(model, device)
+        _fill_with_random_weights(model, device)
     steps = functools.partial(_steps, model, options)
-    return Subject(title, [model], steps, matrices, counts, settings, notes, obstacle)
+    return Subject(title, [model], steps, matrices, repeats, config_keys, notes, obstacle)
 
 
-def linear_layers(subject: Subject, options: HfOptions) -> list[AuditedMatmul]:
-    """Each of its matrices, times all tokens."""
-    tokens, dtype = options.tokens or TOKENS, dtype_name(next(subject.models[0].parameters()).dtype)
+def linear_layer_rows(subject: Subject, tokens: int) -> list[AuditedMatmul]:
+    """Make a row for each weight matrix, as a linear layer on that many tokens."""
     counts = collections.Counter(
         (wildcard_indices(each.name), each.features) for each in subject.matrices
     )
     return [
-        undecided_row(Signature((tokens, *sizes), dtype, ("contiguous", "transposed")), name, count)
-        for (name, sizes), count in counts.items()
+        undecided_row(subject.linear_signature(tokens, features), name, count)
+        for (name, features), count in counts.items()
     ]
 
 
-def _fill(model: Any, device: torch.device) -> None:
-    """With random weights."""
+def _held_configs(model: Any) -> list[Any]:
+    """List the distinct configs that the model's modules hold, since some copy theirs."""
+    configs = {}
+    for module in model.modules():
+        if config := getattr(module, "config", None):
+            configs.update({id(each): each for each in hf_config.nested_configs(config)})
+    return [each for each in configs.values() if hasattr(each, "model_type")]
+
+
+def _fill_with_random_weights(model: Any, device: torch.device) -> None:
     model.to_empty(device=device)
     with torch.no_grad():
         for parameter in model.parameters():
             parameter.normal_(std=0.02)
         for buffer in model.buffers():
-            buffer.fill_(buffer.is_floating_point())
+            buffer.fill_(1 if buffer.is_floating_point() else 0)
     model.tie_weights()
 
 
 def _steps(model: Any, options: HfOptions) -> Iterator[StepCall]:
-    takes = inspect.signature(model.forward).parameters
-    inputs, sizes = _inputs(model, options)
+    parameters = inspect.signature(model.forward).parameters
+    inputs, sizes = _make_inputs(model, options)
     text = inputs.get("decoder_input_ids", inputs.get("input_ids"))
     generates = model.can_generate() and text is not None and not options.backward
     if options.decode and not generates:
         raise UsageError(f"--decode needs a model that generates, and not {type(model).__name__}")
-    if "use_cache" in takes or generates:
+    if "use_cache" in parameters or generates:
         inputs["use_cache"] = generates
-    if (
-        options.backward
-        and text is not None
-        and "labels" in takes
-        and model.get_output_embeddings()
-    ):
+    can_take_labels = text is not None and "labels" in parameters
+    if options.backward and can_take_labels and model.get_output_embeddings():
         inputs["labels"] = text
 
     def call(**kwargs: Any) -> Any:
         output = model(**kwargs)
         return output if output.get("loss") is None or not options.backward else output.loss
 
-    name = "training step" if options.backward else "prefill" if generates else "forward pass"
+    inference = "prefill" if generates else "forward pass"
+    name = "training step" if options.backward else inference
     first = StepCall(f"{name} of {sizes}", call, (), inputs, options.backward)
     yield first
     if options.decode:
@@ -133,10 +133,10 @@ def _steps(model: Any, options: HfOptions) -> Iterator[StepCall]:
         yield StepCall(name, call, (), _next_token(model, first.output, text), False)
 
 
-def _inputs(model: Any, options: HfOptions) -> tuple[dict[str, Any], str]:
-    """Its main input, and any other that it cannot do without. Also their sizes, in words."""
-    config, takes = model.config, inspect.signature(model.forward).parameters
-    configs = list(hf_config.parts(config))
+def _make_inputs(model: Any, options: HfOptions) -> tuple[dict[str, Any], str]:
+    """Make up the inputs that the model needs, and describe their sizes in words."""
+    config, parameters = model.config, inspect.signature(model.forward).parameters
+    configs = list(hf_config.nested_configs(config))
 
     def setting(*keys: str, default: Any = None, among: list[Any] = configs) -> Any:
         found = (getattr(each, key, None) for key in keys for each in among)
@@ -144,20 +144,10 @@ def _inputs(model: Any, options: HfOptions) -> tuple[dict[str, Any], str]:
 
     main = model.main_input_name
     names = [main] if isinstance(main, str) else list(main)
-    if hasattr(model, "logit_scale") and "pixel_values" in takes:  # it matches images with texts
+    if hasattr(model, "logit_scale") and "pixel_values" in parameters:  # as CLIP, which pairs both
         names = ["input_ids", "pixel_values"]
     positions = setting(*_POSITIONS, among=[config.get_text_config()], default=math.inf)
-    positions = positions if positions > 0 else math.inf
-    room = min(positions / (1 + options.decode), _LONGEST)
-    longest = int(room - room % 8 or room)  # some models keep a few positions for padding
-    batch, tokens = options.batch or _SAMPLES, options.tokens
-    if "input_ids" in names:
-        batch = options.batch or math.ceil((tokens or TOKENS) / longest)
-    length = math.ceil(tokens / batch) if tokens else longest if "input_ids" in names else _DECODED
-    if tokens and length + options.decode > positions:
-        raise UsageError(
-            f"{batch} sequences of {length} tokens pass the model's {positions} positions"
-        )
+    batch, length = _batch_and_length(options, positions, is_text="input_ids" in names)
 
     side = setting("image_size", default=224)
     side = (side, side) if isinstance(side, int) else tuple(side)
@@ -173,12 +163,12 @@ def _inputs(model: Any, options: HfOptions) -> tuple[dict[str, Any], str]:
             2 * setting("max_source_positions", default=0),
         ),
     }
-    if config.is_encoder_decoder and "decoder_input_ids" in takes:
+    if config.is_encoder_decoder and "decoder_input_ids" in parameters:
         names.append("decoder_input_ids")
     for name in names:
         if not all(shapes.get(name, [0])):
             raise UsageError(f"cannot make up its input {name}: audit a MODULE:FUNCTION that does")
-    if tokens and not any(name.endswith("ids") for name in names):
+    if options.tokens and not any(name.endswith("ids") for name in names):
         raise UsageError(f"--tokens does not apply to its {names[0]}: use --batch")
     vocabulary = min(setting("vocab_size", default=2), 1000)
     with torch.device(model.device):
@@ -193,8 +183,27 @@ def _inputs(model: Any, options: HfOptions) -> tuple[dict[str, Any], str]:
     return inputs, " and ".join(sizes)
 
 
+def _batch_and_length(options: HfOptions, positions: float, is_text: bool) -> tuple[int, int]:
+    """Choose how many sequences a step has, and how many tokens each."""
+    positions = positions if positions > 0 else math.inf
+    room = min(positions / 2 if options.decode else positions, _MAX_LENGTH)
+    longest = int(room - room % 8 or room)  # some models keep a few positions for padding
+    if is_text:
+        batch = options.batch or math.ceil((options.tokens or DEFAULT_TOKENS) / longest)
+    else:
+        batch = options.batch or _DEFAULT_BATCH
+    if not options.tokens:
+        return batch, longest if is_text else _DECODER_LENGTH
+    length = math.ceil(options.tokens / batch)
+    if (length + 1 if options.decode else length) > positions:
+        raise UsageError(
+            f"{batch} sequences of {length} tokens pass the model's {positions} positions"
+        )
+    return batch, length
+
+
 def _next_token(model: Any, prefill: Any, text: Tensor) -> dict[str, Any]:
-    """The arguments for one more token of each sequence."""
+    """Return the arguments that decode one more token of each sequence."""
     key = next((key for key in _CACHES if key in prefill), None)
     if key is None:
         raise UsageError(f"--decode needs a cache, and {type(model).__name__} returns none")

@@ -1,4 +1,4 @@
-"""Cut a transformers model down to one layer of each kind, and say how many each stands for."""
+"""Cut a transformers model down to one layer of each kind, and count the layers of each kind."""
 
 import collections
 import inspect
@@ -13,8 +13,8 @@ DEPTH = re.compile(r"(^|_)(layers?|depth|blocks)$")
 _LISTS_KINDS = re.compile("^layers?_")
 
 
-def cut(model: nn.Module, configs: Sequence[Any]) -> dict[str, int]:
-    """In place. The result has the path of each layer that is left.
+def cut_layers(model: nn.Module, configs: Sequence[Any]) -> dict[str, int]:
+    """Cut the model in place. Map the path of each kept layer to how many it represents.
 
     A stack is a list of modules that is as long as a config's count of layers. Stacks of one length
     keep the same layers, and so do the configs' lists that have an entry for each layer.
@@ -35,12 +35,12 @@ def cut(model: nn.Module, configs: Sequence[Any]) -> dict[str, int]:
     for depth, group in stacks.items():
         per_layer = [(each, key, x) for each, key, x in lists if len(x) == depth]
         numbers = list(range(depth))  # such a list says that a setting holds for every layer
-        listed = (map(repr, x) for _, _, x in per_layer if x != numbers)
+        listed = (map(repr, entries) for _, _, entries in per_layer if entries != numbers)
         columns = [*map(_kinds, group.values()), *listed]
         kinds = list(zip(*columns, strict=True))
         kept = {kinds.index(kind): n for kind, n in collections.Counter(kinds).items()}
         for path, stack in group.items():
-            _keep(stack, list(kept))
+            _keep_layers(stack, list(kept))
             repeats |= {f"{path}.{index}": n for index, n in enumerate(kept.values())}
         for holder, key, entries in per_layer:
             holder[key] = numbers[: len(kept)] if entries == numbers else [entries[i] for i in kept]
@@ -51,7 +51,7 @@ def cut(model: nn.Module, configs: Sequence[Any]) -> dict[str, int]:
 
 
 def _store_derived_lists(config: Any) -> None:
-    """A property that lists the kinds of layers, as by a period, would be wrong after the cut."""
+    """Freeze each property that computes the layers' kinds, as it would be wrong after the cut."""
     kind = type(config)
     properties = inspect.getmembers(kind, lambda each: isinstance(each, property))
     values = {key: getattr(config, key, None) for key, _ in properties if _LISTS_KINDS.search(key)}
@@ -73,20 +73,20 @@ def _outermost_lists(module: nn.Module, prefix: str) -> Iterator[tuple[str, nn.M
 
 
 def _kinds(stack: nn.ModuleList) -> list[Hashable]:
-    """Layers are of one kind if their classes, weights and settings are, but for their numbers."""
-    described = [dict(_described(layer)) for layer in stack]
+    """Return each layer's kind: its classes, weight sizes and settings, without its own index."""
+    described = [dict(_describe(layer)) for layer in stack]
     values = collections.defaultdict(list)  # in a hybrid stack, only some layers have a setting
     for key, value in itertools.chain.from_iterable(each.items() for each in described):
         values[key].append(value)
-    numbers = {
+    indices = {
         key
         for key, each in values.items()
         if type(each[0]) is int and len(set(each)) == len(each) > 1
     }
-    return [tuple(item for item in each.items() if item[0] not in numbers) for each in described]
+    return [tuple(item for item in each.items() if item[0] not in indices) for each in described]
 
 
-def _described(layer: nn.Module) -> Iterator[tuple[tuple[str, str], Hashable]]:
+def _describe(layer: nn.Module) -> Iterator[tuple[tuple[str, str], Hashable]]:
     for path, module in layer.named_modules():
         yield (path, ""), id(type(module))
         for key, value in vars(module).items():
@@ -95,8 +95,8 @@ def _described(layer: nn.Module) -> Iterator[tuple[tuple[str, str], Hashable]]:
         yield from (((path, key), p.shape) for key, p in module.named_parameters(recurse=False))
 
 
-def _keep(stack: nn.ModuleList, indices: Sequence[int]) -> None:
-    """A layer's number is its place in the cache."""
+def _keep_layers(stack: nn.ModuleList, indices: Sequence[int]) -> None:
+    """Keep these layers and renumber them, since a layer's index is its place in the cache."""
     kept = [stack[index] for index in indices]
     del stack[:]
     stack.extend(kept)

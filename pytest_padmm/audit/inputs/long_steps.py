@@ -10,15 +10,15 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-MOST_OPS = 5000
+MAX_OPS = 5000
 
 
 def is_too_long(step: Callable[[], object]) -> bool:
-    """It runs the step eagerly, up to that many ops. One that fails earlier is not too long."""
+    """Run the step eagerly for up to `MAX_OPS` ops. A step that fails earlier is not too long."""
     counter = _OpCounter()
     with contextlib.suppress(Exception), torch.no_grad(), counter:
         step()
-    return counter.ops > MOST_OPS
+    return counter.ops > MAX_OPS
 
 
 class _OpCounter(TorchFunctionMode):
@@ -28,7 +28,8 @@ class _OpCounter(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         result = func(*args, **(kwargs or {}))
-        self.ops += isinstance(result, torch.Tensor)
-        if self.ops > MOST_OPS:
+        if isinstance(result, torch.Tensor):
+            self.ops += 1
+        if self.ops > MAX_OPS:
             raise OverflowError
         return result

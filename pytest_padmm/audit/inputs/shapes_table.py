@@ -30,22 +30,22 @@ _LAYOUTS = {"contiguous": ("", "n", "row_major"), "transposed": ("t", "column_ma
 
 
 def read(path: Path, note: Callable[[str], None]) -> list[AuditedMatmul]:
-    """Equal matmuls become one row, with their counts added up."""
+    """Read the table's rows. Equal matmuls become one row, with their counts added up."""
     try:
         if (size := path.stat().st_size) > MAX_BYTES:
             raise ValueError(f"it has {size:,} bytes, and the limit is {MAX_BYTES:,}")
-        return _rows(path.read_text(encoding="utf-8-sig"), path.name, note)
+        return _parse_rows(path.read_text(encoding="utf-8-sig"), path.name, note)
     except UnicodeDecodeError:
         raise UsageError(f"{path} is not UTF-8 text: save it as CSV UTF-8") from None
     except (OSError, ValueError, csv.Error) as error:
         raise UsageError(f"{path}: {error}") from None
 
 
-def _rows(text: str, file: str, note: Callable[[str], None]) -> list[AuditedMatmul]:
+def _parse_rows(text: str, file: str, note: Callable[[str], None]) -> list[AuditedMatmul]:
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise ValueError(f"row {line} holds a NUL: save the table as CSV UTF-8")
-    header, separator, records = _table(text)
+    header, separator, records = _find_header(text)
     for name in header:
         if name and header.count(name) > 1:
             raise ValueError(f"the column {name} stands twice")
@@ -54,15 +54,15 @@ def _rows(text: str, file: str, note: Callable[[str], None]) -> list[AuditedMatm
                 raise ValueError(f"the column {name!r} is unknown; is it {' or '.join(close)}?")
             note(f"the column {name!r} is not used")
     rows: dict[Signature, AuditedMatmul] = {}
-    filled = [(n, cells) for n, cells in records if any(cells) and [*map(_word, cells)] != header]
+    filled = [(n, cells) for n, cells in records if any(cells) and _words(cells) != header]
     width = min([len(header), *(len(cells) for _, cells in filled)])
     for number, cells in filled:
         try:
             if separator == ",":
-                _refuse_parted_numbers(header, cells, width)
+                _refuse_split_numbers(header, cells, width)
             if any(cells[len(header) :]):
                 raise ValueError(f"it has {len(cells)} cells, and the header {len(header)}")
-            row = _row(dict(zip(header, cells, strict=False)), f"{file}:{number}")
+            row = _parse_row(dict(zip(header, cells, strict=False)), f"{file}:{number}")
         except ValueError as error:
             raise ValueError(f"row {number}: {error}") from None
         first = rows.get(row.signature, replace(row, count=0))
@@ -74,20 +74,21 @@ def _rows(text: str, file: str, note: Callable[[str], None]) -> list[AuditedMatm
     return list(rows.values())
 
 
-def _table(text: str) -> tuple[list[str], str, Iterator[tuple[int, list[str]]]]:
-    """The header is the first row that names m, k and n, under whichever separator it does."""
+def _find_header(text: str) -> tuple[list[str], str, Iterator[tuple[int, list[str]]]]:
+    """Find the first row that names m, k and n. Return it, its separator and the later records."""
     for separator in ",;\t":
         records = _records(text, separator)
         for number, cells in records:
-            if {"m", "k", "n"} <= set(header := list(map(_word, cells))):
+            header = _words(cells)
+            if {"m", "k", "n"} <= set(header):
                 if "dtype" not in header:
                     raise ValueError(f"row {number}: the header has no column dtype")
-                return header, separator, _closed(records)
+                return header, separator, _check_quotes(records)
     raise ValueError("no row is a header with the columns m, k, n and dtype")
 
 
 def _records(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
-    """Each with its first line's number."""
+    """Yield each record's cells, with the number of its first line."""
     reader = csv.reader(io.StringIO(text + "\n"), delimiter=separator, skipinitialspace=True)
     number = 1
     for cells in reader:
@@ -95,8 +96,8 @@ def _records(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
         number = reader.line_num + 1
 
 
-def _closed(records: Iterator[tuple[int, list[str]]]) -> Iterator[tuple[int, list[str]]]:
-    """A quote that stays open swallows the rows after it, up to the next quote or the end."""
+def _check_quotes(records: Iterator[tuple[int, list[str]]]) -> Iterator[tuple[int, list[str]]]:
+    """Refuse an open quote, which would swallow the rows up to the next quote or the end."""
     for number, cells in records:
         for cell in cells:
             if cell.endswith("\n") or _SWALLOWED_ROW.search(cell):
@@ -104,13 +105,13 @@ def _closed(records: Iterator[tuple[int, list[str]]]) -> Iterator[tuple[int, lis
         yield number, cells
 
 
-def _refuse_parted_numbers(header: list[str], cells: list[str], width: int) -> None:
-    """An unquoted `50,257` is two cells, and moves the later ones into other columns."""
+def _refuse_split_numbers(header: list[str], cells: list[str], width: int) -> None:
+    """Refuse an unquoted `50,257`, which reads as two cells and shifts the later ones."""
     pairs = zip(header, cells, cells[1:], strict=False)
     for index, (column, left, right) in enumerate(pairs):
         if column in _NUMBERS and re.fullmatch(r"[1-9]\d{0,2},\d{3}", f"{left},{right}"):
             joined = [*cells[:index], left + right, *cells[index + 2 :]]
-            # A row that reads well in both ways is in doubt unless it has the table's width.
+            # A row that is valid both ways is ambiguous unless it has the table's width.
             sure = len(cells) == width <= len(header) and _is_row(header, cells)
             if right.startswith("0") or (not sure and _is_row(header, joined)):
                 raise ValueError(f"is {left},{right} one number? Then write it as {left}{right}")
@@ -118,13 +119,13 @@ def _refuse_parted_numbers(header: list[str], cells: list[str], width: int) -> N
 
 def _is_row(header: list[str], cells: list[str]) -> bool:
     try:
-        _row(dict(zip(header, cells, strict=False)), "")
+        _parse_row(dict(zip(header, cells, strict=False)), "")
     except ValueError:
         return False
     return True
 
 
-def _row(cells: Mapping[str, str], place: str) -> AuditedMatmul:
+def _parse_row(cells: Mapping[str, str], place: str) -> AuditedMatmul:
     m, k, n = (_number(cells, name) for name in "mkn")
     batch = _number(cells, "batch") if cells.get("batch") else 1
     if batch * math.prod(sorted((m, k, n))[1:]) > MAX_ELEMENTS:
@@ -149,10 +150,14 @@ def _number(cells: Mapping[str, str], column: str) -> int:
 def _one_of(cells: Mapping[str, str], column: str, spellings: Mapping[str, tuple[str, ...]]) -> Any:
     text = cells.get(column, "")
     for meaning, others in spellings.items():
-        if _word(text).removeprefix("torch.") in (meaning, *others):
+        if _normalize(text).removeprefix("torch.") in (meaning, *others):
             return meaning
     raise ValueError(f"{column} is {text!r}, not one of {', '.join(spellings)}")
 
 
-def _word(text: str) -> str:
+def _words(cells: list[str]) -> list[str]:
+    return list(map(_normalize, cells))
+
+
+def _normalize(text: str) -> str:
     return re.sub(r"[\s-]+", "_", text.lower())

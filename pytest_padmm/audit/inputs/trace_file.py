@@ -43,7 +43,7 @@ class _TraceFile(msgspec.Struct):
 
 @dataclass(eq=False, slots=True)
 class TracedOp:
-    """An op, a module's call or an annotation, within the one that was running."""
+    """An op, a module's call or an annotation, linked to the one that encloses it."""
 
     event: TraceEvent
     parent: "TracedOp | None" = None
@@ -52,7 +52,7 @@ class TracedOp:
 
     @property
     def scope(self) -> str | None:
-        """Its name, if it is a module's call or the user's annotation."""
+        """The name of a module's call or of the user's annotation, and None for an op."""
         event = self.event
         is_users = event.cat == "user_annotation" and not event.name.startswith(_STEP)
         is_module = event.name.startswith(_MODULE)
@@ -78,10 +78,10 @@ def is_trace(path: Path) -> bool:
 
 def read(path: Path) -> ProfilerTrace:
     try:
-        text = _content(path).decode(errors="replace")  # names are not always UTF-8
+        text = _read_bytes(path).decode(errors="replace")  # names are not always UTF-8
         found = msgspec.json.decode(text, type=_TraceFile | list[TraceEvent])
         del text
-        return _linked(_TraceFile(found) if isinstance(found, list) else found)
+        return _link_events(_TraceFile(found) if isinstance(found, list) else found)
     except msgspec.DecodeError as error:
         raise UsageError(
             f"{path} is cut short, or is no trace of torch.profiler: {error}"
@@ -90,22 +90,23 @@ def read(path: Path) -> ProfilerTrace:
         raise UsageError(f"{path}: {error}") from None
 
 
-def _content(path: Path) -> bytes:
+def _read_bytes(path: Path) -> bytes:
     size, content = path.stat().st_size, b""
     is_packed = path.suffix.lower() == ".gz"
     if size <= MAX_BYTES:
         with gzip.open(path) if is_packed else path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
     if max(size, len(content)) > MAX_BYTES:
+        unit = "MiB unpacked" if is_packed else "MiB"
         raise ValueError(
-            f"it has over {MAX_BYTES >> 20} MiB{' unpacked' * is_packed}, which is the limit: "
+            f"it has over {MAX_BYTES >> 20} {unit}, which is the limit: "
             "record one step, with torch.profiler.schedule(wait=1, warmup=1, active=1, repeat=1)"
         )
     return content
 
 
-def _linked(file: _TraceFile) -> ProfilerTrace:
-    """A kernel belongs to the op within which its launch was."""
+def _link_events(file: _TraceFile) -> ProfilerTrace:
+    """Nest the ops, and add each kernel's time to the op that launched it."""
     threads, kernels = collections.defaultdict(list), []
     for event in file.events:
         event.cat = event.cat.lower()
@@ -113,42 +114,41 @@ def _linked(file: _TraceFile) -> ProfilerTrace:
             kernels.append(event)
         elif event.cat in (*_OPS, *_LAUNCHES, "user_annotation") or event.name.startswith(_MODULE):
             threads[event.pid, event.tid].append(event)
-    ops = [op for events in threads.values() for op in _nested(events)]
-    by_id = [(op.event.args, op) for op in ops if op.event.args]
-    if not any(args.dims for args, _ in by_id):
+    ops = [op for events in threads.values() for op in _nest(events)]
+    with_args = [(op.event.args, op) for op in ops if op.event.args]
+    if not any(args.dims for args, _ in with_args):
         raise ValueError(
             "it has no shapes: record it with torch.profiler.profile(record_shapes=True), "
             "with ProfilerActivity.CPU among the activities"
         )
     steps = len({op.event.name for op in ops if op.event.name.startswith(_STEP)})
     if not kernels:
-        for op in (op for op in ops if op.event.cat in _OPS):
-            op.own_us += op.event.dur
-            if outer := next(
-                (o for o in op.ancestry() if o is not op and o.event.cat in _OPS), None
-            ):
-                outer.own_us -= op.event.dur
+        for op in ops:
+            if op.event.cat in _OPS:
+                op.own_us += op.event.dur
+                enclosing = (o for o in op.ancestry() if o is not op and o.event.cat in _OPS)
+                if outer := next(enclosing, None):
+                    outer.own_us -= op.event.dur
         return ProfilerTrace(ops, None, steps)
 
-    launches = {args.correlation: op.parent for args, op in by_id if op.event.cat in _LAUNCHES}
-    external = {args.external: op for args, op in by_id if op.event.cat in _OPS}
-    launches[None] = external[None] = unknown = TracedOp(TraceEvent("kernels of no op"))
+    launches = {args.correlation: op.parent for args, op in with_args if op.event.cat in _LAUNCHES}
+    external = {args.external: op for args, op in with_args if op.event.cat in _OPS}
+    external[None] = unknown = TracedOp(TraceEvent("kernels of no op"))
     for kernel in kernels:
         ids = kernel.args or TraceArguments()
-        op = (ids.correlation and launches.get(ids.correlation)) or external.get(
-            ids.external, unknown
-        )
+        launcher = launches.get(ids.correlation) if ids.correlation else None
+        op = launcher or external.get(ids.external, unknown)
         op.own_us += kernel.dur
         op.kernels.append(kernel.name)
     gpu = next((each.get("name") for each in file.devices), None)
     return ProfilerTrace([*ops, unknown], str(gpu or "a GPU"), steps)
 
 
-def _nested(events: list[TraceEvent]) -> Iterator[TracedOp]:
+def _nest(events: list[TraceEvent]) -> Iterator[TracedOp]:
     running: list[tuple[float, TracedOp]] = []  # with their ends
     for event in sorted(events, key=lambda each: (float(each.ts), -each.dur)):
         start = float(event.ts)
-        # Its middle tells, since the ends of neighbours may overlap once they are rounded.
+        # Go by the event's middle, since neighbours may overlap once their times are rounded.
         while running and running[-1][0] <= start + event.dur / 2:
             running.pop()
         op = TracedOp(event, running[-1][1] if running else None)

@@ -1,4 +1,4 @@
-"""The model that `module:function` returns."""
+"""Load the model that `module:function` returns."""
 
 import importlib
 import sys
@@ -15,43 +15,43 @@ from . import weights
 from .subject import StepCall, Subject
 
 
-class UsersModel(NamedTuple):
+class UserModel(NamedTuple):
     fn: Callable[..., Any]
     inputs: Any
 
     @property
     def is_meta(self) -> bool:
-        return any(getattr(each, "is_meta", None) is True for _, each in self._parts())
+        return any(getattr(each, "is_meta", None) is True for _, each in self._reachable())
 
     @property
     def modules(self) -> list[torch.nn.Module]:
-        """The outermost ones that the function holds."""
+        """The outermost modules that the function holds."""
         found: dict[torch.nn.Module, None] = {}
         inner: set[torch.nn.Module] = set()
-        for _, each in self._parts():
+        for _, each in self._reachable():
             if isinstance(each, torch.nn.Module) and each not in inner:
                 found[each] = None
                 inner.update(each.modules())
         return list(found)
 
-    def _parts(self) -> list[tuple[str, Any]]:
+    def _reachable(self) -> list[tuple[str, Any]]:
         return list(objects.reachable({"": self.fn, "inputs": self.inputs}))
 
 
-def made(name: str) -> UsersModel:
-    result = _function(name)()
+def load_model(name: str) -> UserModel:
+    result = _import_function(name)()
     if not (isinstance(result, (tuple, list)) and len(result) > 1 and callable(result[0])):
         got = type(result).__name__
         raise UsageError(f"{name} must return a model and its inputs, and returned a {got}")
     model, *inputs = result
     given = inputs[0] if len(inputs) == 1 else inputs
-    return UsersModel(model, dict(given) if isinstance(given, Mapping) else given)
+    return UserModel(model, dict(given) if isinstance(given, Mapping) else given)
 
 
-def subject(name: str, model: UsersModel, backward: bool, device: torch.device) -> Subject:
-    """Moved to the device. Beside a meta model, whole numbers keep their values."""
+def make_subject(name: str, model: UserModel, backward: bool, device: torch.device) -> Subject:
+    """Move the model and its inputs to the device. A meta model's integer inputs keep values."""
 
-    def moved(tensor: torch.Tensor) -> torch.Tensor:
+    def move(tensor: torch.Tensor) -> torch.Tensor:
         if device.type == "meta" and not tensor.is_floating_point():
             return tensor if tensor.is_meta else tensor.cpu()
         return tensor.detach().to(device).requires_grad_(tensor.requires_grad)
@@ -60,7 +60,7 @@ def subject(name: str, model: UsersModel, backward: bool, device: torch.device) 
     for module in modules:
         if module is model.fn or device.type == "meta":
             module.to(device)
-    given = eager.map_tensors(moved, model.inputs)
+    given = eager.map_tensors(move, model.inputs)
     args, kwargs = ((), given) if isinstance(given, dict) else (given, {})
     args = tuple(args) if isinstance(args, (tuple, list)) else (args,)
     step = "training step" if backward else "forward pass"
@@ -70,7 +70,7 @@ def subject(name: str, model: UsersModel, backward: bool, device: torch.device) 
     )
 
 
-def _function(name: str) -> Any:
+def _import_function(name: str) -> Any:
     module, _, function = name.rpartition(":")
     sys.path.insert(0, str(Path(module).parent.resolve()))
     try:

@@ -1,4 +1,4 @@
-"""The weight matrices of a model, and how tensor parallelism would split each."""
+"""List the weight matrices of a model, and how tensor parallelism would split each."""
 
 import fnmatch
 import re
@@ -14,7 +14,7 @@ _NO_MATMULS = (nn.Embedding, nn.EmbeddingBag, nn.Conv1d, nn.ConvTranspose1d)
 
 
 def matrices(model: nn.Module) -> list[WeightMatrix]:
-    """transformers' own plan says how each is split, where the model has one."""
+    """List the matrices, each split as the model's `tp_plan` says, or else in the usual way."""
     plan = getattr(model, "tp_plan", None) or {}
     found, widths = [], dict[str, int]()
     for name, features in _features(model):
@@ -23,7 +23,7 @@ def matrices(model: nn.Module) -> list[WeightMatrix]:
         width = widths.setdefault(block[0] if block else name.rpartition(".")[0], features[0])
         style = next((way for key, way in plan.items() if fnmatch.fnmatchcase(name, key)), "")
         if "rowwise" in style or "colwise" in style:
-            split = int("colwise" in style)
+            split = 1 if "colwise" in style else 0
         elif re.search(r"\b(gate|router)(\.weight)?$", name) and features[1] < features[0]:
             split = None  # every GPU routes every token
         elif features[0] == features[1] and block and _OUTPUT.search(name):
@@ -34,12 +34,12 @@ def matrices(model: nn.Module) -> list[WeightMatrix]:
     return found
 
 
-def table_lengths(model: nn.Module) -> set[int]:
+def embedding_lengths(model: nn.Module) -> set[int]:
     return {each.num_embeddings for each in model.modules() if isinstance(each, nn.Embedding)}
 
 
 def _features(model: nn.Module) -> Iterator[tuple[str, tuple[int, int]]]:
-    """Of linear layers, and of matrices that a module holds itself, such as a stack of experts."""
+    """Yield the sizes of linear layers, and of bare matrices such as a stack of experts."""
     for name, module in model.named_modules():
         if sizes := linear_layers.features(module):
             yield name, sizes

@@ -1,1 +1,1 @@
-"""Rank what a step loses, and say what wins it back."""
+"""Rank the time that a step loses by its cause, and name the code that fixes each."""

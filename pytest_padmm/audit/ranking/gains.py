@@ -14,12 +14,12 @@ from ...gate.schema.audits import AuditedMatmul, AuditedStep, CodeChange, Gain, 
 from ...report.findings.cost_text import duration
 from ...rules.rounding import rounded
 from . import kernels
-from .sizes import KnownSizes, OwnSizes
+from .sizes import KnownSizes, ModelSizes
 
-LEAST_SHARE = 0.005  # of a step: a smaller gain is not worth a change
+MIN_SHARE = 0.005  # of a step: a smaller gain is not worth a change
 MISALIGNED, HEAD_SIZE = "misaligned matmul", "head size"
 ALIGN = "pytest_padmm.align(model)"
-_HEAD_STEP, _LAYOUT = 8, "weight layout"
+_HEAD_MULTIPLE, _LAYOUT = 8, "weight layout"
 _CODE = {
     "float32": 'with torch.autocast("cuda", torch.bfloat16):',
     "float64": "x = x.float()",
@@ -28,7 +28,7 @@ _CODE = {
 
 
 class _Loss(NamedTuple):
-    """Of all calls of one kernel."""
+    """The time that all calls of one kernel lose."""
 
     kernel: CountedKernel
     path: SlowPath
@@ -37,66 +37,67 @@ class _Loss(NamedTuple):
     measured: bool = False
 
 
-def ranked(
-    step: AuditedStep,
+def rank_step(
+    name: str,
     timed: Sequence[CountedKernel],
     rates: Rates,
     known: KnownSizes,
     rows: Iterable[AuditedMatmul] = (),
+    notes: Iterable[str] = (),
 ) -> AuditedStep:
-    """The step with its time, gains, remedies and modules. A kernel's time is its `estimated_us`.
+    """Sum up a step's time, gains, remedies and modules from each kernel's `estimated_us`.
 
-    Where that was measured, a kernel loses the same share of it as of its estimate. A matmul
+    Where that time was measured, a kernel loses the same share of it as of its estimate. A matmul
     that one of the `rows` has timed at round sizes loses what that timing gained.
     """
-    total = sum(each.calls * each.estimated_us for each in timed)
-    causes, own, unowned = collections.defaultdict(list), OwnSizes(timed, known), 0.0
+    total = kernels.total_us(timed)
+    model_sizes, from_input_us = ModelSizes(timed, known), 0.0
+    causes = collections.defaultdict(list)
     for loss in _losses(timed, rates, known, rows):
-        if loss.path.name == MISALIGNED and loss.size and not own.has(loss.kernel):
-            unowned += loss.time_us
+        if loss.path.name == MISALIGNED and loss.size and not model_sizes.misalign(loss.kernel):
+            from_input_us += loss.time_us
         else:
             causes[loss.path.why].append(loss)
-    worthy = [
+    large = [
         losses
         for losses in causes.values()
-        if sum(each.time_us for each in losses) >= LEAST_SHARE * total
+        if sum(each.time_us for each in losses) >= MIN_SHARE * total
     ]
-    gains = sorted(map(_gain, worthy), key=lambda each: -each.gain_us)
-    notes = [*step.notes, *_float32_note(timed, rates, total)]
-    if unowned >= LEAST_SHARE * total > 0:
-        notes.append(f"about {duration(unowned)} goes to odd sizes of the input, and is left out")
-    return replace(
-        step,
-        time_us=total,
-        gains=tuple(gains),
-        remedies=tuple(_remedies(gains, known)),
-        modules=_modules(timed, [loss for losses in worthy for loss in losses]),
-        notes=tuple(notes),
-    )
+    gains = tuple(sorted(map(_sum_losses, large), key=lambda each: -each.gain_us))
+    notes = [*notes, *_float32_note(timed, rates, total)]
+    if from_input_us >= MIN_SHARE * total > 0:
+        lost = duration(from_input_us)
+        notes.append(f"about {lost} goes to odd sizes of the input, and is left out")
+    modules = _time_by_module(timed, [loss for losses in large for loss in losses])
+    remedies = tuple(_remedies(gains, known))
+    return AuditedStep(name, total, "estimated", rates.gpu, gains, remedies, modules, tuple(notes))
 
 
 def _remedies(gains: Iterable[Gain], known: KnownSizes) -> Iterator[CodeChange]:
-    """Those that change the model's sizes or dtypes."""
+    """Yield the remedies that change the model's sizes or dtypes."""
     for gain in gains:
         if gain.size:
-            key = known.settings.get(gain.size)
-            key = key or ("head_dim" if gain.name == HEAD_SIZE else "width")
-            code, remark = f"{key} = {rounded(gain.size)}", f"in place of {gain.size}"
-            remark += f", in {gain.module}" * bool(gain.module and gain.size not in known.settings)
-            yield CodeChange(code, gain.gain_us, gain.measured, remark)
-        elif gain.name in _CODE:
-            yield CodeChange(
-                _CODE[gain.name], gain.gain_us, remark=f"at {gain.source or gain.module}"
-            )
+            key, remark = known.config_keys.get(gain.size), f"in place of {gain.size}"
+            if key is None:
+                key = "head_dim" if gain.name == HEAD_SIZE else "width"
+                remark += f", in {gain.module}"
+            yield CodeChange(f"{key} = {rounded(gain.size)}", gain.gain_us, gain.measured, remark)
+        elif code := _CODE.get(gain.name):
+            yield CodeChange(code, gain.gain_us, remark=f"at {gain.source or gain.module}")
 
 
-def with_remedies(step: AuditedStep, more: Iterable[CodeChange]) -> AuditedStep:
-    """One that leaves the model's sizes alone goes first, unless it wins much less."""
-    worthy = [each for each in more if each.gain_us >= LEAST_SHARE * step.time_us]
-    every = sorted(
-        (*worthy, *step.remedies), key=lambda each: -each.gain_us * (1.25 if each in worthy else 1)
+def plan_remedy(gain_us: float) -> CodeChange:
+    code = 'torch.compile(model, backend=pytest_padmm.pinned("plan.json"))'
+    return CodeChange(code, gain_us, True, "after --save plan.json")
+
+
+def add_remedy(step: AuditedStep, remedy: CodeChange) -> AuditedStep:
+    """Add a remedy that leaves the model's sizes alone. It goes first unless it gains much less."""
+    added = [remedy] if remedy.gain_us >= MIN_SHARE * step.time_us else []
+    remedies = sorted(
+        (*added, *step.remedies), key=lambda each: -each.gain_us * (1.25 if each in added else 1)
     )
-    return replace(step, remedies=tuple(every))
+    return replace(step, remedies=tuple(remedies))
 
 
 def _losses(
@@ -108,37 +109,43 @@ def _losses(
         kernel.work: row.aligned.gain_us
         for row in rows
         if row.aligned
-        for kernel in kernels.matching(row, timed)
+        for kernel in kernels.kernels_of_row(row, timed)
     }
-    for kernel in (each for each in timed if each.odd_size != 1):  # a vector is no width
-        path, size, step = paths.of(kernel), None, ALIGNED // estimate.itemsize(kernel.dtype)
-        won = measured.get(kernel.work) if measured and kernel.odd_size else None
-        is_odd = path.name == MISALIGNED if path else won is not None
-        if head := heads.of(kernel, path):
+    for kernel in timed:
+        if kernel.odd_size == 1:  # a vector has no width to change
+            continue
+        path, size, multiple = paths.of(kernel), None, ALIGNED // estimate.itemsize(kernel.dtype)
+        measured_us = measured.get(kernel.work) if measured and kernel.odd_size else None
+        is_misaligned = path.name == MISALIGNED if path else measured_us is not None
+        if head := heads.slow_path(kernel, path):
             path, size = head
-        elif is_odd and kernel.odd_size % step:
+        elif is_misaligned and kernel.odd_size % multiple:
             size, lost = kernel.odd_size, path.estimated_us if path else 0.0
-            why, advice = f"a width of {size} is not a multiple of {step}", f"use {rounded(size)}"
+            why = f"a width of {size} is not a multiple of {multiple}"
+            advice = f"use {rounded(size)}"
             path = SlowPath(MISALIGNED, why, advice, lost, kernel.module, kernel.source)
-            if won is not None:
-                yield _Loss(kernel, path, size, kernel.calls * won, measured=True)
+            if measured_us is not None:
+                yield _Loss(kernel, path, size, kernel.calls * measured_us, measured=True)
                 continue
         elif path and path.name == "weight copy" and kernel.module in convolutions:
             why = "a convolution's weight is copied at each call"
             advice = "store it channels-last, and in the step's dtype"
             path = path._replace(name=_LAYOUT, why=why, advice=advice)
         if path:
-            lost = kernel.calls * kernels.pace(kernel, rates) * path.estimated_us
+            lost = kernel.calls * kernels.time_scale(kernel, rates) * path.estimated_us
             yield _Loss(kernel, path, size, lost)
 
 
 class _OddHeads:
-    """cuDNN refuses such a head. Flash attention pads it at each call, and takes no mask."""
+    """Attention with a misaligned head size.
+
+    cuDNN refuses such a head. Flash attention pads it at each call, and takes no mask.
+    """
 
     def __init__(self, timed: Sequence[CountedKernel], rates: Rates, heads: Iterable[int]) -> None:
         self._rates = rates
-        odd = {size + -size % _HEAD_STEP: size for size in heads if size % _HEAD_STEP}
-        self._sizes = {}  # by the place of the attention
+        odd = {size + -size % _HEAD_MULTIPLE: size for size in heads if size % _HEAD_MULTIPLE}
+        self._sizes = {}  # by the attention's module and source line
         for each in timed:
             if each.kind == "attention" and each.op.startswith("flash") and each.shape[-1] in odd:
                 self._sizes[each.module, each.source] = odd[each.shape[-1]]
@@ -146,7 +153,10 @@ class _OddHeads:
                 for size in set(kernels.signature_of(each).shape) & set(odd.values()):
                     self._sizes[each.module, each.source] = size
 
-    def of(self, kernel: CountedKernel, path: SlowPath | None) -> tuple[SlowPath, int] | None:
+    def slow_path(
+        self, kernel: CountedKernel, path: SlowPath | None
+    ) -> tuple[SlowPath, int] | None:
+        """Return what a kernel loses to such a head size, and that size."""
         size = self._sizes.get((kernel.module, kernel.source))
         if size is None:
             return None
@@ -158,25 +168,28 @@ class _OddHeads:
             lost = path.estimated_us
         elif "pad" not in kernel.op:
             return None
-        why = f"a head size of {size} is not a multiple of {_HEAD_STEP}, so attention is slow"
+        why = f"a head size of {size} is not a multiple of {_HEAD_MULTIPLE}, so attention is slow"
         advice = f"use {rounded(size)}"
         return SlowPath(HEAD_SIZE, why, advice, max(lost, 0), kernel.module, kernel.source), size
 
 
-def _gain(losses: Sequence[_Loss]) -> Gain:
+def _sum_losses(losses: Sequence[_Loss]) -> Gain:
+    """Sum the losses of one cause, and name the module that loses most."""
     by_module = collections.defaultdict[str, float](float)
     for each in losses:
         by_module[wildcard_indices(each.kernel.module)] += each.time_us
     lead = max(
         losses, key=lambda each: (by_module[wildcard_indices(each.kernel.module)], each.time_us)
     )
-    module = wildcard_indices(lead.kernel.module)
+    module = wildcard_indices(lead.kernel.module) or "the step"
+    if len(by_module) > 1:
+        module += f" and {len(by_module) - 1} more"
     return Gain(
         lead.path.name,
         lead.path.why,
         lead.path.advice,
         sum(by_module.values()),
-        (module or "the step") + f" and {len(by_module) - 1} more" * (len(by_module) > 1),
+        module,
         lead.kernel.source,
         sum(each.kernel.calls for each in losses),
         all(each.measured for each in losses),
@@ -184,7 +197,7 @@ def _gain(losses: Sequence[_Loss]) -> Gain:
     )
 
 
-def _modules(timed: Sequence[CountedKernel], losses: Sequence[_Loss]) -> tuple[ModuleTime, ...]:
+def _time_by_module(timed: Sequence[CountedKernel], losses: list[_Loss]) -> tuple[ModuleTime, ...]:
     times, gains = (collections.defaultdict[str, float](float) for _ in range(2))
     for kernel in timed:
         times[wildcard_indices(kernel.module)] += kernel.calls * kernel.estimated_us
@@ -196,13 +209,13 @@ def _modules(timed: Sequence[CountedKernel], losses: Sequence[_Loss]) -> tuple[M
 
 
 def _float32_note(timed: Sequence[CountedKernel], rates: Rates, total: float) -> Iterator[str]:
-    """It is no finding, since it changes the step's precision."""
+    """Say what TF32 would save. This is a note and not a finding, since it lowers precision."""
     matmuls = [each for each in timed if each.kind == "matmul"]
     if matmuls and all(each.dtype == "float32" for each in matmuls):
         faster = (replace(each, dtype="tf32") for each in matmuls)
         share = estimate.total_us(faster, rates) / estimate.total_us(matmuls, rates)
-        saved = (1 - share) * sum(each.calls * each.estimated_us for each in matmuls)
-        if saved >= LEAST_SHARE * total:
+        saved = (1 - share) * kernels.total_us(matmuls)
+        if saved >= MIN_SHARE * total:
             yield (
                 "the matmuls are in full float32, where odd sizes cost little. At less precision, "
                 f'torch.set_float32_matmul_precision("high") would save about {duration(saved)}'

@@ -1,6 +1,5 @@
-"""Compile one matmul by itself, as an entry of a plan would have it."""
+"""Compile one matmul by itself, rewritten as an entry of a plan would rewrite it."""
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -14,25 +13,21 @@ from ...production.plans import rewrite
 from ...rules.plans import Treatment
 
 
-def compiled(
+def compile_matmul(
     op: str,
     operands: Sequence[torch.Tensor],
     treatment: Treatment,
     keep_strides: bool,
     config: Mapping[str, Any],
 ) -> Callable[[], torch.Tensor]:
-    """A function of no arguments, which reads the operands as they are when it is called."""
+    """Return a function of no arguments, which reads the operands' values at each call."""
     aten_op = getattr(torch.ops.aten, op).default
     gm = make_fx(lambda *args: (aten_op(*args),), tracing_mode="fake")(*operands)
-    rewrite.treat(nodes.matmuls(gm.graph)[0], treatment, keep_strides)
+    rewrite.apply_treatment(nodes.matmuls(gm.graph)[0], treatment, keep_strides)
     gm.recompile()
     settings = {**config, "shape_padding": False, "triton.cudagraphs": False}
     try:
         call = compiling.COMPILE.get()(gm, list(operands), settings)
     except dynamo.BACKEND_ERROR.get() as error:
         raise CompileError(f"compiling failed: {error.inner_exception}") from error
-    return functools.partial(_first, call, operands)
-
-
-def _first(call: Callable[..., Any], operands: Sequence[torch.Tensor]) -> Any:
-    return call(*operands)[0]
+    return lambda: call(*operands)[0]

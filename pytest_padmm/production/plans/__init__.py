@@ -1,1 +1,1 @@
-"""Rewrites that make Inductor follow a plan."""
+"""Read and write plans, and make Inductor follow one."""

@@ -20,12 +20,15 @@ from ...rules.signature import Signature
 from ..reductions import odd_rows
 from . import matching, rewrite
 
-_PLANNED = "padmm_planned"  # a node's note, which whatever is made of the node inherits
+_PLANNED = "padmm_planned"  # a key of a node's `meta`, which the nodes that replace it inherit
 _backends = weakref.WeakValueDictionary[int, "Pinned"]()
 
 
 class Pinned:
-    """Backends of one plan are equal, so Dynamo shares their code among a model's blocks."""
+    """A backend that follows a plan.
+
+    Backends of one plan are equal, so Dynamo shares their code among a model's blocks.
+    """
 
     def __init__(self, entries: Mapping[Signature, Treatment], name: str = "the plan") -> None:
         self._name = name
@@ -42,7 +45,7 @@ class Pinned:
 
     @property
     def unmatched(self) -> list[str]:
-        """The entries that no graph has had a matmul for so far."""
+        """The entries that have matched no matmul so far."""
         return list(map(str, self._unmatched))
 
     def __call__(
@@ -53,9 +56,9 @@ class Pinned:
             compiled = inductor(gm, inputs)
         if self._warn is not None:
             return compiled
-        # It warns once: when the whole function is known to have been seen, or else at exit.
-        self._warn = weakref.finalize(self, _warn_of, self._unmatched, self._name)
-        if _is_within_a_model() or any(each._warn is None for each in self._equals()):
+        # Warn once: when the whole function is known to be compiled, or else at exit.
+        self._warn = weakref.finalize(self, _warn_of_unmatched, self._unmatched, self._name)
+        if _is_within_a_model() or any(each._warn is None for each in self._equal_backends()):
             return compiled  # one region of several, and nothing tells which is the last
         if getattr(getattr(gm, "compile_subgraph_reason", None), "graph_break", False):
             return _before_second_call(compiled, self._warn)
@@ -63,7 +66,7 @@ class Pinned:
         return compiled
 
     def applied(self) -> private.Patch:
-        """The block in which Inductor follows the plan, whatever calls it.
+        """Return a context in which Inductor follows the plan, whatever calls it.
 
         `should_pad` is patched to decline the plan's matmuls, and they are rewritten after the
         joint passes. The FX graph cache stays on, since its key is the graph as it is rewritten
@@ -78,11 +81,15 @@ class Pinned:
             pad_mm.SHOULD_PAD.wrap(self._should_pad),
         )
 
-    def _equals(self) -> list["Pinned"]:
+    def _equal_backends(self) -> list["Pinned"]:
         return [each for each in _backends.values() if each == self]
 
+    def _mark_matched(self, entry: Signature) -> None:
+        for backend in self._equal_backends():
+            backend._unmatched.pop(entry, None)
+
     def _should_pad(self, real: Callable[..., bool], match: Any, *args: Any, **kw: Any) -> bool:
-        """A training pattern pads a matmul together with its two gradients."""
+        # A training pattern matches a matmul together with its two gradients.
         for node in match.nodes:
             if node.target in nodes.PADDED_OPS and (
                 sites.site_of(node).matmul.pinned or matching.entry_for(node, self._entries)
@@ -91,27 +98,24 @@ class Pinned:
         return real(match, *args, **kw)
 
     def _joint_passes(self, real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        """After them, so that a matmul of an attention pattern is fused as it would be."""
-        gm, equals = real(*args, **kwargs), self._equals()
+        """Rewrite after the joint passes, so that an attention pattern is still fused."""
+        gm = real(*args, **kwargs)
         for node in nodes.matmuls(gm.graph):
             site = sites.site_of(node)
             if site.matmul.pinned:
                 continue
-            signature = None if site.is_approved else matching.entry_for(node, self._entries)
-            # An entry whose range this call is outside of is still one for this model.
-            ranged = (
-                key for key in matching.fitting(node, self._entries) if self._entries[key].range
-            )
-            for key in filter(None, (signature, *ranged)):
-                for backend in equals:
-                    backend._unmatched.pop(key, None)
-            if signature:
-                treatment = self._entries[signature]
-                # What is computed from a result takes its order, though not its gaps.
+            # An entry with a range counts as matched even if this call is outside that range.
+            for entry in matching.fitting_entries(node, self._entries):
+                if self._entries[entry].range:
+                    self._mark_matched(entry)
+            if not site.is_approved and (key := matching.entry_for(node, self._entries)):
+                self._mark_matched(key)
+                treatment = self._entries[key]
+                # A tensor computed from the result inherits its dim order, though not its gaps.
                 keep_strides = is_exposed(node) or treatment.form == "transposed"
                 node.meta[_PLANNED] = True
                 odd_rows.speed_up_beside(_is_planned)
-                rewrite.treat(node, treatment, keep_strides)
+                rewrite.apply_treatment(node, treatment, keep_strides)
         gm.recompile()
         return gm
 
@@ -121,13 +125,13 @@ def _is_planned(node: Node) -> bool:
 
 
 def _is_within_a_model() -> bool:
-    """Whether what is being compiled was called by a module's uncompiled `forward`."""
+    """Return whether a module's uncompiled `forward` called the code that is being compiled."""
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
     owners = (frame.f_locals.get("self") for frame in frames if frame.f_code.co_name == "forward")
     return any(isinstance(each, nn.Module) and not dynamo.is_compiled(each) for each in owners)
 
 
-def _warn_of(unmatched: Mapping[Signature, None], name: str) -> None:
+def _warn_of_unmatched(unmatched: Mapping[Signature, None], name: str) -> None:
     if unmatched:
         entries = "; ".join(map(str, unmatched))
         warnings.warn(f"{name} has entries that matched no matmul: {entries}", PlanWarning, 2)
@@ -138,7 +142,8 @@ def _before_second_call(compiled: Callable[..., Any], action: Callable[[], objec
 
     def call(*args: Any) -> Any:
         nonlocal calls
-        if (calls := calls + 1) == 2:
+        calls += 1
+        if calls == 2:
             action()
         return compiled(*args)
 

@@ -10,7 +10,7 @@ from .loading import read_plan
 
 
 def pinned(plan_file: str | os.PathLike[str]) -> Pinned:
-    """A backend for `torch.compile` that follows an audit's plan."""
+    """Return a backend for `torch.compile` that follows an audit's plan."""
     plan = read_plan(plan_file)
     # `torch.compile` loads from that cache by the function's source, whatever the backend.
     if dynamo.switch_off_precompile_cache():

@@ -1,4 +1,4 @@
-"""A plan file, whose format is in docs/reference.md. Nothing here imports torch."""
+"""Read and write a plan, whose format is in docs/reference.md. Nothing here imports torch."""
 
 import math
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ from ...errors import BaselineError
 from ...files import Record
 from ...rules.plans import Length, Treatment
 from ...rules.signature import Order, Signature
-from .size_ranges import overlapping
+from .size_ranges import find_overlap
 
 FORMAT = 1
 
@@ -65,7 +65,7 @@ def read(path: Path) -> Plan:
         if entry.signature in seen:
             raise BaselineError(f"cannot read the plan {path}: {entry.signature} stands twice")
         seen.add(entry.signature)
-    if pair := overlapping({each.signature: each.range for each in plan.matmuls if each.range}):
+    if pair := find_overlap({each.signature: each.range for each in plan.matmuls if each.range}):
         raise BaselineError(
             f"cannot read the plan {path}: the ranges of {pair[0]} and {pair[1]} overlap"
         )

@@ -17,7 +17,7 @@ _Overlap = tuple[Signature, Signature]
 _OPENS, _CROSSES, _CLOSES = range(3)  # the order of a sweep's events at one size
 
 
-def overlapping(ranges: _Ranges) -> _Overlap | None:
+def find_overlap(ranges: _Ranges) -> _Overlap | None:
     """Return such a pair, or None. The time is about linear in the number of entries."""
     lines = collections.defaultdict[Hashable, list[Signature]](list)
     planes = collections.defaultdict[tuple[int, int, Hashable], list[Signature]](list)
@@ -27,24 +27,25 @@ def overlapping(ranges: _Ranges) -> _Overlap | None:
             if span.dim in dims:
                 planes[*dims, _without(entry, *dims)].append(entry)
     found = itertools.chain(
-        (_on_one_line(entries, ranges) for entries in lines.values()),
-        (_crossing(entries, ranges, x, y) for (x, y, _), entries in planes.items()),
+        (_find_collinear(entries, ranges) for entries in lines.values()),
+        (_find_crossing(entries, ranges, x, y) for (x, y, _), entries in planes.items()),
     )
     return next(filter(None, found), None)
 
 
 def _without(entry: Signature, *dims: int) -> Hashable:
+    """Return a key that is equal for entries which differ only in these dims."""
     return tuple(size for dim, size in enumerate(entry.shape) if dim not in dims), entry[1:]
 
 
-def _on_one_line(entries: list[Signature], ranges: _Ranges) -> _Overlap | None:
+def _find_collinear(entries: list[Signature], ranges: _Ranges) -> _Overlap | None:
     for first, second in itertools.pairwise(sorted(entries, key=lambda each: ranges[each].low)):
         if ranges[second].low <= (ranges[first].high or math.inf):
             return first, second
     return None
 
 
-def _crossing(entries: list[Signature], ranges: _Ranges, x: int, y: int) -> _Overlap | None:
+def _find_crossing(entries: list[Signature], ranges: _Ranges, x: int, y: int) -> _Overlap | None:
     """Sweep along dim `x`, and look for a range along `y` that meets an open one along `x`."""
     events: list[tuple[float, int, int]] = []
     for index, entry in enumerate(entries):

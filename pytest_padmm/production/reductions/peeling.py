@@ -6,8 +6,8 @@ does. So the last block is peeled off: the whole blocks run with no mask, and it
 A store into rows that lie an odd number apart is misaligned too. Its loop is rotated: it starts a
 few elements into the row, at an aligned address, and the last block wraps around to those.
 
-Both visit each element once, with Inductor's own statements. A loop that reads otherwise than
-expected is left as it is.
+Both visit each element once, with Inductor's own statements. A loop whose text is not as expected
+is left as it is.
 """
 
 import ast
@@ -28,8 +28,8 @@ _NO_MASK = "tl.full(r0_base.shape, True, tl.int1)"
 _BARRIER = "    tl.debug_barrier()\n"
 
 
-def peeled(source: str) -> str:
-    """The source of a kernel, with each of its loops over a row of static length as two."""
+def peel_loops(source: str) -> str:
+    """Split each of a kernel's loops over a row of static length in two."""
     if not (found := _LENGTH.search(source)):
         return source
     # The kernel has no name yet, so only what follows its signature is valid Python.
@@ -39,12 +39,13 @@ def peeled(source: str) -> str:
         span = slice(loop.lineno - 1, loop.end_lineno)
         if (text := "".join(lines[span])).startswith(_STOCK):
             body = text.removeprefix(_STOCK).rstrip() + "\n"
-            lines[span] = [_rotated(body, length) or _loops(length, (_STEP, body), (_STEP, body))]
+            plain = (_STEP, body)
+            lines[span] = [_rotate_loop(body, length) or _two_loops(length, plain, plain)]
     return source[: found.start()] + "".join(lines[1:])
 
 
-def _rotated(body: str, length: int) -> str | None:
-    """Only if every store gains by it, and nothing depends on an element's place in its block."""
+def _rotate_loop(body: str, length: int) -> str | None:
+    """Rotate a loop if all its stores gain, and nothing uses an element's place in its block."""
     columns = "|".join(re.findall(r"(r0_\d+) = r0_index$", body, re.MULTILINE))
     store = re.compile(rf"(tl\.store\(\w+ \+ )\((?:{columns}) \+ {length}\*(x\d+)\)")
     is_positional = re.search("offset|base|BLOCK", body.replace("[XBLOCK, R0_BLOCK]", ""))
@@ -56,11 +57,14 @@ def _rotated(body: str, length: int) -> str | None:
     if not count or count != body.count("tl.store("):
         return None
     index = f"{_STEP} + ({start} - {length}*xoffset)"
-    return _loops(length - _ALIGNMENT, (index, aligned), (f"({index}) % r0_numel", body))
+    return _two_loops(length - _ALIGNMENT, (index, aligned), (f"({index}) % r0_numel", body))
 
 
-def _loops(unmasked: int, whole: tuple[str, str], last: tuple[str, str]) -> str:
-    """Each part is an index and a body. The whole blocks have at most `unmasked` elements."""
+def _two_loops(unmasked: int, whole: tuple[str, str], last: tuple[str, str]) -> str:
+    """Write a loop over the whole blocks in `unmasked` elements, and a masked one over the rest.
+
+    `whole` and `last` each hold a loop's index and body.
+    """
     end = f"{unmasked} // R0_BLOCK * R0_BLOCK"
     first = _HEAD.format(start=0, end=end, index=whole[0], mask=_NO_MASK)
     second = _HEAD.format(start=end, end="r0_numel", index=last[0], mask=f"{_STEP} < r0_numel")
