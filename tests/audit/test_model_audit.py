@@ -250,6 +250,14 @@ def test_a_hybrid_stack_is_cut_too(kind, counts, config):
     assert (len(kinds), kinds[-1]) == (len(counts), "full_attention")
 
 
+def test_the_note_on_quantisation_survives_a_change_of_dtype(config):
+    settings = TINY | {"model_type": "mixtral", "intermediate_size": 50, "num_hidden_layers": 1}
+    name = config(settings | {"quantization_config": {"quant_method": "fp8"}})[3:]
+    dtype, quantisation = hf_steps.make_subject(name, hf_steps.HfOptions(), None).notes
+    assert "so this is float16" in dtype
+    assert quantisation == "the config's quantisation is not applied"
+
+
 @pytest.mark.parametrize("infinity", [float("inf"), {"__float__": "Infinity"}], ids=["old", "new"])
 def test_a_config_may_hold_infinity(infinity, config):
     name = config({"model_type": "mamba2", "time_step_limit": [0.0, infinity]})[3:]

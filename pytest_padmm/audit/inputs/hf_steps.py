@@ -47,8 +47,6 @@ def make_subject(name: str, options: HfOptions, device: torch.device | None) -> 
     dtype = options.dtype or next(map(dtype_name, filter(None, stated)), None)
     if dtype is None:
         notes.append("the config names no dtype, so this is bfloat16; --dtype sets another")
-    if getattr(config, "quantization_config", None):
-        notes.append("the config's quantisation is not applied")
     config_keys = {
         size: key
         for each in reversed(configs)
@@ -61,6 +59,8 @@ def make_subject(name: str, options: HfOptions, device: torch.device | None) -> 
     if model.dtype == torch.bfloat16 and any(n % 8 for each in experts for n in each.shape[1:]):
         notes = ["a grouped matmul refuses its experts, so this is float16, which loops over them"]
         model = hf_config.meta_model(config, torch.float16)
+    if getattr(config, "quantization_config", None):
+        notes.append("the config's quantisation is not applied")
     # Compiled experts use this one anyway, and choosing it at each call breaks the graph.
     with contextlib.suppress(AttributeError, ValueError):
         model.set_experts_implementation("grouped_mm")
