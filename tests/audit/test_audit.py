@@ -11,6 +11,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from conftest import NO_GPU
+from default_baselines import default_baselines  # noqa: F401
 
 import pytest_padmm
 from pytest_padmm.audit import auditing, table_audit
@@ -20,8 +21,9 @@ from pytest_padmm.audit.ranking import kernels
 from pytest_padmm.audit.rows import misalignment, undecided_row
 from pytest_padmm.audit.search import candidates, plan_search, single_matmul
 from pytest_padmm.cli import main
-from pytest_padmm.cost.price.rates import rates_for
+from pytest_padmm.cost.price.rates import SHIPPED, calibration_path, rates_for
 from pytest_padmm.gate.schema.audits import AuditedMatmul, Findings
+from pytest_padmm.launch import baselines_folder
 from pytest_padmm.matmuls.records import Matmul
 from pytest_padmm.report import audits
 from pytest_padmm.rules import plans
@@ -387,6 +389,17 @@ def test_with_no_gpu_a_table_is_ranked_and_no_count_of_tokens_is_advised(project
     found = json.loads((project.path / "a.json").read_text())
     assert [each["source"][8:] for each in found["products"]] == ["many", "few", "tokens"]
     assert [each["size"] for each in found["steps"][0]["gains"]] == [1003, 1001]
+
+
+def test_the_calibration_among_the_projects_baselines_is_used(project, monkeypatch, capsys):
+    monkeypatch.setattr("pytest_padmm.launch.baselines_folder", baselines_folder)  # the real one
+    (project.path / "pytest.ini").write_text("[pytest]\npadmm_baselines = ours\n")
+    (project.path / "s.csv").write_text("m,k,n,dtype\n512,4096,32001,bf16\n")
+    rates = calibration_path(project.path / "ours", GPUS["sm_90"].name)
+    rates.parent.mkdir(parents=True)
+    rates.write_text(json.dumps(json.loads(SHIPPED.read_text()) | {"gpu": "our GPU"}))
+    assert main(["audit", "s.csv", "--target=sm_90"]) == 0
+    assert "estimated for our GPU" in capsys.readouterr().out
 
 
 def test_a_long_audit_as_markdown_has_its_summary_first(tmp_path):

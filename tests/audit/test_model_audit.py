@@ -10,6 +10,7 @@ import sys
 
 import pytest
 import torch
+from default_baselines import default_baselines  # noqa: F401
 
 from pytest_padmm import source_lines
 from pytest_padmm.audit import auditor

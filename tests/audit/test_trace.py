@@ -6,6 +6,7 @@ import json
 import browser
 import pytest
 import torch
+from default_baselines import default_baselines  # noqa: F401
 from torch import nn
 from torch.profiler import profile, record_function, schedule
 

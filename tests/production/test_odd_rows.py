@@ -32,8 +32,10 @@ def tuned(code):
     return [kernel for kernel in code.kernels if TUNED in kernel.text]
 
 
-def test_a_loss_after_align_in_both_directions(inductor, strided, layer):
-    x, other = (strided(size, dtype=torch.bfloat16) for size in [(M, K), (M, N // 2)])
+def test_a_loss_after_align_in_both_directions(inductor, strided, padmm_target):
+    n = N if padmm_target.is_real_gpu else 8003  # a CPU takes long to check the values
+    layer = torch.nn.Linear(K, n, bias=False, dtype=torch.bfloat16, device=padmm_target.device)
+    x, other = (strided(size, dtype=torch.bfloat16) for size in [(M, K), (M, n // 2)])
     labels = torch.arange(M, device=x.device) * 19
 
     def loss(x):
@@ -44,7 +46,7 @@ def test_a_loss_after_align_in_both_directions(inductor, strided, layer):
     pytest_padmm.align(layer)
     run = inductor(loss, x, backward=True)
     (forward,), (backward,) = tuned(run.code.forward), tuned(run.code.backward)
-    forward.check(f"r0_numel = {N}")
+    forward.check(f"r0_numel = {n}")
     assert max(forward.ptx.load_widths) > ELEMENT < max(backward.ptx.store_widths)
     run.assert_matches_eager()
 

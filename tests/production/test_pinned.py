@@ -1,14 +1,11 @@
 """`pinned`: Inductor follows a plan, and nothing else changes."""
 
 import itertools
-import subprocess
-import sys
 import warnings
 
 import pytest
 import torch
 import torch.nn.functional as F
-from conftest import DATA
 from plan_files import N, T, backend_fixture, key, matmuls_run  # noqa: F401
 from torch._dynamo.utils import counters
 from torch._inductor.utils import fresh_cache
@@ -144,13 +141,3 @@ def test_an_entry_that_matched_nothing_warns_once_the_whole_function_is_seen(
     (text,) = (str(each.message) for each in caught if each.category is PlanWarning)
     assert text.endswith("matched no matmul: 8x8x7 float32 NN")
     assert plan.unmatched == ["8x8x7 float32 NN"]
-
-
-def test_it_needs_no_pytest(request):
-    script = f"""
-import sys, pytest_padmm
-sys.modules["pytest"] = sys.modules["_pytest"] = None
-print(pytest_padmm.pinned({str(DATA / "first_plan.json")!r}).unmatched)
-"""
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert "512x4096x32001 bfloat16 NT" in done.stdout, done.stderr

@@ -177,9 +177,12 @@ def test_a_plan_from_another_torch_warns(backend):
         backend({}, version=".".join(torch.__version__.split(".")[:2]) + ".9+cu999")
 
 
-def test_the_precompile_cache_does_not_bypass_a_plan(backend, tmp_path):
+def test_with_no_pytest_the_precompile_cache_does_not_bypass_a_plan(backend, tmp_path):
+    """Both need a new process, which takes seconds to import torch."""
     backend({key(4, 8, 5): Treatment((0, 0, 3))})
     (tmp_path / "script.py").write_text("""
+import sys
+sys.modules["pytest"] = sys.modules["_pytest"] = None
 import torch, pytest_padmm
 
 def fn(a, b):
@@ -195,16 +198,18 @@ def run(backend):
 
 run("inductor")
 run(pytest_padmm.pinned("plan.json"))
+print(pytest_padmm.pinned(sys.argv[1]).unmatched)
 """)
     settings = {"TORCH_CACHING_PRECOMPILE": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
     done = subprocess.run(
-        [sys.executable, "script.py"],
+        [sys.executable, "script.py", DATA / "first_plan.json"],
         cwd=tmp_path,
         env=os.environ | settings,
         capture_output=True,
         text=True,
     )
-    assert done.stdout.splitlines() == ["[8, 5]", "[8, 8]"], done.stderr
+    assert done.stdout.splitlines()[:-1] == ["[8, 5]", "[8, 8]"], done.stderr
+    assert "512x4096x32001 bfloat16 NT" in done.stdout.splitlines()[-1]
     assert "precompile cache would bypass plan.json" in done.stderr
 
 
