@@ -2,7 +2,7 @@
 
 import itertools
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -22,7 +22,7 @@ def microbenchmarks() -> list[Microbenchmark]:
         "compiled": _compiled,
     }
     listed = [Microbenchmark(name, each) for name, cases in families.items() for each in cases()]
-    # What some GPUs lack goes last, into another process than the common matmuls.
+    # Matmuls that some GPUs lack go last, so that a crash does not lose the common ones.
     return sorted(listed, key=lambda each: _is_rare(each.family, each.params))
 
 
@@ -33,8 +33,12 @@ def _is_rare(family: str, params: dict[str, Any]) -> bool:
 def _matmul(
     m: int, k: int, n: int, dtype: str = "bfloat16", layout: str = "nt", **more: int
 ) -> dict[str, Any]:
-    """`layout` has a letter for each operand: n is row-major, and t is its transpose."""
+    """Describe a matmul. `layout` has a letter for each operand: n is row-major, t transposed."""
     return {"m": m, "k": k, "n": n, "dtype": dtype, "layout": layout, **more}
+
+
+def _grow(shape: Sequence[int], axis: int, extra: int) -> list[int]:
+    return [size + extra if index == axis else size for index, size in enumerate(shape)]
 
 
 def _matmuls() -> Iterator[dict[str, Any]]:
@@ -43,21 +47,22 @@ def _matmuls() -> Iterator[dict[str, Any]]:
     widths = (64, 128, 320, 512, 640, 896, 1280, 1792, 2560, 3328, 4608, 7168, 12288, 40960)
     rows = (1, 8, 32, 128, 384, 1024, 1536, 2560, 5120, 10240, 24576, 131072)
 
-    def drawn(count: int, most: float) -> Iterator[tuple[int, int, int, str]]:
-        """A linear layer's forward matmul or one of its two gradients."""
+    def draw_shapes(count: int, max_terms: float) -> Iterator[tuple[int, int, int, str]]:
+        """Yield sizes of a linear layer's forward matmul, or of one of its two gradients."""
         while count:
             m, k, n = draw.choice(rows), draw.choice(widths), draw.choice(widths)
-            if m * k * n <= most and max(m * k, k * n, m * n) <= 3e8:
+            if m * k * n <= max_terms and max(m * k, k * n, m * n) <= 3e8:
                 count -= 1
                 layout = draw.choice(layouts)
                 yield (n, m, k, layout) if layout == "tn" else (m, k, n, layout)
 
-    for m, k, n, layout in drawn(260, 4e11):
+    for m, k, n, layout in draw_shapes(260, 4e11):
         yield _matmul(m, k, n, "bfloat16", layout, bias=int(layout == "nt" and draw.random() < 0.5))
-    for dtype, count, most in [
+    for dtype, count, max_terms in [
         ("float16", 20, 2e11), ("tf32", 40, 1e11), ("float32", 60, 3e10), ("float64", 20, 2e10),
     ]:  # fmt: skip
-        yield from (_matmul(m, k, n, dtype, layout) for m, k, n, layout in drawn(count, most))
+        for m, k, n, layout in draw_shapes(count, max_terms):
+            yield _matmul(m, k, n, dtype, layout)
     cubes = [(side,) * 3 for side in (256, 1024, 2048, 4096, 8192)]
     for (m, k, n), dtype in itertools.product(
         [*cubes, (32, 4096, 8192), (8192, 1024, 4096)], ("bfloat16", "float8_e4m3fn", "int8")
@@ -67,14 +72,14 @@ def _matmuls() -> Iterator[dict[str, Any]]:
     shapes = [(4096, 1536, 4096), (2560, 896, 40960), (2560, 40960, 896), (40960, 2560, 896)]
     shapes += [(1024, 1024, 1024), (16, 2560, 16384), (8192, 2560, 640)]
     for shape, layout, axis, extra in itertools.product(shapes, layouts, range(3), (1, 2, 4)):
-        m, k, n = (size + extra * (axis == index) for index, size in enumerate(shape))
+        m, k, n = _grow(shape, axis, extra)
         yield _matmul(m, k, n, "bfloat16", layout)
     for shape, layout, extra in itertools.product(shapes, layouts, (0, 8)):
         yield _matmul(shape[0] + extra, shape[1] + extra, shape[2] + extra, "bfloat16", layout)
     for dtype, axis, extra in itertools.product(
         ("float16", "tf32", "float32"), range(3), (0, 1, 2)
     ):
-        m, k, n = (2560 + extra * (axis == index) for index in range(3))
+        m, k, n = _grow((2560, 2560, 2560), axis, extra)
         yield _matmul(m, k, n, dtype)
     for (m, k, n), extra in itertools.product(shapes[:2], (1, 2, 4)):
         yield _matmul(m, k, n + extra, bias=1)
@@ -185,14 +190,15 @@ def _attentions() -> Iterator[dict[str, Any]]:
     ]  # fmt: skip
     backends = [("cudnn", "bfloat16"), ("flash", "bfloat16")]
     backends += [("efficient", "bfloat16"), ("efficient", "float32")]
+    unsupported = {"flash": "bias", "efficient": "groups"}
     # A bias of 1 is a mask that the heads share, and one of 2 is learned for each head.
     for (batch, heads, queries, size, more), (backend, dtype) in itertools.product(
         shapes, backends
     ):
-        refused = {"flash": "bias", "efficient": "groups"}.get(backend) in more
-        if not refused and not (backend == "cudnn" and more.get("bias") == 2):
-            sizes = {"batch": batch, "heads": heads, "queries": queries, "head_size": size}
-            yield {"backend": backend, "dtype": dtype, **sizes, **more}
+        if unsupported.get(backend) in more or (backend == "cudnn" and more.get("bias") == 2):
+            continue
+        sizes = {"batch": batch, "heads": heads, "queries": queries, "head_size": size}
+        yield {"backend": backend, "dtype": dtype, **sizes, **more}
 
 
 def _compiled() -> Iterator[dict[str, Any]]:
@@ -224,6 +230,6 @@ def _compiled() -> Iterator[dict[str, Any]]:
         case("mixed_layer_norm", 12800, 1280, True), case("mixed_layer_norm", 115200, 160, True),
         case("mixed_layer_norm", 38400, 640), case("layer_norm", 6144, 3410, True),
     ]  # fmt: skip
-    # Mixed, since reductions take longer to compile and workers get consecutive cases.
+    # Interleaved, since reductions take longer to compile and workers get consecutive cases.
     mixed = itertools.zip_longest(reductions, pointwise[::2], pointwise[1::2])
     yield from filter(None, itertools.chain.from_iterable(mixed))

@@ -22,13 +22,13 @@ from .readings import CaseReading, Readings
 _SIMULATED = "sm_90"  # these counts are the same on any GPU
 
 
-def rates_of(measured: Readings) -> Rates:
-    """It needs no GPU."""
+def fit_readings(measured: Readings) -> Rates:
+    """Fit rates to saved readings. This needs no GPU."""
     good = [each for each in measured.readings if not each.error]
-    return fit(measured, [(each, counted(each)) for each in good])
+    return fit(measured, [(each, count_kernels(each)) for each in good])
 
 
-def counted(reading: CaseReading) -> Sequence[CountedKernel]:
+def count_kernels(reading: CaseReading) -> Sequence[CountedKernel]:
     case = reading.case
     if case.family == "attention":
         return _attention(reading.phase == "backward", **case.params)
@@ -37,7 +37,8 @@ def counted(reading: CaseReading) -> Sequence[CountedKernel]:
     is_grouped = case.family == "matmul" and "groups" in case.params
     if is_grouped or case.params.get("op") in ("to_host", "histogram"):
         return []
-    meter, workload = Meter(works=True), workloads.build(case, "meta")[reading.phase]
+    workload = workloads.build(case, "meta")[reading.phase]
+    meter = Meter(works=True)
     with meter.recording():
         meter.function(workload)()
     kernels = meter.counts()[0].kernels
@@ -58,17 +59,20 @@ def _attention(
     backward: bool, backend: str, dtype: str, batch: int, heads: int, queries: int, head_size: int,
     keys: int = 0, groups: int = 0, causal: int = 0, bias: int = 0, dropout: int = 0,
 ) -> Sequence[CountedKernel]:  # fmt: skip
-    """Meta tensors take no fused backend, so its arguments are written out."""
+    """Describe the attention kernel by hand, since meta tensors reach no fused backend."""
 
     def operand(*size: int) -> Operand:
         return Operand(size, (1,) * len(size), dtype, getattr(torch, dtype).itemsize)
 
     query = operand(batch, heads, queries, head_size)
     key = operand(batch, groups or heads, keys or queries, head_size)
-    mask = [operand(batch, heads if bias == 2 else 1, queries, keys or queries)] * bool(bias)
-    inputs, outputs = [query, key, key, *mask], [query]
+    name = f"scaled_dot_product_{backend}_attention"
+    inputs, outputs = [query, key, key], [query]
+    if bias:
+        inputs.append(operand(batch, heads if bias == 2 else 1, queries, keys or queries))
     if backward:
-        inputs, outputs = [query, *inputs, query], [query, key, key, *mask * (bias == 2)]
-    name = f"scaled_dot_product_{backend}_attention" + "_backward" * backward
+        name += "_backward"
+        outputs = inputs if bias == 2 else inputs[:3]  # only a learned bias has a gradient
+        inputs = [query, *inputs, query]
     arguments = {"attn_bias": bias or None, "is_causal": causal, "dropout_p": dropout}
     return kernels_of(OpCall(name, inputs, outputs, arguments))

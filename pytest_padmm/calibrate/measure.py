@@ -23,9 +23,9 @@ from .cases import Microbenchmark
 from .readings import CaseReading, Readings
 
 _REPEATS = 2
-_CASES_IN_A_TRACE = 48
-_MOST_PHASES = 3
-_PATIENCE_S = 60
+_CASES_PER_TRACE = 48
+_MAX_PHASES = 3
+_TIMEOUT_S = 60
 # Roughly how long a first call takes, to share the cases out evenly.
 _FIRST_CALL_S = {"matmul": 0.01, "aten": 0.02, "convolution": 0.4, "compiled": 2.4, "cudnn": 1.5}
 
@@ -33,33 +33,33 @@ _FIRST_CALL_S = {"matmul": 0.01, "aten": 0.02, "convolution": 0.4, "compiled": 2
 def measure(
     cases: Sequence[Microbenchmark], workers: int, warm_up_s: float, device: str = "cuda"
 ) -> Readings:
-    """A case whose first call has not begun after `warm_up_s` is left out, with that reason."""
+    """Time the cases. Those not begun within `warm_up_s` are reported as failed."""
     started, context = time.monotonic(), multiprocessing.get_context("spawn")
-    team = []
-    for share in _shares(cases, workers):
+    processes = []
+    for share in _split(cases, workers):
         ours, theirs = context.Pipe()
         process = context.Process(target=_work, args=(share, device, warm_up_s, theirs))
         process.start()
         theirs.close()
-        team.append((process, ours, share))
+        processes.append((process, ours, share))
     gpu = torch.cuda.get_device_properties(device)
     readings: list[CaseReading] = []
     try:
-        deadline = time.monotonic() + warm_up_s + _PATIENCE_S
-        ready = [_receive(pipe, deadline - time.monotonic()) for _, pipe, _ in team]
-        for (process, pipe, share), is_ready in zip(team, ready, strict=True):
+        deadline = time.monotonic() + warm_up_s + _TIMEOUT_S
+        ready = [_receive(pipe, deadline - time.monotonic()) for _, pipe, _ in processes]
+        for (process, pipe, share), is_ready in zip(processes, ready, strict=True):
             got: list[CaseReading] = []
             if is_ready:
                 with contextlib.suppress(OSError):
                     pipe.send(True)
-                while isinstance(more := _receive(pipe, _PATIENCE_S), list):
+                while isinstance(more := _receive(pipe, _TIMEOUT_S), list):
                     got += more
             process.kill()
             done = [each.case for each in got]
             lost = (case for case in share if case not in done)
             readings += [*got, *(CaseReading(case, error="its process ended") for case in lost)]
     finally:
-        for process, _, _ in team:
+        for process, _, _ in processes:
             process.kill()
             process.join()
     seconds = round(time.monotonic() - started, 1)
@@ -74,8 +74,8 @@ def _receive(pipe: Connection, timeout_s: float) -> object:
         return None
 
 
-def _shares(cases: Sequence[Microbenchmark], workers: int) -> list[list[Microbenchmark]]:
-    """Consecutive cases, so that a process loads few libraries."""
+def _split(cases: Sequence[Microbenchmark], workers: int) -> list[list[Microbenchmark]]:
+    """Share out the cases in consecutive runs, so that each process loads few libraries."""
     weights = [_FIRST_CALL_S.get(each.params.get("backend", each.family), 0.05) for each in cases]
     shares: list[list[Microbenchmark]] = [[] for _ in range(workers)]
     total = sum(weights)
@@ -99,14 +99,14 @@ def _work(cases: list[Microbenchmark], device: str, warm_up_s: float, pipe: Conn
             warm.append(case)
         except Exception as error:
             failed.append(_failure(case, error))
-    with contextlib.suppress(meters.NoProfiler):  # its first start is slow too
+    with contextlib.suppress(meters.NoProfiler):  # the profiler's first start is slow too
         meters.trace(flush, [lambda: None])
     torch.cuda.empty_cache()
     pipe.send(True)
     pipe.recv()
     pipe.send(failed)
-    for start in range(0, len(warm), _CASES_IN_A_TRACE):
-        pipe.send(_read(warm[start : start + _CASES_IN_A_TRACE], device, flush))
+    for start in range(0, len(warm), _CASES_PER_TRACE):
+        pipe.send(_read(warm[start : start + _CASES_PER_TRACE], device, flush))
     pipe.send(None)
 
 
@@ -117,9 +117,9 @@ def _failure(case: Microbenchmark, error: Exception) -> CaseReading:
 def _read(
     cases: list[Microbenchmark], device: str, flush: L2Flush, tries: int = 3
 ) -> list[CaseReading]:
-    """One trace. If it fails, each half is tried by itself."""
+    """Time the cases in one trace. If that fails, try each half by itself."""
     try:
-        return list(_traced(cases, device, flush))
+        return list(_trace(cases, device, flush))
     except Exception as error:
         if not tries:
             return [_failure(case, error) for case in cases]
@@ -127,8 +127,8 @@ def _read(
     return [each for half in halves for each in _read(half, device, flush, tries - 1)]
 
 
-def _traced(cases: list[Microbenchmark], device: str, flush: L2Flush) -> Iterator[CaseReading]:
-    """Only one case's tensors exist at a time, so each is built inside the trace."""
+def _trace(cases: list[Microbenchmark], device: str, flush: L2Flush) -> Iterator[CaseReading]:
+    """Build each case inside the trace, so that only one case's tensors exist at a time."""
     current: list[Workload] = []
     names: list[list[str]] = []
 
@@ -139,10 +139,12 @@ def _traced(cases: list[Microbenchmark], device: str, flush: L2Flush) -> Iterato
         current.extend(phases.values())
 
     def twice(phase: int) -> None:
-        for call in current[phase : phase + 1] * 2:
-            call()
+        """Run cold, after the flush, and then warm."""
+        if phase < len(current):
+            current[phase]()
+            current[phase]()
 
-    timed = [functools.partial(twice, n) for n in range(_MOST_PHASES) for _ in range(_REPEATS)]
+    timed = [functools.partial(twice, n) for n in range(_MAX_PHASES) for _ in range(_REPEATS)]
     calls = [call for case in cases for call in (functools.partial(prepare, case), *timed)]
     traces = iter(meters.trace(flush, calls))
     for case, phases in zip(cases, names, strict=True):
@@ -152,6 +154,5 @@ def _traced(cases: list[Microbenchmark], device: str, flush: L2Flush) -> Iterato
             times = [[kernel.duration_ns / 1000 for kernel in each] for each in repeats]
             kernels = [kernel.name[:96] for kernel in repeats[-1][: len(repeats[-1]) // 2]]
             cold = [each[: len(each) // 2] for each in times]
-            yield CaseReading(
-                case, phase, kernels, cold, [each[len(each) // 2 :] for each in times]
-            )
+            warm = [each[len(each) // 2 :] for each in times]
+            yield CaseReading(case, phase, kernels, cold, warm)

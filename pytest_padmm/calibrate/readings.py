@@ -1,4 +1,4 @@
-"""What the microbenchmarks measured, before any fit."""
+"""The raw times of the microbenchmarks, before any fit."""
 
 import msgspec
 

@@ -14,6 +14,7 @@ from ..timing.l2_flush import Workload
 from .cases import Microbenchmark
 
 Phases = dict[str, Workload]
+aten = torch.ops.aten
 _BACKENDS = {
     "cudnn": SDPBackend.CUDNN_ATTENTION,
     "flash": SDPBackend.FLASH_ATTENTION,
@@ -22,14 +23,14 @@ _BACKENDS = {
 
 
 def build(case: Microbenchmark, device: str) -> Phases:
-    """It also sets this process's TF32 switches, which hold until the next one is built."""
+    """Return the case's calls, and set this process's TF32 switches for it."""
     tf32 = case.params.get("dtype") == "tf32"
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = tf32
     return _FAMILIES[case.family](device, **case.params)
 
 
 def _random(device: str, dtype: str, *size: int) -> Tensor:
-    """Random, since a GPU multiplies zeros faster."""
+    """Return random values, since a GPU multiplies zeros faster."""
     wanted = getattr(torch, "float32" if dtype == "tf32" else dtype)
     drawn = wanted if wanted.itemsize > 1 else torch.bfloat16
     return torch.randn(size, device=device, dtype=drawn).to(wanted)
@@ -40,7 +41,7 @@ def _matmul(
     bias: int = 0, batch: int = 0, groups: int = 0,
 ) -> Phases:  # fmt: skip
     def operand(letter: str, rows: int, columns: int, count: int = batch) -> Tensor:
-        lead = [count] * bool(count)
+        lead = [count] if count else []
         if letter == "t":
             return _random(device, dtype, *lead, columns, rows).mT
         return _random(device, dtype, *lead, rows, columns)
@@ -66,7 +67,7 @@ def _matmul(
 def _aten(device: str, op: str, rows: int, columns: int, dtype: str) -> Phases:
     x, y = (_random(device, dtype, rows, columns) for _ in "xy")
     index, mask = torch.randint(rows, (rows,), device=device), x > 0
-    image, aten = x.view(-1, 1, 32, columns // 32), torch.ops.aten
+    image = x.view(-1, 1, 32, columns // 32)
     if op == "max_pool_backward":
         pooled, where = F.max_pool2d(image, 3, 2, 1, return_indices=True)
         window = ([3, 3], [2, 2], [1, 1], [1, 1], False)
@@ -115,26 +116,15 @@ def _convolution(
     if channels_last:
         x, weight = (each.contiguous(memory_format=torch.channels_last) for each in (x, weight))
     rank = len(size)
-    how = ([stride] * rank, [padding] * rank, [1] * rank, False, [0] * rank, groups)
-    forward = functools.partial(torch.ops.aten.convolution, x, weight, None, *how)
+    options = ([stride] * rank, [padding] * rank, [1] * rank, False, [0] * rank, groups)
+    forward = functools.partial(aten.convolution, x, weight, None, *options)
     backward = functools.partial(
-        torch.ops.aten.convolution_backward, torch.randn_like(forward()), x, weight, None, *how
+        aten.convolution_backward, torch.randn_like(forward()), x, weight, None, *options
     )
     phases: Phases = {"forward": forward, "weight_gradient": lambda: backward([False, True, False])}
     if inputs > 3:  # nobody asks for the gradient of an image
         phases["input_gradient"] = lambda: backward([True, False, False])
     return phases
-
-
-def _with_backward(forward: Callable[[], Tensor], inputs: list[Tensor]) -> Phases:
-    output = forward()
-    gradient = torch.randn_like(output)
-    return {
-        "forward": forward,
-        "backward": lambda: torch.autograd.grad(
-            output, inputs, gradient, retain_graph=True, allow_unused=True
-        ),
-    }
 
 
 def _attention(
@@ -146,10 +136,11 @@ def _attention(
         _random(device, dtype, batch, length, count, head_size).transpose(1, 2).requires_grad_()
         for length, count in [(queries, heads), *[(keys, groups or heads)] * 2]
     )
-    mask = None
+    inputs, mask = [q, k, v], None
     if bias:
         mask = _random(device, dtype, batch, heads if bias == 2 else 1, queries, keys)
-        mask.requires_grad_(bias == 2)
+        if bias == 2:
+            inputs.append(mask.requires_grad_())
 
     def forward() -> Tensor:
         with sdpa_kernel(_BACKENDS[backend]):
@@ -157,13 +148,18 @@ def _attention(
                 q, k, v, mask, 0.1 * dropout, bool(causal), enable_gqa=bool(groups)
             )
 
-    if backend == "cudnn" and head_size > 128:  # which only some releases take backward
+    if backend == "cudnn" and head_size > 128:  # only some releases have its backward pass
         return {"forward": torch.no_grad()(forward)}
-    return _with_backward(forward, [q, k, v, *([mask] if mask is not None and bias == 2 else [])])
+    output = forward()
+    gradient = torch.randn_like(output)
+    backward = functools.partial(
+        torch.autograd.grad, output, inputs, gradient, retain_graph=True, allow_unused=True
+    )
+    return {"forward": forward, "backward": backward}
 
 
-def _repeated(step: Callable[[Tensor], Tensor], times: int, dtype: torch.dtype) -> Any:
-    """A step reads its argument once: else lowering takes twice as long with each."""
+def _chain(step: Callable[[Tensor], Tensor], times: int, dtype: torch.dtype) -> Any:
+    """Repeat a step. It must read its argument once, or each repeat doubles the lowering time."""
 
     def chain(x: Tensor, y: Tensor, w: Tensor, index: Tensor) -> Tensor:
         z = x.to(dtype)
@@ -174,8 +170,8 @@ def _repeated(step: Callable[[Tensor], Tensor], times: int, dtype: torch.dtype) 
     return chain
 
 
-def _mixed(x: Tensor, y: Tensor) -> Tensor:
-    """The sum of a channels-last batch and a channels-first one."""
+def _add_mixed_layouts(x: Tensor, y: Tensor) -> Tensor:
+    """Add a channels-last batch and a channels-first one."""
     return y.view(32, -1, y.shape[1]).float() + x.view(32, x.shape[1], -1).mT
 
 
@@ -189,8 +185,8 @@ FUSED: dict[str, Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]] = {
     "transpose": lambda x, y, w, i: x.t().contiguous(),
     "channels_last": lambda x, y, w, i: x.view(32, -1, len(w)).mT.float().contiguous(),
     "few_channels_last": lambda x, y, w, i: x.view(-1, 4, 8 * len(w)).mT.float().contiguous(),
-    "mixed_add": lambda x, y, w, i: _mixed(x, y) * w,
-    "mixed_layer_norm": lambda x, y, w, i: F.layer_norm(_mixed(x, y), w.shape, w, w),
+    "mixed_add": lambda x, y, w, i: _add_mixed_layouts(x, y) * w,
+    "mixed_layer_norm": lambda x, y, w, i: F.layer_norm(_add_mixed_layouts(x, y), w.shape, w, w),
     "gelu": lambda x, y, w, i: F.gelu(x),
     "gelu_tanh": lambda x, y, w, i: F.gelu(x, approximate="tanh"),
     "swiglu": lambda x, y, w, i: F.silu(x) * y,
@@ -204,16 +200,16 @@ FUSED: dict[str, Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]] = {
     "max_pool": lambda x, y, w, i: F.max_pool2d(
         x.view(-1, 64, 64, 64).permute(0, 3, 1, 2), 3, 2, 1
     ),
-    "multiply_adds": _repeated(lambda z: z * 0.9 + 0.1, 48, torch.float32),
-    "exps": _repeated(lambda z: (-z).exp(), 12, torch.float32),
-    "tanhs": _repeated(torch.tanh, 8, torch.float32),
-    "erfs": _repeated(torch.erf, 8, torch.float32),
-    "divisions": _repeated(lambda z: 1 / (z + 3), 12, torch.float32),
-    "sines": _repeated(torch.sin, 4, torch.float32),
-    "multiply_adds_float64": _repeated(lambda z: z * 0.9 + 0.1, 32, torch.float64),
-    "exps_float64": _repeated(lambda z: (-z).exp(), 4, torch.float64),
-    "tanhs_float64": _repeated(torch.tanh, 4, torch.float64),
-    "casts_float64": _repeated(lambda z: z * 0.3, 1, torch.float64),
+    "multiply_adds": _chain(lambda z: z * 0.9 + 0.1, 48, torch.float32),
+    "exps": _chain(lambda z: (-z).exp(), 12, torch.float32),
+    "tanhs": _chain(torch.tanh, 8, torch.float32),
+    "erfs": _chain(torch.erf, 8, torch.float32),
+    "divisions": _chain(lambda z: 1 / (z + 3), 12, torch.float32),
+    "sines": _chain(torch.sin, 4, torch.float32),
+    "multiply_adds_float64": _chain(lambda z: z * 0.9 + 0.1, 32, torch.float64),
+    "exps_float64": _chain(lambda z: (-z).exp(), 4, torch.float64),
+    "tanhs_float64": _chain(torch.tanh, 4, torch.float64),
+    "casts_float64": _chain(lambda z: z * 0.3, 1, torch.float64),
     "layer_norm": lambda x, y, w, i: F.layer_norm(x.float(), w.shape, w, w).to(x.dtype),
     "rms_norm": lambda x, y, w, i: F.rms_norm(x.float(), w.shape, w).to(x.dtype),
     "bias_gelu": lambda x, y, w, i: F.gelu(x + w).to(x.dtype),

@@ -1,1 +1,1 @@
-"""Assertions on generated code and PTX."""
+"""Assert on generated code and its PTX."""

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NoReturn, Self
 
-from . import filecheck as check_lines
+from . import filecheck
 from .listing import Listing, Source
-from .ptx import Assembly
-from .tokens import bounded
+from .ptx import MATRIX_INSTRUCTION, Assembly, accesses, async_copies
+from .tokens import whole_tokens
 
 
 class Code:
@@ -33,7 +33,7 @@ class Code:
 
     @property
     def path(self) -> Path:
-        """A file that holds all the code, to which failures' line numbers refer."""
+        """A file that holds all the code. The line numbers in failures refer to it."""
         return self._listing.source.path
 
     @property
@@ -74,25 +74,25 @@ class Code:
         return f"<{self._listing.title}, {len(self._listing.indices)} lines>"
 
     def check(self, text: str) -> Self:
-        """The text follows."""
+        """Assert that the text follows."""
         __tracebackhide__ = True
         return self._after(self._find(_literal(text), text).end())
 
     def check_regex(self, regex: str) -> Self:
-        """A match of the regex follows."""
+        """Assert that a match of the regex follows."""
         __tracebackhide__ = True
-        pattern = bounded(regex)
+        pattern = whole_tokens(regex)
         if re.fullmatch(regex, ""):
             raise ValueError(f"{regex!r} matches the empty string, so it cannot fail")
         return self._after(self._find(pattern, regex).end())
 
     def check_not(self, text: str, *, until: str | None = None) -> Self:
-        """The text is absent from the rest, or from here to `until`, which must follow."""
+        """Assert that the text is absent from the rest, or up to `until`, which must follow."""
         __tracebackhide__ = True
         return self.check_count(text, 0, until=until)
 
     def check_count(self, text: str, count: int, *, until: str | None = None) -> Self:
-        """The text occurs exactly `count` times in the rest, or from here to `until`."""
+        """Assert that the text occurs exactly `count` times in the rest, or up to `until`."""
         __tracebackhide__ = True
         if not isinstance(count, int) or count < 0:
             raise ValueError(f"count must be a whole number of at least 0, got {count!r}")
@@ -115,7 +115,7 @@ class Code:
         rest = self.text[self._position :]
         if not rest.strip():
             self._fail("no code is left after the previous match", "it ends at", [self._line()])
-        if miss := check_lines.run(rest, directives):
+        if miss := filecheck.run(rest, directives):
             stop = self._after(self._position + miss.position)
             if miss.sought is not None:
                 stop._fail_missing(miss.message, miss.sought)
@@ -193,7 +193,7 @@ class Kernels(Code):
 
 
 class Ptx(Code):
-    """The PTX of one or more kernels. Counts are of instructions, not of their executions."""
+    """The PTX of one or more kernels. An instruction counts once, however often it runs."""
 
     def __init__(self, assemblies: list[Assembly]) -> None:
         super().__init__("\n".join(assembly.text for assembly in assemblies))
@@ -206,32 +206,32 @@ class Ptx(Code):
 
     @property
     def loads(self) -> collections.Counter[int]:
-        """How many of those there are of each size."""
-        return sum((each.loads for each in self._assemblies), collections.Counter())
+        """The number of loads and asynchronous copies from global memory, by size in bytes."""
+        return accesses(self.text, "ld") + async_copies(self.text)
 
     @property
     def store_widths(self) -> set[int]:
-        return {width for each in self._assemblies for width in each.stores}
+        return set(accesses(self.text, "st"))
 
     @property
     def matrix_instructions(self) -> collections.Counter[str]:
-        """How often each tensor-core instruction stands, by its full name."""
-        return sum((each.matrix_instructions for each in self._assemblies), collections.Counter())
+        """The number of tensor-core instructions, by full name."""
+        return collections.Counter(MATRIX_INSTRUCTION.findall(self.text))
 
     @property
     def registers(self) -> int:
         """The most registers that a thread of any kernel uses."""
-        return max(each.registers for each in self._assemblies)
+        return max(each.read_log(r"Used (\d+) registers") for each in self._assemblies)
 
     @property
     def spill_bytes(self) -> int:
-        return sum(each.spill_bytes for each in self._assemblies)
+        return sum(each.read_log(r"(\d+) bytes spill stores") for each in self._assemblies)
 
 
 def _literal(text: str, forbidden: bool = False) -> re.Pattern[str]:
     if not isinstance(text, str) or not text.strip():
         raise ValueError(f"a check needs some text to look for, got {text!r}")
-    return bounded(re.escape(text), forbidden)
+    return whole_tokens(re.escape(text), forbidden)
 
 
 def _times(count: int) -> str:

@@ -17,11 +17,11 @@ _NEVER = re.compile("(?!)")
 
 
 def parse(directives: str) -> list[CheckOp]:
-    """A malformed directive raises ValueError."""
+    """Parse the directives. Raise ValueError if one is malformed."""
     options = Options("directives")
-    for name in set(_ONE_LETTER_NUMBER.findall(directives)):  # the package needs two letters
+    for name in set(_ONE_LETTER_NUMBER.findall(directives)):  # filecheck needs two letters
         directives = re.sub(rf"(\[\[#?(?:%[.\w]*,)?{name})(?=[:\]])", r"\1_number", directives)
-    lines = [_checked(line, number) for number, line in enumerate(directives.splitlines(), 1)]
+    lines = [_directive_on(line, number) for number, line in enumerate(directives.splitlines(), 1)]
     parser = Parser(options, io.StringIO("\n".join(lines)), pattern_for_opts(options)[0], _NEVER)
     try:
         parsed = list(parser)
@@ -37,13 +37,13 @@ def parse(directives: str) -> list[CheckOp]:
         if any(isinstance(part, NumSubst) for part in op.uops):
             raise ValueError(f"line {op.source_line} of the directives: no arithmetic in [[#...]]")
         operations.append(op)
-        if op.name == "COUNT":  # exactly, where LLVM means at least
+        if op.name == "COUNT":  # exactly n here, and at least n in LLVM
             operations.append(CheckOp(op.prefix, "NO MORE", op.arg, op.source_line, op.uops))
     return operations
 
 
-def _checked(line: str, number: int) -> str:
-    """The directive on a line, or nothing for a blank line or a comment."""
+def _directive_on(line: str, number: int) -> str:
+    """Return the directive on a line, or "" for a blank line or a comment."""
     bare = _COMMENT_MARK.sub("", line)
     if _DIRECTIVE.match(bare):
         if _NUMBER_WITH_VALUE.search(bare):

@@ -1,7 +1,7 @@
 """Match `CHECK:` lines as LLVM's FileCheck does, on whole words and numbers.
 
-Labels part the text first. In each part a plain directive takes its first match, and only then are
-`-NEXT`, `-SAME` and the `-NOT`s before it judged, on the text that it skipped.
+Labels first split the text into sections. In a section, a plain directive takes its first match.
+Only then are `-NEXT`, `-SAME` and the preceding `-NOT`s checked, against the text that it skipped.
 """
 
 import itertools
@@ -34,12 +34,13 @@ class _Failed(Exception):
 
 
 def run(text: str, directives: str) -> Miss | None:
-    """A malformed directive raises ValueError."""
+    """Return the first directive that fails, if any. Raise ValueError if one is malformed."""
     squeezed = _BLANKS.sub(" ", text) + "\n"
     try:
         _Matcher(squeezed).run(parse(directives))
     except _Failed as failed:
-        number, above = failed.op.source_line, squeezed.count("\n", 0, failed.position)
+        number = failed.op.source_line
+        above = squeezed.count("\n", 0, failed.position)
         line = directives.splitlines()[number - 1].strip()
         position = sum(len(each) + 1 for each in text.split("\n")[:above])
         sought = failed.op.arg if failed.missing else None
@@ -56,42 +57,45 @@ class _Matcher:
         start, first = 0, 0
         for index, op in enumerate(ops):
             if op.name == "LABEL":
-                end = self._required(op, start, len(self._text))[1]
-                self._part(ops[first : index + 1], start, end)
+                end = self._require(op, start, len(self._text))[1]
+                self._run_section(ops[first : index + 1], start, end)
                 start, first = end, index + 1
-        self._part(ops[first:], start, len(self._text))
+        self._run_section(ops[first:], start, len(self._text))
 
-    def _part(self, ops: Sequence[CheckOp], position: int, end: int) -> None:
+    def _run_section(self, ops: Sequence[CheckOp], position: int, end: int) -> None:
         bans: list[CheckOp] = []
         for any_order, group in itertools.groupby(ops, lambda op: op.name == "DAG"):
-            for step in [list(group)] if any_order else ([op] for op in group):
-                if step[0].name in _BANS:
-                    bans += step
-                    continue
-                match = self._in_any_order if any_order else self._in_turn
-                begins, ends = match(step, position, end)
+            if any_order:
+                begins, ends = self._match_any_order(list(group), position, end)
                 self._forbid(bans, position, begins)
                 bans, position = [], ends
+                continue
+            for op in group:
+                if op.name in _BANS:
+                    bans.append(op)
+                else:
+                    begins, ends = self._match_next(op, position, end)
+                    self._forbid(bans, position, begins)
+                    bans, position = [], ends
         self._forbid(bans, position, end)
 
-    def _in_turn(self, ops: list[CheckOp], start: int, end: int) -> tuple[int, int]:
-        (op,) = ops
-        begins, ends = self._required(op, start, end)
+    def _match_next(self, op: CheckOp, start: int, end: int) -> tuple[int, int]:
+        begins, ends = self._require(op, start, end)
         for _ in range(getattr(op, "count", 1) - 1):
-            ends = self._required(op, ends, end)[1]
+            ends = self._require(op, ends, end)[1]
         skipped = self._text.count("\n", start, begins)
         if skipped != _LINES_SKIPPED.get(op.name, skipped):
             where = f"{skipped} lines after" if skipped else "on the line of"
             raise _Failed(op, f"its first match is {where} the previous one", begins)
         return begins, ends
 
-    def _in_any_order(self, ops: list[CheckOp], start: int, end: int) -> tuple[int, int]:
-        """No two of the matches may overlap."""
+    def _match_any_order(self, ops: list[CheckOp], start: int, end: int) -> tuple[int, int]:
+        """Match a group of `-DAG` directives without overlap, and return the span of all."""
         taken: list[tuple[int, int]] = []
         for op in ops:
-            begins, ends = self._required(op, start, end)
+            begins, ends = self._require(op, start, end)
             while overlaps := [to for since, to in taken if since < ends and begins < to]:
-                begins, ends = self._required(op, min(overlaps), end)
+                begins, ends = self._require(op, min(overlaps), end)
             taken.append((begins, ends))
         return min(taken)[0], max(taken)[1]
 
@@ -100,7 +104,7 @@ class _Matcher:
             if found := self._search(op, start, end):
                 raise _Failed(op, "found" if op.name == "NOT" else "found once too often", found[0])
 
-    def _required(self, op: CheckOp, start: int, end: int) -> tuple[int, int]:
+    def _require(self, op: CheckOp, start: int, end: int) -> tuple[int, int]:
         if found := self._search(op, start, end):
             return found
         raise _Failed(op, "no match", start, missing=True)
@@ -110,19 +114,19 @@ class _Matcher:
             empty = re.compile(r"\n$", re.MULTILINE).search(self._text, start, end)
             return (empty.end(), empty.end()) if empty else None
         groups: dict[str, str] = {}
-        regex, forbidden = "".join(self._pieces(op, groups, start)), op.name == "NOT"
+        regex, forbidden = "".join(self._regex_parts(op, groups, start)), op.name == "NOT"
         found = None
-        if regex.startswith("(?:^"):  # which also holds where the previous match ended
-            at_once = tokens.bounded(regex.replace("^", "", 1), forbidden)
+        if regex.startswith("(?:^"):  # ^ also matches where the previous match ended
+            at_once = tokens.whole_tokens(regex.replace("^", "", 1), forbidden)
             found = at_once.match(self._text, start, end)
-        found = found or tokens.bounded(regex, forbidden).search(self._text, start, end)
+        found = found or tokens.whole_tokens(regex, forbidden).search(self._text, start, end)
         if found is None:
             return None
         self._variables |= {name: found[group] for name, group in groups.items()}
         return found.span()
 
-    def _pieces(self, op: CheckOp, groups: dict[str, str], position: int) -> Iterator[str]:
-        """`groups` is filled with the regex's group for each variable that it defines."""
+    def _regex_parts(self, op: CheckOp, groups: dict[str, str], position: int) -> Iterator[str]:
+        """Translate a directive to a regex. Add the group of each new variable to `groups`."""
         for index, part in enumerate(op.uops):
             match part:
                 case Literal(content=text):

@@ -1,4 +1,4 @@
-"""Lines of generated code that remember where they came from."""
+"""Select lines of generated code, and keep their line numbers."""
 
 import bisect
 import difflib
@@ -26,11 +26,11 @@ _STEP = re.compile(
     r"^ +(?:\w+ = )?(?:(empty_strided\w*\(.*\))|(extern_kernels\.\w+)\("
     r"|((?:triton|cpp)_\w+?)_\d+(?:\.run)?\()"
 )
-_SHOWN_WIDTH = 160
+_SHOWN_WIDTH, _SHOWN_LINES = 160, 8
 
 
 def outline(text: str) -> list[str]:
-    """What generated code allocates and launches, without the names that change by the way."""
+    """List what generated code allocates and launches, without buffer names or kernel numbers."""
     steps = map(_STEP.search, text.splitlines())
     return [next(filter(None, step.groups())) for step in steps if step]
 
@@ -54,7 +54,7 @@ class Source:
 
 @dataclass(frozen=True)
 class Listing:
-    """Some of a source's lines, by index."""
+    """A selection of a source's lines, by index."""
 
     source: Source
     indices: tuple[int, ...]
@@ -98,11 +98,11 @@ class Listing:
             yield name, self.select(self.indices[first : last + 1], f"kernel {name}")
 
     def index_at(self, position: int) -> int:
-        """The source line that holds a position of `text`."""
+        """Return the index of the source line that holds a position of `text`."""
         return self.indices[min(self.text.count("\n", 0, position), len(self.indices) - 1)]
 
-    def nearest(self, sought: str, count: int = 3) -> list[int]:
-        """The lines that come closest to holding the text."""
+    def nearest(self, sought: str) -> list[int]:
+        """Return the indices of the three lines that are most like the text."""
         matcher = difflib.SequenceMatcher(b=sought, autojunk=False)
 
         def likeness(index: int) -> tuple[int, float]:
@@ -110,10 +110,10 @@ class Listing:
             blocks = matcher.get_matching_blocks()
             return sum(block.size**2 for block in blocks), matcher.ratio()
 
-        return sorted(sorted(self.indices, key=likeness, reverse=True)[:count])
+        return sorted(sorted(self.indices, key=likeness, reverse=True)[:3])
 
-    def show(self, indices: Iterable[int], most: int = 8) -> str:
+    def show(self, indices: Iterable[int]) -> str:
         return "\n".join(
             f"  {index + 1:>5} | {self.source.lines[index].strip()[:_SHOWN_WIDTH]}"
-            for index in itertools.islice(dict.fromkeys(indices), most)
+            for index in itertools.islice(dict.fromkeys(indices), _SHOWN_LINES)
         )

@@ -1,4 +1,4 @@
-"""Test classes that hold an implementation to a contract."""
+"""Test classes that check an implementation against a contract."""
 
 from .swizzle import SwizzleConformance
 

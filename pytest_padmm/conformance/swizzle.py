@@ -21,7 +21,7 @@ _each_choice = pytest.mark.parametrize("swizzled", ["", "a", "b", "ab"], ids=lam
 
 
 class SwizzleConformance:
-    """Subclass it as `Test...`, and define the fixture `ops`: an object with both functions.
+    """A base class. Name yours `Test...`, and give it a fixture `ops` that has both functions.
 
     The ops see only a swizzled operand's padded size. So the other arguments are padded to
     fit it, with zeros, and the extra columns of the result must be zero.
@@ -66,7 +66,9 @@ class SwizzleConformance:
         for shape in [(3, 48, 16), (150, 208, 272)]:
             for values in ("normal", "exact"):
                 args: list[Any] = [*fp8_strided.scaled(shape, scaling=scaling, values=values)]
-                args += [fp8_strided(shape[2:], dtype=torch.bfloat16, values=values)] * biased
+                bias = fp8_strided(shape[2:], dtype=torch.bfloat16, values=values)
+                if biased:
+                    args.append(bias)
                 result = _scaled_mm(ops, swizzled, *args, out_dtype=torch.bfloat16)
                 assert_matches(result, reference, *args, exact=values == "exact")
 
@@ -135,14 +137,14 @@ def _scaled_mm(
     scale_result: torch.Tensor | None = None,
     out_dtype: torch.dtype | None = None,
 ) -> torch.Tensor:
-    def rest(shape: Dims) -> tuple[Any, ...]:
+    def other_arguments(shape: Dims) -> tuple[Any, ...]:
         m, _, n = shape
-        scales = (
-            (_grown(scale_a, m, 1), _grown(scale_b, 1, n)) if scale_a.ndim else (scale_a, scale_b)
-        )
-        return *scales, None if bias is None else _grown(bias, n), scale_result, out_dtype
+        scales = scale_a, scale_b
+        if scale_a.ndim:
+            scales = _zero_pad(scale_a, m, 1), _zero_pad(scale_b, 1, n)
+        return *scales, None if bias is None else _zero_pad(bias, n), scale_result, out_dtype
 
-    return _call(ops.swizzle_scaled_mm, a, b, swizzled, rest)
+    return _call(ops.swizzle_scaled_mm, a, b, swizzled, other_arguments)
 
 
 def _call(
@@ -150,27 +152,29 @@ def _call(
     a: torch.Tensor,
     b: torch.Tensor,
     swizzled: str,
-    rest: Callable[[Dims], tuple[Any, ...]],
+    other_arguments: Callable[[Dims], tuple[Any, ...]],
 ) -> torch.Tensor:
-    """Call an op with operands as it takes them, and return the true part of its result."""
+    """Pad and swizzle the operands, call the op, and return its result without the padding."""
     (m, k), n = a.shape, b.shape[1]
     rows, terms, columns = m, k, n
     if "a" in swizzled:
         rows, terms = padded_size((m, k), a.itemsize)
     if "b" in swizzled:
         columns, terms = padded_size((n, k), b.itemsize)
-    left = swizzle(a) if "a" in swizzled else _grown(a, rows, terms)
-    right = (swizzle(b.t()) if "b" in swizzled else _grown(b.t(), columns, terms)).t()
+    left = swizzle(a) if "a" in swizzled else _zero_pad(a, rows, terms)
+    right = (swizzle(b.t()) if "b" in swizzled else _zero_pad(b.t(), columns, terms)).t()
 
-    result = op(left, right, "a" in swizzled, "b" in swizzled, *rest((rows, terms, columns)))
+    result = op(
+        left, right, "a" in swizzled, "b" in swizzled, *other_arguments((rows, terms, columns))
+    )
     assert result.shape == (rows, columns)
     assert not result[:m, n:].float().any(), "the padded columns of the result are not zero"
     return result[:m, :n]
 
 
-def _grown(tensor: torch.Tensor, *size: int) -> torch.Tensor:
+def _zero_pad(tensor: torch.Tensor, *size: int) -> torch.Tensor:
     if tensor.shape == size:
         return tensor
-    grown = tensor.new_zeros(size)
-    grown[tuple(map(slice, tensor.shape))] = tensor
-    return grown
+    padded = tensor.new_zeros(size)
+    padded[tuple(map(slice, tensor.shape))] = tensor
+    return padded

@@ -1,1 +1,1 @@
-"""`Run`, a function compiled for a test, with its variants and the checks of every candidate."""
+"""`Run`, a function compiled for a test, with its value checks and variants."""

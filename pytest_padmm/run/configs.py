@@ -18,10 +18,10 @@ def assert_every_config(
     odd_sizes: bool = True,
     exact: bool | None = None,
 ) -> int:
-    """Hold `fn(*args)` to the reference under each config of its `triton.autotune` kernels.
+    """Check `fn(*args)` against the reference under each config of its `triton.autotune` kernels.
 
-    Arguments and `torch.empty` results lie in poisoned memory. With `odd_sizes`, all is
-    repeated on arguments cut to odd sizes. Returns the number of trials.
+    Arguments and `torch.empty` results are placed in poisoned memory. With `odd_sizes`, the check
+    is repeated on arguments cut to odd sizes. Return the number of trials.
     """
     __tracebackhide__ = True
     attempts = Attempts()
@@ -37,9 +37,9 @@ def _try_configs(
     args: tuple[Any, ...],
     exact: bool | None,
 ) -> None:
-    """One kernel varies at a time, while the others keep a config that was right."""
+    """Vary one kernel's config at a time, while the others keep a config that passed."""
     call = Call(reference_fn, args, {}, backward=False)
-    expected = Expected(reference_fn, call, stands_in=True)
+    expected = Expected(reference_fn, call, is_reference=True)
     offered: dict[Any, list[Any]] = {}
     chosen: dict[Any, Any] = {}
 
@@ -51,20 +51,20 @@ def _try_configs(
     def check() -> None:
         with triton_autotuner.picking(pick), edge_arguments.guarded_allocations() as made:
             outcome = call.repeat(lambda: call.make(fn))
-        damage = guards.take_damage([*made, *call.start.tensors.values()])
-        fail_on(expected.faults(outcome, exact=exact) + damage)
+        damage = guards.collect_damage([*made, *call.start.tensors.values()])
+        fail_on([*expected.faults(outcome, exact=exact).values(), *damage])
 
     def faults_of(kernel: Any, attempts: Attempts) -> list[str]:
-        """It keeps a config that was right, if it has one."""
-        found, right = [], None
+        """Try each of the kernel's configs, and leave it on one that passed, if any did."""
+        found, passing = [], None
         for config in offered[kernel]:
             chosen[kernel], before = config, attempts.checked
             name = f"{triton_autotuner.name_of(kernel)} with {config}{edge_arguments.sizes(args)}"
             if fault := attempts.attempt(name, check):
                 found.append(f"{name}: {fault}")
             elif attempts.checked > before:
-                right = config
-        chosen[kernel] = right
+                passing = config
+        chosen[kernel] = passing
         return found
 
     try:

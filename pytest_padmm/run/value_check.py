@@ -1,4 +1,4 @@
-"""`ValueCheck`: one call's expected values, to which any compile of its function can be held."""
+"""`ValueCheck`: check any compile of a function against the expected values of one call."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,7 +9,7 @@ from .compiled import Compiled
 
 
 class ValueCheck:
-    """It takes the arguments of `Run.assert_matches_eager`."""
+    """The expected values for the arguments of `Run.assert_matches_eager`."""
 
     def __init__(
         self,
@@ -23,13 +23,13 @@ class ValueCheck:
         self.check_stride, self.reference, self.exact = check_stride, reference, exact
         self._run, fn, call = run, run.recipe.fn, run.call
         if args is None:
-            run.first()  # on a simulated GPU it waits until now
+            run.first()  # on a simulated GPU, the first call is computed only now
         else:
             with call.modes():
                 call = Call(fn, tuple(args), call.kwargs, call.backward)
         self.call = call
         self.replayed = True  # whether the last outcome drew eager's random numbers
-        self.full_precision = call.whole if exact is None else exact
+        self.full_precision = call.has_whole_inputs if exact is None else exact
         self.expected = Expected(
             reference or fn, call, self.full_precision, reference is not None, run.on_target
         )
@@ -39,7 +39,7 @@ class ValueCheck:
             run.recipe.notes.append(self.expected.caveat)
 
     def faults(self, compiled: Compiled) -> dict[str, str]:
-        """By result: those of its first call, or else those of a second."""
+        """Describe the wrong results of the first call by name, or else those of a second call."""
         has_first = self.call is compiled.call
         if has_first and (found := self.judge(compiled.first(), exact=False)):
             return found
@@ -52,13 +52,13 @@ class ValueCheck:
 
     def judge(self, outcome: Outcome, exact: bool | None) -> dict[str, str]:
         expected = self.expected
-        found = expected.faults_by_name(outcome, exact=exact, check_stride=self.check_stride)
+        found = expected.faults(outcome, exact=exact, check_stride=self.check_stride)
         # Each attention kernel draws its dropout in its own way, and a simulated GPU has none.
         may_differ = expected.tape.attention_dropout or self._run.target.simulated_gpu
-        self.replayed = not (found and may_differ and expected.drew_otherwise(outcome))
+        self.replayed = not (found and may_differ and expected.drew_differently(outcome))
         if self.replayed:
             return found
         self._run.cannot_tell("values, since the compiled code draws other numbers than eager")
-        return expected.faults_by_name(
+        return expected.faults(
             outcome, exact=exact, check_stride=self.check_stride, check_values=False
         )

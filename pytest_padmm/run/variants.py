@@ -1,4 +1,4 @@
-"""Compile a run again with one thing changed, and its timed decisions as they were."""
+"""Compile a run again with one thing changed, keeping its timed padding decisions."""
 
 import contextlib
 from collections.abc import Hashable, Iterator, Mapping, Sequence
@@ -41,18 +41,18 @@ def recipe_with(run: Compiled, config: Mapping[str, Any]) -> Recipe:
     """Return the run's recipe with more settings, and with its timed decisions fixed."""
     timings = [each.timings for each in run.matmuls]
     merged = {**run.recipe.config, **config}
-    return replace(run.recipe, config=merged, stand_in=_answering(run, timings))
+    return replace(run.recipe, config=merged, stand_in=_stand_in_for(run, timings))
 
 
 def with_timings(run: R, timings: Sequence[Timings | None]) -> R:
-    """Another compile, in which each of the run's matmuls gets these timings. Close it."""
+    """Compile the run again with these timings for its matmuls. The caller closes the result."""
     with no_trace(run, run.call):
-        return type(run)(replace(run.recipe, stand_in=_answering(run, timings)), run.call)
+        return type(run)(replace(run.recipe, stand_in=_stand_in_for(run, timings)), run.call)
 
 
 @contextlib.contextmanager
 def no_trace(run: Compiled, call: Call) -> Iterator[None]:
-    """Start from the call's first inputs. Put them and the run's gradients back afterwards."""
+    """Start from the call's initial inputs. Restore the inputs and gradients afterwards."""
     gradients = [(leaf, leaf.grad) for leaf, _ in run.first().gradients.values()]
     try:
         with call.start.rewound():
@@ -62,12 +62,13 @@ def no_trace(run: Compiled, call: Call) -> Iterator[None]:
             leaf.grad = gradient
 
 
-def _answering(run: Compiled, timings: Sequence[Timings | None]) -> StandIn:
-    """Answer each matmul of another compile as the one of this run that is most like it."""
+def _stand_in_for(run: Compiled, timings: Sequence[Timings | None]) -> StandIn:
+    """Give each matmul of another compile the timings of the most similar one in this run."""
     answers: dict[Hashable, Timings] = {}
     for matmul, answer in zip(run.matmuls, timings, strict=True):
         if answer:
-            answers = dict.fromkeys(_keys(matmul), answer) | answers
+            for key in _keys(matmul):
+                answers.setdefault(key, answer)
 
     def stand_in(matmul: Matmul) -> Timings | None:
         known = (answers[key] for key in _keys(matmul) if key in answers)
@@ -77,6 +78,6 @@ def _answering(run: Compiled, timings: Sequence[Timings | None]) -> StandIn:
 
 
 def _keys(matmul: Matmul) -> list[Hashable]:
-    """From all that the pass tells two matmuls apart by, to their signature alone."""
+    """Return lookup keys, from all that the padding pass sees down to the signature alone."""
     parts = (matmul.signature, matmul.op, matmul.operands, matmul.dynamic, matmul.free_padding)
     return [parts[:count] for count in range(len(parts), 0, -1)]

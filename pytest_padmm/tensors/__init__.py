@@ -1,1 +1,1 @@
-"""Tensors with chosen strides, seeded values and poisoned surroundings."""
+"""Make tensors with chosen strides and seeded values, inside poisoned memory."""

@@ -21,11 +21,11 @@ _INTEGER_LIMIT = 63
 def draw(
     size: tuple[int, ...], dtype: torch.dtype, device: torch.device, values: str, seed: int
 ) -> torch.Tensor:
-    """A contiguous tensor: standard normal values, or for "exact" each of -2, -1, 1 and 2."""
+    """Return a contiguous tensor of standard normal values, or of -2, -1, 1 and 2 if "exact"."""
     generator = torch.Generator(device).manual_seed(seed)
     if values == "exact":
         drawn = torch.randint(-2, 2, size, dtype=torch.int8, device=device, generator=generator)
-        drawn += drawn >= 0
+        drawn = torch.where(drawn < 0, drawn, drawn + 1)
     else:
         wide = torch.float64 if dtype == torch.float64 else torch.float32
         drawn = torch.randn(size, dtype=wide, device=device, generator=generator)
@@ -34,8 +34,3 @@ def draw(
     if not dtype.is_signed:
         drawn.abs_()
     return drawn.to(dtype)
-
-
-def working_bytes(numel: int, dtype: torch.dtype) -> int:
-    """An upper bound on the memory that `draw` takes."""
-    return numel * (max(dtype.itemsize, 4) + dtype.itemsize)

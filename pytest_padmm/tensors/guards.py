@@ -27,13 +27,12 @@ class Guard:
     dtype: torch.dtype
 
     def damage(self) -> str | None:
-        """Say what was written outside the tensor's elements, if anything."""
+        """Describe the writes outside the tensor's elements, if there were any."""
         geometry, itemsize = self.geometry, self.dtype.itemsize
         written = (self.block != poison_byte(self.dtype)).view(-1, itemsize).any(1)
         first = BAND_BYTES // itemsize + geometry.offset
-        places = torch.empty_like(written).fill_(True)
-        _elements(places, geometry, first).fill_(False)
-        stray = (written & places).nonzero().flatten() - first
+        _elements(written, geometry, first).fill_(False)
+        stray = written.nonzero().flatten() - first
         if not len(stray):
             return None
         counts = {
@@ -60,20 +59,19 @@ def block_bytes(geometry: Geometry, dtype: torch.dtype) -> int:
 
 
 def allocate(geometry: Geometry, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
-    """A tensor whose elements, gaps and bands all hold poison."""
+    """Return a tensor whose elements, gaps and bands all hold poison."""
     block = torch.empty(block_bytes(geometry, dtype), dtype=torch.uint8, device=device)
-    guard = Guard(block, geometry, dtype)
     block.fill_(poison_byte(dtype))
     # The storage starts after the first band, so storage_offset() is what was asked for.
     storage = block.untyped_storage()[BAND_BYTES:]
     tensor = torch.empty(0, dtype=dtype, device=device)
     tensor.set_(storage, geometry.offset, geometry.size, geometry.stride)
-    _guards[tensor] = guard
+    _guards[tensor] = Guard(block, geometry, dtype)
     return tensor
 
 
 def overlaps(geometry: Geometry) -> bool:
-    """Whether two elements share an address."""
+    """Return whether two elements share an address."""
     if geometry.nested:
         return False
     if geometry.numel > geometry.span:
@@ -84,11 +82,11 @@ def overlaps(geometry: Geometry) -> bool:
 
 
 def _elements(flat: torch.Tensor, geometry: Geometry, first: int) -> torch.Tensor:
-    return distinct(flat.as_strided(geometry.size, geometry.stride, first))
+    return without_broadcast(flat.as_strided(geometry.size, geometry.stride, first))
 
 
-def distinct(tensor: torch.Tensor) -> torch.Tensor:
-    """A view with each broadcast dim cut to one element, which can be written to."""
+def without_broadcast(tensor: torch.Tensor) -> torch.Tensor:
+    """Return a writable view, in which each broadcast dim is cut to one element."""
     for dim, (n, step) in enumerate(zip(tensor.shape, tensor.stride(), strict=True)):
         if n > 1 and not step:
             tensor = tensor.narrow(dim, 0, 1)
@@ -96,16 +94,17 @@ def distinct(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def copy_into(tensor: torch.Tensor, values: torch.Tensor) -> None:
-    """Along a broadcast dim, the first slice is taken."""
-    writable = distinct(tensor)
+    """Copy values into a tensor that may be broadcast. Such a dim takes the first slice."""
+    writable = without_broadcast(tensor)
     writable.copy_(values[tuple(slice(n) for n in writable.shape)])
 
 
-def take_damage(tensors: Iterable[torch.Tensor]) -> list[str]:
-    """What was written outside these tensors, whose poison is then put back."""
+def collect_damage(tensors: Iterable[torch.Tensor]) -> list[str]:
+    """Describe the writes outside these tensors, and restore their poison."""
     found = []
     for tensor in tensors:
-        if (guard := guard_of(tensor)) and (damage := guard.damage()):
+        guard = guard_of(tensor)
+        if guard and (damage := guard.damage()):
             values = tensor.detach().clone()
             guard.block.fill_(poison_byte(guard.dtype))
             copy_into(tensor.detach(), values)

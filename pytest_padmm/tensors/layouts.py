@@ -5,6 +5,8 @@ import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import torch
+
 LAYOUTS = (
     "contiguous",
     "transposed",
@@ -14,18 +16,22 @@ LAYOUTS = (
     "broadcast",
     "channels_last",
 )
-_LEAST_DIMS = {"transposed": 2, "padded": 2, "sliced": 1, "broadcast": 1}
+_MIN_DIMS = {"transposed": 2, "padded": 2, "sliced": 1, "broadcast": 1}
 _ROW_BYTES = 128
 _VECTOR_BYTES = 16
 
 
 @dataclass(frozen=True)
 class Geometry:
-    """Where a tensor's elements lie in its storage, counted in elements."""
+    """A tensor's size, strides and storage offset, counted in elements."""
 
     size: tuple[int, ...]
     stride: tuple[int, ...]
     offset: int
+
+    @classmethod
+    def of(cls, tensor: torch.Tensor, offset: int = 0) -> "Geometry":
+        return cls(tuple(tensor.shape), tensor.stride(), offset)
 
     @property
     def numel(self) -> int:
@@ -40,7 +46,7 @@ class Geometry:
 
     @property
     def nested(self) -> bool:
-        """Whether each stride steps over all the smaller ones, which rules out overlap."""
+        """True if each stride steps over all the smaller ones, which rules out overlap."""
         reach = 1
         for step, n in sorted(zip(self.stride, self.size, strict=True)):
             if n > 1 and step < reach:
@@ -57,8 +63,8 @@ def plan(
     itemsize: int,
 ) -> Geometry:
     """Check a request and work out its geometry."""
-    dims = _counts("size", size)
-    (offset,) = _counts("offset", [offset])
+    dims = _non_negative_ints("size", size)
+    (offset,) = _non_negative_ints("offset", [offset])
     if layout is not None and layout not in LAYOUTS:
         raise ValueError(f"unknown layout {layout!r}; choose from {', '.join(LAYOUTS)}")
     if layout == "misaligned" and offset * itemsize % _VECTOR_BYTES == 0:
@@ -66,7 +72,7 @@ def plan(
     if stride is None:
         return Geometry(dims, _strides(dims, layout or "contiguous", itemsize), offset)
 
-    steps = _counts("stride", stride)
+    steps = _non_negative_ints("stride", stride)
     if len(steps) != len(dims):
         raise ValueError(f"size {dims} needs {len(dims)} strides, got {len(steps)}: {steps}")
     if layout not in (None, "broadcast", "misaligned"):
@@ -74,7 +80,7 @@ def plan(
     return Geometry(dims, steps, offset)
 
 
-def _counts(name: str, values: Sequence[int]) -> tuple[int, ...]:
+def _non_negative_ints(name: str, values: Sequence[int]) -> tuple[int, ...]:
     try:
         counts = tuple(map(operator.index, values))
     except TypeError:
@@ -87,9 +93,9 @@ def _counts(name: str, values: Sequence[int]) -> tuple[int, ...]:
 
 def _strides(size: tuple[int, ...], layout: str, itemsize: int) -> tuple[int, ...]:
     ndim = len(size)
-    if ndim < _LEAST_DIMS.get(layout, 0):
+    if ndim < _MIN_DIMS.get(layout, 0):
         raise ValueError(
-            f"layout {layout!r} needs at least {_LEAST_DIMS[layout]} dims, got size {size}"
+            f"layout {layout!r} needs at least {_MIN_DIMS[layout]} dims, got size {size}"
         )
     order, room = list(range(ndim)), list(size)  # order is outermost first
     match layout:

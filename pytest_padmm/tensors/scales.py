@@ -10,8 +10,8 @@ FP4_MAGNITUDES = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0)
 _BAND = 32
 
 
-def unpacked(matrix: torch.Tensor) -> torch.Tensor:
-    """In float64. Of the two numbers in a byte of fp4, the low half comes first."""
+def to_float64(matrix: torch.Tensor) -> torch.Tensor:
+    """Convert a matrix to float64. A byte of fp4 holds two numbers, the low half first."""
     if matrix.dtype != torch.float4_e2m1fn_x2:
         return matrix.double()
     codes = matrix.view(torch.uint8).long()
@@ -20,15 +20,16 @@ def unpacked(matrix: torch.Tensor) -> torch.Tensor:
     return table[torch.stack([codes % 16, codes // 16], -1).flatten(-2)]
 
 
-def packed(matrix: torch.Tensor) -> torch.Tensor:
-    """The bytes of a matrix in fp4, each number rounded to the nearest."""
+def pack_fp4(matrix: torch.Tensor) -> torch.Tensor:
+    """Round a matrix to the nearest fp4 numbers, and pack two into each byte."""
     magnitudes = matrix.new_tensor(FP4_MAGNITUDES)
-    codes = (matrix.abs()[..., None] - magnitudes).abs().argmin(-1) + 8 * (matrix < 0)
+    codes = (matrix.abs()[..., None] - magnitudes).abs().argmin(-1)
+    codes[matrix < 0] += 8
     return (codes[:, 0::2] + 16 * codes[:, 1::2]).to(torch.uint8)
 
 
 def swizzled_offsets(rows: int, columns: int, device: torch.device) -> torch.Tensor:
-    """Where each block's scale lies. A tile interleaves its four bands of 32 rows."""
+    """Return the offset of each block's scale. A tile interleaves its four bands of 32 rows."""
     row = torch.arange(rows, device=device)[:, None]
     column = torch.arange(columns, device=device)
     tiles_across = scalings.rounded_up(columns, TILE_COLUMNS) // TILE_COLUMNS
@@ -37,11 +38,11 @@ def swizzled_offsets(rows: int, columns: int, device: torch.device) -> torch.Ten
     return (tile * TILE_ROWS + line) * TILE_COLUMNS + column % TILE_COLUMNS
 
 
-def applied(
+def apply_scale(
     matrix: torch.Tensor, scale: torch.Tensor, recipe: str, v2: bool, swizzled: bool
 ) -> torch.Tensor:
-    """A matrix whose rows run along K, in float64, with each element scaled."""
-    matrix, scale = unpacked(matrix), scale.double()
+    """Multiply a matrix whose rows run along K by its scales, in float64."""
+    matrix, scale = to_float64(matrix), scale.double()
     if recipe in ("scalar", "rowwise"):
         return matrix * scale.reshape(-1, 1)
     rows, k = matrix.shape

@@ -8,7 +8,7 @@ from ..rules.swizzle import ROWS, lane, padded_size
 
 
 def swizzle(matrix: torch.Tensor) -> torch.Tensor:
-    """A contiguous tensor of the padded size, in whose memory the matrix lies swizzled.
+    """Pad a matrix and return it as a contiguous tensor in the swizzled layout.
 
     Rows are along M or N, and columns along K: for B, pass `swizzle(b.t()).t()`.
     """
@@ -23,7 +23,7 @@ def swizzle(matrix: torch.Tensor) -> torch.Tensor:
 
 
 def unswizzle(packed: torch.Tensor, size: Sequence[int]) -> torch.Tensor:
-    """The contiguous matrix of this size that `swizzle` packed."""
+    """Undo `swizzle`, and return the contiguous matrix of the given size."""
     if len(size) != 2 or min(size) < 0:
         raise ValueError(f"size is a matrix's rows and columns, got {tuple(size)}")
     rows, width = padded_size((size[0], size[1]), packed.itemsize)

@@ -1,1 +1,1 @@
-"""Value checks: references, allowances and explanations."""
+"""Check values against eager and float64, allowing for rounding."""

@@ -1,6 +1,7 @@
-"""Which of a call's outputs share memory with each other, or with its inputs."""
+"""Find the outputs of a call that share memory with each other, or with its inputs."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 
@@ -10,16 +11,15 @@ from .snapshot import has_values
 Pairs = frozenset[tuple[str, str]]
 
 
-def shared(outputs: Mapping[str, object], inputs: Mapping[str, object]) -> Pairs:
-    """The pairs of names whose tensors span overlapping bytes. The first is an output's."""
-    spans = sorted(
-        (str(tensor.device), tensor.data_ptr(), _bytes(tensor), name)
-        for name, tensor in {**inputs, **outputs}.items()
-        if type(tensor) in (torch.Tensor, torch.nn.Parameter)
-        and isinstance(tensor, torch.Tensor)
-        and has_values(tensor)
-        and tensor.numel()
-    )
+def shared(outputs: Mapping[str, Any], inputs: Mapping[str, Any]) -> Pairs:
+    """Return the pairs of names whose tensors overlap in memory. The first is an output."""
+    spans = []
+    for name, tensor in {**inputs, **outputs}.items():
+        is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter)
+        if is_plain and has_values(tensor) and tensor.numel():
+            length = Geometry.of(tensor).span * tensor.dtype.itemsize
+            spans.append((str(tensor.device), tensor.data_ptr(), length, name))
+    spans.sort()
     pairs = set()
     for index, (device, start, length, name) in enumerate(spans):
         for other_device, other_start, _, other in spans[index + 1 :]:
@@ -32,17 +32,12 @@ def shared(outputs: Mapping[str, object], inputs: Mapping[str, object]) -> Pairs
 
 
 def faults(actual: Pairs, eager: Pairs) -> dict[str, str]:
-    """By the name of the pair."""
-    return {
-        f"{first} and {second}": f"{first} and {second} "
-        + (
-            "share memory, and eager's do not"
-            if (first, second) in actual
-            else "share no memory, and eager's do"
-        )
-        for first, second in sorted(actual ^ eager)
-    }
-
-
-def _bytes(tensor: torch.Tensor) -> int:
-    return Geometry(tuple(tensor.shape), tensor.stride(), 0).span * tensor.dtype.itemsize
+    """Describe each pair that shares memory in only one of the two calls."""
+    found = {}
+    for pair in sorted(actual ^ eager):
+        name = " and ".join(pair)
+        if pair in actual:
+            found[name] = f"{name} share memory, and eager's do not"
+        else:
+            found[name] = f"{name} share no memory, and eager's do"
+    return found

@@ -22,7 +22,7 @@ LeafGradients = dict[int, tuple[torch.Tensor, torch.Tensor]]
 
 @dataclass
 class Outcome:
-    """What one call produced."""
+    """The outputs, gradients and side effects of one call."""
 
     output: Any
     gradients: LeafGradients = field(default_factory=dict)
@@ -38,24 +38,26 @@ class Outcome:
             self.results = {f"output{k}": v for k, v in objects.results(self.output).items()}
 
     def copy(self) -> "Outcome":
-        """The same values in memory that no later call writes to, with the same strides."""
+        """Copy the values, with their strides, to memory that no later call writes to."""
         copies: dict[int, torch.Tensor] = {}
 
-        def once(value: Any) -> Any:
+        def copy_once(value: Any) -> Any:
             if has_values(value) and id(value) not in copies:
                 copies[id(value)] = _copy(value)
             return copies.get(id(value), value)
 
         return dataclasses.replace(
             self,
-            output=eager.map_tensors(once, self.output),
-            gradients={key: (leaf, once(grad)) for key, (leaf, grad) in self.gradients.items()},
-            results={name: once(value) for name, value in self.results.items()},
+            output=eager.map_tensors(copy_once, self.output),
+            gradients={
+                key: (leaf, copy_once(grad)) for key, (leaf, grad) in self.gradients.items()
+            },
+            results={name: copy_once(value) for name, value in self.results.items()},
         )
 
 
 class Call:
-    """Arguments, with the values and the autograd and autocast modes that they came with."""
+    """A function's arguments, their initial values, and the autograd and autocast modes."""
 
     def __init__(
         self,
@@ -66,29 +68,31 @@ class Call:
     ) -> None:
         self.fn, self.args, self.kwargs, self.backward = fn, args, dict(kwargs), backward
         self.start = Snapshot(fn, args, kwargs)
-        self._modes = (torch.is_inference_mode_enabled(), torch.is_grad_enabled())
+        self._inference_mode = torch.is_inference_mode_enabled()
+        self._grad_enabled = torch.is_grad_enabled()
         self._autocast = {
             kind: (torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind))
             for kind in ("cpu", "cuda")
         }
 
     @functools.cached_property
-    def whole(self) -> bool:
-        """Whether the inputs are small whole numbers."""
+    def has_whole_inputs(self) -> bool:
+        """True if all floating-point inputs are small whole numbers."""
         values = map(self.start.value, self.start.tensors)
         floats = (t for t in values if has_values(t) and t.is_floating_point())
         return all(exactness.is_whole(tensor, exactness.OPERAND_LIMIT) for tensor in floats)
 
     @functools.cached_property
     def backward_pass(self) -> "BackwardPass":
-        return BackwardPass("exact" if self.whole else "normal")
+        return BackwardPass("exact" if self.has_whole_inputs else "normal")
 
     @contextlib.contextmanager
     def modes(self) -> Iterator[None]:
+        """Enter the autograd and autocast modes in which this call was created."""
         with contextlib.ExitStack() as stack:
-            if self._modes[0] != torch.is_inference_mode_enabled():
-                stack.enter_context(torch.inference_mode(self._modes[0]))
-            stack.enter_context(torch.set_grad_enabled(self._modes[1]))
+            if self._inference_mode != torch.is_inference_mode_enabled():
+                stack.enter_context(torch.inference_mode(self._inference_mode))
+            stack.enter_context(torch.set_grad_enabled(self._grad_enabled))
             for kind, (dtype, enabled) in self._autocast.items():
                 if enabled or torch.is_autocast_enabled(kind):
                     stack.enter_context(torch.autocast(kind, dtype, enabled))
@@ -98,21 +102,19 @@ class Call:
         """Call `fn` on the inputs as they are now, with the same random numbers every time."""
         # The backward pass is inside the modes too: torch.compile assumes the forward's autocast.
         with seeded(), self.modes():
-            output = fn(*self.args, **self.kwargs)
-            gradients: LeafGradients = {}
-            wrote = False
+            outcome = Outcome(fn(*self.args, **self.kwargs))
             if self.backward:
                 with exactness.full_precision_sums(full_precision_backward):
-                    gradients, wrote = self.backward_pass.checked(output)
-            outcome = Outcome(
-                output, gradients, random_state=random_state(), overwrote_cotangent=wrote
-            )
+                    self.backward_pass.add_to(outcome)
+            outcome.random_state = [torch.get_rng_state()]
+            if torch.cuda.is_initialized():
+                outcome.random_state.append(torch.cuda.get_rng_state())
         inputs = {input_name(name): tensor for name, tensor in self.start.tensors.items()}
         outcome.shared = aliases.shared(outcome.results, inputs)
         return outcome
 
     def repeat(self, make: Callable[[], Outcome]) -> Outcome:
-        """Start from the inputs as they were at first, and leave them as they are now."""
+        """Run `make` on the initial inputs, and then restore the current ones."""
         with self.start.rewound():
             outcome = make()
             outcome.mutated = self.start.changed() | outcome.mutated
@@ -125,7 +127,7 @@ def input_name(name: str) -> str:
 
 
 class BackwardPass:
-    """Gradients for seeded random cotangents, the same in every dtype that an output comes in."""
+    """A backward pass from seeded random cotangents, which are the same in every dtype."""
 
     def __init__(self, values: str) -> None:
         self._values = values
@@ -133,21 +135,24 @@ class BackwardPass:
         self._used: dict[object, torch.Tensor] = {}  # copies, which a backward pass may overwrite
 
     def __call__(self, output: Any) -> LeafGradients:
-        """After the first time it launches nothing of its own, so it may be timed."""
+        """Return the gradients. Later calls add no kernel of their own, so they can be timed."""
         roots = _roots(output)
         for index, root in roots.items():
-            if (key := (index, root.shape, root.dtype)) not in self._used:
+            key = (index, root.shape, root.dtype)
+            if key not in self._used:
                 self._used[key] = self._cotangent(index, root).clone()
         return _gradients(roots, [self._used[i, t.shape, t.dtype] for i, t in roots.items()])
 
-    def checked(self, output: Any) -> tuple[LeafGradients, bool]:
-        """With whether the pass wrote to a cotangent, as a kernel that saves memory may."""
-        roots = _roots(output)
-        kept = [self._cotangent(index, root) for index, root in roots.items()]
-        given = [each.clone() for each in kept]
-        gradients = _gradients(roots, given)
-        pairs = zip(kept, given, strict=True)
-        return gradients, not all(torch.equal(*pair) for pair in pairs if has_values(pair[0]))
+    def add_to(self, outcome: Outcome) -> None:
+        """Record the gradients, and whether a kernel overwrote a cotangent to save memory."""
+        roots = _roots(outcome.output)
+        originals = [self._cotangent(index, root) for index, root in roots.items()]
+        copies = [each.clone() for each in originals]
+        outcome.gradients = _gradients(roots, copies)
+        outcome.overwrote_cotangent = any(
+            has_values(original) and not torch.equal(original, copy)
+            for original, copy in zip(originals, copies, strict=True)
+        )
 
     def _cotangent(self, index: int, root: torch.Tensor) -> torch.Tensor:
         if not has_values(root):
@@ -171,11 +176,6 @@ def seeded() -> Iterator[None]:
         for gpu in gpus:
             torch.cuda.default_generators[gpu].manual_seed(_SEED)
         yield
-
-
-def random_state() -> list[torch.Tensor]:
-    on_gpu = [torch.cuda.get_rng_state()] if torch.cuda.is_initialized() else []
-    return [torch.get_rng_state(), *on_gpu]
 
 
 def _roots(output: Any) -> dict[int, torch.Tensor]:
@@ -207,6 +207,5 @@ def _leaves(roots: list[torch.Tensor]) -> list[torch.Tensor]:
 def _copy(tensor: torch.Tensor) -> torch.Tensor:
     if not tensor.numel():
         return tensor.detach()
-    span = Geometry(tuple(tensor.shape), tensor.stride(), 0).span
-    flat = tensor.detach().as_strided((span,), (1,)).clone()
+    flat = tensor.detach().as_strided((Geometry.of(tensor).span,), (1,)).clone()
     return flat.as_strided(tensor.shape, tensor.stride())

@@ -1,87 +1,95 @@
-"""Judge one tensor against eager's and against a float64 reference, and word what is wrong."""
+"""Compare one tensor with eager's and with the float64 reference, and describe the error."""
 
 import functools
 import math
 
 import torch
 
-from . import pieces, regions
-from .allowance import ELEMENT_UNITS, LINE_UNITS, ErrorSize, ValueAllowance, distance, finite, real
+from . import chunks, regions
+from .allowance import ErrorSize, ValueAllowance, as_real, distance, zero_nonfinite_
 
+# The multiples of its own jitter by which an element may be off, and a row or column in root mean
+# square. On a plain matmul these come to about what the whole tensor is allowed, so they only
+# decide where elements differ in scale.
+_ELEMENT_UNITS = 16.0
+_LINE_UNITS = 3.0
 _SHORTEST_LINE = 16
 
 
 class Comparison:
-    """One floating-point result of the code under test."""
+    """The check of one floating-point result."""
 
     def __init__(self, name: str, actual: torch.Tensor, allowance: ValueAllowance) -> None:
         self.name, self.allowance = name, allowance
-        self._actual = real(actual)
+        self._actual = as_real(actual)
         self._eager, self._reference = allowance.eager, allowance.reference
         self._all = self._actual, self._eager, self._reference
-        self._error = ErrorSize.of(pieces.each(_errors, *self._all))
+        self._error = ErrorSize.of(chunks.apply(_errors, *self._all))
 
     @property
     def relative_error(self) -> float:
-        """0 where it has no meaning."""
+        """The error's norm over the reference's, or 0 if that is undefined."""
         error, scale = self._error.norm, self.allowance.scale.norm
         return error / scale if scale and math.isfinite(error / scale) else 0.0
 
     @property
     def has_finite(self) -> bool:
-        return pieces.anywhere(lambda piece: piece.double().isfinite(), self._actual)
+        return chunks.any_true(lambda chunk: chunk.double().isfinite(), self._actual)
 
     @property
     def in_doubt(self) -> bool:
-        """Whether another jittered run could turn a failure into a pass."""
+        """True if another jittered run could turn a failure into a pass."""
         if math.isinf(self._error.worst):
             return False
-        return self.allowance.astray or not self._is_within()
+        return self.allowance.disagrees_with_float64 or not self._is_allowed()
 
     @functools.cached_property
     def _drift(self) -> float:
         return self.allowance.drift_of(self._actual)
 
-    def _is_within(self) -> bool:
-        whole = self.allowance.whole
-        if self._error.norm > whole.norm or self._error.worst > whole.worst:
+    def _is_allowed(self) -> bool:
+        overall = self.allowance.overall
+        if self._error.norm > overall.norm or self._error.worst > overall.worst:
             return False
-        if not pieces.anywhere(lambda a, b: a.double() != b.double(), self._actual, self._eager):
+        if not chunks.any_true(lambda a, b: a.double() != b.double(), self._actual, self._eager):
             return True
-        return not self._beyond_their_own().any() and abs(self._drift) <= self.allowance.drift
+        return not self._outliers().any() and abs(self._drift) <= self.allowance.drift
 
-    def _beyond_their_own(self) -> torch.Tensor:
-        """The elements that are too far off for their own scale, or else such rows and columns."""
+    def _outliers(self) -> torch.Tensor:
+        """Mark the elements too far off for their own scale, or else such rows and columns."""
         allowance = self.allowance
 
-        def in_units(*piece: torch.Tensor) -> torch.Tensor:
-            excess = finite(_errors(*piece[:3]).sub_(allowance.without_jitter(*piece[1:3])))
-            return excess.clamp_(min=0).div_(piece[3]).div_(allowance.unit).nan_to_num_(0, math.inf)
+        def in_units(
+            actual: torch.Tensor, eager: torch.Tensor, exact: torch.Tensor, jitter: torch.Tensor
+        ) -> torch.Tensor:
+            excess = _errors(actual, eager, exact).sub_(allowance.without_jitter(eager, exact))
+            zero_nonfinite_(excess).clamp_(min=0)
+            return excess.div_(jitter).div_(allowance.unit).nan_to_num_(0, math.inf)
 
-        units = pieces.joined(in_units, torch.float32, *self._all, allowance.jitter)
-        bad = units > ELEMENT_UNITS
+        units = chunks.elementwise(in_units, torch.float32, *self._all, allowance.jitter)
+        bad = units > _ELEMENT_UNITS
         if not bad.any():
             squares = units.square_()
             for dim in range(squares.ndim)[-2:]:
                 if squares.shape[dim] >= _SHORTEST_LINE:
-                    bad |= squares.mean(dim, keepdim=True) > LINE_UNITS**2
+                    bad |= squares.mean(dim, keepdim=True) > _LINE_UNITS**2
         return bad
 
     def fault(self) -> str | None:
-        """Why the result is wrong, if it is."""
-        allowance, whole = self.allowance, self.allowance.whole
+        """Describe what is wrong with the result, or return None."""
+        allowance, overall = self.allowance, self.allowance.overall
         if nan := self.nan_fault():
             return nan
-        if allowance.astray:
+        if allowance.disagrees_with_float64:
             return (
                 f"{self.name} cannot be judged: eager itself is {allowance.eager_error.norm:.3g} "
                 f"from the float64 reference, whose norm is {allowance.scale.norm:.3g}; pass a "
                 "reference function that means the same in float64"
             )
-        if self._is_within():
+        if self._is_allowed():
             return None
         errors = self._all_errors()
-        headline, bad = "is wrong", (errors > whole.worst) | self._beyond_their_own()
+        headline, bad = "is wrong", (errors > overall.worst) | self._outliers()
         if not bad.any() and abs(self._drift) > allowance.drift:
             side = "large" if self._drift > 0 else "small"
             headline = (
@@ -90,25 +98,26 @@ class Comparison:
             )
             bad = (self._actual.double().abs() - self._reference.abs()) * self._drift > 0
         elif not bad.any():
-            headline, bad = "has lost precision", errors > whole.norm / math.sqrt(errors.numel())
+            headline, bad = "has lost precision", errors > overall.norm / math.sqrt(errors.numel())
         return (
             f"{self._report(headline, errors, bad, with_allowance=True)}\n"
             f"  worst error {self._error.worst:.3g}, eager's {allowance.eager_error.worst:.3g}, "
-            f"allowed {whole.worst:.3g}\n"
+            f"allowed {overall.worst:.3g}\n"
             f"  error in norm {self._error.norm:.3g}, eager's {allowance.eager_error.norm:.3g}, "
-            f"allowed {whole.norm:.3g}"
+            f"allowed {overall.norm:.3g}"
         )
 
     def nan_fault(self) -> str | None:
+        if all_nan := self._all_nan_fault():
+            return all_nan
         if math.isfinite(self._error.worst):
-            return self._nan_throughout()
+            return None
         errors = self._all_errors()
-        headline = "has an unexpected NaN or infinity"
-        return self._nan_throughout() or self._report(headline, errors, errors.isinf())
+        return self._report("has an unexpected NaN or infinity", errors, errors.isinf())
 
-    def _nan_throughout(self) -> str | None:
+    def _all_nan_fault(self) -> str | None:
         actual = self._actual
-        if not actual.numel() or pieces.anywhere(lambda piece: ~piece.double().isnan(), actual):
+        if not actual.numel() or chunks.any_true(lambda chunk: ~chunk.double().isnan(), actual):
             return None
         found = f"{self.name} is NaN throughout: it has no finite element"
         if count := int(self._eager.double().isfinite().sum()):
@@ -117,35 +126,33 @@ class Comparison:
 
     @property
     def eager_is_exact(self) -> bool:
-        return not pieces.anywhere(_inexact, self._eager, self._reference)
+        return not chunks.any_true(_inexact, self._eager, self._reference)
 
     def exact_fault(self) -> str | None:
-        """Why the result is not the float64 one rounded once, if it is not."""
-        bad = pieces.joined(_inexact, torch.bool, self._actual, self._reference)
+        """Describe how the result differs from the float64 one rounded once, or return None."""
+        bad = chunks.elementwise(_inexact, torch.bool, self._actual, self._reference)
         if not bad.any():
             return None
         headline = "is not the float64 result rounded once"
-        return self._nan_throughout() or self._report(headline, self._all_errors(), bad)
+        return self._all_nan_fault() or self._report(headline, self._all_errors(), bad)
 
     def _all_errors(self) -> torch.Tensor:
-        return pieces.joined(_errors, torch.float64, *self._all)
+        return chunks.elementwise(_errors, torch.float64, *self._all)
 
     def _allowed_at(self, at: tuple[int, ...]) -> float:
         allowance = self.allowance
         own = float(allowance.without_jitter(self._eager[at], self._reference[at]))
-        own += ELEMENT_UNITS * allowance.unit * float(allowance.jitter[at])
-        return min(own, allowance.whole.worst)
+        own += _ELEMENT_UNITS * allowance.unit * float(allowance.jitter[at])
+        return min(own, allowance.overall.worst)
 
     def _report(
         self, headline: str, errors: torch.Tensor, bad: torch.Tensor, with_allowance: bool = False
     ) -> str:
         worst = errors.masked_fill(~bad, -1.0).argmax()
         at = tuple(map(int, torch.unravel_index(worst, errors.shape)))
-        got, eager, reference = (
-            float(tensor[at]) for tensor in (self._actual, self._eager, self._reference)
-        )
+        got, eager, reference = (float(tensor[at]) for tensor in self._all)
         return (
-            f"{self.name} {headline}\n{_whereabouts(bad)}\n"
+            f"{self.name} {headline}\n{_locate(bad)}\n"
             f"  worst element at {at}: got {got:.9g}, eager {eager:.9g}, float64 {reference:.9g}\n"
             f"  its error {abs(got - reference):.3g}, eager's there {abs(eager - reference):.3g}"
             + (f", allowed there {self._allowed_at(at):.3g}" if with_allowance else "")
@@ -153,14 +160,14 @@ class Comparison:
 
 
 class DiscreteComparison:
-    """Integers and booleans must be eager's, or what rounding makes of them at a near tie."""
+    """The check of integers or booleans: each must match eager, float64 or a jittered run."""
 
     def __init__(self, name: str, actual: torch.Tensor, eager: torch.Tensor) -> None:
         self.name, self._actual, self._eager = name, actual, eager
         self._bad = actual != eager
 
     def add(self, other: object) -> None:
-        """Take the result of the float64 run, or of a jittered one."""
+        """Also accept the values of the float64 run or of a jittered one, as at a near tie."""
         if isinstance(other, torch.Tensor) and other.shape == self._actual.shape:
             self._bad &= self._actual != other
 
@@ -173,19 +180,21 @@ class DiscreteComparison:
             return None
         at = tuple(self._bad.nonzero()[0].tolist())
         return (
-            f"{self.name} is wrong\n{_whereabouts(self._bad)}\n"
+            f"{self.name} is wrong\n{_locate(self._bad)}\n"
             f"  first at {at}: got {self._actual[at].item()}, eager {self._eager[at].item()}"
         )
 
 
 def _errors(actual: torch.Tensor, eager: torch.Tensor, reference: torch.Tensor) -> torch.Tensor:
-    """Each element's error: infinite for a NaN or infinity that nothing else has there."""
+    """Return each element's error. It is infinite for an unexpected NaN or infinity."""
     errors = distance(actual, reference)
-    odd = ~errors.isfinite()
-    if odd.any():
-        actual, eager, reference = (tensor.double()[odd] for tensor in (actual, eager, reference))
+    nonfinite = ~errors.isfinite()
+    if nonfinite.any():
+        actual, eager, reference = (
+            tensor.double()[nonfinite] for tensor in (actual, eager, reference)
+        )
         expected = _same(actual, eager) | _same(actual, reference)
-        errors[odd] = torch.where(expected, 0.0, math.inf).to(errors)
+        errors[nonfinite] = torch.where(expected, 0.0, math.inf).to(errors)
     return errors
 
 
@@ -193,7 +202,7 @@ def _inexact(tensor: torch.Tensor, reference: torch.Tensor) -> torch.Tensor:
     return tensor.double() != reference.to(tensor.dtype).double()
 
 
-def _whereabouts(bad: torch.Tensor) -> str:
+def _locate(bad: torch.Tensor) -> str:
     return (
         f"  {int(bad.count_nonzero()):,} of {bad.numel():,} elements of size "
         f"{tuple(bad.shape)}: {regions.describe(bad)}"

@@ -1,4 +1,4 @@
-"""Arguments that show a kernel's faults at its edges: in poisoned memory, and oddly sized."""
+"""Copy arguments to poisoned memory and cut them to odd sizes, to expose edge faults."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
@@ -12,7 +12,7 @@ from ..tensors.layouts import Geometry
 from .calls import Call
 
 _ALLOCATORS = ("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided")
-_ROUND, _SHORTEST, _CUT = 8, 16, 3
+_MULTIPLE, _SHORTEST, _CUT = 8, 16, 3  # a multiple of 8, from 16 up, is cut by 3
 
 
 def sizes(args: tuple[Any, ...]) -> str:
@@ -22,14 +22,14 @@ def sizes(args: tuple[Any, ...]) -> str:
 def variants(
     accepts: Callable[..., Any], args: tuple[Any, ...], odd: bool
 ) -> Iterator[tuple[Any, ...]]:
-    """Guarded copies of the arguments, and then with each round size cut that can be.
+    """Yield guarded copies of the arguments, and then copies cut to odd sizes if `odd`.
 
-    Dims of equal size are cut together. A size stays if `accepts` raises without it.
+    Dims of equal size are cut together. A size is not cut if `accepts` then raises.
     """
     yield _copies(args, {})
     cuts: dict[int, int] = {}
     for size in sorted({size for tensor in eager.tensors(args) for size in tensor.shape}):
-        if odd and size >= _SHORTEST and not size % _ROUND:
+        if odd and size >= _SHORTEST and not size % _MULTIPLE:
             call = Call(accepts, _copies(args, cuts | {size: size - _CUT}), {}, backward=False)
             with contextlib.suppress(RuntimeError, ValueError, AssertionError):
                 call.repeat(lambda: call.make(accepts))  # noqa: B023
@@ -44,12 +44,11 @@ def _copies(args: tuple[Any, ...], cuts: Mapping[int, int]) -> tuple[Any, ...]:
     def copy(tensor: torch.Tensor) -> torch.Tensor:
         if id(tensor) not in made:
             part = tensor.detach()[tuple(slice(cuts.get(size, size)) for size in tensor.shape)]
-            laid_out = (
-                tensor if part.shape == tensor.shape else torch.empty_like(part, device="meta")
-            )
-            twin = _guarded_like(laid_out, tensor.device)
-            guards.copy_into(twin, part)
-            made[id(tensor)] = twin.requires_grad_(tensor.requires_grad)
+            is_cut = part.shape != tensor.shape
+            layout = torch.empty_like(part, device="meta") if is_cut else tensor
+            guarded = _guarded_like(layout, tensor.device)
+            guards.copy_into(guarded, part)
+            made[id(tensor)] = guarded.requires_grad_(tensor.requires_grad)
         return made[id(tensor)]
 
     return tuple(eager.map_tensors(copy, args))
@@ -57,8 +56,7 @@ def _copies(args: tuple[Any, ...], cuts: Mapping[int, int]) -> tuple[Any, ...]:
 
 def _guarded_like(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     misalignment = int(tensor.storage_offset()) % 16
-    geometry = Geometry(tuple(tensor.shape), tensor.stride(), misalignment)
-    return guards.allocate(geometry, tensor.dtype, device)
+    return guards.allocate(Geometry.of(tensor, misalignment), tensor.dtype, device)
 
 
 @contextlib.contextmanager
@@ -69,7 +67,8 @@ def guarded_allocations() -> Iterator[list[torch.Tensor]]:
     def allocate(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         result = op(*args, **kwargs)
         if eager.op_name(op) in _ALLOCATORS and result.numel() and not result.is_meta:
-            made.append(result := _guarded_like(result, result.device))
+            result = _guarded_like(result, result.device)
+            made.append(result)
         return result
 
     with eager.intercept(allocate):

@@ -1,4 +1,4 @@
-"""When a result has only one right value."""
+"""Recognise whole-number arithmetic, which has exactly one right result."""
 
 import contextlib
 from collections.abc import Iterator
@@ -26,7 +26,7 @@ def full_precision_sums(wanted: bool = True) -> Iterator[None]:
 
 
 def is_whole(tensor: torch.Tensor, limit: float) -> bool:
-    """Whether every element is a whole number below the limit."""
+    """Return whether every element is a whole number below the limit."""
     if not tensor.numel():
         return True
     tensor = tensor.detach()
@@ -34,13 +34,13 @@ def is_whole(tensor: torch.Tensor, limit: float) -> bool:
         return False
     if tensor.dtype.itemsize == 1:
         tensor = tensor.float()
-    # The first row settles it for random values.
+    # The first row is enough to reject random values quickly.
     parts = (tensor[(0,) * (tensor.ndim - 1)], tensor)
     return all(not part.frac().any() and float(part.abs().max()) < limit for part in parts)
 
 
 def is_unrounded(tensor: torch.Tensor) -> bool:
-    """Whether a tensor is whole and too small to have been rounded when it was stored."""
+    """Return whether the elements are whole, and too small to have been rounded when stored."""
     if tensor.dtype == torch.float4_e2m1fn_x2:
         return False
     return is_whole(tensor, min(1 / torch.finfo(tensor.dtype).eps, OPERAND_LIMIT))

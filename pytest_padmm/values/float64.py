@@ -28,12 +28,12 @@ def widest(dtype: torch.dtype) -> torch.dtype:
 
 
 class Float64(TorchFunctionMode):
-    """Stands a float64 twin in for each narrower tensor, with its strides and its aliases."""
+    """Replaces each narrower tensor by a float64 copy, with the same strides and aliasing."""
 
     def __init__(self) -> None:
         super().__init__()
         # The originals are kept too, so that no id or address is used twice.
-        self._twins: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
+        self._copies: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
         self._storages: dict[tuple[int, torch.dtype], torch.Tensor] = {}
 
     @contextlib.contextmanager
@@ -50,14 +50,16 @@ class Float64(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        ours = func is scaled_mm_reference
-        if given := kwargs if ours else eager.special_matmul(func, args, kwargs):
-            return matmuls.unrounded(given, self.twin)
+        is_reference = func is scaled_mm_reference
+        given = kwargs if is_reference else eager.special_matmul(func, args, kwargs)
+        if given:
+            return matmuls.unrounded(given, self.widen)
         if func is torch.Tensor.view and _is_cast_of_bytes(args):
             return func(*args, **kwargs)
         args, kwargs = eager.map_leaves(self._promote, (args, kwargs))
         if func in _WITH_OUT_DTYPE:
-            func, args = _WITH_OUT_DTYPE[func], [a for a in args if not isinstance(a, torch.dtype)]
+            func = _WITH_OUT_DTYPE[func]
+            args = [arg for arg in args if not isinstance(arg, torch.dtype)]
             kwargs.pop("out_dtype", None)
         return (torch.Tensor.double if func in _CASTS else func)(*args, **kwargs)
 
@@ -65,22 +67,23 @@ class Float64(TorchFunctionMode):
         if isinstance(value, torch.dtype):
             # A cast to fp8 stays: it is a part of what the function means.
             return value if value.itemsize == 1 else widest(value)
-        return self.twin(value) if isinstance(value, torch.Tensor) else value
+        return self.widen(value)
 
-    def twin(self, tensor: torch.Tensor) -> torch.Tensor:
-        if widest(tensor.dtype) == tensor.dtype:
+    def widen(self, tensor: Any) -> Any:
+        """Return a tensor's float64 copy, the same each time. Return other values unchanged."""
+        if not isinstance(tensor, torch.Tensor) or widest(tensor.dtype) == tensor.dtype:
             return tensor
-        if id(tensor) not in self._twins:
-            self._twins[id(tensor)] = (tensor, self._widen(tensor))
-        return self._twins[id(tensor)][1]
+        if id(tensor) not in self._copies:
+            self._copies[id(tensor)] = (tensor, self._copy(tensor))
+        return self._copies[id(tensor)][1]
 
-    def _widen(self, tensor: torch.Tensor) -> torch.Tensor:
+    def _copy(self, tensor: torch.Tensor) -> torch.Tensor:
         if eager.IS_TRANSFORMED.get()(tensor):
             return tensor.to(widest(tensor.dtype))
-        with eager.NO_TRANSFORMS.get()():  # its twin outlives the transform that meets it first
-            return self._widen_plain(tensor)
+        with eager.NO_TRANSFORMS.get()():  # the copy outlives the transform that first meets it
+            return self._copy_plain(tensor)
 
-    def _widen_plain(self, tensor: torch.Tensor) -> torch.Tensor:
+    def _copy_plain(self, tensor: torch.Tensor) -> torch.Tensor:
         if not tensor.is_leaf or tensor.layout != torch.strided:
             return tensor.to(widest(tensor.dtype))
         storage = tensor.untyped_storage()
@@ -89,10 +92,9 @@ class Float64(TorchFunctionMode):
             length = storage.nbytes() // tensor.dtype.itemsize
             flat = tensor.detach().as_strided((length,), (1,), 0)
             self._storages[key] = flat.to(widest(tensor.dtype))
-        twin = self._storages[key].as_strided(
-            tensor.shape, tensor.stride(), tensor.storage_offset()
-        )
-        return twin.detach().requires_grad_(tensor.requires_grad)
+        flat = self._storages[key]
+        copy = flat.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+        return copy.detach().requires_grad_(tensor.requires_grad)
 
 
 def _is_cast_of_bytes(args: Any) -> bool:

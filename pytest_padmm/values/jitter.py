@@ -13,8 +13,8 @@ import torch
 
 from .._torch import eager, ops
 from ..tensors.guards import copy_into
-from . import exactness, matmuls, pieces
-from .allowance import finite
+from . import chunks, exactness, matmuls
+from .allowance import zero_nonfinite_
 from .snapshot import has_values
 
 _TF32_EPSILON = 2.0**-10
@@ -26,8 +26,8 @@ _SHORTEST_TILE = 8
 class Jitter:
     """A handler for `eager.intercept`.
 
-    `kernel` is given when the function is a reference for some other kernel, whose result has that
-    dtype. Such a kernel may round a matmul's terms to it, however finely the reference computes.
+    If the function is only a reference for some other kernel, `kernel` is that kernel's result
+    dtype. The kernel may round a matmul's terms to it, however precisely the reference computes.
     """
 
     def __init__(self, seed: int, kernel: torch.dtype | None = None) -> None:
@@ -41,14 +41,15 @@ class Jitter:
         if not operands or not (sums or _rounds(op, name)):
             return op(*args, **kwargs)
         if name in ops.COMPOUND and (parts := eager.decomposition(op)):
-            return self._in_parts(op, parts, args, kwargs)
+            return self._run_decomposed(op, parts, args, kwargs)
 
         # These come first, since the op may overwrite its arguments.
         whole = name in ops.COUNTING and all(map(exactness.is_unrounded, operands))
         magnitudes = _magnitudes(op, args, kwargs) if sums and "out" not in kwargs else []
         unrounded = None
         if name in ops.ADDITIONS and operands[0].dtype.itemsize == 2 and "out" not in kwargs:
-            unrounded = op(*eager.map_tensors(_widened, args), **kwargs)
+            widened = eager.map_tensors(lambda t: t.float() if t.is_floating_point() else t, args)
+            unrounded = op(*widened, **kwargs)
         result = op(*args, **kwargs)
 
         results = list(eager.tensors(result)) or eager.written(op, args, kwargs)
@@ -57,7 +58,7 @@ class Jitter:
         for index, tensor in enumerate(results):
             if not _is_movable(tensor) or not tensor.numel():
                 continue
-            # A cast to fp8 is a part of the function's meaning, and no liberty of a compiler's.
+            # A cast to fp8 is part of the function's meaning, so no compiler may skip it.
             if name in ops.COPIES and not 1 < tensor.dtype.itemsize < operands[-1].dtype.itemsize:
                 continue
             if not (whole and exactness.is_unrounded(tensor)):
@@ -66,26 +67,29 @@ class Jitter:
         return result
 
     def opaque(self, result: Any) -> Any:
-        """Move the result of an op whose parts cannot be seen."""
+        """Move the result of a higher-order op, whose inner ops cannot be intercepted."""
         for tensor in eager.tensors(result):
             if _is_movable(tensor) and tensor.numel():
-                own, fine = (torch.finfo(t).eps for t in (tensor.dtype, _accumulator(tensor.dtype)))
-                self._move(tensor, _unknown_step(tensor, 0.51 * own + 4 * fine, fine), None)
+                sum_eps = torch.finfo(_accumulator(tensor.dtype)).eps
+                relative = 0.51 * torch.finfo(tensor.dtype).eps + 4 * sum_eps
+                self._move(tensor, _unknown_step(tensor, relative, sum_eps), None)
         return result
 
-    def _in_parts(self, op: Any, parts: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """The values of the op's jittered parts, in the layout of its own result."""
-        given = args, kwargs
+    def _run_decomposed(
+        self, op: Any, parts: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        """Run the op, and overwrite its result with that of its jittered decomposition."""
         # Batch norm writes its running statistics, though its schema does not say so.
         statistics = "batch_norm" in eager.op_name(op) and "backward" not in eager.op_name(op)
-        writes = statistics or eager.writes_arguments(op)
-        copies = eager.map_tensors(torch.clone, given) if writes else given
+        own_args, own_kwargs = args, kwargs
+        if statistics or eager.writes_arguments(op):
+            own_args, own_kwargs = eager.map_tensors(torch.clone, (args, kwargs))
         result = op(*args, **kwargs)
         with eager.intercept(self):
-            jittered = parts(*copies[0], **copies[1])
+            jittered = parts(*own_args, **own_kwargs)
         pairs = [*zip(eager.leaves(result).values(), eager.leaves(jittered).values(), strict=False)]
         if statistics:
-            pairs += zip(args[3:5], copies[0][3:5], strict=True)
+            pairs += zip(args[3:5], own_args[3:5], strict=True)
         for own, part in pairs:
             both = isinstance(own, torch.Tensor) and isinstance(part, torch.Tensor)
             if both and own.is_floating_point() and own.shape == part.shape and own is not part:
@@ -102,31 +106,31 @@ class Jitter:
         name, info = eager.op_name(op), torch.finfo(result.dtype)
         terms = _terms(name, operands, result)
         narrow = self._kernel not in (None, torch.float64)
-        fine = torch.finfo(torch.float32 if narrow else _accumulator(result.dtype)).eps
+        sum_eps = torch.finfo(torch.float32 if narrow else _accumulator(result.dtype)).eps
         # Just over half an epsilon rounds to the next value of the dtype.
         relative = 0.51 * info.eps
         if terms > 1 or summed is not None:
-            relative += 0.5 * fine * math.sqrt(terms)
+            relative += 0.5 * sum_eps * math.sqrt(terms)
         elif name not in ops.CORRECTLY_ROUNDED:
-            relative += _FUNCTION_ULPS * fine
+            relative += _FUNCTION_ULPS * sum_eps
 
         if summed is not None:
             coarse = self._term_error(name, operands, result, terms)
-            return _Step(relative, summed, 0.5 * fine + coarse / math.sqrt(terms))
+            return _Step(relative, summed, 0.5 * sum_eps + coarse / math.sqrt(terms))
         if name in ops.EXPONENTIALS:  # their argument is multiplied by log2(e) first
-            return _Step(relative, by_logarithm=fine)
+            return _Step(relative, by_logarithm=sum_eps)
         if name in ops.RELATIVELY_ACCURATE or "dropout" in name:
             return _Step(relative)
         if torch.Tag.pointwise in op.tags:
             # A fast formula may subtract inside, so that a result near zero is not more exact.
             argument = operands[0].to(result.device, _accumulator(result.dtype))
-            return _Step(relative, argument.abs().clamp_(max=1), _FUNCTION_ULPS * fine)
-        return _unknown_step(result, relative, fine)
+            return _Step(relative, argument.abs().clamp_(max=1), _FUNCTION_ULPS * sum_eps)
+        return _unknown_step(result, relative, sum_eps)
 
     def _term_error(
         self, name: str, operands: list[torch.Tensor], result: torch.Tensor, terms: float
     ) -> float:
-        """The relative error of each term or partial sum, where a kernel may round those."""
+        """Return the relative error of each term or partial sum, if a kernel may round those."""
         errors = [0.5 * torch.finfo(result.dtype).eps] if result.dtype.itemsize == 2 else [0.0]
         if name in ops.SCALED_MATMULS or _may_use_tf32(name, result):
             errors.append(2 * _TF32_EPSILON)  # tensor cores sum fp8 about as coarsely
@@ -135,24 +139,28 @@ class Jitter:
         return max(errors)
 
     def _move(self, tensor: torch.Tensor, step: "_Step", unrounded: torch.Tensor | None) -> None:
-        """`unrounded` tells apart the elements that only eager's narrow dtype has made equal."""
+        """Move each element in place, up or down by a hash of its value.
+
+        If given, `unrounded` is hashed instead: it separates values that a narrow dtype made equal.
+        """
         info, wide = torch.finfo(tensor.dtype), _accumulator(tensor.dtype)
         half = 1 << (8 * wide.itemsize - 1)
         factor, offset = (self._random.randrange(-half, half) for _ in range(2))
-        others = (tensor if each is None else each for each in (step.of, unrounded))
-        for target, of, key in pieces.of(tensor, *(each.expand(tensor.shape) for each in others)):
+        scale = tensor if step.of is None else step.of.expand(tensor.shape)
+        hashed = tensor if unrounded is None else unrounded.expand(tensor.shape)
+        for target, of, key in chunks.split(tensor, scale, hashed):
             value = target.to(wide)
             size = value.abs()
             moved = size * step.relative
             if step.of is not None:
                 moved.add_(of, alpha=step.share)
             if step.by_logarithm:
-                moved.addcmul_(size, finite(size.log().abs_()), value=step.by_logarithm)
+                moved.addcmul_(size, zero_nonfinite_(size.log().abs_()), value=step.by_logarithm)
             if tensor.dtype == torch.float16:
                 moved.add_(size.sign(), alpha=0.51 * info.eps * info.tiny)  # subnormals are coarser
             bits = key.to(wide).view(torch.int64 if wide == torch.float64 else torch.int32)
-            finite(moved).copysign_((bits * (factor | 1)).add_(offset)).add_(value)
-            # Some kernels assert that a probability is one, and the lowest number stays finite.
+            zero_nonfinite_(moved).copysign_((bits * (factor | 1)).add_(offset)).add_(value)
+            # Keep finite values finite, and probabilities at most 1, which some kernels assert.
             limit = torch.full_like(size, info.max)
             if step.of is None:
                 limit.masked_fill_(size <= 1, 1)
@@ -161,7 +169,7 @@ class Jitter:
 
 
 class _Step(NamedTuple):
-    """How far each element moves: by a share of itself, and by a share of another tensor's."""
+    """The distance to move an element: `relative` times itself, plus `share` times `of`."""
 
     relative: float
     of: torch.Tensor | None = None
@@ -169,12 +177,12 @@ class _Step(NamedTuple):
     by_logarithm: float = 0.0  # a share of itself for each unit of its logarithm
 
 
-def _unknown_step(result: torch.Tensor, relative: float, fine: float) -> _Step:
-    """For an op that may sum anything. A row's median stands for that, which no outlier moves."""
+def _unknown_step(result: torch.Tensor, relative: float, sum_eps: float) -> _Step:
+    """Assume that the op sums. A row's median, which no outlier moves, stands for the terms."""
     sizes = result.to(_accumulator(result.dtype)).abs()
     if sizes.ndim:
         sizes = sizes.sort(-1).values.narrow(-1, sizes.shape[-1] // 2, 1)
-    return _Step(relative, sizes, 0.5 * torch.finfo(result.dtype).eps + 4 * fine)
+    return _Step(relative, sizes, 0.5 * torch.finfo(result.dtype).eps + 4 * sum_eps)
 
 
 def _is_movable(tensor: torch.Tensor) -> bool:
@@ -193,7 +201,7 @@ def _rounds(op: Any, name: str) -> bool:
 
 
 def _magnitudes(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[torch.Tensor]:
-    """For each result, the sum of the magnitudes of its terms."""
+    """Return the sum of the magnitudes of the terms, for each of the op's results."""
 
     def magnitude(value: Any) -> Any:
         if not isinstance(value, torch.Tensor):
@@ -213,7 +221,7 @@ def _magnitudes(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[
 
 
 def _terms(name: str, operands: list[torch.Tensor], result: torch.Tensor) -> float:
-    """About how many terms each element of a result sums."""
+    """Estimate how many terms each element of a result sums."""
     if name in ops.SCALED_MATMULS or name in ops.GROUPED_MATMULS:
         return max(operands[0].shape[-1], 1)
     if "foreach" in name:
@@ -237,7 +245,3 @@ def _may_use_tf32(name: str, result: torch.Tensor) -> bool:
 
 def _accumulator(dtype: torch.dtype) -> torch.dtype:
     return torch.float64 if dtype == torch.float64 else torch.float32
-
-
-def _widened(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.float() if tensor.is_floating_point() else tensor

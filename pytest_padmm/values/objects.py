@@ -18,17 +18,17 @@ from .._torch import eager
 Parts = list[tuple[str, Any]]
 _SEQUENCES = (list, tuple, collections.deque, collections.UserList)
 _NAMESPACES = (torch.nn.Module, types.SimpleNamespace, argparse.Namespace)
-# Their objects hold no state of a model, and some of them lead to the whole test session.
-_MACHINERY = {"_pytest", "pluggy", "pytest_padmm", "numpy", "sympy", "triton"}
+# Objects of these packages hold no model state, and some lead to the whole test session.
+_TOOLS = {"_pytest", "pluggy", "pytest_padmm", "numpy", "sympy", "triton"}
 
 
 def results(output: Any) -> dict[str, Any]:
-    """The leaves of what a call returned, by path such as `[0].cache.layers[1].keys`."""
+    """Return the leaves of an output, by paths such as `[0].cache.layers[1].keys`."""
     return dict(_leaves("", output, ()))
 
 
 def _leaves(path: str, value: Any, above: tuple[int, ...]) -> Iterator[tuple[str, Any]]:
-    parts = None if isinstance(value, torch.nn.Module) else _data(value)
+    parts = None if isinstance(value, torch.nn.Module) else _contents(value)
     if parts is None:
         yield path, value
     elif id(value) not in above:
@@ -37,7 +37,7 @@ def _leaves(path: str, value: Any, above: tuple[int, ...]) -> Iterator[tuple[str
 
 
 def reachable(roots: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    """Everything that the roots lead to, with its path. Each object is entered once."""
+    """Yield everything that the roots lead to, with its path. Enter each object once."""
     entered: dict[int, object] = {}
     waiting = list(roots.items())[::-1]
     while waiting:
@@ -45,24 +45,24 @@ def reachable(roots: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
         if id(value) in entered:
             continue
         yield path.removeprefix("."), value
-        parts = _captured(value) or _data(value)
+        parts = _captured(value) or _contents(value)
         if parts is not None:
             entered[id(value)] = value
             waiting += ((path + step, part) for step, part in reversed(parts))
 
 
 def has_state(value: object) -> bool:
-    """Whether an object's attributes belong to a model, and not to Python or to a tool."""
+    """Return whether an object's attributes may be a model's, and not Python's or a tool's."""
     if isinstance(value, _NAMESPACES):
         return True
     if isinstance(value, (torch.Tensor, type, enum.Enum, types.ModuleType)):
         return False
     holds = hasattr(type(value), "__slots__") or bool(type(value).__dictoffset__)
-    return holds and not _is_machinery(type(value).__module__)
+    return holds and not _is_tool(type(value).__module__)
 
 
 def slots(value: object) -> dict[str, Any]:
-    """The attributes that an object keeps outside its `__dict__`."""
+    """Return the attributes that an object keeps outside its `__dict__`."""
     found = {}
     for owner in type(value).__mro__:
         for name, member in vars(owner).items() if "__slots__" in vars(owner) else ():
@@ -73,7 +73,7 @@ def slots(value: object) -> dict[str, Any]:
 
 
 def cells(function: types.FunctionType) -> dict[str, types.CellType]:
-    """The closure's cells that are filled."""
+    """Return the closure's filled cells, by name."""
     found = {}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):
@@ -94,18 +94,18 @@ def is_users_function(value: object) -> bool:
     if not inspect.isfunction(value):
         return False
     home = str(value.__globals__.get("__name__"))
-    return home.partition(".")[0] != "torch" and not _is_machinery(home)
+    return home.partition(".")[0] != "torch" and not _is_tool(home)
 
 
-def _is_machinery(module: str) -> bool:
+def _is_tool(module: str) -> bool:
     package, _, rest = str(module).partition(".")
     if package == "torch":
         return not rest or rest.startswith(("_", "fx", "cuda", "backends", "autograd"))
-    return package in _MACHINERY or (package in sys.stdlib_module_names and package != "__main__")
+    return package in _TOOLS or (package in sys.stdlib_module_names and package != "__main__")
 
 
-def _data(value: Any) -> Parts | None:
-    """What a container or an object holds, each with its step of a path. None for a leaf."""
+def _contents(value: Any) -> Parts | None:
+    """List what a container or an object holds, each with its path step. None for a leaf."""
     if isinstance(value, (dict, collections.UserDict, types.MappingProxyType)):
         return [(f"[{_key(key)}]", part) for key, part in value.items()]
     if isinstance(value, tuple) and hasattr(value, "_fields"):
@@ -121,12 +121,12 @@ def _data(value: Any) -> Parts | None:
 
 
 def _key(key: object) -> str:
-    """An optimizer keys its state by tensors, whose text would change with their values."""
+    """Format a dict key. Tensors, which optimizers use as keys, go by id: their text changes."""
     return f"<tensor at {id(key):#x}>" if isinstance(key, torch.Tensor) else repr(key)
 
 
 def _captured(value: Any) -> Parts | None:
-    """What a callable brings along, and a tensor's gradient."""
+    """List what a callable captures, or a tensor's gradient. None if there is nothing."""
     held: dict[str, Any] = {}
     if isinstance(value, torch.Tensor):
         held = {"grad": value.grad} if value.is_leaf and value.grad is not None else {}
@@ -140,7 +140,8 @@ def _captured(value: Any) -> Parts | None:
             # A function of another module would lead on through whole libraries.
             if not inspect.isfunction(part) or part.__globals__ is value.__globals__:
                 held[name] = part
-        held |= {"defaults": value.__defaults__} if value.__defaults__ else {}
+        if value.__defaults__:
+            held["defaults"] = value.__defaults__
     elif inspect.isfunction(value) and hasattr(value, "__wrapped__"):  # as by `torch.no_grad()`
         return [("", value.__wrapped__)]
     return [(f".{name}", part) for name, part in held.items()] or None

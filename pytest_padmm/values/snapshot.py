@@ -1,7 +1,7 @@
-"""`Snapshot`: all that a call can change, at one moment, and the way back to it.
+"""`Snapshot`: save and restore everything that a call can change.
 
 A call changes a tensor's elements, as a static cache does, or it changes what an object or a
-container holds, as a growing cache does. Both are put back in place, so every object stays itself.
+container holds, as a growing cache does. Both are restored in place, so no object is replaced.
 """
 
 import collections
@@ -14,12 +14,12 @@ from typing import Any, NamedTuple
 import torch
 
 from .._torch import eager
-from ..tensors.guards import distinct
+from ..tensors.guards import without_broadcast
 from . import objects
 
 
 class Snapshot:
-    """Of the arguments and of what the function captures. Gaps between elements are left alone."""
+    """The state of the arguments and of what the function captures, without tensors' gaps."""
 
     def __init__(
         self, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
@@ -29,26 +29,27 @@ class Snapshot:
         unique: dict[int, tuple[str, Any]] = {}
         for name, value in self._found.items():
             unique.setdefault(id(value), (name, value))
+        # FSDP leaves tensors whose storage is freed, and reading one is a segmentation fault.
         self.tensors: dict[str, torch.Tensor] = {
-            name: value for name, value in unique.values() if isinstance(value, torch.Tensor)
+            name: value
+            for name, value in unique.values()
+            if isinstance(value, torch.Tensor) and not _is_freed(value)
         }
-        # FSDP leaves such tensors, and reading one is a segmentation fault.
-        self.tensors = {name: each for name, each in self.tensors.items() if not _is_freed(each)}
         self.modules: dict[str, torch.nn.Module] = {
             name: value for name, value in unique.values() if isinstance(value, torch.nn.Module)
         }
-        self._places = [place for _, value in unique.values() for place in _places(value)]
-        self._contents = [place.read() for place in self._places]
-        self._saved = {id(t): _Saved(t) for t in self.tensors.values() if has_values(t)}
+        self._holders = [holder for _, value in unique.values() for holder in _holders(value)]
+        self._contents = [holder.read() for holder in self._holders]
+        self._saved = {id(t): _SavedTensor(t) for t in self.tensors.values() if has_values(t)}
 
     def value(self, name: str) -> Any:
-        """What stood under a name at the start, or None."""
+        """Return the initial value at a path, or None."""
         value = self._found.get(name)
         saved = self._saved.get(id(value))
         return saved.copy.expand(saved.alias.shape) if saved else value
 
     def changed(self) -> dict[str, Any]:
-        """Copies of the tensors, and the counts, that are new or differ by now."""
+        """Return copies of the tensors and integers that are new or have changed, by path."""
         changed: dict[str, Any] = {}
         listed = set()
         for name, value in objects.reachable(self._roots):
@@ -62,30 +63,32 @@ class Snapshot:
         return changed
 
     def current(self) -> dict[str, Any]:
-        """What stands under each name by now."""
+        """Return the current value at each path."""
         return dict(objects.reachable(self._roots))
 
     def restore(self) -> None:
-        _put_back(self._places, self._contents)
+        _restore_holders(self._holders, self._contents)
         for saved in self._saved.values():
             saved.restore()
 
     @contextlib.contextmanager
     def rewound(self) -> Iterator[None]:
-        """Go back to the start for a block, and afterwards to how things are now."""
-        contents = [place.read() for place in self._places]
-        tensors = [_Saved(each.tensor) if each.differs else each for each in self._saved.values()]
+        """Restore the initial state for a block, and the current state after it."""
+        contents = [holder.read() for holder in self._holders]
+        tensors = [
+            _SavedTensor(each.tensor) if each.differs else each for each in self._saved.values()
+        ]
         self.restore()
         try:
             yield
         finally:
-            _put_back(self._places, contents)
+            _restore_holders(self._holders, contents)
             for saved in tensors:
                 saved.restore()
 
 
-class _Saved:
-    """One tensor's memory, and a copy of its elements."""
+class _SavedTensor:
+    """A tensor's storage and layout, and a copy of its elements."""
 
     def __init__(self, tensor: torch.Tensor) -> None:
         self.tensor, self.alias = tensor, tensor.data
@@ -93,7 +96,7 @@ class _Saved:
         self._nbytes = (
             self.alias.untyped_storage().nbytes() if type(self.alias) is torch.Tensor else 0
         )
-        self.copy = self.alias if self._was_freed else distinct(self.alias).clone()
+        self.copy = self.alias if self._was_freed else without_broadcast(self.alias).clone()
         self._had_history = tensor.grad_fn is not None
 
     @property
@@ -108,7 +111,7 @@ class _Saved:
     def differs(self) -> bool:
         if self._was_freed or _is_freed(self.alias):
             return self._was_freed != _is_freed(self.alias)
-        return self._moved or not _same_bits(distinct(self.alias), self.copy)
+        return self._moved or not _same_bits(without_broadcast(self.alias), self.copy)
 
     def restore(self) -> None:
         with torch.inference_mode(self.tensor.is_inference()):
@@ -120,43 +123,45 @@ class _Saved:
             if self._was_freed != _is_freed(self.alias):
                 self.alias.untyped_storage().resize_(self._nbytes)
             if self.differs:
-                distinct(self.alias).copy_(self.copy)
+                without_broadcast(self.alias).copy_(self.copy)
 
 
 class _Holder(NamedTuple):
-    """Somewhere that objects are held: how to list them, and how to put such a list back."""
+    """A container or attribute: how to list the objects in it, and how to put them back."""
 
     read: Callable[[], list[Any]]
     write: Callable[[list[Any]], object]
 
 
-def _put_back(places: list[_Holder], contents: list[list[Any]]) -> None:
-    for place, wanted in zip(places, contents, strict=True):
-        held = place.read()
+def _restore_holders(holders: list[_Holder], contents: list[list[Any]]) -> None:
+    for holder, wanted in zip(holders, contents, strict=True):
+        held = holder.read()
         if len(held) != len(wanted) or not all(map(operator.is_, held, wanted)):
-            place.write(wanted)
+            holder.write(wanted)
 
 
-def _places(value: Any) -> Iterator[_Holder]:
+def _holders(value: Any) -> Iterator[_Holder]:
     if isinstance(value, (dict, collections.UserDict)):
-        yield _of_mapping(value)
+        yield _mapping_holder(value)
     elif isinstance(value, (list, set, collections.deque, collections.UserList)):
         add = value.update if isinstance(value, set) else value.extend
         yield _Holder(lambda: list(value), lambda held: (value.clear(), add(held)))
     elif isinstance(value, torch.Generator):
         yield _Holder(lambda: [value.get_state()], lambda held: value.set_state(held[0]))
     elif isinstance(value, torch.Tensor) and value.is_leaf and value.requires_grad:
-        yield _of_attribute(value, "grad")
+        yield _attribute_holder(value, "grad")
     elif objects.is_users_function(value):
-        yield from (_of_attribute(cell, "cell_contents") for cell in objects.cells(value).values())
-        yield from (_of_item(value.__globals__, name) for name in objects.used_globals(value))
+        yield from (
+            _attribute_holder(cell, "cell_contents") for cell in objects.cells(value).values()
+        )
+        yield from (_item_holder(value.__globals__, name) for name in objects.used_globals(value))
     if objects.has_state(value):
-        yield from (_of_attribute(value, name) for name in objects.slots(value))
+        yield from (_attribute_holder(value, name) for name in objects.slots(value))
         if hasattr(value, "__dict__"):
-            yield _of_mapping(vars(value))
+            yield _mapping_holder(vars(value))
 
 
-def _of_mapping(mapping: Any) -> _Holder:
+def _mapping_holder(mapping: Any) -> _Holder:
     def write(held: list[Any]) -> None:
         mapping.clear()
         for key, value in zip(held[: len(held) // 2], held[len(held) // 2 :], strict=True):
@@ -165,11 +170,11 @@ def _of_mapping(mapping: Any) -> _Holder:
     return _Holder(lambda: [*mapping.keys(), *mapping.values()], write)
 
 
-def _of_item(mapping: dict[str, Any], key: str) -> _Holder:
+def _item_holder(mapping: dict[str, Any], key: str) -> _Holder:
     return _Holder(lambda: [mapping.get(key)], lambda held: mapping.update({key: held[0]}))
 
 
-def _of_attribute(owner: object, name: str) -> _Holder:
+def _attribute_holder(owner: object, name: str) -> _Holder:
     assign = setattr if isinstance(owner, torch.Tensor) else object.__setattr__  # even if frozen
     write = functools.partial(assign, owner, name)
     return _Holder(lambda: [getattr(owner, name, None)], lambda held: write(held[0]))
@@ -194,7 +199,7 @@ def _is_freed(tensor: torch.Tensor) -> bool:
 
 
 def _copy(tensor: torch.Tensor) -> torch.Tensor:
-    return distinct(tensor.data).clone().expand(tensor.shape)
+    return without_broadcast(tensor.data).clone().expand(tensor.shape)
 
 
 def _same_bits(left: torch.Tensor, right: torch.Tensor) -> bool:

@@ -1,4 +1,4 @@
-"""What the eager call did: its random draws, and whether its arithmetic was exact."""
+"""Record an eager call's random draws, and whether its arithmetic was exact."""
 
 import collections
 from typing import Any
@@ -15,7 +15,7 @@ class NoReplay(Exception):
 
 
 class Tape:
-    """Random ops draw other numbers in float64, so the reference replays eager's."""
+    """Handlers for `eager.intercept`. Random ops differ in float64, so it replays eager's draws."""
 
     def __init__(self) -> None:
         self._draws: dict[str, collections.deque[Any]] = collections.defaultdict(collections.deque)
@@ -26,31 +26,32 @@ class Tape:
     def record(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         name = eager.op_name(op)
         if self.exact and not op.is_view:
-            operands = _floats((args, kwargs))
-            self.exact = all(map(exactness.is_unrounded, operands))
+            self.exact = all(map(exactness.is_unrounded, _floats((args, kwargs))))
         if attention_dropout.applies(op, args, kwargs):
             return self._record_attention(op, args, kwargs)
         result = op(*args, **kwargs)
         if self.exact and not op.is_view and (results := _floats(result)):
+            scalars = [x for x in (*args, *kwargs.values()) if type(x) is float]
             self.exact = (
-                name in ops.RING or name.startswith(("zeros", "ones", "new_zeros"))
-            ) and all(exactness.is_whole(tensor, exactness.SUM_LIMIT) for tensor in results)
-            self.exact &= all(x.is_integer() for x in (*args, *kwargs.values()) if type(x) is float)
-        if _draws(op, args):
+                (name in ops.RING or name.startswith(("zeros", "ones", "new_zeros")))
+                and all(exactness.is_whole(tensor, exactness.SUM_LIMIT) for tensor in results)
+                and all(scalar.is_integer() for scalar in scalars)
+            )
+        if _is_random(op, args):
             self.random = True
             drawn = result[1] if name == "native_dropout" else result
             self._draws[name].append(eager.map_tensors(torch.clone, drawn))
         return result
 
     def _record_attention(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """In float64 attention is not fused, and its dropout is the device's usual one."""
+        """Record the mask for the plain dropout op that unfused float64 attention will call."""
         self.exact, self.random, self.attention_dropout = False, True, True
         result, kept = attention_dropout.run_and_read(op, args, kwargs)
         self._draws["native_dropout" if args[0].is_cuda else "bernoulli"].append(kept)
         return result
 
     def replay(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if not _draws(op, args):
+        if not _is_random(op, args):
             return op(*args, **kwargs)
         name = eager.op_name(op)
         drawn = self._draws[name].popleft() if self._draws[name] else None
@@ -67,8 +68,8 @@ class Tape:
         return eager.map_tensors(lambda tensor: tensor.to(widest(tensor.dtype)), drawn)
 
 
-def _draws(op: Any, args: tuple[Any, ...]) -> bool:
-    """Fused attention and recurrent kernels are marked as random even without dropout."""
+def _is_random(op: Any, args: tuple[Any, ...]) -> bool:
+    """Return whether the op draws. Attention and RNN kernels are tagged so even if they do not."""
     name = eager.op_name(op)
     if name == "native_dropout" and args[2] is False:
         return False

@@ -31,8 +31,8 @@ def case(draw):
     for kind in draw.choices(KINDS, k=draw.randint(0, 3)):
         follows = any(not each.startswith(("CHECK-NOT", "CHECK-DAG")) for each in directives)
         if follows or kind not in ("-NEXT", "-SAME", "-EMPTY"):
-            pattern = draw.choice(PATTERNS * 3 + VARIABLES * (kind != "-LABEL"))
-            directives.append(f"CHECK{kind}: {pattern * (kind != '-EMPTY')}")
+            pattern = draw.choice(PATTERNS * 3 + ([] if kind == "-LABEL" else VARIABLES))
+            directives.append(f"CHECK{kind}: {'' if kind == '-EMPTY' else pattern}")
     return text, "\n".join(directives)
 
 

@@ -7,7 +7,7 @@ import pytest
 from conftest import ROOT
 
 from pytest_padmm import cli
-from pytest_padmm.calibrate.counting import counted
+from pytest_padmm.calibrate.counting import count_kernels
 from pytest_padmm.calibrate.fit import time_of
 from pytest_padmm.calibrate.readings import Readings
 from pytest_padmm.compile.targets import unmet_need
@@ -31,12 +31,12 @@ def test_the_library_kernels_rates_are_what_a_fit_gives(measured, tmp_path, caps
     assert "taken with torch 2.10.0" in capsys.readouterr().out
     fitted, shipped = rates.read(written), rates.read(rates.SHIPPED)
     matmuls = [each for each in kept if each.case.family == "matmul" and not each.error]
-    kernels = list(filter(None, map(counted, matmuls)))
+    kernels = list(filter(None, map(count_kernels, matmuls)))
     assert len(kernels) > 100
     assert [estimate.total_us(each, fitted) for each in kernels] == pytest.approx(
         [estimate.total_us(each, shipped) for each in kernels], rel=0.02
     )
-    total_us = sum(time_of(each) for each in matmuls if counted(each))
+    total_us = sum(time_of(each) for each in matmuls if count_kernels(each))
     assert sum(estimate.total_us(each, shipped) for each in kernels) == pytest.approx(total_us, 0.1)
 
 
@@ -45,7 +45,7 @@ def test_an_odd_width_is_priced_without_bias_on_either_side_of_a_layer(measured,
     """An odd N also misaligns the result, which costs a quarter more than an odd K."""
     shipped, layer = rates.read(rates.SHIPPED), {"layout": "nt", "dtype": "bfloat16"}.items()
     errors = [
-        estimate.total_us(counted(each), shipped) / time_of(each)
+        estimate.total_us(count_kernels(each), shipped) / time_of(each)
         for each in measured.readings
         if layer <= each.case.params.items() and each.case.params[size] % 64 == 1
         if time_of(each) > 50

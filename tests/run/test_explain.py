@@ -1,4 +1,4 @@
-"""`run.explain()` names the setting that cures a planted fault, and the module where it begins."""
+"""`run.explain()` names a planted fault's workaround, and the module where it begins."""
 
 import re
 
@@ -82,7 +82,7 @@ def test_a_fault_that_does_not_come_back_is_blamed_on_nothing(strided, inductor,
         run = inductor(torch.addmm, strided((5,)), strided((8, 8)), strided((8, 5)), config=config)
     found = run.explain()
     assert (found.cure, found.compiles) == (None, 1)
-    assert "does not fail so" in str(found)
+    assert "does not recur" in str(found)
 
 
 def test_the_option_adds_the_explanation_to_a_failure(padmm_target, project, monkeypatch):

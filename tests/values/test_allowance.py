@@ -1,11 +1,11 @@
-"""Each element is held to its own scale: what is large in one place hides nothing in another."""
+"""Each element is checked at its own scale, so a large value hides no error elsewhere."""
 
 import pytest
 import torch
 import torch.nn.functional as F
 
 from pytest_padmm import assert_matches
-from pytest_padmm.values import pieces
+from pytest_padmm.values import chunks
 
 pytestmark = pytest.mark.padmm(targets=["cpu"])
 
@@ -122,7 +122,7 @@ def test_a_split_matmul_may_add_its_parts_in_a_half_type(parts, dtype, strided):
     assert_matches(total, torch.mm, a, b)
 
 
-def test_large_tensors_are_judged_piece_by_piece_alike(operands, monkeypatch):
+def test_large_tensors_get_the_same_verdict_in_chunks(operands, monkeypatch):
     a, b = operands(torch.bfloat16)
     wrong = outlier_row(a, b)
     wrong[3, 20:] = 0
@@ -133,6 +133,6 @@ def test_large_tensors_are_judged_piece_by_piece_alike(operands, monkeypatch):
         return str(raised.value)
 
     whole = failure()
-    monkeypatch.setattr(pieces, "MOST_ELEMENTS", 200)
+    monkeypatch.setattr(chunks, "MAX_ELEMENTS", 200)
     assert failure() == whole
     assert_matches(causal(a, b), causal, a, b)

@@ -51,6 +51,6 @@ def test_the_draws_of_a_fused_kernel_are_read_or_else_that_is_said(readable, str
         right = attend(*operands)
 
     assert_matches(right, attend, *operands)
-    assert any("held to eager alone" in str(each.message) for each in recwarn) != readable
+    assert any("compared with eager only" in str(each.message) for each in recwarn) != readable
     with pytest.raises(AssertionError, match="output is wrong"):
         assert_matches(right * 1.001, attend, *operands)

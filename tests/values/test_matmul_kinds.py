@@ -106,9 +106,10 @@ def test_the_reference_of_a_grouped_matmul(grouping, strided):
 @ON_THE_CPU
 @pytest.mark.parametrize("grouping", GROUPINGS)
 def test_the_reference_of_a_scaled_grouped_matmul(grouping, strided):
-    """No CPU runs the op, so it is held to the unscaled op on operands that were scaled first."""
+    """No CPU runs the op, so compare with the unscaled op on operands that were scaled first."""
     a, b = (strided(size, values="exact") for size in GROUPINGS[grouping])
-    repeats, offs = (3,) * (grouping == "terms"), offsets(grouping)
+    repeats = (3,) if grouping == "terms" else ()
+    offs = offsets(grouping)
     scale_a = strided((*repeats, *a.shape[:-1]), values="exact")
     scale_b = strided((*repeats, *b.shape[:-2], b.shape[-1]), values="exact")
     if repeats:

@@ -1,1 +1,1 @@
-"""Find the one change that cures a failed value check, and the module where it begins."""
+"""Find a workaround for a failed value check, and the module where the error starts."""

@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass
 
-from .changes import Remedy
+from .workarounds import Workaround
 
 
 @dataclass(frozen=True)
 class Explanation:
-    """Its text ends with the setting that works around the fault."""
+    """The module in which a value check's error starts, and the setting that works around it."""
 
     fault: str | None  # the first line of the failure, or None if the check passes
-    cure: Remedy | None = None
+    cure: Workaround | None = None  # the documented name
     where: str | None = None  # such as "the output of layers.0.mlp"
     remarks: tuple[str, ...] = ()
     compiles: int = 0
@@ -18,9 +18,11 @@ class Explanation:
     def __str__(self) -> str:
         if self.fault is None:
             return "the values match, so there is nothing to explain"
-        lines = [f"values first part from the reference in {self.where}"] * bool(self.where)
+        lines = [f"{self.fault} ({self.compiles} compiles to explain it)"]
+        if self.where:
+            lines.append(f"values first part from the reference in {self.where}")
         lines += self.remarks
         if self.cure:
             lines.append(f"cured by {self.cure.name}")
             lines.append(f"work around it with: torch.compile(..., {self.cure.setting})")
-        return "\n  ".join([f"{self.fault} ({self.compiles} compiles to explain it)", *lines])
+        return "\n  ".join(lines)

@@ -1,4 +1,4 @@
-"""Find the first module whose output parts from the reference.
+"""Find the first module whose output differs from the reference.
 
 The function is compiled once more, with a hook on each module that makes its output a result too.
 That changes what Inductor fuses, so some faults vanish.
@@ -22,14 +22,14 @@ _PROBE = re.compile(r"output\[1\]\['(\d+) (.*?)'\]")
 
 
 def can_probe(check: ValueCheck) -> bool:
-    """A reference function need not call the modules."""
+    """Return whether there are modules to hook. A reference function might not call them."""
     return check.reference is None and any(check.call.start.modules)
 
 
 def first_wrong(recipe: Recipe, check: ValueCheck) -> tuple[bool, str | None]:
-    """Whether the check still fails with the hooks, and the module, if one is to blame."""
+    """Return whether the check still fails with the hooks, and where it first goes wrong."""
     start = check.call.start
-    with start.rewound(), _probed(recipe.fn, start.modules) as fn:
+    with start.rewound(), _with_hooks(recipe.fn, start.modules) as fn:
         with check.call.modes():
             call = Call(fn, check.call.args, check.call.kwargs, check.call.backward)
         recipe = replace(recipe, fn=fn)
@@ -57,7 +57,7 @@ def _is_about_layout(name: str, fault: str) -> bool:
 
 
 @contextlib.contextmanager
-def _probed(
+def _with_hooks(
     original: Callable[..., Any], modules: Mapping[str, torch.nn.Module]
 ) -> Iterator[Callable[..., Any]]:
     outputs: list[tuple[str, list[torch.Tensor]]] = []

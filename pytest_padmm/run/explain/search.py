@@ -1,8 +1,8 @@
-"""Search for the change that cures a failed value check.
+"""Search for a workaround for a failed value check.
 
-The changes are made cumulatively and bisected, and the one that tips the result is then tried
-alone. Torch's own bisector takes a compile for each of its steps before it bisects, and ends with
-the number of a pass and not with a setting, so only its names for the passes are used.
+The workarounds are applied cumulatively and bisected, and the one that tips the result is then
+tried alone. Torch's own bisector needs a compile for each of its steps before it bisects, and ends
+with a pass's number instead of a setting, so only its names for the passes are used.
 """
 
 import bisect
@@ -18,31 +18,32 @@ from ...values.exactness import full_precision_sums
 from ..compiled import Compiled, Recipe
 from ..value_check import ValueCheck
 from ..variants import no_trace, recipe_with
-from . import changes, modules
-from .changes import Remedy
+from . import modules, workarounds
 from .explanation import Explanation
+from .workarounds import Workaround
 
 MOST_COMPILES = 10
 # What a compile may raise when a pass that it relies on is off.
-_BROKEN = (CompileError, CannotTell, RuntimeError, AssertionError)
+_COMPILE_FAILURES = (CompileError, CannotTell, RuntimeError, AssertionError)
 
 
 def explain(run: Compiled, check: ValueCheck, faults: dict[str, str]) -> Explanation:
     if not faults:
         return Explanation(None)
     search = _Search(run, check)
-    where, cure = None, None
+    where, workaround = None, None
     with passes.listing() as names:
         reproduced = False
         if modules.can_probe(check):
             reproduced, where = search.probe()
-        reproduced = reproduced or search.cures(Remedy("no change")) is False
+        reproduced = reproduced or search.passes_with(Workaround("no change")) is False
     if reproduced:
-        cure = search.setting(changes.applicable(run, names)) or search.backend()
+        candidates = workarounds.applicable(run, names)
+        workaround = search.find_setting(candidates) or search.find_backend()
     else:
-        search.remarks.append("the same compile made again does not fail so: no change is to blame")
+        search.remarks.append("it does not recur in a second compile: no setting is to blame")
     headline = next(iter(faults.values())).partition("\n")[0]
-    return Explanation(headline, cure, where, tuple(search.remarks), search.compiles)
+    return Explanation(headline, workaround, where, tuple(search.remarks), search.compiles)
 
 
 class _Search:
@@ -58,7 +59,7 @@ class _Search:
         try:
             with no_trace(self._run, self._run.call):
                 fails, where = modules.first_wrong(self._recipe({}), self._check)
-        except _BROKEN as error:
+        except _COMPILE_FAILURES as error:
             cause = str(error).partition("\n")[0]
             self.remarks.append(f"the modules' outputs could not be read: {cause}")
             return False, None
@@ -70,65 +71,65 @@ class _Search:
             )
         return fails, where
 
-    def setting(self, candidates: list[Remedy]) -> Remedy | None:
-        if self.compiles == 1 and changes.SHAPE_PADDING in candidates:  # the usual one
-            if self.cures(changes.SHAPE_PADDING):
-                return changes.SHAPE_PADDING
-            candidates = [each for each in candidates if each != changes.SHAPE_PADDING]
+    def find_setting(self, candidates: list[Workaround]) -> Workaround | None:
+        if self.compiles == 1 and workarounds.SHAPE_PADDING in candidates:  # the usual cause
+            if self.passes_with(workarounds.SHAPE_PADDING):
+                return workarounds.SHAPE_PADDING
+            candidates = [each for each in candidates if each != workarounds.SHAPE_PADDING]
 
         def tipped(last: int) -> bool:
-            """A compile that breaks has gone too far as well."""
-            return self.cures(changes.together(candidates[: last + 1])) is not False
+            """Return whether the workarounds up to `last` pass the check, or break the compile."""
+            return self.passes_with(workarounds.combine(candidates[: last + 1])) is not False
 
         last = bisect.bisect_left(range(len(candidates)), True, key=tipped)
         if last == len(candidates):
             return None
-        for change in (candidates[last], changes.together(candidates[: last + 1])):
-            if self.cures(change):
-                return change
+        for workaround in (candidates[last], workarounds.combine(candidates[: last + 1])):
+            if self.passes_with(workaround):
+                return workaround
         return None
 
-    def backend(self) -> Remedy | None:
-        for change in changes.BACKENDS:
+    def find_backend(self) -> Workaround | None:
+        for workaround in workarounds.BACKENDS:
             if self.compiles == MOST_COMPILES:
-                self.remarks.append(f"no cure was found in {MOST_COMPILES} compiles")
+                self.remarks.append(f"no workaround was found in {MOST_COMPILES} compiles")
                 return None
-            if self.cures(change):
-                self.remarks.append("no setting of Inductor that was tried cures it")
-                return change
-        self.remarks.append("it fails with no compiler behind Dynamo too: look at the reference")
+            if self.passes_with(workaround):
+                self.remarks.append("no Inductor setting that was tried avoids it")
+                return workaround
+        self.remarks.append("it also fails with backend='eager': look at the reference")
         return None
 
-    def cures(self, change: Remedy) -> bool | None:
-        """None if the function cannot be compiled or checked so."""
-        if change.setting not in self._tried:
+    def passes_with(self, workaround: Workaround) -> bool | None:
+        """Return whether the check passes with a workaround, or None if that cannot be told."""
+        if workaround.setting not in self._tried:
             self.compiles += 1
             try:
-                cured = not self._faults(change)
+                passed = not self._faults(workaround)
                 # With other random draws, the values that were wrong have not been looked at.
-                blind = self._was_replayed and not self._check.replayed
-                self._tried[change.setting] = None if cured and blind else cured
-            except _BROKEN:
-                self._tried[change.setting] = None
-        return self._tried[change.setting]
+                unchecked = self._was_replayed and not self._check.replayed
+                self._tried[workaround.setting] = None if passed and unchecked else passed
+            except _COMPILE_FAILURES:
+                self._tried[workaround.setting] = None
+        return self._tried[workaround.setting]
 
     def _recipe(self, config: Mapping[str, Any]) -> Recipe:
-        """What these compiles cannot tell must not turn the failed test into a skipped one."""
+        """Return a recipe whose unanswered checks cannot turn the failed test into a skip."""
         recipe = recipe_with(self._run, config)
         return replace(recipe, unanswered=[], notes=[])
 
-    def _faults(self, change: Remedy) -> dict[str, str]:
+    def _faults(self, workaround: Workaround) -> dict[str, str]:
         run, check = self._run, self._check
-        if change.backend is None:
+        if workaround.backend is None:
             with (
                 no_trace(run, run.call),
-                contextlib.closing(Compiled(self._recipe(change.config), run.call)) as other,
+                contextlib.closing(Compiled(self._recipe(workaround.config), run.call)) as other,
             ):
                 return check.faults(other)
         options = {
             k: v for k, v in run.recipe.compile_options.items() if k in ("dynamic", "fullgraph")
         }
-        backend: Callable[..., Any] = passes.LOOK_UP_BACKEND.get()(change.backend)
+        backend: Callable[..., Any] = passes.LOOK_UP_BACKEND.get()(workaround.backend)
         with (
             contextlib.closing(Traced(run.recipe.fn, backend, **options)) as traced,
             run.on_target(),

@@ -1,4 +1,4 @@
-"""Compare all of a result but a tensor's elements: its type, size, dtype, device and strides."""
+"""Compare a result's type, size, dtype, device and strides with eager's."""
 
 from typing import Any
 
@@ -7,10 +7,9 @@ import torch
 
 
 def as_tensor(value: Any) -> Any:
-    """Whatever has elements that may be rounded, as a dense tensor. Anything else as it is."""
-    if isinstance(value, (numpy.ndarray, numpy.generic)) and value.dtype.kind in "biufc":
-        return torch.from_numpy(numpy.array(value))
-    if isinstance(value, (float, complex)):
+    """Convert floats, arrays and sparse or packed tensors to dense tensors. Keep the rest."""
+    is_array = isinstance(value, (numpy.ndarray, numpy.generic)) and value.dtype.kind in "biufc"
+    if is_array or isinstance(value, (float, complex)):
         return torch.from_numpy(numpy.array(value))
     if isinstance(value, torch.Tensor) and value.dtype == torch.float4_e2m1fn_x2:
         return value.view(torch.uint8)
@@ -49,10 +48,7 @@ def fault(name: str, value: Any, expected: Any, check_stride: bool) -> str | Non
 def _plain_fault(name: str, value: Any, expected: Any) -> str | None:
     if value is expected or numpy.all(value == expected):
         return None
-    if type(value) is type(expected) and "__eq__" not in _own_methods(type(expected)):
+    defines_eq = any("__eq__" in vars(owner) for owner in type(expected).__mro__[:-1])
+    if type(value) is type(expected) and not defines_eq:
         return f"{name} is a {type(expected).__name__}, which cannot be compared: leave it out"
     return f"{name} is {value!r}, eager's is {expected!r}"
-
-
-def _own_methods(kind: type) -> set[str]:
-    return {name for owner in kind.__mro__[:-1] for name in vars(owner)}
