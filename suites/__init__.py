@@ -1,1 +1,1 @@
-"""What `pytest --padmm` runs in a checkout, and `--padmm-suite` adds elsewhere."""
+"""The test suites that `pytest --padmm` runs in a checkout, and `--padmm-suite` adds elsewhere."""

@@ -17,20 +17,20 @@ class Architecture:
     make: Callable  # takes `size(real, tiny)`, which picks one of the two
 
     def build(self, device, tiny=False):
-        """The model, in training mode, and the keyword arguments of one call."""
+        """Return the model, in training mode, and the keyword arguments of one call."""
         with torch.random.fork_rng(devices=[]), torch.device(device):
             torch.default_generator.manual_seed(0)
             model, kwargs = self.make(lambda real, small: small if tiny else real)
         return model.train(), kwargs
 
     def step(self, device, training, tiny=False, autocast="cuda"):
-        """A function to compile, and its keyword arguments. See `step`."""
+        """Build the model, and return `step` of it."""
         model, kwargs = self.build(device, tiny)
         return step(model, kwargs, training, autocast)
 
 
 def step(model, kwargs, training, autocast="cuda"):
-    """A function that calls the model, and its keyword arguments.
+    """Return a function that calls the model, and its keyword arguments.
 
     In training it gives a scalar loss, and in inference the model's main output, with no gradient.
     `autocast` is the device type on which to use bfloat16, or None for no autocast.
@@ -43,18 +43,18 @@ def step(model, kwargs, training, autocast="cuda"):
 
     def train(**kwargs):
         output = call(kwargs)
-        return output.loss if "labels" in kwargs else _main(output).float().square().mean()
+        return output.loss if "labels" in kwargs else _main_output(output).float().square().mean()
 
     def infer(**kwargs):
         with torch.no_grad():
-            return _main(call(kwargs))
+            return _main_output(call(kwargs))
 
     if training:
         return train, kwargs
     return infer, {name: value for name, value in kwargs.items() if name != "labels"}
 
 
-def _main(output):
+def _main_output(output):
     if isinstance(output, torch.Tensor):
         return output
     return next(output[key] for key in ("logits", "pooler_output") if key in output)
@@ -223,7 +223,7 @@ def whisper(size):
 
 @_architecture("transformers")
 def wav2vec2(size):
-    """A speech encoder on raw audio, with nothing in it that Python picks at random."""
+    """A speech encoder on raw audio, with its Python-side random choices switched off."""
     model = _transformer(
         "Wav2Vec2ForCTC",
         vocab_size=29,
@@ -260,7 +260,7 @@ def siglip_vision(size):
 
 @_architecture("transformers")
 def qwen2_5_vl_vision(size):
-    """A vision tower of width 3420, whose Python reads the grid: it has graph breaks."""
+    """A vision tower of width 3420, with graph breaks where Python reads the grid."""
     from transformers.models.qwen2_5_vl import configuration_qwen2_5_vl, modeling_qwen2_5_vl
 
     config = configuration_qwen2_5_vl.Qwen2_5_VLVisionConfig(

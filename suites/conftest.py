@@ -11,7 +11,7 @@ from .marks import beyond
 
 @pytest.fixture
 def inductor(inductor, padmm_target):
-    """Skips what a small or an old GPU cannot compile."""
+    """Skip a compile that a small or an old GPU cannot do."""
 
     def compile_or_skip(*args, **options):
         target, config = options.get("target") or padmm_target, options.get("config") or {}
@@ -30,20 +30,20 @@ def simulated_gpus():
 
 @pytest.fixture
 def rewritten(padmm_target, inductor):
-    """`inductor` for tests of the shape padding pass alone, which on a CPU skip the lowering."""
+    """Return an `inductor` for the shape padding pass alone. It lowers only on a real GPU."""
     lowers = padmm_target.is_real_gpu
     return functools.partial(inductor, target=dataclasses.replace(padmm_target, lowers=lowers))
 
 
 @pytest.fixture
 def strided_on_cpu(strided):
-    """Operands for a simulated GPU, whatever the test's own target is."""
+    """Make operands for a simulated GPU, whatever the test's own target is."""
     return functools.partial(strided, device="cpu")
 
 
 @pytest.fixture
 def gate_twins(padding_baseline, gpu_benchmark):
-    """Gate a case's subject, its twins and its ratio to each. Returns the ratios by name."""
+    """Gate a case's subject, its twins and its ratio to each. Return the ratios by name."""
 
     def check(case, build, **options):
         def gated(workload):

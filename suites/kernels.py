@@ -13,7 +13,7 @@ def _double(source, result, count, BLOCK: tl.constexpr):
 
 
 def doubled(x):
-    """Like most such kernels, it takes its argument for dense."""
+    """Return `2 * x`. Like most such kernels, this one assumes that `x` is dense."""
     result = torch.empty_like(x)
     _double[(triton.cdiv(x.numel(), 1024),)](x, result, x.numel(), BLOCK=1024)
     return result

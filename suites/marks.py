@@ -1,4 +1,4 @@
-"""Where the suites' tests run, and what is expected of them."""
+"""Marks that say where the suites' tests run, and which are expected to fail."""
 
 import pytest
 import torch
@@ -14,7 +14,7 @@ WITH_FP8 = pytest.mark.padmm(capability=(8, 9))
 
 
 def each_workload(cases):
-    """For cases that say how much memory they need, and whether they are nightly."""
+    """Parametrize over cases, marking each with its memory need and whether it is nightly."""
 
     def marked(case):
         mark = pytest.mark.padmm(memory_gb=case.memory_gb, nightly=case.nightly)
@@ -24,7 +24,7 @@ def each_workload(cases):
 
 
 def known_fault(request, report, present, strict=True):
-    """From here on the test is expected to fail. `report` is an issue's number, or a text."""
+    """Expect the rest of the test to fail. `report` is a PyTorch issue's number, or a text."""
     if present:
         link = f"https://github.com/pytorch/pytorch/issues/{report}"
         reason = link if isinstance(report, int) else report
@@ -32,7 +32,7 @@ def known_fault(request, report, present, strict=True):
 
 
 def beyond(target, config, arguments):
-    """Why a GPU cannot compile this as the suites expect, if it cannot."""
+    """Return the reason why the target's GPU cannot compile this as expected, or None."""
     dtypes = {tensor.dtype for tensor in eager.tensors(arguments)}
     if torch.is_autocast_enabled(target.device.type):
         dtypes.add(torch.get_autocast_dtype(target.device.type))

@@ -54,7 +54,7 @@ def longformer(batch, length=1024, layers=12):
         num_hidden_layers=layers,
     )
     model = LongformerForMaskedLM(config)
-    # A graph break before each layer has one compile serve all twelve.
+    # With a graph break before each layer, one compile serves all twelve.
     between_layers = torch.compiler.disable(lambda layer, args: None)
     for layer in model.longformer.encoder.layer:
         layer.register_forward_pre_hook(between_layers)
@@ -65,7 +65,7 @@ def started(device, make):
     torch.manual_seed(0)
     with device:
         model, batch = make()
-    # So small a rate keeps the values, and with them the GPU's power, as they start.
+    # A tiny learning rate keeps the values steady, and so the GPU's power draw.
     return model, batch, torch.optim.Adam(model.train().parameters(), lr=1e-7, fused=True)
 
 
@@ -77,14 +77,14 @@ def train(model, batch, finish):
 
 @dataclass(frozen=True)
 class Step:
-    """Forward under autocast, backward and Adam."""
+    """A training step: forward under autocast, backward and Adam."""
 
     name: str
     make: Callable
     config: dict = field(default_factory=dict)
 
     def build(self, start, inductor, cuda_graphs=False):
-        """`start` is `started` for a device. Cached, it lets twins share one model."""
+        """Compile the step. `start` is `started` for a device; cache it so twins share a model."""
         model, batch, optimizer = start(self.make)
 
         @torch.compiler.disable

@@ -18,7 +18,7 @@ CONFIGS = [
 
 @triton.jit
 def tile_of(matrix, rows, terms, row_step, term_step, LANE: tl.constexpr):
-    """Pointers to a tile of an operand whose rows lie along M or N. LANE is 0 for a plain one."""
+    """Return pointers to a tile of an operand with rows along M or N. LANE is 0 if unswizzled."""
     rows, terms = rows.to(tl.int64)[:, None], terms[None, :]
     if LANE:
         blocks = rows // 16 * 16 * row_step + terms // LANE * 16 * LANE

@@ -1,4 +1,4 @@
-"""Faults that people have reported. One that a supported torch has is a strict expected failure."""
+"""Faults that people have reported. Those in a supported torch are strict expected failures."""
 
 import pytest
 import torch
@@ -8,7 +8,16 @@ from torch import bfloat16
 from pytest_padmm import assert_matches
 
 from .marks import ON_A_GPU, ON_HARDWARE, known_fault
-from .workloads import FORCED, OPS, TORCH, TRITON_ONLY, Operand, scaled_matmul, tensors
+from .workloads import (
+    FORCED,
+    OPS,
+    TORCH,
+    TRITON_ONLY,
+    Operand,
+    operand_sizes,
+    scaled_matmul,
+    tensors,
+)
 
 ON_THE_CPU = pytest.mark.padmm(targets=["cpu"])
 
@@ -18,8 +27,7 @@ ON_THE_CPU = pytest.mark.padmm(targets=["cpu"])
     "op", ["mm", *(pytest.param(op, marks=ON_A_GPU) for op in ("addmm", "bmm"))]
 )
 def test_padded_strides_do_not_escape(op, backward, request, strided, inductor):
-    batch = (2,) * (op == "bmm")
-    sizes = [(2,)] * (op == "addmm") + [(*batch, 3, 5), (*batch, 5, 2)]
+    sizes = operand_sizes(op, 3, 5, 2, batch=2)
     operands = tensors(strided, map(Operand, sizes), requires_grad=backward)
     run = inductor(OPS[op], *operands, config=FORCED, backward=backward)
     assert run.matmuls[0].padding == (1, 3, 2)
@@ -85,10 +93,10 @@ def test_a_padded_buffer_is_read_with_its_padded_strides(request, strided, induc
 
 
 def decoder_stage(x, temporal, spatial):
-    """The shuffle takes its indices from a buffer that the last convolution then lays out anew."""
+    """Shuffle with indices from a buffer whose layout the last convolution then changes."""
     frame = F.interpolate(F.conv3d(x, temporal, padding=1), scale_factor=(1, 2, 2))[:, :, 0]
     normalized = frame * (frame.square().mean(1, keepdim=True) + 1).rsqrt()
-    # So many reads get the result a buffer of its own.
+    # With this many reads, the result gets a buffer of its own.
     mixed = normalized + frame.flip(1) + frame.flip(2) + frame.flip(3)
     return F.channel_shuffle(mixed, 2) + F.conv2d(mixed, spatial, padding=1)
 

@@ -24,11 +24,11 @@ M, K, N = 19, 64, 32
 
 @dataclass(frozen=True)
 class Variation:
-    """A valid call with a few arguments changed, and what an H100 then holds against it."""
+    """A valid call with a few arguments changed, and the violation expected on an H100."""
 
     name: str
     violation: str | None
-    changes: Callable  # of `strided`
+    changes: Callable  # takes `strided`, and returns the changed arguments
 
     def call(self, strided):
         operands = strided.scaled(

@@ -1,4 +1,4 @@
-"""Matmuls from real models: decisions, latency and values, or what of them a CPU can tell."""
+"""Matmuls from real models: decisions, latency and values, as far as the target can tell."""
 
 import pytest
 import torch
@@ -47,7 +47,7 @@ def test_decision_and_code(matmul, padmm_target, inductor, padding_baseline):
     padding = full_padding(problem(matmul))
     assert any(padding)
     assert [each.padding for each in run.matmuls] == [padding]
-    operands_padded = any(padding[:2]) + any(padding[1:])
+    operands_padded = [any(padding[:2]), any(padding[1:])].count(True)
     m, _, n = map(sum, zip(problem(matmul).shape, padding, strict=True))
     run.code.call.filecheck(f"""
         CHECK-COUNT-{operands_padded}: .run(

@@ -126,7 +126,7 @@ def test_free_padding_is_a_new_decision_on_the_same_plain_time(strided, inductor
 def test_padding_a_long_cat_is_not_free(
     chunks, free, padmm_target, strided, inductor, padding_baseline
 ):
-    side = 62 if padmm_target.name == "cpu" else 2046  # the twin, for its values
+    side = 62 if padmm_target.name == "cpu" else 2046  # small enough to check values
     run = inductor(
         lambda weight, *parts: torch.cat(parts) @ weight,
         *tensors(strided, [T((side, side))] * (1 + chunks)),
@@ -158,7 +158,7 @@ def grouped_query_attention(mask, *halves):
 
 
 def test_autocast_does_not_reach_a_padded_bmm(padmm_target, strided, inductor, padding_baseline):
-    fewer = 8 if padmm_target.name == "cpu" else 1  # the twin, for its values
+    fewer = 8 if padmm_target.name == "cpu" else 1  # small enough to check values
     heads = (32 // fewer, 8 // fewer, 8 // fewer)
     operands = [T((2, count, tokens, 128 // fewer)) for count in heads for tokens in (300, 249)]
     halves = tensors(strided, operands, requires_grad=True)

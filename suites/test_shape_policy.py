@@ -1,6 +1,6 @@
 """Inductor's decisions against `rules.policy`, on either side of each threshold.
 
-These tests bring their own GPUs, so that one run reaches the branches of all of them.
+These tests choose their own simulated GPUs, so that one run covers the branches of every GPU.
 """
 
 import dataclasses
@@ -63,10 +63,10 @@ def on_gpu(gpu_model, **changes):
 
 
 @pytest.fixture
-def hold(strided_on_cpu, inductor):
+def check_decisions(strided_on_cpu, inductor):
     """Compile the problems in one graph, assert each decision, and return the reasons."""
 
-    def hold(problems, **conditions):
+    def check_decisions(problems, **conditions):
         given = ShapeConditions(TORCH, **{"gpu": H100, **conditions})
         operands = operands_of(map(Multiplication, problems), strided_on_cpu)
         with tf32(given.tf32):
@@ -81,7 +81,7 @@ def hold(strided_on_cpu, inductor):
         assert found == {problem: decide(problem, given) for problem in problems}
         return [matmul.reason for matmul in run.matmuls]
 
-    return hold
+    return check_decisions
 
 
 def each_op(shape, dtype="float32", dynamic=()):
@@ -96,11 +96,11 @@ ODD = each_op((61, 63, 65))
 
 
 @pytest.mark.parametrize("switch", ["shape_padding", "on_gpu", "has_triton"])
-def test_never_even_when_forced(switch, hold):
-    assert set(hold(ODD, forced=True, **{switch: False})) <= {"disabled", "ineligible"}
+def test_never_even_when_forced(switch, check_decisions):
+    assert set(check_decisions(ODD, forced=True, **{switch: False})) <= {"disabled", "ineligible"}
 
 
-def test_what_cannot_be_padded(hold):
+def test_what_cannot_be_padded(check_decisions):
     ineligible = [
         *each_op((5, 7, 9), "float64"),
         Problem("mm", (5, 7, 9), "int32"),
@@ -113,19 +113,21 @@ def test_what_cannot_be_padded(hold):
     ]
     aligned = [*each_op((4, 12, 20)), *each_op((8, 24, 40), "float16"), *each_op((1, 32, 20))]
     aligned.append(Problem("mm", (13, 8, 16), "bfloat16", ("m",)))
-    reasons = hold(ineligible + aligned, forced=True)
+    reasons = check_decisions(ineligible + aligned, forced=True)
     assert reasons == ["ineligible"] * len(ineligible) + ["aligned"] * len(aligned)
 
 
-def test_a_dim_of_one_stays_while_others_are_padded(hold):
+def test_a_dim_of_one_stays_while_others_are_padded(check_decisions):
     shapes = [(1, 33, 35), (33, 35, 1)]
-    assert set(hold([p for shape in shapes for p in each_op(shape)], forced=True)) == {"forced"}
+    assert set(check_decisions([p for shape in shapes for p in each_op(shape)], forced=True)) == {
+        "forced"
+    }
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
-def test_every_remainder(dtype, hold):
+def test_every_remainder(dtype, check_decisions):
     problems = [Problem("mm", (16, k, 16), dtype) for k in range(2, 19)]
-    assert set(hold(problems, forced=True)) == {"forced", "aligned"}
+    assert set(check_decisions(problems, forced=True)) == {"forced", "aligned"}
 
 
 @pytest.mark.parametrize(
@@ -140,23 +142,23 @@ def test_every_remainder(dtype, hold):
         ((0.9, 1.0), 0.8, True),
     ],
 )
-def test_either_side_of_the_multiplier(timings, multiplier, padded, hold):
+def test_either_side_of_the_multiplier(timings, multiplier, padded, check_decisions):
     conditions = {"timings": timings, "multiplier": multiplier}
-    assert hold(ODD, **conditions) == ["timed"] * 3
+    assert check_decisions(ODD, **conditions) == ["timed"] * 3
     assert any(decide(ODD[0], ShapeConditions(TORCH, H100, **conditions))[1]) == padded
 
 
-def test_forcing_outranks_every_test_of_speed(hold):
+def test_forcing_outranks_every_test_of_speed(check_decisions):
     tiny = each_op((3, 3, 3), "float16")
     assert (
-        hold(tiny, forced=True, deterministic=True, timings=SLOWER, gpu=SLOW_MEMORY)
+        check_decisions(tiny, forced=True, deterministic=True, timings=SLOWER, gpu=SLOW_MEMORY)
         == ["forced"] * 3
     )
 
 
-def test_no_timing_without_a_gpu_or_in_deterministic_mode(hold):
-    assert hold(ODD) == ["needs_timing"] * 3
-    assert hold(ODD, deterministic=True, timings=FASTER) == ["deterministic"] * 3
+def test_no_timing_without_a_gpu_or_in_deterministic_mode(check_decisions):
+    assert check_decisions(ODD) == ["needs_timing"] * 3
+    assert check_decisions(ODD, deterministic=True, timings=FASTER) == ["deterministic"] * 3
 
 
 @pytest.mark.parametrize(
@@ -166,7 +168,7 @@ def test_no_timing_without_a_gpu_or_in_deterministic_mode(hold):
 @pytest.mark.parametrize(
     "gpu_model", [SLOW_MEMORY, A100, H100, B200], ids=lambda gpu_model: gpu_model.name
 )
-def test_either_side_of_memory_bound(gpu_model, dtype, use_tf32, hold):
+def test_either_side_of_memory_bound(gpu_model, dtype, use_tf32, check_decisions):
     least = roofline.least_intensity(gpu_model, dtype, use_tf32, TORCH)
     problems = []
     for stretch in [(1, 1, 1), (4, 1, 2), (2, 1, 4), (1, 3, 4)]:
@@ -174,13 +176,13 @@ def test_either_side_of_memory_bound(gpu_model, dtype, use_tf32, hold):
         family = [Problem("mm", shape, dtype) for shape in sizes]
         first = next(i for i, problem in enumerate(family) if roofline.intensity(problem) > least)
         problems += family[max(first - 1, 0) : first + 1]
-    reasons = hold(problems, gpu=gpu_model, tf32=use_tf32, timings=SLOWER)
+    reasons = check_decisions(problems, gpu=gpu_model, tf32=use_tf32, timings=SLOWER)
     assert "timed" in reasons
     assert "memory_bound" in reasons or least < 5
 
 
 @pytest.mark.parametrize("capability", [(8, 0), (8, 9), (9, 0)], ids=str)
-def test_long_bfloat16_counts_as_compute_bound_before_hopper(capability, hold):
+def test_long_bfloat16_counts_as_compute_bound_before_hopper(capability, check_decisions):
     problems = [
         Problem("mm", (5, 41, 7), "bfloat16"),
         Problem("mm", (5, 41, 7), "float16"),
@@ -188,18 +190,18 @@ def test_long_bfloat16_counts_as_compute_bound_before_hopper(capability, hold):
         Problem("mm", (5, 41, 41), "bfloat16"),
     ]
     gpu_model = dataclasses.replace(SLOW_MEMORY, capability=capability)
-    reasons = hold(problems, gpu=gpu_model, timings=FASTER)
+    reasons = check_decisions(problems, gpu=gpu_model, timings=FASTER)
     assert reasons == ["timed" if capability < (9, 0) else "memory_bound"] + ["memory_bound"] * 3
 
 
 @pytest.mark.parametrize("large_k", [64, None])
 @pytest.mark.parametrize("gpu_model", [A100, H100], ids=lambda gpu_model: gpu_model.name)
-def test_each_condition_of_the_large_k_rule(gpu_model, large_k, hold):
+def test_each_condition_of_the_large_k_rule(gpu_model, large_k, check_decisions):
     due = [Problem("mm", shape, "bfloat16") for shape in [(6, 64, 13), (63, 64, 63)]]
     shapes = [(6, 63, 13), (6, 64, 14), (64, 64, 13), (6, 65, 65)]
     others = [Problem("mm", shape, "bfloat16") for shape in shapes]
     others.append(Problem("mm", (6, 64, 13), "float16"))
-    reasons = hold(due + others, gpu=gpu_model, large_k=large_k, timings=SLOWER)
+    reasons = check_decisions(due + others, gpu=gpu_model, large_k=large_k, timings=SLOWER)
     assert reasons.count("large_k") == (len(due) if gpu_model == A100 and large_k else 0)
 
 
@@ -226,14 +228,14 @@ def test_the_large_k_rule_at_its_default(gpu_model, k, due, inductor):
         run.code.call.check("empty_strided_cuda((8, 16), (16, 1)").check("extern_kernels.mm(")
 
 
-def test_products_that_are_lowered_as_pointwise(hold):
+def test_products_that_are_lowered_as_pointwise(check_decisions):
     shapes = [(65, 3, 3), (64, 4, 3), (63, 3, 3), (65, 5, 3), (65, 3, 5)]
-    reasons = hold([Problem("mm", shape, "float32") for shape in shapes], timings=FASTER)
+    reasons = check_decisions([Problem("mm", shape, "float32") for shape in shapes], timings=FASTER)
     assert reasons.count("pointwise") == (2 if TORCH >= (2, 15) else 0)
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_random_products_under_random_conditions(seed, hold):
+def test_random_products_under_random_conditions(seed, check_decisions):
     draw = random.Random(seed)
     problems = {}
     for _ in range(8):
@@ -243,7 +245,7 @@ def test_random_products_under_random_conditions(seed, hold):
         dynamic = tuple(dim for dim in "mkn" if draw.random() < 0.12)
         bias = draw.choice([("n",), ("m", "n"), ("1",)]) if op == "addmm" else None
         problems[shape] = Problem(op, shape, dtype, dynamic, bias)
-    hold(
+    check_decisions(
         list(problems.values()),
         gpu=draw.choice([A100, H100, B200, SLOW_MEMORY]),
         forced=draw.random() < 0.2,
@@ -255,7 +257,7 @@ def test_random_products_under_random_conditions(seed, hold):
 
 
 def heuristic(purpose):
-    """The setting that makes AutoHeuristic answer ("use") or gather timings ("collect")."""
+    """Return the setting that makes AutoHeuristic answer ("use") or gather timings ("collect")."""
     key = f"autoheuristic_{purpose}"
     return {key: "pad_mm"} if TORCH < (2, 12) else {f"{key}.pad_mm": True}
 
@@ -272,7 +274,7 @@ def test_the_heuristic_answers_for_mm_where_it_is_on_and_sure(inductor):
     )
     assert [(p.reason, p.padded) for p in off] == [("timed", False)] * 4
     assert (on[0].reason, on[0].padded, on[0].trials) == ("heuristic", True, ())
-    # The tree that 2.11 ships is not sure of the second.
+    # The decision tree in torch 2.11 is not confident about the second.
     assert (on[1].reason, on[1].padded) == ("heuristic" if TORCH >= (2, 12) else "timed", False)
     assert [p.reason for p in on[2:]] == ["timed", "timed"]
 

@@ -1,4 +1,4 @@
-"""What the padded graph computes, and the code that a GPU gets for it."""
+"""The values of the padded graph, and the code that a GPU gets for it."""
 
 import re
 

@@ -29,27 +29,31 @@ LAYOUTS = [
 ]
 BIASES = [("n",), ("m", "n"), ("1", "n"), ("m", "1"), ("1", "1"), ("1",)]
 # One launch config for each pad kernel: timing several would only cost time here.
-# Stride padding is off, so that a simulated GPU can vouch for the values.
+# Stride padding is off, so that a simulated GPU can check the values.
 CONFIG = {**FORCED, "triton.autotune_pointwise": False, "comprehensive_padding": False}
 
 each_direction = pytest.mark.parametrize("backward", [False, True], ids=["inference", "training"])
 
 
 def dynamic_choices(op, odd):
-    """Dims that can be dynamic while an odd one is left to pad."""
-    dims = ["batch"] * (op == "bmm") + [dim for dim in "mkn" if set(odd) - {dim}]
+    """List the dims that can be dynamic while an odd one is left to pad."""
+    dims = ["batch"] if op == "bmm" else []
+    dims += [dim for dim in "mkn" if set(odd) - {dim}]
     return [(dim,) for dim in dims]
 
 
 def multiplications(op, dtype, choices, draw):
-    """One matmul for each (odd dims, layouts, dynamic dims), no two of one shape."""
+    """Make a matmul for each (odd dims, layouts, dynamic dims), each of a different shape."""
     step, made = alignment(dtype), {}
     for (odd, layouts, dynamic), bias in zip(choices, itertools.cycle(BIASES), strict=False):
         shape = None
         while shape is None or shape in made:
             blocks = [draw.randint(1, 48 // step) * step for _ in "mkn"]
-            extras = [draw.randint(1, step - 1) * (dim in odd) for dim in "mkn"]
-            shape = tuple(map(sum, zip(blocks, extras, strict=True)))
+            extras = [draw.randint(1, step - 1) for _ in "mkn"]
+            shape = tuple(
+                block + extra if dim in odd else block
+                for dim, block, extra in zip("mkn", blocks, extras, strict=True)
+            )
         if op == "addmm" and set(bias) <= set(dynamic):  # it would make the matmul ineligible
             bias = ("1", "n")
         problem = Problem(op, shape, dtype, dynamic, bias if op == "addmm" else None)
@@ -79,12 +83,13 @@ def check(cases, backward, strided, inductor):
 
 
 def mixed(op, draw, odd_dims=ODD_DIMS):
-    """Each choice of odd dims once, with a layout each, and two of them with a dynamic dim."""
+    """Pair each choice of odd dims with a layout, and give two of them a dynamic dim."""
     dynamic = draw.sample(odd_dims, min(2, len(odd_dims) - 1))
-    return [
-        (odd, layouts, draw.choice(dynamic_choices(op, odd)) * (odd in dynamic))
-        for odd, layouts in zip(odd_dims, draw.sample(LAYOUTS, len(odd_dims)), strict=True)
-    ]
+    choices = []
+    for odd, layouts in zip(odd_dims, draw.sample(LAYOUTS, len(odd_dims)), strict=True):
+        dims = draw.choice(dynamic_choices(op, odd))
+        choices.append((odd, layouts, dims if odd in dynamic else ()))
+    return choices
 
 
 @ON_HARDWARE
@@ -93,7 +98,9 @@ def mixed(op, draw, odd_dims=ODD_DIMS):
 @pytest.mark.parametrize("op", OPS)
 def test_sweep(op, dtype, backward, padmm_target, strided, rewritten):
     draw = random.Random(f"{op} {dtype} {backward}")
-    rounds = 3 - backward - padmm_target.is_real_gpu  # which builds a kernel for each operand
+    rounds = 2 if backward else 3
+    if padmm_target.is_real_gpu:  # it builds a kernel for each operand, which is slow
+        rounds -= 1
     choices = [choice for _ in range(rounds) for choice in mixed(op, draw)]
     check(multiplications(op, dtype, choices, draw), backward, strided, rewritten)
 

@@ -1,4 +1,4 @@
-"""What Inductor times to decide, which padding it takes for free, and what it caches."""
+"""The timings behind Inductor's decision, the pads that it counts as free, and its cache."""
 
 import pytest
 import torch
@@ -9,7 +9,7 @@ from pytest_padmm.matmuls.records import Trial
 from pytest_padmm.rules.policy import is_padding_free
 
 from .marks import ON_HARDWARE
-from .workloads import OPS, TORCH, tf32
+from .workloads import OPS, TORCH, operand_sizes, tf32
 
 FASTER, SLOWER = (2.0, 1.0), (1.0, 2.0)
 pytestmark = ON_HARDWARE
@@ -27,13 +27,13 @@ def ones(padmm_target):
 
 @pytest.mark.parametrize("op", OPS)
 def test_both_variants_are_timed_with_the_pads_that_cost(op, ones, rewritten):
-    batch, bias = (2,) * (op == "bmm"), [ones(N)] * (op == "addmm")
+    *bias, left, right = (ones(*size) for size in operand_sizes(op, M, K, N, batch=2))
 
     def fn(a, b):
         pairs = [(a, b), (a + 1, b), (a, b + 1), (a + 1, b + 1)]
         return [OPS[op](*bias, *pair) for pair in pairs]
 
-    matmuls = rewritten(fn, ones(*batch, M, K), ones(*batch, K, N), timings=SLOWER).matmuls
+    matmuls = rewritten(fn, left, right, timings=SLOWER).matmuls
 
     assert [p.reason for p in matmuls] == ["timed"] * 4
     assert [p.free_padding for p in matmuls] == [
@@ -100,8 +100,8 @@ def test_padding_the_result_of_attention(backend, gpu, ones, rewritten):
 @pytest.mark.parametrize("timings", [FASTER, SLOWER], ids=["padded", "plain"])
 @pytest.mark.parametrize("op", OPS)
 def test_an_answer_is_reused_for_an_equal_product(op, timings, ones, rewritten):
-    batch, bias = (2,) * (op == "bmm"), [ones(N)] * (op == "addmm")
-    operands = [(*bias, ones(*batch, M, K), ones(*batch, K, N)) for _ in range(2)]
+    *bias, a, b = (ones(*size) for size in operand_sizes(op, M, K, N, batch=2))
+    operands = [(*bias, a, b), (*bias, a.clone(), b.clone())]
     run = rewritten(lambda *both: [OPS[op](*each) for each in both], *operands, timings=timings)
 
     assert sorted(p.reason for p in run.matmuls) == ["cached", "timed"]

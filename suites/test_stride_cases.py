@@ -12,7 +12,7 @@ EVERYTHING = {"padding_stride_threshold": 0}
 
 
 def check_values(run):
-    """A simulated GPU cannot tell what padded strides do to values."""
+    """Check values, except on a simulated GPU, which cannot model padded strides."""
     if not run.target.simulated_gpu:
         run.assert_matches_eager()
 
@@ -32,7 +32,8 @@ def test_no_intermediate_is_padded_without_shape_padding(strided, inductor, padd
 
     padding_baseline.check(run)
     # Older versions pad the first matmul's result all the same.
-    assert [buffer.stride for buffer in run.padded_buffers] == [(2048, 1)] * (TORCH < (2, 13))
+    expected = [(2048, 1)] if TORCH < (2, 13) else []
+    assert [buffer.stride for buffer in run.padded_buffers] == expected
     check_values(run)
 
 
@@ -46,8 +47,10 @@ def test_an_input_is_read_with_its_own_strides(strided, inductor):
 
 @pytest.mark.parametrize("bias", [False, True], ids=["no_bias", "bias"])
 def test_softmax_reads_aligned_rows(bias, padmm_target, strided, inductor, padding_baseline):
-    rows, width = (16, 8) if padmm_target.name == "cpu" else (8192, 768)  # the twin, for its values
-    operands = [Operand((rows, width)), Operand((30523, width)), *[Operand((30523,))] * bias]
+    rows, width = (16, 8) if padmm_target.name == "cpu" else (8192, 768)  # a CPU checks values
+    operands = [Operand((rows, width)), Operand((30523, width))]
+    if bias:
+        operands.append(Operand((30523,)))
     if padmm_target.simulated_gpu:
         operands = placeholders(padmm_target, operands, torch.float16, requires_grad=True)
     else:
@@ -95,7 +98,7 @@ def test_a_view_that_splits_rows(config, strided, inductor):
 
 @ON_HARDWARE
 def test_a_convolution_of_an_input_with_padded_strides(padmm_target, strided, inductor):
-    channels, height = (128, 640) if padmm_target.is_real_gpu else (4, 6)  # the twin
+    channels, height = (128, 640) if padmm_target.is_real_gpu else (4, 6)  # small for a CPU
     size = (1, channels, height, 959)
     weight = strided((channels // 2, channels, 3, 3), values="exact")
     plain, padded = (

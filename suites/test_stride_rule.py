@@ -27,7 +27,7 @@ def everything(alignment, **changes):
 
 
 def config_for(given):
-    """Only what differs is set, so that Inductor's own defaults are tested too."""
+    """Set only what differs, so that Inductor's own defaults are tested too."""
     usual = dataclasses.asdict(StrideConditions())
     return {key: value for key, value in dataclasses.asdict(given).items() if value != usual[key]}
 
@@ -55,15 +55,15 @@ class Buffer:
 
 
 def addressing(size, stride):
-    """The stride of a dim of one element addresses nothing."""
+    """Drop the strides of dims with one element, since they address nothing."""
     return tuple(step if n > 1 else None for n, step in zip(size, stride, strict=True))
 
 
 @pytest.fixture
-def hold(padmm_target, strided, inductor):
+def check_strides(padmm_target, strided, inductor):
     """Compile `x + x` for each buffer in one graph, assert the strides, and return them."""
 
-    def hold(buffers, given):
+    def check_strides(buffers, given):
         inputs = {repr(buffer): buffer.tensor(strided) for buffer in buffers}
         run = inductor(
             lambda xs: {k: x + x for k, x in xs.items()}, inputs, config=config_for(given)
@@ -74,13 +74,13 @@ def hold(padmm_target, strided, inductor):
             run.assert_matches_eager()
         return [y.stride() for y in run.output.values()]
 
-    return hold
+    return check_strides
 
 
-def test_the_defaults(hold):
+def test_the_defaults(check_strides):
     buffers = [Buffer((2, 16, 2047)), Buffer((2, 32, 127)), Buffer((2, 3, 5, 1025))]
     buffers.append(Buffer((2, 3, 5, 1025), order=(1, 3, 2, 0)))
-    assert hold(buffers, OUTPUTS) == [
+    assert check_strides(buffers, OUTPUTS) == [
         (32768, 2048, 1),
         (4064, 127, 1),
         (15840, 5280, 1056, 1),
@@ -89,28 +89,30 @@ def test_the_defaults(hold):
 
 
 @ON_A_GPU
-def test_outputs_are_left_alone_by_default(hold):
-    assert hold([Buffer((2, 16, 2047))], StrideConditions()) == [(32752, 2047, 1)]
+def test_outputs_are_left_alone_by_default(check_strides):
+    assert check_strides([Buffer((2, 16, 2047))], StrideConditions()) == [(32752, 2047, 1)]
 
 
 @ON_A_GPU
 @pytest.mark.parametrize("allowed", [False, True])
-def test_channels_last(allowed, hold):
+def test_channels_last(allowed, check_strides):
     buffers = [
         Buffer((2, 3, 5, 1025), order=(1, 3, 2, 0)),
         Buffer((2, 3, 2, 3, 345), order=(1, 4, 3, 2, 0)),
         Buffer((2, 1, 5, 1025), order=(3, 2, 1, 0)),
     ]
-    first, second, _ = hold(buffers, dataclasses.replace(OUTPUTS, pad_channels_last=allowed))
+    first, second, _ = check_strides(
+        buffers, dataclasses.replace(OUTPUTS, pad_channels_last=allowed)
+    )
     assert (first[2], second[3]) == ((3104, 1056) if allowed else (3075, 1035))
 
 
 @ON_A_GPU
 @pytest.mark.parametrize("threshold", [1024, 1001])
-def test_either_side_of_the_threshold(threshold, hold):
+def test_either_side_of_the_threshold(threshold, check_strides):
     widths = [threshold - 1, threshold, threshold + 1]
     given = dataclasses.replace(OUTPUTS, padding_stride_threshold=threshold)
-    found = hold([Buffer((3, width)) for width in widths], given)
+    found = check_strides([Buffer((3, width)) for width in widths], given)
     assert [stride[0] > width for stride, width in zip(found, widths, strict=True)] == [
         False,
         False,
@@ -119,10 +121,10 @@ def test_either_side_of_the_threshold(threshold, hold):
 
 
 @pytest.mark.parametrize("alignment", [32, 128])
-def test_each_alignment_and_dtype(alignment, hold):
+def test_each_alignment_and_dtype(alignment, check_strides):
     dtypes = [torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.int8]
     buffers = [Buffer(size, dtype=dtype) for size in [(21, 19), (3, 5, 71)] for dtype in dtypes]
-    for buffer, stride in zip(buffers, hold(buffers, everything(alignment)), strict=True):
+    for buffer, stride in zip(buffers, check_strides(buffers, everything(alignment)), strict=True):
         assert stride[-2] > buffer.size[-1]
 
 
@@ -130,25 +132,25 @@ def test_each_alignment_and_dtype(alignment, hold):
 @pytest.mark.parametrize(
     ("alignment", "sizes"), [(32, [(512, 1), (512, 100, 1)]), (64, [(32, 30), (32, 50, 30)])]
 )
-def test_dynamic_dims(alignment, sizes, enabled, hold):
+def test_dynamic_dims(alignment, sizes, enabled, check_strides):
     buffers = [
         Buffer(size, dynamic=tuple(dim for dim in dims if size[dim] > 1))
         for size in sizes
         for dims in ([0], range(len(size)))
     ]
     given = everything(alignment, pad_dynamic_shapes=True, comprehensive_padding=enabled)
-    found = hold(list(dict.fromkeys(buffers)), given)
+    found = check_strides(list(dict.fromkeys(buffers)), given)
     assert (found[0] != strides.dense(sizes[0], rows(sizes[0]))) == enabled
 
 
 @ON_A_GPU
-def test_dynamic_dims_are_left_alone_by_default(hold):
+def test_dynamic_dims_are_left_alone_by_default(check_strides):
     buffers = [Buffer((3, 2047), dynamic=(dim,)) for dim in (0, 1)]
-    assert hold(buffers, OUTPUTS) == [(2047, 1), (2047, 1)]
+    assert check_strides(buffers, OUTPUTS) == [(2047, 1), (2047, 1)]
 
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=ON_A_GPU) for n in range(1, 6))])
-def test_random_buffers_under_random_settings(seed, hold):
+def test_random_buffers_under_random_settings(seed, check_strides):
     draw = random.Random(seed)
     given = StrideConditions(
         pad_outputs=True,
@@ -161,7 +163,7 @@ def test_random_buffers_under_random_settings(seed, hold):
         size = tuple(draw.randint(2, round(2 * 30000 ** (1 / ndim))) for _ in range(ndim))
         dtype = draw.choice([torch.float16, torch.float32, torch.float64])
         buffers.append(Buffer(size, tuple(draw.sample(range(ndim), ndim)), dtype))
-    found = hold(buffers, given)
+    found = check_strides(buffers, given)
     assert found != [strides.dense(buffer.size, buffer.order) for buffer in buffers]
 
 
@@ -192,7 +194,7 @@ def test_a_permuted_copy_with_a_dynamic_dim(
     def fn(*xs):
         return [x.permute(order).contiguous() for x, (_, order) in zip(xs, cases, strict=True)]
 
-    inputs = [strided(size, dynamic=[2] * (size[2] > 1)) for size, _ in cases]
+    inputs = [strided(size, dynamic=[2] if size[2] > 1 else []) for size, _ in cases]
     run = inductor(fn, *inputs, config=config_for(given))
 
     for case, y in zip(cases, run.output, strict=True):

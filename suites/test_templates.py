@@ -16,7 +16,16 @@ from pytest_padmm.rules.operands import dtype_name
 from pytest_padmm.rules.templates import Config
 
 from .marks import NIGHTLY, ON_A_GPU
-from .workloads import OPS, TORCH, Operand, check_values, scaled_matmul, tensors, tf32
+from .workloads import (
+    OPS,
+    TORCH,
+    Operand,
+    check_values,
+    operand_sizes,
+    scaled_matmul,
+    tensors,
+    tf32,
+)
 
 pytestmark = ON_A_GPU
 HOPPER = pytest.mark.padmm(capability=(9, 0))
@@ -40,13 +49,13 @@ def each_of(op, *operands):
 
 @pytest.fixture
 def matmuls(strided, inductor):
-    """The matmuls of one graph that has one for each shape."""
+    """Compile one graph with a matmul of each shape, and return those matmuls."""
 
     def compile_all(shapes, op=torch.mm, dtype=float16, config=TEMPLATES, **options):
         if op is scaled_matmul:
             operands = [tuple(strided.scaled(shape, **options)) for shape in shapes]
         else:
-            batch = (3,) * (op is torch.bmm)
+            batch = (3,) if op is torch.bmm else ()
             sizes = ([(*batch, m, k), (*batch, k, n)] for m, k, n in shapes)
             operands = [tensors(strided, map(Operand, pair), dtype) for pair in sizes]
         run = inductor(each_of, op, *operands, config=config, candidate=0)
@@ -56,19 +65,19 @@ def matmuls(strided, inductor):
     return compile_all
 
 
-def of(matmul, backend):
+def candidates_of(matmul, backend):
     found = [each for each in matmul.candidates if each.backend == backend]
     assert found, f"{matmul.shape} has no {backend} candidate"
     return found
 
 
 def configs(matmul, backend="template"):
-    return [Config(each.tile, each.stages, each.warps) for each in of(matmul, backend)]
+    return [Config(each.tile, each.stages, each.warps) for each in candidates_of(matmul, backend)]
 
 
 def check_constants(matmul, target, backend="template"):
     sms = target.sms if backend == "persistent" else None
-    for each in of(matmul, backend):
+    for each in candidates_of(matmul, backend):
         programs = templates.programs(matmul.shape, each.tile, matmul.batch or 1, sms)
         assert each.grid[0] * each.grid[1] * each.grid[2] == programs, each
         assert each.even_k == templates.even_k(matmul.shape, each.tile), each
@@ -138,12 +147,13 @@ def test_a_persistent_grid_is_capped_and_told_the_layouts(padmm_target, strided,
         each_of, torch.mm, *operands, config=capped(PERSISTENT, 2), candidate=0
     ).matmuls
 
-    assert all(each.grid[0] < padmm_target.sms for each in of(small, "persistent"))
-    assert all(each.grid[0] == padmm_target.sms for each in of(large, "persistent"))
+    assert all(each.grid[0] < padmm_target.sms for each in candidates_of(small, "persistent"))
+    assert all(each.grid[0] == padmm_target.sms for each in candidates_of(large, "persistent"))
     for matmul, (left, right) in zip((small, large), layouts, strict=True):
         check_constants(matmul, padmm_target, "persistent")
         told = {
-            (c.options["A_ROW_MAJOR"], c.options["B_ROW_MAJOR"]) for c in of(matmul, "persistent")
+            (c.options["A_ROW_MAJOR"], c.options["B_ROW_MAJOR"])
+            for c in candidates_of(matmul, "persistent")
         }
         assert told == {(left == "contiguous", right == "contiguous")}
 
@@ -158,7 +168,7 @@ def test_the_scaled_families(padmm_target, matmuls):
             largest = templates.largest_tile(matmul.shape)
             assert all(
                 min(c.tile[i], largest[i]) == c.tile[i]
-                for c in of(matmul, backend)
+                for c in candidates_of(matmul, backend)
                 for i in range(3)
             )
 
@@ -245,7 +255,7 @@ def test_the_candidates_of_a_padded_product_are_gated(strided, inductor, padding
     operands = tensors(strided, [Operand((200, 125)), Operand((125, 77))], float16)
     run = inductor(torch.mm, *operands, config=config, candidate=0)
 
-    assert all(each.even_k for each in of(run.matmuls[0], "template"))
+    assert all(each.even_k for each in candidates_of(run.matmuls[0], "template"))
     padding_baseline.check(run)
 
 
@@ -254,8 +264,7 @@ def test_the_candidates_of_a_padded_product_are_gated(strided, inductor, padding
     [("addmm", 2), *(pytest.param(op, None, marks=NIGHTLY) for op in OPS)],
 )
 def test_every_candidate_is_right(op, most, gpu, strided, inductor):
-    batch = (3,) * (op == "bmm")
-    sizes = [(147,)] * (op == "addmm") + [(*batch, 139, 161), (*batch, 161, 147)]
+    sizes = operand_sizes(op, 139, 161, 147, batch=3)
     operands = tensors(
         strided,
         [Operand(size, layout="padded" if len(size) > 1 else None) for size in sizes],

@@ -1,4 +1,4 @@
-"""Latency workloads, each with the twins that show what its padding is worth."""
+"""Latency workloads. Each has twins: other ways to do the same work, to compare it with."""
 
 import functools
 from collections.abc import Callable
@@ -23,7 +23,7 @@ class Workload:
     backward: bool = False
 
     def build(self, strided, inductor):
-        """A function of no arguments, which is a `Run` if it is compiled."""
+        """Return a function of no arguments: a `Run`, if the workload is compiled."""
         if callable(self.operands):
             args = self.operands(strided)
         else:
@@ -50,7 +50,7 @@ def matrices(m, k, n):
 
 
 def padded_mm(a, b):
-    """What a user would write: zeros up to a multiple of 8 along each dim."""
+    """Pad each dim with zeros to a multiple of 8, as a user would by hand."""
     (m, k), n = a.shape, b.shape[1]
     a = F.pad(a, (0, -k % 8, 0, -m % 8)) if m % 8 or k % 8 else a
     b = F.pad(b, (0, -n % 8, 0, -k % 8)) if k % 8 or n % 8 else b
@@ -81,10 +81,11 @@ def softmax_loss(x, *parameters):
 def linear_and_softmax(bias, backward):
     def workload(vocabulary):
         operands = (Operand((8192, 768)), Operand((vocabulary, 768)))
-        operands += (Operand((vocabulary,)),) * bias
+        if bias:
+            operands += (Operand((vocabulary,)),)
         return Workload(f"size_{vocabulary}", softmax_loss, operands, float16, backward=backward)
 
-    name = "softmax" + "_bias" * bias + "_backward" * backward
+    name = "softmax" + ("_bias" if bias else "") + ("_backward" if backward else "")
     return Family(name, workload(30523), (workload(30528),), nightly=bias != backward)
 
 

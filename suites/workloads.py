@@ -34,6 +34,15 @@ class Operand:
     dynamic: tuple[int, ...] = ()
 
 
+def operand_sizes(op, m, k, n, batch):
+    """List the sizes of the arguments of one of `OPS`."""
+    if op == "bmm":
+        return [(batch, m, k), (batch, k, n)]
+    if op == "addmm":
+        return [(n,), (m, k), (k, n)]
+    return [(m, k), (k, n)]
+
+
 def tensors(strided, operands, dtype=float32, **options):
     return [
         strided(o.size, o.stride, layout=o.layout, dynamic=o.dynamic, dtype=dtype, **options)
@@ -42,7 +51,7 @@ def tensors(strided, operands, dtype=float32, **options):
 
 
 def placeholders(target, operands, dtype=float32, requires_grad=False):
-    """Unfilled operands, for matmuls that are compiled and not computed."""
+    """Make unfilled operands, for matmuls that are compiled and not computed."""
     made = []
     for o in operands:
         tensor = torch.empty(o.size, dtype=dtype, device=target.device)
@@ -53,14 +62,14 @@ def placeholders(target, operands, dtype=float32, requires_grad=False):
 
 
 def check_values(run, strided, operands, dtype=float32):
-    """Random values find lost precision, and exact ones a wrong or missing term."""
+    """Check random values for lost precision, and exact ones for a wrong or missing term."""
     run.assert_matches_eager()
     run.assert_matches_eager(args=tensors(strided, operands, dtype, values="exact"), exact=True)
 
 
 @dataclass(frozen=True)
 class Multiplication:
-    """One matmul of a graph that holds many."""
+    """A matmul in a graph that holds many."""
 
     problem: Problem
     layouts: tuple[str | None, str | None] = (None, None)
@@ -91,7 +100,7 @@ class Multiplication:
 
 
 def multiply_all(operands):
-    """Results go by their matmuls' names, so that a wrong value names its matmul."""
+    """Return the results by their matmuls' names, so that a wrong value names its matmul."""
     return {name: OPS[name.split()[0]](*each) for name, each in operands.items()}
 
 
@@ -115,7 +124,7 @@ class ModelMatmul:
         return Operand((self.m, self.k)), Operand((self.k, self.n), layout=self.b_layout)
 
     def twin(self, most_terms=20_000_000):
-        """A matmul that a CPU can compute, with the same padding and its odd dims kept long."""
+        """Shrink the matmul until a CPU can compute it. Keep its padding, and its odd dims long."""
         dims = [self.m, self.k, self.n]
         while math.prod(dims) > most_terms:
             longest = max(range(3), key=lambda i: (dims[i] > 16 and dims[i] % 8 == 0, dims[i]))
@@ -148,7 +157,7 @@ def scaled_matmul(a, b, scale_a, scale_b, bias=None):
 
 
 def padded_fp8_matmul(a, b, scale_a, scale_b):
-    """With K and N padded to 16, for scalar scales. B stays column-major."""
+    """Multiply with K and N padded to 16, for scalar scales. B stays column-major."""
     k, n = b.shape
     a = F.pad(a, (0, -k % 16)) if k % 16 else a
     b = F.pad(b.t(), (0, -k % 16, 0, -n % 16)).t()
