@@ -55,12 +55,23 @@ class Snapshot:
         for name, value in objects.reachable(self._roots):
             before = self._found.get(name)
             if has_values(value) and id(value) not in listed:
-                if value is not before or (name in self.tensors and self._saved[id(value)].differs):
+                if value is not before or self._was_written(name):
                     changed[name] = _copy(value)
                     listed.add(id(value))
             elif type(value) is type(before) is int and value != before:
                 changed[name] = value
         return changed
+
+    def _was_written(self, name: str) -> bool:
+        if name not in self.tensors:
+            return False
+        saved = self._saved.get(id(self.tensors[name]))
+        if saved is None:
+            raise ValueError(
+                f"{name} had no values before the call, so it cannot be restored: "
+                "call a lazy module once before you pass it"
+            )
+        return saved.differs
 
     def current(self) -> dict[str, Any]:
         """Return the current value at each path."""

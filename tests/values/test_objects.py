@@ -146,6 +146,13 @@ def test_a_meta_tensor_is_listed_but_neither_copied_nor_compared():
     assert not x.any()
 
 
+def test_a_lazy_module_must_have_been_called(inductor, strided):
+    layer, x = torch.nn.LazyLinear(8), strided((8, 8))
+    with pytest.raises(ValueError, match=r"^weight had no values .* call a lazy module once"):
+        inductor(layer, x)
+    inductor(layer, x).assert_matches_eager()
+
+
 def test_a_freed_storage_is_not_read(inductor, strided):
     model = torch.nn.Linear(8, 8, device=strided.device)
     model.spare = torch.nn.Parameter(torch.ones(4096, 4096, device=strided.device))
