@@ -5,6 +5,7 @@ import functools
 import pytest
 import torch
 import torch.nn.functional as F
+from one_thread import eager_on_one_thread  # noqa: F401
 from torch import bfloat16
 
 from pytest_padmm import (
@@ -66,8 +67,8 @@ def test_the_layouts_of_swizzled_scales_and_of_fp4():
     assert {place: int(offsets[place]) for place in places} == places
 
     numbers = torch.tensor([[0.5, -6, 0, 1.5]], dtype=torch.float64)
-    assert (packed := scales.packed(numbers)).tolist() == [[0xF1, 0x30]]
-    assert torch.equal(scales.unpacked(packed.view(torch.float4_e2m1fn_x2)), numbers)
+    assert (packed := scales.pack_fp4(numbers)).tolist() == [[0xF1, 0x30]]
+    assert torch.equal(scales.to_float64(packed.view(torch.float4_e2m1fn_x2)), numbers)
 
 
 @pytest.mark.parametrize("scaling", BLOCKS)
