@@ -20,9 +20,9 @@ class Explanation:
             return "the values match, so there is nothing to explain"
         lines = [f"{self.fault} ({self.compiles} compiles to explain it)"]
         if self.where:
-            lines.append(f"values first part from the reference in {self.where}")
+            lines.append(f"values first differ from the reference in {self.where}")
         lines += self.remarks
         if self.cure:
-            lines.append(f"cured by {self.cure.name}")
+            lines.append(f"avoided by {self.cure.name}")
             lines.append(f"work around it with: torch.compile(..., {self.cure.setting})")
         return "\n  ".join(lines)
