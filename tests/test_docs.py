@@ -11,9 +11,13 @@ from conftest import DATA, TARGET
 
 from pytest_padmm import cli
 from pytest_padmm.audit.inputs import shapes_table
+from pytest_padmm.plugin.config import options
 from pytest_padmm.production.plans import plan_file
 
 COMMANDS = [line for block in manual.blocks("sh") for line in block.splitlines()]
+LINKED_PAGES = manual.PAGES | {
+    name: manual.ROOT / name for name in ("CHANGELOG.md", "examples/llama/README.md")
+}
 
 
 def examples(word):
@@ -28,13 +32,22 @@ def test_each_python_block_is_one_that_is_run():
 
 @pytest.mark.gpu
 def test_the_example_tests_are_recorded_and_pass(project):
-    modules = {
-        f"test_{n}": f"import pytest, torch\n{text}" for n, text in enumerate(examples("def test_"))
-    }
+    untimed = [text for text in examples("def test_") if "gpu_benchmark" not in text]
+    modules = {f"test_{n}": f"import pytest, torch\n{text}" for n, text in enumerate(untimed)}
     project.write(**modules)
     result = project.run("--padmm", "--padmm-update", target=TARGET)
     assert result.ret == 0
     assert result.parseoutcomes()["passed"] >= {"cuda": len(modules), "sm_90": 4, "cpu": 1}[TARGET]
+
+
+@pytest.mark.gpu
+def test_the_latency_example(project):
+    """Run it without --padmm, since other tests on the GPU would make a timing inconclusive."""
+    (text,) = examples("gpu_benchmark")
+    project.write(test_a=f"import torch\n{text}")
+    result = project.run(target=TARGET)
+    assert result.parseoutcomes()["passed" if TARGET == "cuda" else "skipped"]
+    assert result.ret == 0
 
 
 @pytest.mark.gpu
@@ -63,6 +76,12 @@ def test_the_interactive_examples():
     assert (failed, bool(tried)) == (0, True)
 
 
+def test_the_configuration_example(pytester):
+    pytester.makepyprojecttoml(*manual.blocks("toml"))
+    chosen = options.read(pytester.parseconfig())
+    assert (chosen.targets, chosen.threshold) == (["sm_90"], 5)
+
+
 def test_the_table_of_shapes(tmp_path):
     (tmp_path / "a.csv").write_text(*manual.blocks("csv"))
     assert (
@@ -88,7 +107,7 @@ def test_the_reference_has_every_option(pytester):
     assert declared == set(re.findall(r"--padmm[\w-]*", manual.PAGES["reference.md"].read_text()))
 
 
-@pytest.mark.parametrize("page", manual.PAGES.values(), ids=manual.PAGES)
+@pytest.mark.parametrize("page", LINKED_PAGES.values(), ids=LINKED_PAGES)
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / file if file else page
