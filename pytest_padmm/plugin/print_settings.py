@@ -11,7 +11,7 @@ from .config import options
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, None, None]:
-    """The ini file has been read by now, and neither output is captured nor a conftest loaded."""
+    """Print after the ini file is read, but before output is captured or a conftest is loaded."""
     given = early_config.known_args_namespace.padmm_baselines
     settings = {name: early_config.getini(name) for name in ("testpaths", "python_files")}
     print(json.dumps({**settings, "baselines": str(options.baselines_folder(early_config, given))}))

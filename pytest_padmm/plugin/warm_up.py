@@ -1,4 +1,4 @@
-"""A plugin for asv's runs: it compiles once, so that the first test's compile time is its own."""
+"""A plugin for asv's runs: compile once, so that no test's compile time includes start-up."""
 
 import pytest
 
@@ -14,10 +14,8 @@ def _padmm_warm_up(request: pytest.FixtureRequest) -> None:
     from .checks.deferred import TestProgress
     from .fixtures.inductor import Inductor
 
-    target, warm = (
-        request.getfixturevalue("padmm_target"),
-        request.config.stash.setdefault(_WARM, set()),
-    )
+    target = request.getfixturevalue("padmm_target")
+    warm = request.config.stash.setdefault(_WARM, set())
     if target.name not in warm:
         warm.add(target.name)
         inductor = Inductor(target, request.getfixturevalue("_padmm_lock"), TestProgress())

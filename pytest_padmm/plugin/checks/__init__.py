@@ -1,1 +1,1 @@
-"""One test's checks against its baselines, which its fixtures share."""
+"""Compare one test's checks with its baselines, and fail or skip the test accordingly."""

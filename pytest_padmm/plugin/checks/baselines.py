@@ -1,8 +1,8 @@
-"""One test's checks: find each one's baseline, keep its findings, and account for them all."""
+"""Look up each check's baseline, keep its findings, and report stored checks that were not made."""
 
 import collections
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 import pytest
@@ -32,63 +32,71 @@ _ADVICE = 'change that, or keep the test to a real GPU with @pytest.mark.padmm(t
 
 
 class BaselineChecks:
+    """The baseline checks of one test, shared by its fixtures."""
+
     def __init__(self, request: pytest.FixtureRequest, target: Target) -> None:
         self._item, config = request.node, request.config
         self._options = config.stash[options.KEY]
-        self._progress = deferred.progress(self._item)
-        self.threshold = marker.threshold(self._item)
+        self._target = target
+        self.updating = self._options.update
+        self.recording = self._options.update or self._options.update_new
+        self._threshold = marker.threshold(self._item)
+        self._versions = environment.versions(target.name == "cuda")
         module = node_ids.module_name(config, self._item.path)
-        place = Place(environment.folder(target), module, node_ids.test_name(self._item))
-        self.versions = environment.versions(target.name == "cuda")
-        self._result = self._item.stash[RESULT] = TestResult(place, self.versions, [], Entry())
-        self._result.root = node_ids.root_from_baselines(config)
-        self._result.replaced = Entry() if self.recording else None
-        self._names: dict[str, list[str]] = collections.defaultdict(list)
+        self._place = Place(environment.folder(target), module, node_ids.test_name(self._item))
+        self._result = self._item.stash[RESULT] = TestResult(
+            self._place,
+            self._versions,
+            findings=[],
+            recorded=Entry(),
+            replaced=Entry() if self.recording else None,
+            root=node_ids.root_from_baselines(config),
+        )
+        self._names: dict[str, list[str]] = collections.defaultdict(list)  # of checks, by kind
         self._numbered_late: list[tuple[str, str]] = []  # after a subtest that ended early
-        self._settled = 0  # how many findings have been turned into faults
-        self._accounted = False
-        self._is_simulated = target.simulated_gpu is not None
+        self._reported = 0  # how many findings `_failures` has handled
+        self._looked_for_lost = False
 
         own, packaged = config.stash[STORES]
-        added = self._item.path.resolve() in shipped.suite_files(self._options.suites)
-        self._stores: list[Store] = [own, packaged] if added else [own]
-        self._progress.baselines = self._faults
-        self.replays = Replays(self.threshold, self.add)
+        is_shipped = self._item.path.resolve() in shipped.suite_files(self._options.suites)
+        self._stores = [own, packaged] if is_shipped else [own]
+        self._progress = deferred.progress(self._item)
+        self._progress.baseline_failures = self._failures
+        self.replays = Replays(self._threshold)
         request.addfinalizer(self.replays.close)
 
     def check(self, kind: CheckKind[R], name: str | None, now: R, fn: object = None) -> None:
-        """Record `now`, or compare it with its baseline. `fn` is the function that it is of."""
+        """Record `now`, or compare it with its baseline. `fn` is the function that was checked."""
         __tracebackhide__ = True
         name = self.open_check(kind.name, name)
         self.note_inputs(kind.name, name, fn)
-        self.settle(kind, name, now)
+        self.finish_check(kind, name, now)
 
-    def settle(self, kind: CheckKind[R], name: str, now: R) -> None:
-        """The same, for a check that is open."""
+    def open_check(self, kind: str, name: str | None) -> str:
+        """Start a check and return its name, which by default is its number in the test."""
+        names = self._names[kind]
+        chosen = str(len(names) + 1) if name is None else printable(str(name))
+        if chosen in names:
+            raise ValueError(f"this test already has a {kind} check named {chosen!r}")
+        if name is None and self._progress.ended_early:
+            self._numbered_late.append((kind, chosen))
+        names.append(chosen)
+        return chosen
+
+    def finish_check(self, kind: CheckKind[R], name: str, now: R) -> None:
+        """Record or compare the result of a check that `open_check` has named."""
         __tracebackhide__ = True
         self.observe(kind.name, name, now)
         if stored := self.stored(kind.name, name):
-            context = Context(name, self.threshold, (stored.torch, self.versions.torch))
-            for finding in FINDINGS[kind.name](stored.record, now, context):
-                self.add(finding)
+            context = Context(name, self._threshold, (stored.torch, self._versions.torch))
+            self.add(FINDINGS[kind.name](stored.record, now, context))
         elif self.recording:
             self.record(kind.name, name, kind.storable(now))
         else:
             self.note_missing(kind.name, name)
 
-    def open_check(self, kind: str, name: str | None) -> str:
-        """The name of a new check, which by default is its number in the test."""
-        names, state = self._names[kind], self._progress
-        chosen = str(len(names) + 1) if name is None else printable(str(name))
-        if chosen in names:
-            raise ValueError(f"this test already has a {kind} check named {chosen!r}")
-        if name is None and (state.skipped or state.untold or state.broken):
-            self._numbered_late.append((kind, chosen))
-        names.append(chosen)
-        return chosen
-
     def note_inputs(self, kind: str, name: str, fn: object, args: Sequence[object] = ()) -> None:
-        """A check's history in asv goes on while these stay as they are."""
+        """Note the layouts of the inputs. If they change, asv starts a new history."""
         given = fn.args if isinstance(fn, functools.partial) else ()
         given = fn.arguments if isinstance(fn, Run) and not args else (*given, *args)
         layouts = (
@@ -99,13 +107,13 @@ class BaselineChecks:
         self._result.inputs[f"{kind} {name}"] = "; ".join(layouts)
 
     def stored(self, kind: str, name: str) -> Stored | None:
-        """The baseline to compare with. There is none when all are being recorded."""
+        """Return the baseline to compare with. Under --padmm-update there is none."""
         __tracebackhide__ = True
-        place, series = self._result.place, self.versions.series
-        found = self._ask(lambda store: store.find(place, series, kind, name))
+        series = self._versions.series
+        found = self._read_stores(lambda store: store.find(self._place, series, kind, name))
         if (stored := next(filter(None, found), None)) is None:
             return None
-        if self._options.update and self._result.replaced is not None:
+        if self.updating and self._result.replaced is not None:
             self._result.replaced.of(kind)[name] = stored.record
             return None
         self._result.stored.of(kind)[name] = stored.record
@@ -115,31 +123,23 @@ class BaselineChecks:
     def expected(self) -> Entry:
         """The checks that the test made when it was recorded."""
         __tracebackhide__ = True
-        place, series = self._result.place, self.versions.series
-        own, *others = self._ask(lambda store: list(store.entries(place, series)))
+        place, series = self._place, self._versions.series
+        own, *others = self._read_stores(lambda store: list(store.entries(place, series)))
         self._result.inherited = any(others) or any(each.series != series for _, each in own)
-        entry, *packaged = self._ask(lambda store: store.expected(place, series))
+        entry, *packaged = self._read_stores(lambda store: store.expected(place, series))
         if packaged and (not own or entry.partial):
             return packaged[0].merged(entry) if own else packaged[0]
         return entry
 
-    def _ask(self, question: Callable[[Store], T]) -> list[T]:
+    def _read_stores(self, read: Callable[[Store], T]) -> list[T]:
         __tracebackhide__ = True
         try:
-            return list(map(question, self._stores))
+            return list(map(read, self._stores))
         except BaselineError as error:
             raise pytest.fail.Exception(str(error), pytrace=False) from None
 
-    @property
-    def updating(self) -> bool:
-        return self._options.update
-
-    @property
-    def recording(self) -> bool:
-        return self._options.update or self._options.update_new
-
     def observe(self, kind: str, name: str, now: Any, against: Any = None) -> None:
-        """For the report. `against` narrows what is stored to what `now` was held to."""
+        """Keep `now` for the report. `against` is the part of the baseline it was compared with."""
         self._result.observed.of(kind)[name] = now
         if against is not None:
             self._result.stored.of(kind)[name] = against
@@ -160,106 +160,110 @@ class BaselineChecks:
     def note(
         self, kind: str, name: str, status: Status, message: str = "", remark: str | None = None
     ) -> None:
-        self.add(Finding(kind, name, status, message, remark))
+        self.add([Finding(kind, name, status, message, remark)])
 
-    def add(self, finding: Finding) -> None:
-        self._result.findings.append(finding)
-        if finding.status == "inconclusive" and finding.kind != "comparison":
-            deferred.no_verdict(self._item, f"its {finding.kind} is inconclusive")
+    def add(self, findings: Iterable[Finding]) -> None:
+        for finding in findings:
+            self._result.findings.append(finding)
+            if finding.status == "inconclusive" and finding.kind != "comparison":
+                self._progress.no_verdict.append(f"its {finding.kind} is inconclusive")
 
     def note_missing(self, kind: str, name: str, detail: str = "") -> None:
-        where = f"{self._result.place.folder} in {self._options.baselines}{detail}"
+        where = f"{self._place.folder} in {self._options.baselines}{detail}"
         known = {folder for store in self._stores for folder in store.folders()}
-        if known and self._result.place.folder not in known:
+        if known and self._place.folder not in known:
             where += f"; there are baselines only for {', '.join(sorted(known))}"
         self.note(kind, name, "missing", f"no {kind} baseline for check {name} on {where}")
         if self._options.missing == "skip":
             self._progress.skips.append("no baseline: record it with --padmm-update-new")
 
-    def _faults(self, last: bool) -> list[str]:
-        """What the findings since the last call amount to."""
+    def _failures(self, last: bool) -> list[str]:
+        """Return the failure messages for the findings since the previous call."""
         __tracebackhide__ = True
-        state, untold = self._progress, []
-        if last and self._options.missing == "fail" and (fault := self._cut_short()):
-            self._accounted = True
-            return [fault, *self._faults(last)]
+        state, strict = self._progress, self._options.missing == "fail"
+        failures, lost_verdicts = [], []
         if not state.broken:
-            self._doubt_late_numbers()
-            if last and not self._accounted:
-                self._accounted, untold = True, self._account()
+            self._discard_misnumbered_checks()
+            if last and not self._looked_for_lost:
+                self._looked_for_lost = True
+                if strict and (failure := self._simulation_failure()):
+                    failures.append(failure)
+                else:
+                    lost_verdicts = self._note_lost_checks()
         self._result.conclusive = not state.cannot_tell
-        findings = self._result.findings[self._settled :]
-        self._settled += len(findings)
+        findings = self._result.findings[self._reported :]
+        self._reported += len(findings)
+        return [*failures, *map(deferred.BaselineMismatch, self._describe(findings, lost_verdicts))]
 
+    def _describe(self, findings: list[Finding], lost_verdicts: list[str]) -> list[str]:
+        """Return the text of the findings that fail the test, ending with what to do next."""
         strict = self._options.missing == "fail"
-        absent = [each for each in findings if strict and each.status in ("missing", "lost")]
-        if any(finding.is_regression for finding in findings):
-            # Every finding is shown, since one that passed may say what the change costs.
-            absent = findings
-        text = causes.text(absent, self._item.config.invocation_params.dir)
-        lines = [*filter(None, [text]), *(untold if strict else ())]
+        # With a regression every finding is shown, since one that passed may say what it costs.
+        if not (regressed := any(finding.is_regression for finding in findings)):
+            findings = [each for each in findings if strict and each.status in ("missing", "lost")]
+        text = causes.text(findings, self._item.config.invocation_params.dir)
+        lines = [text] if text else []
+        if strict:
+            lines += lost_verdicts
         if not lines:
             return []
-        if state.untold and not any(finding.is_regression for finding in findings):
-            return [*lines, "mend that, or skip the test: an update keeps what it could not check"]
-        if not untold and all(each.status == "missing" for each in absent):
-            lines.append(
-                f"record with: {node_ids.update_command(self._item, '--padmm-update-new')}"
-            )
+        if self._progress.target_skip and not regressed:
+            advice = "fix that, or skip the test: an update keeps what it could not check"
+        elif not lost_verdicts and all(each.status == "missing" for each in findings):
+            advice = f"record with: {node_ids.update_command(self._item, '--padmm-update-new')}"
         else:
-            lines.append(f"accept with: {node_ids.update_command(self._item, '--padmm-update')}")
-        return list(map(deferred.BaselineMismatch, lines))
+            advice = f"accept with: {node_ids.update_command(self._item, '--padmm-update')}"
+        return [*lines, advice]
 
-    def _cut_short(self) -> str | None:
+    def _simulation_failure(self) -> str | None:
         """Say why a simulated GPU ended the test before its first check, if it did."""
-        state = self._progress
-        if self._accounted or state.broken or not (state.untold and self._is_simulated):
+        reason = self._progress.target_skip
+        if not (reason and self._target.simulated_gpu):
             return None
+        if self._progress.unsimulated:
+            return f"the step could not be simulated, so it is not gated: {reason}\n{_ADVICE}"
         fixtures = getattr(self._item, "fixturenames", ())
-        unmade = [
-            kind
-            for kind in ("padding", "cost")
-            if f"{kind}_baseline" in fixtures and not self._names[kind]
-        ]
-        if state.unsimulated:
-            return f"the step could not be simulated, so it is not gated: {state.untold}\n{_ADVICE}"
-        if unmade:
-            return f"the test ended before its {unmade[0]} check: {state.untold}\n{_ADVICE}"
+        for kind in ("padding", "cost"):
+            if f"{kind}_baseline" in fixtures and not self._names[kind]:
+                return f"the test ended before its {kind} check: {reason}\n{_ADVICE}"
         return None
 
-    @property
-    def _unmade(self) -> list[tuple[str, str]]:
+    def _lost_checks(self) -> list[tuple[str, str]]:
+        """Return the kind and name of each stored check that the test has not made."""
         __tracebackhide__ = True
         return [
             (kind, name) for kind, name in self.expected.checks if name not in self._names[kind]
         ]
 
-    def _account(self) -> list[str]:
-        """Note each stored check that was not made. Returns what the target newly cannot tell."""
+    def _note_lost_checks(self) -> list[str]:
+        """Add a finding for each lost check. Return what the target can no longer tell."""
         __tracebackhide__ = True
-        state, unmade = self._progress, self._unmade
+        state, lost = self._progress, self._lost_checks()
         if state.skipped or self.updating:
             return []
-        why = f"was not made: {state.untold}" if state.untold else "is stored, but no longer made"
-        for kind, name in unmade:
+        reason = state.target_skip
+        why = f"was not made: {reason}" if reason else "is stored, but no longer made"
+        for kind, name in lost:
             self._result.stored.of(kind)[name] = self.expected.of(kind)[name]
             self.note(kind, name, "lost", f"{kind} check {name} {why}")
-        if unmade and not state.untold:
+        if lost and not reason:
             state.skips.append("a stored check is no longer made: drop it with --padmm-update")
-        if (state.untold and unmade) or not self.expected.conclusive:
+        if (lost and reason) or not self.expected.conclusive:
             return []
-        reasons = dict.fromkeys(state.cannot_tell)
-        return [f"it had a verdict when it was recorded, and now {reason}" for reason in reasons]
+        unknowns = dict.fromkeys(state.cannot_tell)
+        return [f"it had a verdict when it was recorded, and now {each}" for each in unknowns]
 
-    def _doubt_late_numbers(self) -> None:
-        """A subtest that was skipped before its check has moved the numbers of later ones."""
+    def _discard_misnumbered_checks(self) -> None:
+        """Discard the unnamed checks whose numbers a skipped subtest may have shifted."""
         __tracebackhide__ = True
         result, late, self._numbered_late = self._result, self._numbered_late, []
-        short = {kind for kind, _ in self._unmade}
-        for kind, name in (check for check in late if check[0] in short):
-            result.findings[self._settled :] = [
+        incomplete_kinds = {kind for kind, _ in self._lost_checks()}
+        for kind, name in late:
+            if kind not in incomplete_kinds:
+                continue
+            result.findings[self._reported :] = [
                 each
-                for each in result.findings[self._settled :]
+                for each in result.findings[self._reported :]
                 if each.name != name or each.kind not in BY_TOPIC[kind].topics
             ]
             for entry in (result.recorded, result.observed, result.stored):

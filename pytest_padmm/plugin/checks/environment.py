@@ -13,7 +13,7 @@ from ...timing.nvml import driver_version
 
 
 def folder(target: Target) -> str:
-    """Latency is never compared across GPU models, so each kind has its own baselines."""
+    """Name the baseline folder. Each GPU model has its own, since their latencies differ."""
     if target.name != "cuda":
         return target.name
     name = torch.cuda.get_device_name(target.device)

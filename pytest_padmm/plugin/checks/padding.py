@@ -1,4 +1,4 @@
-"""A run's padding decisions, as the record that a baseline stores."""
+"""Convert a run's padding decisions to the record that a baseline stores."""
 
 from ...codecheck.listing import outline
 from ...gate.schema.baselines import Buffer, Decision, Padding
@@ -26,7 +26,7 @@ def padding_of_graphs(graphs: list[Graph]) -> Padding:
     )
 
 
-def tracked(run: Run) -> list[Matmul]:
+def tracked_matmuls(run: Run) -> list[Matmul]:
     """Return the matmuls that a latency's `outcome` covers."""
     return [each for each in run.matmuls if each.op in TRACKED_OPS]
 

@@ -1,11 +1,11 @@
-"""Compare like with like after a flip: compile the run again with its baseline's timings.
+"""Replay a run after a timed padding decision flips: recompile it with the baseline's timings.
 
-A timed decision that goes the other way changes the buffers after it, the latency and the peak
-memory. So those are judged on the replay, and the flip is reported once, with what it costs.
+A decision that goes the other way changes the buffers after it, the latency and the peak memory.
+So those are judged on the replay, and the flip is reported once, with what it costs.
 """
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -15,86 +15,92 @@ from ...gate.compare import decisions, flips
 from ...gate.compare.pairing import Pair
 from ...gate.schema.baselines import Decision, Dims, Entry, Padding
 from ...gate.schema.results import Finding, Status
+from ...matmuls.records import Matmul
 from ...report.findings import padding_text
 from ...rules.matmul_ops import TRACKED_OPS
 from ...run import variants
 from ...run.run import Run
 from ...timing.paired import Ratio
-from .padding import decision_of, tracked
+from .padding import decision_of, tracked_matmuls
 
 _JUDGED = "all else is judged on a compile with the baseline's decisions"
 
 
 class Replays:
-    """Those of one test."""
+    """The replays of one test's runs."""
 
-    def __init__(self, threshold: float, report: Callable[[Finding], None]) -> None:
-        self._threshold, self._report = threshold, report
-        self._judged: dict[Run, Run] = {}  # each run's replay, or itself if a flip failed it
+    def __init__(self, threshold: float) -> None:
+        self._threshold = threshold
+        self._judged: dict[Run, Run] = {}  # each flipped run's replay, or itself if it has none
 
-    def like(self, run: Run, before: Padding, name: str) -> Run:
-        """The run to judge against `before`."""
+    def run_to_judge(self, run: Run) -> Run:
+        """Return the run's replay, or the run itself if it has none."""
+        return self._judged.get(run, run)
+
+    def match_padding(self, run: Run, before: Padding, name: str) -> list[Finding]:
+        """Replay a run whose decisions have flipped since `before`. Return the flip's finding.
+
+        A flip that fails the check gets no replay. Each run's flip is returned only once.
+        """
         if run in self._judged:
-            return self._judged[run]
+            return []
         now = Padding(tuple(map(decision_of, run.matmuls)), (), every_kind=True)
-        pairs = list(decisions.matmul_pairs(before, now))
+        pairs = decisions.matmul_pairs(before, now)
         flipped = [pair for pair in pairs if flips.is_flip(pair.before, pair.now)]
         if not flipped:
-            return run
-        stored = {id(pair.now): pair.before.timings_ms for pair in flipped if pair.before}
-        timings = [stored.get(id(each), each.timings_ms) for each in now.matmuls]
-        replay = variants.with_timings(run, timings)
-        wanted = {id(pair.now): pair.before.padding for pair in flipped if pair.before}
-        if [(each.shape, each.padding) for each in replay.matmuls] != [
-            (each.shape, wanted.get(id(each), each.padding)) for each in now.matmuls
-        ]:  # such as a run that later calls have recompiled
-            replay.close()
-        elif self._is_harmless(run, replay, flipped, name):
-            return self._judged.setdefault(run, replay)
+            return []
+        stored = {id(pair.now): pair.before for pair in flipped if pair.before}
+        wanted = [stored.get(id(each), each) for each in now.matmuls]
+        replay = variants.with_timings(run, [each.timings_ms for each in wanted])
+        expected = [(a.shape, b.padding) for a, b in zip(now.matmuls, wanted, strict=True)]
+        # A replay can decide otherwise, as when later calls have recompiled the run.
+        is_faithful = _paddings(replay.matmuls) == expected
+        finding = self._judge_flip(run, replay, flipped, name) if is_faithful else None
+        if finding and finding.status != "changed":
+            self._judged[run] = replay
         else:
+            self._judged[run] = run
             replay.close()
-        return self._judged.setdefault(run, run)
+        return [finding] if finding else []
 
-    def like_outcome(
+    def match_outcome(
         self, runs: Sequence[Run], outcome: tuple[Dims, ...], entry: Entry, name: str
-    ) -> None:
-        """For a latency or a ratio, which stores no more than each matmul's padding."""
-        if len(outcome) != sum(len(tracked(run)) for run in runs):
+    ) -> Iterator[Finding]:
+        """Apply `match_padding` for a latency or ratio, which stores only each matmul's padding."""
+        if len(outcome) != sum(len(tracked_matmuls(run)) for run in runs):
             return
         paddings = iter(outcome)
         for run in runs:
-            then = [_with_padding(decision_of(each), next(paddings)) for each in tracked(run)]
-            self.like(
-                run,
-                _stored_with(then, entry) or Padding(tuple(then), (), only_ops=TRACKED_OPS),
-                name,
-            )
+            now = map(decision_of, tracked_matmuls(run))
+            before = [_with_padding(each, next(paddings)) for each in now]
+            yield from self.match_padding(run, _padding_baseline(before, entry), name)
 
-    def _is_harmless(self, run: Run, replay: Run, flipped: list[Pair[Decision]], name: str) -> bool:
-        # Matmuls that shared their timings stand or fall together.
+    def _judge_flip(
+        self, run: Run, replay: Run, flipped: list[Pair[Decision]], name: str
+    ) -> Finding | None:
+        # Matmuls that shared their timings get the same verdict.
         explained = {
             pair.either.timings_ms
             for pair in flipped
             if pair.before and flips.is_noise(pair.before, pair.either)
         }
         noise = all(pair.either.timings_ms in explained for pair in flipped)
-        cost = self._cost(run, replay)
-        words = f"the flip's cost: {cost}" if cost else "its cost was not measured"
+        cost = self._measure_cost(run, replay)
+        text = f"the flip's cost: {cost}" if cost else "its cost was not measured"
         status: Status = "flipped"
         if noise:
-            words += f"; noise explains it, so {_JUDGED}"
+            text += f"; noise explains it, so {_JUDGED}"
         elif cost is None:
-            return False  # the padding check reports it as changed
+            return None  # the padding check reports it as changed
         elif cost.verdict == "slower":
             status = "changed"
         elif cost.verdict == "inconclusive":
-            status, words = "inconclusive", f"{words}; {_JUDGED}"
+            status, text = "inconclusive", f"{text}; {_JUDGED}"
         else:
-            words += f"; {_JUDGED}, until the baseline is updated"
-        self._report(Finding("flip", name, status, padding_text.flip(flipped, noise, words)))
-        return status != "changed"
+            text += f"; {_JUDGED}, until the baseline is updated"
+        return Finding("flip", name, status, padding_text.flip(flipped, noise, text))
 
-    def _cost(self, run: Run, replay: Run) -> Ratio | None:
+    def _measure_cost(self, run: Run, replay: Run) -> Ratio | None:
         if not run.target.is_real_gpu:
             return None
         timer = gpu_timer.timer(run.target.device, run.lock)
@@ -103,8 +109,8 @@ class Replays:
         return None
 
     @contextlib.contextmanager
-    def in_place(self) -> Iterator[None]:
-        """Calling a run calls its replay, also from a function that has captured the run."""
+    def substituted(self) -> Iterator[None]:
+        """Make each run call its replay, even from a function that has captured the run."""
         own = {run: run.compiler for run in self._judged}
         for run, replay in self._judged.items():
             run.compiler = replay.compiler
@@ -121,17 +127,20 @@ class Replays:
                 replay.close()
 
 
-def _stored_with(outcome: list[Decision], entry: Entry) -> Padding | None:
-    """The test's padding baseline of the same compile, which has its real timings."""
-    wanted = [(each.shape, each.padding) for each in outcome]
+def _paddings(matmuls: Iterable[Decision | Matmul]) -> list[tuple[Dims, Dims]]:
+    return [(each.shape, each.padding) for each in matmuls]
+
+
+def _padding_baseline(matmuls: list[Decision], entry: Entry) -> Padding:
+    """Return the test's baseline with these paddings, which has real timings, or make one up."""
     for padding in entry.padding.values():
-        if wanted == [(each.shape, each.padding) for each in decisions.tracked_matmuls(padding)]:
+        if _paddings(matmuls) == _paddings(decisions.tracked_matmuls(padding)):
             return padding
-    return None
+    return Padding(tuple(matmuls), (), only_ops=TRACKED_OPS)
 
 
 def _with_padding(now: Decision, padding: Dims) -> Decision:
-    """The decision with the smallest change to its timings that gives this padding."""
+    """Change a decision's timings just enough to give this padding."""
     if now.timings_ms is None or now.padding == padding:
         return replace(now, padding=padding)
     plain = now.timings_ms[0]

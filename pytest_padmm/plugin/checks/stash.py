@@ -1,4 +1,4 @@
-"""The keys under which a test's checks and the session's hooks leave each other things."""
+"""Stash keys that a test's checks share with the session's hooks."""
 
 import pytest
 

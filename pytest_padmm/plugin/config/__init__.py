@@ -1,1 +1,1 @@
-"""What a run was asked for: options, the marker, targets and shipped suites."""
+"""Read a run's settings: options, the marker, targets and shipped suites."""

@@ -1,6 +1,6 @@
 """Keep `@torch.autocast("cuda")` enabled in the modules that are imported with the tests.
 
-With no GPU, torch disables an autocast when it is made, and leaves no trace of what was asked.
+With no GPU, torch disables an autocast when it is constructed, and forgets that it was enabled.
 """
 
 import contextlib
@@ -14,7 +14,7 @@ from ...errors import TorchChangedError
 
 @contextlib.contextmanager
 def enabled() -> Iterator[None]:
-    """It does not import torch, since a module may set torch's environment variables first."""
+    """Patch autocast once torch is imported. A test module may set torch's variables first."""
     with contextlib.ExitStack() as stack:
 
         def patch() -> None:
@@ -34,6 +34,8 @@ def enabled() -> Iterator[None]:
 
 
 class _AfterTorch:
+    """An import hook that calls `then` right after torch is imported."""
+
     def __init__(self, then: Callable[[], None]) -> None:
         self._then = then
 

@@ -1,4 +1,4 @@
-"""`@pytest.mark.padmm`."""
+"""Read and validate `@pytest.mark.padmm`."""
 
 import re
 from typing import Any, NamedTuple
@@ -23,7 +23,7 @@ class Marker(NamedTuple):
 
 
 def read(item: pytest.Item) -> Marker:
-    """The test's markers together. The closest one wins for each argument."""
+    """Merge the test's markers. The closest one wins for each argument."""
     where = f"{item.nodeid}: @pytest.mark.padmm"
     given: dict[str, Any] = {}
     for mark in item.iter_markers("padmm"):
@@ -31,13 +31,13 @@ def read(item: pytest.Item) -> Marker:
             raise pytest.UsageError(f"{where} takes keyword arguments only")
         given = {**mark.kwargs, **given}
     for key in given:
-        options.one_of(key, Marker._fields, where)
+        options.check_choice(key, Marker._fields, where)
 
     if (targets := given.get("targets")) is not None:
         several = isinstance(targets, (list, tuple))
         given["targets"] = tuple(targets) if several else (targets,)
         for target in given["targets"] or [None]:
-            options.one_of(target, TARGETS, f"{where}(targets=)")
+            options.check_choice(target, TARGETS, f"{where}(targets=)")
     if (capability := given.get("capability")) is not None:
         found = re.fullmatch(r"[(\[]?(\d{1,2})(?:\.|, )(\d)[)\]]?", str(capability))
         if not found:
@@ -46,12 +46,12 @@ def read(item: pytest.Item) -> Marker:
     if (memory := given.get("memory_gb")) is not None and not isinstance(memory, (int, float)):
         raise pytest.UsageError(f"{where}: memory_gb is a number, got {memory!r}")
     if given.get("threshold") is not None:
-        given["threshold"] = options.percent(given["threshold"], f"{where}(threshold=)")
+        given["threshold"] = options.parse_percent(given["threshold"], f"{where}(threshold=)")
     return Marker(**given)
 
 
 def threshold(item: pytest.Item) -> float:
-    """The slowdown, in percent, that fails this test."""
+    """Return the slowdown, in percent, that fails this test."""
     own = read(item).threshold
     return item.config.stash[options.KEY].threshold if own is None else own
 

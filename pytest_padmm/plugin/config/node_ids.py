@@ -1,4 +1,4 @@
-"""How tests are named in baselines, wherever pytest was started."""
+"""Name tests in baselines the same way, wherever pytest was started."""
 
 import collections
 import os
@@ -15,23 +15,21 @@ _CONFIG_FILES = ("pytest.toml", "pytest.ini", "pyproject.toml", "tox.ini", "setu
 
 
 def project_root(config: pytest.Config) -> Path:
-    """pytest's rootdir, unless it took the value of `--padmm-baselines DIR` for a test path.
+    """Return the rootdir, corrected if pytest took `--padmm-baselines DIR` for a test path.
 
-    It does so for a folder that exists, so the rootdir would move once a baseline is recorded.
+    pytest does so for a folder that exists, so the rootdir would move once a baseline is recorded.
     """
     start = config.invocation_params.dir
-    mistaken = {"--padmm-baselines", "--padmm-report"} & set(config.invocation_params.args)
-    if not mistaken or config.inipath or config.getoption("rootdir"):
+    may_be_mistaken = {"--padmm-baselines", "--padmm-report"} & set(config.invocation_params.args)
+    if not may_be_mistaken or config.inipath or config.getoption("rootdir"):
         return config.rootpath
     given = [(start / arg.split("::")[0]).resolve() for arg in config.args]
     own = [path for path in given if not path.is_relative_to(shipped.root() / "suites")]
     common = Path(os.path.commonpath(own or [start]))
-    configured = (
-        folder
-        for folder in (common, *common.parents)
-        if any((folder / name).is_file() for name in _CONFIG_FILES)
-    )
-    return next(configured, start if common.is_relative_to(start) else config.rootpath)
+    for folder in (common, *common.parents):
+        if any((folder / name).is_file() for name in _CONFIG_FILES):
+            return folder
+    return start if common.is_relative_to(start) else config.rootpath
 
 
 def module_name(config: pytest.Config, path: Path) -> str:
@@ -42,14 +40,14 @@ def module_name(config: pytest.Config, path: Path) -> str:
 
 
 def root_from_baselines(config: pytest.Config) -> str | None:
-    """What tells this rootdir's entries from another's that shares the folder."""
+    """Return the rootdir relative to the baselines, which several rootdirs may share."""
     folder = config.stash[options.KEY].baselines
-    way = Path(os.path.relpath(config.stash[ROOT].resolve(), folder.resolve())).as_posix()
-    return None if way == ".." else printable(way)
+    relative = Path(os.path.relpath(config.stash[ROOT].resolve(), folder.resolve())).as_posix()
+    return None if relative == ".." else printable(relative)
 
 
 def whole_modules(config: pytest.Config, items: list[pytest.Item]) -> dict[str, list[str]]:
-    """The tests of each module that was not narrowed by an id or by `--lf`."""
+    """Return the tests of each module that was not narrowed by an id or by `--lf`."""
     if config.getoption("lf", False):
         return {}
     start = config.invocation_params.dir
@@ -67,7 +65,7 @@ def whole_modules(config: pytest.Config, items: list[pytest.Item]) -> dict[str, 
 
 
 def is_deleted(config: pytest.Config, module: str) -> bool:
-    """Whether a module has gone from a folder that this run searched."""
+    """Return whether a module has gone from a folder that this run searched."""
     path = (config.stash[ROOT] / module).resolve()
     searched = ((config.invocation_params.dir / arg).resolve() for arg in config.args)
     if path.exists() or (module.startswith("suites/") and (shipped.root() / module).exists()):
@@ -76,26 +74,26 @@ def is_deleted(config: pytest.Config, module: str) -> bool:
 
 
 def test_name(item: pytest.Item) -> str:
-    """The test's id within its file."""
+    """Return the test's id within its file."""
     chain = item.listchain()
     files = (index for index, node in enumerate(chain) if isinstance(node, pytest.File))
     return printable("::".join(node.name for node in chain[max(files, default=0) + 1 :]))
 
 
 def update_command(item: pytest.Item, flag: str) -> str:
-    """The command that records this test's baselines."""
-    config = item.config
-    words = ["pytest", "--padmm", flag]
-    if config.stash[options.KEY].nightly:
-        words.append("--padmm-nightly")
-    if config.stash[options.KEY].watch:
-        words.append("--padmm-watch")
-    words += (f"--padmm-target={name}" for name in config.getoption("padmm_target") or ())
-    if config.stash[options.KEY].autotuner == "stock":
-        words.append("--padmm-autotuner=stock")
+    """Return the command that records this test's baselines."""
+    config, chosen = item.config, item.config.stash[options.KEY]
+    command = ["pytest", "--padmm", flag]
+    if chosen.nightly:
+        command.append("--padmm-nightly")
+    if chosen.watch:
+        command.append("--padmm-watch")
+    command += (f"--padmm-target={name}" for name in config.getoption("padmm_target") or ())
+    if chosen.autotuner == "stock":
+        command.append("--padmm-autotuner=stock")
     if folder := config.getoption("padmm_baselines"):
-        words.append(f"--padmm-baselines={folder}")
+        command.append(f"--padmm-baselines={folder}")
     path = Path(os.path.relpath(item.path, config.invocation_params.dir))
     if path.parts[0] == "..":
-        words.append(f"--rootdir={config.stash[ROOT]}")
-    return shlex.join([*words, f"{path}::{test_name(item)}"])
+        command.append(f"--rootdir={config.stash[ROOT]}")
+    return shlex.join([*command, f"{path}::{test_name(item)}"])

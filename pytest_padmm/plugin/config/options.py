@@ -1,17 +1,17 @@
-"""Command-line options and their ini twins."""
+"""Command-line options and the matching ini settings."""
 
 import math
 import os
 import re
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import pytest
 
 from ...report import SUFFIXES
 from ...rules.gpus import TARGETS
 
-_DEFAULT_THRESHOLD = "3"
+_THRESHOLD = "3"  # the default, in percent
 
 
 class Options(NamedTuple):
@@ -38,50 +38,35 @@ KEY = pytest.StashKey[Options]()
 def declare(parser: pytest.Parser) -> None:
     group = parser.getgroup("padmm", "padding and latency of compiled matmuls")
 
-    def twins(flag: str, help: str, ini_type: Any, **kwargs: Any) -> None:
-        group.addoption(flag, help=help, default=None, **kwargs)
+    def add(flag: str, help: str, metavar: str = "", repeatable: bool = False) -> None:
+        """Add an option and its ini setting. Without a `metavar` it is a switch."""
+        ini_type: Literal["args", "string", "bool"]
+        if repeatable:
+            ini_type = "args"
+            group.addoption(flag, help=f"{help} (repeatable)", action="append", metavar=metavar)
+        elif metavar:
+            ini_type = "string"
+            group.addoption(flag, help=help, metavar=metavar)
+        else:
+            ini_type = "bool"
+            group.addoption(flag, help=help, action="store_true", default=None)
         parser.addini(flag[2:].replace("-", "_"), f"default for {flag}", type=ini_type)
 
-    flag: dict[str, Any] = {"action": "store_true"}
-    names: dict[str, Any] = {"action": "append", "metavar": "NAME"}
-    twins("--padmm", "compare with baselines, measure latency, print a summary", "bool", **flag)
-    twins("--padmm-suite", "add a shipped suite, or all (repeatable)", "args", **names)
-    twins("--padmm-nightly", "also run the tests marked nightly=True", "bool", **flag)
-    twins("--padmm-target", f"auto (default), {', '.join(TARGETS)} (repeatable)", "args", **names)
-    twins("--padmm-baselines", "default: baselines under the rootdir", "string", metavar="DIR")
-    twins(
-        "--padmm-missing",
-        "what a check with no baseline does; default: fail when CI is set, otherwise skip",
-        "string",
-        metavar="fail|skip",
-    )
-    twins(
-        "--padmm-inconclusive",
-        "what a check with no verdict does; default: skip",
-        "string",
-        metavar="fail|skip",
-    )
-    twins(
-        "--padmm-autotuner",
-        "how Inductor times its choices: repeatably (the default), or as in production",
-        "string",
-        metavar="steady|stock",
-    )
-    twins(
-        "--padmm-shard", "this run is one of N, which padmm merge judges", "string", metavar="I/N"
-    )
-    twins(
-        "--padmm-threshold",
-        f"the smallest slowdown that fails; default: {_DEFAULT_THRESHOLD}",
-        "string",
-        metavar="PERCENT",
-    )
-    files: dict[str, Any] = {"action": "append", "metavar": "FILE"}
-    twins("--padmm-report", "write a .json, .md or .html report (repeatable)", "args", **files)
-    twins("--padmm-watch", "gate every torch.compile of other tests too", "bool", **flag)
-    twins("--padmm-explain", "find the setting that cures each failed value check", "bool", **flag)
-    group.addoption("--padmm-update", help="record the selected tests' baselines", **flag)
-    group.addoption("--padmm-update-new", help="record only the missing baselines", **flag)
+    add("--padmm", "compare with baselines, measure latency, print a summary")
+    add("--padmm-suite", "add a shipped suite, or all", "NAME", repeatable=True)
+    add("--padmm-nightly", "also run the tests marked nightly=True")
+    add("--padmm-target", f"auto (default), {', '.join(TARGETS)}", "NAME", repeatable=True)
+    add("--padmm-baselines", "default: baselines under the rootdir", "DIR")
+    add("--padmm-missing", "with no baseline; default: fail if CI is set, else skip", "fail|skip")
+    add("--padmm-inconclusive", "with no verdict; default: skip", "fail|skip")
+    add("--padmm-autotuner", "autotune repeatably (default) or as in production", "steady|stock")
+    add("--padmm-shard", "this run is one of N, which padmm merge judges", "I/N")
+    add("--padmm-threshold", f"smallest slowdown that fails; default: {_THRESHOLD}", "PERCENT")
+    add("--padmm-report", "write a .json, .md or .html report", "FILE", repeatable=True)
+    add("--padmm-watch", "gate every torch.compile of other tests too")
+    add("--padmm-explain", "find the setting that fixes each failed value check")
+    group.addoption("--padmm-update", action="store_true", help="record selected tests' baselines")
+    group.addoption("--padmm-update-new", action="store_true", help="record only missing baselines")
 
 
 def read(config: pytest.Config) -> Options:
@@ -93,31 +78,31 @@ def read(config: pytest.Config) -> Options:
     in_ci = os.environ.get("CI", "").lower() not in ("", "0", "false")
     chosen = Options(
         gate=value("padmm"),
-        suites=_names(value("padmm_suite")),
+        suites=_split_names(value("padmm_suite")),
         nightly=value("padmm_nightly"),
-        targets=_names(value("padmm_target")) or ["auto"],
+        targets=_split_names(value("padmm_target")) or ["auto"],
         baselines=baselines_folder(config, config.getoption("padmm_baselines")),
         update=config.getoption("padmm_update"),
         update_new=config.getoption("padmm_update_new"),
         missing=(value("padmm_missing") or ("fail" if in_ci else "skip")).lower(),
-        threshold=percent(value("padmm_threshold") or _DEFAULT_THRESHOLD, "--padmm-threshold"),
+        threshold=parse_percent(value("padmm_threshold") or _THRESHOLD, "--padmm-threshold"),
         reports=[start / Path(name).expanduser() for name in value("padmm_report")],
         watch=value("padmm_watch"),
         explain=value("padmm_explain"),
         inconclusive=(value("padmm_inconclusive") or "skip").lower(),
         autotuner=(value("padmm_autotuner") or "steady").lower(),
-        shard=_shard(value("padmm_shard")),
+        shard=_parse_shard(value("padmm_shard")),
     )
     for path in chosen.reports:
-        one_of(path.suffix.lower(), SUFFIXES, f"--padmm-report {path.name}")
+        check_choice(path.suffix.lower(), SUFFIXES, f"--padmm-report {path.name}")
     for name in ("padmm_report", "padmm_watch", "padmm_shard"):
         if config.getoption(name) and not chosen.gate:
             raise pytest.UsageError(f"--{name.replace('_', '-')} needs --padmm as well")
     for target in chosen.targets:
-        one_of(target, ("auto", *TARGETS), "--padmm-target")
-    one_of(chosen.missing, ("fail", "skip"), "--padmm-missing")
-    one_of(chosen.inconclusive, ("fail", "skip"), "--padmm-inconclusive")
-    one_of(chosen.autotuner, ("steady", "stock"), "--padmm-autotuner")
+        check_choice(target, ("auto", *TARGETS), "--padmm-target")
+    check_choice(chosen.missing, ("fail", "skip"), "--padmm-missing")
+    check_choice(chosen.inconclusive, ("fail", "skip"), "--padmm-inconclusive")
+    check_choice(chosen.autotuner, ("steady", "stock"), "--padmm-autotuner")
     if "\0" in str(chosen.baselines):
         raise pytest.UsageError("--padmm-baselines: the name holds a NUL")
     if chosen.update and chosen.update_new:
@@ -147,14 +132,14 @@ def _ini(config: pytest.Config, name: str) -> Any:
         raise pytest.UsageError(str(error)) from None
 
 
-def one_of(value: object, choices: tuple[str, ...], where: str) -> None:
+def check_choice(value: object, choices: tuple[str, ...], where: str) -> None:
     if value not in choices:
         raise pytest.UsageError(
             f"{where}: unknown value {value!r}; choose from {', '.join(choices)}"
         )
 
 
-def percent(value: object, where: str) -> float:
+def parse_percent(value: object, where: str) -> float:
     try:
         number = float(str(value).removesuffix("%"))
     except ValueError:
@@ -164,12 +149,12 @@ def percent(value: object, where: str) -> float:
     return number
 
 
-def _names(values: list[str]) -> list[str]:
+def _split_names(values: list[str]) -> list[str]:
     names = (name.strip().lower() for value in values for name in value.split(","))
     return list(dict.fromkeys(filter(None, names)))
 
 
-def _shard(text: str) -> tuple[int, int] | None:
+def _parse_shard(text: str) -> tuple[int, int] | None:
     if not text:
         return None
     found = re.fullmatch(r"\s*([0-9]{1,6})\s*/\s*([0-9]{1,6})\s*", text)

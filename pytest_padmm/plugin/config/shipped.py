@@ -8,17 +8,17 @@ from . import options
 
 
 def root() -> Path:
-    """A wheel carries them inside the package; in a checkout they stand beside it."""
+    """Return their folder: inside the package in a wheel, and beside it in a checkout."""
     package = Path(__file__).resolve().parents[2]
     return package / "shipped" if (package / "shipped").is_dir() else package.parent
 
 
 def suite_files(names: list[str]) -> list[Path]:
     suites = {path.stem.removeprefix("test_"): path for path in root().glob("suites/test_*.py")}
-    for name in names:
-        options.one_of(name.replace("-", "_"), ("all", *sorted(suites)), "--padmm-suite")
-    wanted = {name.replace("-", "_") for name in names}
-    return [path for name, path in sorted(suites.items()) if wanted & {name, "all"}]
+    wanted = [name.replace("-", "_") for name in names]
+    for name in wanted:
+        options.check_choice(name, ("all", *sorted(suites)), "--padmm-suite")
+    return [path for name, path in sorted(suites.items()) if name in wanted or "all" in wanted]
 
 
 def add_suites(config: pytest.Config, names: list[str]) -> None:

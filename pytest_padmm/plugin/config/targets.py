@@ -1,4 +1,4 @@
-"""Which targets a test runs on."""
+"""Choose the targets that a test runs on."""
 
 from typing import TYPE_CHECKING
 
@@ -15,21 +15,24 @@ OPENED = pytest.StashKey[tuple[str, str]]()  # a test's target: its name and des
 
 
 def check_named(names: list[str]) -> None:
-    """A target that was named must work, so that a GPU job cannot pass without its GPU."""
+    """Refuse a named target that does not work, so that a GPU job cannot pass without its GPU."""
     for name in names:
         if name != "auto" and (need := _unmet_need(name)):
             raise pytest.UsageError(f"--padmm-target {name}: {need}")
 
 
 def check_usable(config: pytest.Config, items: list[pytest.Item]) -> None:
+    """Raise the usage error, if any, that `parametrize` had to suppress."""
     if any("padmm_target" in getattr(item, "fixturenames", ()) for item in items):
         chosen(config)
 
 
 def chosen(config: pytest.Config) -> list[str]:
+    """Return the run's targets, with `auto` expanded."""
     if _CHOSEN not in config.stash:
-        named = config.stash[options.KEY].targets
-        names = (each for name in named for each in (_auto() if name == "auto" else [name]))
+        names = []
+        for name in config.stash[options.KEY].targets:
+            names += _auto() if name == "auto" else [name]
         config.stash[_CHOSEN] = list(dict.fromkeys(names))
     return config.stash[_CHOSEN]
 
@@ -52,7 +55,7 @@ def parametrize(metafunc: pytest.Metafunc) -> None:
 
 
 def open_target(request: pytest.FixtureRequest) -> "Target":
-    """The test's target, or a skip with the reason."""
+    """Return the test's target, or skip with the reason."""
     from ...compile.targets import target
 
     warning_filters.tolerate_torch()

@@ -1,10 +1,10 @@
-"""Keep `-W error` from failing a test for what torch deprecates within itself."""
+"""Keep `-W error` from failing a test for warnings that torch's own code raises."""
 
 import warnings
 
 
 def tolerate_torch() -> None:
-    """It lasts as long as pytest's own filters do, which is for one test or for collection."""
+    """Turn those errors back into warnings, for the current test or for collection."""
     for category in (DeprecationWarning, FutureWarning, UserWarning):
         applying = (
             action

@@ -1,7 +1,7 @@
 """Hand samples to pytest-benchmark for its table, JSON and histograms, never for a verdict.
 
-They are added where reports arrive. Its own fixture takes one series a test, and none
-under xdist.
+The controller adds them directly, since the `benchmark` fixture takes only one series for each
+test, and none under xdist.
 """
 
 import contextlib
@@ -40,7 +40,7 @@ def add(config: pytest.Config, test: str, samples: list[Samples]) -> None:
 
 
 def _asked_for(config: pytest.Config) -> bool:
-    """By -v or any option of pytest-benchmark's, since the table is longer than the summary."""
+    """Return whether -v or a --benchmark option was given. The table is too long for a default."""
     words = [*config.invocation_params.args, *config.getini("addopts")]
     words += os.environ.get("PYTEST_ADDOPTS", "").split()
     return config.get_verbosity() > 0 or any(str(w).startswith("--benchmark-") for w in words)
@@ -54,7 +54,7 @@ def _switched_off(config: pytest.Config) -> bool:
 
 @contextlib.contextmanager
 def counted_as_benchmarks(config: pytest.Config, items: list[pytest.Item]) -> Iterator[None]:
-    """For `--benchmark-only`, which keeps the tests that name the `benchmark` fixture."""
+    """Keep `gpu_benchmark` tests under `--benchmark-only`, which looks for `benchmark`."""
     lists = (getattr(item, "fixturenames", []) for item in items)
     only = config.getoption("benchmark_only", False)
     timing = [names for names in lists if only and "gpu_benchmark" in names]

@@ -1,4 +1,4 @@
-"""The plugin objects that `--padmm` registers: one where tests run, one where reports arrive."""
+"""The plugin objects that `--padmm` registers. Under xdist, workers have only the `Runner`."""
 
 import os
 from collections.abc import Generator, Sequence
@@ -21,7 +21,7 @@ from ..fixtures.declarations import INDUCTOR
 from . import benchmark_table
 from .tally import Tally
 
-_EVIDENCE = pytest.StashKey[dict[str, Any]]()  # kept past the runs' end
+_RUN_FACTS = pytest.StashKey[dict[str, Any]]()  # kept for teardown, when the runs are closed
 
 
 def register(config: pytest.Config) -> None:
@@ -39,7 +39,7 @@ def register(config: pytest.Config) -> None:
 
 
 class Runner:
-    """Notes which tests exist, and puts each test's findings on its reports."""
+    """Note which tests exist, and put each test's findings on its pytest reports."""
 
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
@@ -56,7 +56,7 @@ class Runner:
 
     def pytest_fixture_setup(self, fixturedef: Any, request: pytest.FixtureRequest) -> None:
         if fixturedef.scope == "function":
-            deferred.note_fixture(request.node, fixturedef.func)
+            deferred.note_teardown(request.node, fixturedef.func)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(
@@ -65,37 +65,35 @@ class Runner:
         report = yield
         state = deferred.progress(item)
         if report.failed and call.excinfo and call.excinfo.value is state.failure:
-            _show_once(report)
+            _shorten_failure(report)
         if state.in_body:  # the report of a subtest
             if call.excinfo:
-                state.interrupted(call.excinfo.value)
+                state.note_exception(call.excinfo.value)
             return report
         state.broken |= report.failed and not call.excinfo  # a strict xfail that passed
         fixtures = getattr(item, "fixturenames", ())
-        if "padmm_target" in fixtures or RESULT in item.stash:
-            if report.when == "call" and (inductor := item.stash.get(INDUCTOR, None)):
-                item.stash[_EVIDENCE] = {
-                    "error": inductor.error,
-                    "compile_s": inductor.compile_s,
-                    "script": inductor.script if report.failed else None,
-                }
-            evidence = item.stash.get(_EVIDENCE, {})
-            if report.when == "call" and (script := evidence.get("script")):
+        if "padmm_target" not in fixtures and RESULT not in item.stash:
+            return report
+        if report.when == "call" and (inductor := item.stash.get(INDUCTOR, None)):
+            script = inductor.script if report.failed else None
+            facts = {"error": inductor.error, "compile_s": inductor.compile_s, "script": script}
+            item.stash[_RUN_FACTS] = facts
+            if script:
                 report.sections.append(("The matmul, with torch alone", script))
-            payload = TestReport(
-                **evidence,
-                target=item.stash.get(targets.OPENED, None),
-                cuda_chosen="cuda" in targets.chosen(self._config),
-                times="gpu_benchmark" in fixtures and "_padmm_needs_gpu" in fixtures,
-                completed=state.returned,
-                acceptable=state.returned and not state.broken,
-                whole=state.whole,
-                result=item.stash.get(RESULT, None),
-                faulted=self._config.stash.get(deferred.FAULTED, None) == item.nodeid,
-                cannot_tell=tuple(dict.fromkeys(state.cannot_tell)),
-                notes=tuple(dict.fromkeys(state.notes)),
-            )
-            report.padmm = files.as_json(payload).decode()
+        payload = TestReport(
+            **item.stash.get(_RUN_FACTS, {}),
+            target=item.stash.get(targets.OPENED, None),
+            cuda_chosen="cuda" in targets.chosen(self._config),
+            times="gpu_benchmark" in fixtures and "_padmm_needs_gpu" in fixtures,
+            completed=state.returned,
+            acceptable=state.returned and not state.broken,
+            whole=state.returned and not state.ended_early,
+            result=item.stash.get(RESULT, None),
+            faulted=self._config.stash.get(deferred.FAULTED, None) == item.nodeid,
+            cannot_tell=tuple(dict.fromkeys(state.cannot_tell)),
+            notes=tuple(dict.fromkeys(state.notes)),
+        )
+        report.padmm = files.as_json(payload).decode()
         return report
 
     def pytest_sessionfinish(self) -> None:
@@ -104,68 +102,56 @@ class Runner:
 
 
 class Controller:
-    """Gathers the reports, writes the baselines and has the last word on the exit status."""
+    """End the run: write the baselines and the reports, and set the final exit status."""
 
     def __init__(self, config: pytest.Config, store: Store, runner: Runner) -> None:
         self._config, self._runner = config, runner
-        self._tally = Tally(config, store)
-        self._printer = Printer()
+        self._tally, self._printer = Tally(config, store), Printer()
+        config.pluginmanager.register(self._tally, "padmm-tally")
         config.pluginmanager.register(self._printer, "padmm-summary")
-
-    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        self._tally.add_collection(report)
-
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        self._tally.add(report)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
         if sent := getattr(node, "workeroutput", {}).get("padmm"):
             self._runner.inventory = msgspec.json.decode(sent, type=Inventory)
 
-    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
-        """`pytest.exit` gets here too, and may name any exit status."""
-        self._tally.errors.append(f"pytest was interrupted: {excinfo.exconly()}")
-
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, Any, Any]:
         dry = ("collectonly", "setuponly", "setupplan", "showfixtures", "show_fixtures_per_test")
         if any(self._config.getoption(name, False) for name in dry):
             return (yield)
-        report = self._settle(session)  # pytest-benchmark saves its samples during this hook
+        report = self._conclude(session)  # pytest-benchmark saves its samples during this hook
         shown = len(report.errors)
         try:
             return (yield)
         except BaseException as error:
             report.errors.append(f"pytest failed as it ended: {error!r}")
             raise
-        finally:  # other plugins have had their say by now
-            _agree(session, report)
+        finally:  # other plugins may have changed the exit status
+            _reconcile(session, report)
             try:
                 _publish(report, self._config.stash[options.KEY].reports)
             except (BaselineError, OSError) as error:
                 report.errors.append(str(error))
-                _agree(session, report)
+                _reconcile(session, report)
             for late in report.errors[shown:]:
                 print(files.printable(f"FAILED: {late}"))
 
-    def _settle(self, session: pytest.Session) -> Report:
-        for test, samples in self._tally.samples.items():
-            benchmark_table.add(self._config, test, samples)
+    def _conclude(self, session: pytest.Session) -> Report:
         empty = session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED
         if empty and self._config.stash[options.KEY].shard:
             session.exitstatus = pytest.ExitCode.OK
-        finished = session.exitstatus == pytest.ExitCode.OK
-        self._printer.summary = self._tally.settle(self._runner.inventory, finished)
+        succeeded = session.exitstatus == pytest.ExitCode.OK
+        self._printer.summary = self._tally.conclude(self._runner.inventory, succeeded)
         report = self._printer.summary.report
         if session.exitstatus not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
             report.errors.append(f"pytest stopped with exit status {int(session.exitstatus)}")
-        _agree(session, report)
+        _reconcile(session, report)
         return report
 
 
 class Printer:
-    """Prints the summary, below other plugins' tables. `-p no:padmm-summary` leaves it out."""
+    """Print the summary, below other plugins' tables. `-p no:padmm-summary` leaves it out."""
 
     summary: terminal.Summary | None = None
 
@@ -179,8 +165,8 @@ class Printer:
                 terminalreporter.line(f"FAILED: {error}", red=True, bold=True)
 
 
-def _agree(session: pytest.Session, report: Report) -> None:
-    """Each is red if the other is."""
+def _reconcile(session: pytest.Session, report: Report) -> None:
+    """Make the exit status and the report agree."""
     if session.exitstatus and not report.is_red:
         report.errors.append(f"pytest exits with {int(session.exitstatus)}, though no test failed")
     elif report.is_red and not session.exitstatus:
@@ -194,8 +180,8 @@ def _publish(report: Report, paths: list[Path]) -> None:
         pages.publish(report, paths)
 
 
-def _show_once(report: Any) -> None:
-    """In CI pytest's last lines would repeat a whole failure. Its remark on hidden frames goes."""
+def _shorten_failure(report: Any) -> None:
+    """Keep pytest from repeating a whole failure in CI, and from mentioning hidden frames."""
     if crash := getattr(report.longrepr, "reprcrash", None):
         report.padmm_failure, crash.message = crash.message, crash.message.partition("\n")[0]
         report.longrepr.reprtraceback.extraline = None

@@ -1,9 +1,9 @@
-"""Add up pytest's reports into the run's own, and write what the run recorded."""
+"""Combine pytest's reports into one `Report`, and write the baselines that the run recorded."""
 
 import importlib.metadata
 import os
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import msgspec
@@ -15,23 +15,24 @@ from ...files import printable
 from ...gate.compare.judge import judged
 from ...gate.schema import reports
 from ...gate.schema.reports import Checked, Report, TestOutcome
-from ...gate.schema.results import Inventory, Samples, TestReport
+from ...gate.schema.results import Inventory, TestReport, TestResult
 from ...gate.store import Store
 from ...report.terminal import UNCOLLECTED, Summary
 from ...rules.releases import series
 from ..config import options, targets
+from . import benchmark_table
 from .updates import Updates
 
 
 @dataclass
 class _Test:
-    """One test, whether or not it uses the gate."""
+    """A test's outcome so far. `sent` is None if it does not use the plugin."""
 
     sent: TestReport | None = None
     failure: str | None = None
     xfail_reason: str | None = None
     skip_reason: str | None = None
-    crashed: bool = False  # its worker did
+    crashed: bool = False  # its xdist worker died
 
     @property
     def outcome(self) -> tuple[TestOutcome, str]:
@@ -41,7 +42,7 @@ class _Test:
             return "xfailed", self.xfail_reason or "no reason given"
         return ("passed", "") if self.skip_reason is None else ("skipped", self.skip_reason)
 
-    def checked(self, sent: TestReport) -> Checked:
+    def to_checked(self, sent: TestReport) -> Checked:
         outcome, detail = self.outcome
         return Checked(
             outcome,
@@ -62,15 +63,15 @@ class Tally:
         self._config, self._store = config, store
         self._tests: dict[str, _Test] = {}
         self._skipped_paths: dict[str, str] = {}  # modules and folders, each with the reason
-        self.errors: list[str] = []  # what may have hidden tests of ours
+        self._errors: list[str] = []  # problems that may have kept gated tests from running
 
-    def add_collection(self, report: pytest.CollectReport) -> None:
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
-            self.errors.append(printable(f"{report.nodeid} could not be collected"))
+            self._errors.append(printable(f"{report.nodeid} could not be collected"))
         elif report.skipped and isinstance(report.longrepr, (tuple, list)):
             self._skipped_paths[report.nodeid] = report.longrepr[2].removeprefix("Skipped: ")
 
-    def add(self, report: pytest.TestReport) -> None:
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         name = printable(report.nodeid)
         if report.when == "setup" or name not in self._tests:  # a test may be run again
             self._tests[name] = _Test()
@@ -89,50 +90,48 @@ class Tally:
             elif isinstance(report.longrepr, (tuple, list)):
                 test.skip_reason = printable(report.longrepr[2].removeprefix("Skipped: "))
 
-    @property
-    def _ours(self) -> dict[str, TestReport]:
-        return {name: test.sent for name, test in self._tests.items() if test.sent}
+    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        """Fail the run. `pytest.exit` gets here too, and may ask for exit status 0."""
+        self._errors.append(f"pytest was interrupted: {excinfo.exconly()}")
 
-    @property
-    def samples(self) -> dict[str, list[Samples]]:
-        results = {name: sent.result for name, sent in sorted(self._ours.items())}
-        return {name: result.samples for name, result in results.items() if result}
-
-    def settle(self, inventory: Inventory, finished: bool) -> Summary:
-        """Write what was recorded, and sum up. `finished` says that pytest found no fault."""
-        ours = self._ours
-        report = self._report(ours)
+    def conclude(self, inventory: Inventory, succeeded: bool) -> Summary:
+        """Write the baselines and return the summary. `succeeded` is pytest's own verdict."""
+        gated = {name: test.sent for name, test in self._tests.items() if test.sent}
+        results = {name: sent.result for name, sent in gated.items() if sent.result}
+        for name in sorted(results):
+            benchmark_table.add(self._config, name, results[name].samples)
+        report = self._report(gated)
         try:
-            report.tests.update(self._uncollected(report))
+            report.tests.update(self._tests_in_skipped_modules(report, results.values()))
         except BaselineError as error:
             report.errors.append(str(error))
-        summary = Summary(judged(report) if finished else report)
+        summary = Summary(judged(report) if succeeded else report)
         started = self._config.invocation_params
         summary.start = started.dir
         arguments = (without_credentials(str(each)) for each in started.args)
         summary.record = shlex.join(["pytest", *arguments, "--padmm-update-new"])
-        results = [sent.result for sent in ours.values() if sent.result]
-        clean = [
+        passed = [
             sent
-            for name, sent in ours.items()
+            for name, sent in gated.items()
             if sent.completed and self._tests[name].outcome[0] in ("passed", "skipped")
         ]
         try:
-            updates = Updates(self._config, self._store, results, clean, inventory)
-            summary.gone = updates.gone()
-            summary.dropped = finished and not self.errors and updates.is_full_update
+            updates = Updates(self._config, self._store, results.values(), passed, inventory)
+            summary.gone = updates.obsolete_names()
+            summary.dropped = succeeded and not self._errors and updates.is_full_update
             for path in updates.write(drop=summary.dropped):
                 summary.written.append(os.path.relpath(path, started.dir))
         except BaselineError as error:
             summary.report.errors.append(str(error))
         return summary
 
-    def _uncollected(self, report: Report) -> Iterator[tuple[str, Checked]]:
+    def _tests_in_skipped_modules(
+        self, report: Report, results: Iterable[TestResult]
+    ) -> Iterator[tuple[str, Checked]]:
         """Yield the tests that have baselines in a module or folder that was skipped whole."""
         if not (self._skipped_paths and report.torch):
             return
-        folders = {sent.result.place.folder for sent in self._ours.values() if sent.result}
-        folders |= set(targets.chosen(self._config))
+        folders = {result.place.folder for result in results} | set(targets.chosen(self._config))
         for path, reason in self._skipped_paths.items():
             stored = {
                 name: entry
@@ -143,24 +142,23 @@ class Tally:
             detail = printable(f"{UNCOLLECTED} {count} in {path}: {without_credentials(reason)}")
             yield from ((name, Checked("skipped", detail)) for name in stored)
 
-    def _report(self, ours: dict[str, TestReport]) -> Report:
+    def _report(self, gated: dict[str, TestReport]) -> Report:
         faults = [
             f"{name} caused a device fault, and later GPU tests of its process were skipped"
-            for name, sent in ours.items()
+            for name, sent in gated.items()
             if sent.faulted
         ]
-        others = {name: test for name, test in self._tests.items() if name not in ours}
         torch = next(iter(importlib.metadata.distributions(name="torch")), None)
-        ran = (sent.result.versions.torch for sent in ours.values() if sent.result)
+        ran = (sent.result.versions.torch for sent in gated.values() if sent.result)
         return Report(
             reports.FORMAT,
-            targets=dict(sent.target for sent in ours.values() if sent.target),
-            tests={name: self._tests[name].checked(sent) for name, sent in ours.items()},
-            errors=list(map(without_credentials, self.errors + faults)),
+            targets=dict(sent.target for sent in gated.values() if sent.target),
+            tests={name: self._tests[name].to_checked(sent) for name, sent in gated.items()},
+            errors=list(map(without_credentials, self._errors + faults)),
             other_failures={
                 name: without_credentials(test.failure)
-                for name, test in others.items()
-                if test.failure is not None
+                for name, test in self._tests.items()
+                if test.failure is not None and name not in gated
             },
             torch=next(ran, torch.version if torch else None),
             shard=self._config.stash[options.KEY].shard,

@@ -1,7 +1,7 @@
 """Find the baselines of tests that are gone, and write the ones that a run recorded."""
 
 import collections
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import pytest
@@ -13,19 +13,20 @@ from ..config import node_ids, options
 
 
 class Updates:
-    """`results` are those of all tests that had a target, `clean` the tests that passed."""
+    """A run's changes to the baselines. `results` has every test that had a target."""
 
     def __init__(
         self,
         config: pytest.Config,
         store: Store,
-        results: list[TestResult],
-        clean: list[TestReport],
+        results: Iterable[TestResult],
+        passed: list[TestReport],
         inventory: Inventory,
     ) -> None:
-        self._config, self._store, self._inventory = config, store, inventory
-        self._options = config.stash[options.KEY]
-        self._clean = [(test.result, test.whole) for test in clean if test.result]
+        self._store = store
+        update = config.stash[options.KEY].update
+        # Each result, and whether it replaces the test's entry instead of adding to it.
+        self._passed = [(test.result, update and test.whole) for test in passed if test.result]
         self._versions: dict[str, Versions] = {r.place.folder: r.versions for r in results}
         self._stored = {
             Place(folder, content.module, test): entry
@@ -33,57 +34,58 @@ class Updates:
             for content in store.contents(folder, versions.series)
             for test, entry in content.tests.items()
         }
-        existing = {module: set(tests) for module, tests in inventory.modules.items()}
-        deleted = {m for m in {p.module for p in self._stored} if node_ids.is_deleted(config, m)}
-        own = self._own_roots()
-        self._gone = [
-            place
-            for place, entry in self._stored.items()
-            if entry.root in own
-            and (
-                place.module in deleted
-                or place.test not in existing.get(place.module, [place.test])
-            )
-        ]
+        self._gone = list(_gone_tests(config, self._stored, inventory))
+        self.is_full_update = update and not inventory.deselected
 
-    def _own_roots(self) -> set[str | None]:
-        """An entry that names no rootdir is of the one that holds the folder."""
-        folder, root = self._options.baselines.resolve(), self._config.stash[node_ids.ROOT]
-        holds_it = folder.is_relative_to(root.resolve())
-        return {node_ids.root_from_baselines(self._config), *([None] if holds_it else [])}
-
-    @property
-    def is_full_update(self) -> bool:
-        return self._options.update and not self._inventory.deselected
-
-    def gone(self) -> list[str]:
+    def obsolete_names(self) -> list[str]:
+        """Name the stored tests that are gone, and the checks that this update drops."""
         names = [_name(place) for place in self._gone]
-        for result, whole in self._clean if self._options.update else ():
-            entry, made = self._stored.get(result.place, Entry()), result.recorded.checks
-            unmade = (check for check in entry.checks if whole and check not in made)
-            names += (f"{_name(result.place)}, {kind} check {name}" for kind, name in unmade)
+        for result, replaces in self._passed:
+            for kind, name in self._stored.get(result.place, Entry()).checks:
+                if replaces and name not in result.recorded.of(kind):
+                    names.append(f"{_name(result.place)}, {kind} check {name}")
         return sorted(names)
 
     def write(self, drop: bool) -> Iterator[Path]:
+        """Yield each file as it is updated. With `drop`, remove the tests that are gone."""
         entries: dict[tuple[str, str], dict[str, Entry]] = collections.defaultdict(dict)
         dropped: dict[tuple[str, str], set[str]] = collections.defaultdict(set)
         merged: dict[tuple[str, str], set[str]] = collections.defaultdict(set)
-        for result, whole in self._clean:
-            place, replaces = result.place, self._options.update and whole
+        for result, replaces in self._passed:
+            place = result.place
             file = place.folder, place.module
-            # An entry with no check keeps another torch's from counting as lost.
+            # An empty entry keeps the checks stored under another torch from counting as lost.
             if result.recorded.checks or (replaces and result.inherited):
                 entries[file][place.test] = entry_of(result, result.recorded, replaces)
                 if not replaces:
                     merged[file].add(place.test)
             elif replaces and place in self._stored:
                 dropped[file].add(place.test)
-        for place in self._gone if drop else ():
-            dropped[place.folder, place.module].add(place.test)
+        if drop:
+            for place in self._gone:
+                dropped[place.folder, place.module].add(place.test)
 
         for file in sorted({*entries, *dropped}):
             versions = self._versions[file[0]]
             yield self._store.update(*file, versions, entries[file], dropped[file], merged[file])
+
+
+def _gone_tests(
+    config: pytest.Config, stored: dict[Place, Entry], inventory: Inventory
+) -> Iterator[Place]:
+    """Yield the stored tests of this rootdir that no longer exist."""
+    own_roots = {node_ids.root_from_baselines(config)}
+    baselines = config.stash[options.KEY].baselines.resolve()
+    if baselines.is_relative_to(config.stash[node_ids.ROOT].resolve()):
+        own_roots.add(None)  # an entry with no rootdir belongs to the one around the baselines
+    existing = {module: set(tests) for module, tests in inventory.modules.items()}
+    for module in {place.module for place in stored}:
+        if node_ids.is_deleted(config, module):
+            existing[module] = set()
+    for place, entry in stored.items():
+        tests = existing.get(place.module)  # None if the module was not collected whole
+        if entry.root in own_roots and tests is not None and place.test not in tests:
+            yield place
 
 
 def _name(place: Place) -> str:

@@ -1,21 +1,22 @@
 """`--padmm-watch`: gate the padding and the costs of tests that use none of the fixtures."""
 
+import functools
 from collections.abc import Iterator
 
 import pytest
 
 from ...compile.gpu_rates import rates_on
 from ...compile.targets import target
-from ...compile.watch import watching
+from ...compile.watch import Watched, watching
 from ...cost.price.step import Cost
 from ...gate.compare.padding import PADDING
 from ..checks import deferred
 from ..checks.baselines import BaselineChecks
-from ..checks.cost import check_cost
 from ..checks.padding import padding_of_graphs
 from ..checks.stash import RESULT
 from ..config import options, targets, warning_filters
 from ..fixtures import padmm_target
+from ..fixtures.cost_baseline import check_cost
 
 _CHECK = "watched"
 
@@ -33,31 +34,30 @@ class Watcher:
             return
 
         warning_filters.tolerate_torch()
-
-        def check() -> list[str]:
-            state = deferred.progress(request.node)
-            if state.skipped:
-                return []
-            checks = BaselineChecks(request, self._target)
-            stored, graphs = _CHECK in checks.expected.padding, watched.graphs
-            if graphs() or stored:
-                request.node.stash[targets.OPENED] = (self._target.name, self._target.description)
-            else:
-                del request.node.stash[RESULT]
-            if graphs() or (stored and not (checks.updating or state.untold or state.broken)):
-                checks.check(PADDING, _CHECK, padding_of_graphs(graphs()))
-            # A baseline from before costs were watched passes, until an update adds its cost.
-            is_older = stored and _CHECK not in checks.expected.cost and not checks.recording
-            if graphs() and watched.meter.works and not is_older:
-                counts, unknown = watched.meter.counts()
-                rates = rates_on(self._target, request.config.stash[options.KEY].baselines)
-                cost = Cost(counts, rates, unknown)
-                check_cost(checks, _CHECK, cost, self._target, state.notes)
-            return []
-
         with (
             padmm_target.occupied(self._target, request) as lock,
             watching(self._target, lock) as watched,
         ):
-            deferred.add(request, check)
+            deferred.add(request, functools.partial(self._check, request, watched))
             yield
+
+    def _check(self, request: pytest.FixtureRequest, watched: Watched) -> list[str]:
+        """Check what the test compiled. `BaselineChecks` reports the failures, so return none."""
+        state = deferred.progress(request.node)
+        if state.skipped:
+            return []
+        checks = BaselineChecks(request, self._target)
+        has_baseline, graphs = _CHECK in checks.expected.padding, watched.graphs()
+        if not (graphs or has_baseline):
+            del request.node.stash[RESULT]
+            return []
+        request.node.stash[targets.OPENED] = (self._target.name, self._target.description)
+        if graphs or not (checks.updating or state.ended_early):
+            checks.check(PADDING, _CHECK, padding_of_graphs(graphs))
+        # A baseline from before costs were watched passes, until an update adds its cost.
+        is_older = has_baseline and _CHECK not in checks.expected.cost and not checks.recording
+        if graphs and watched.meter.works and not is_older:
+            counts, unknown = watched.meter.counts()
+            rates = rates_on(self._target, request.config.stash[options.KEY].baselines)
+            check_cost(checks, _CHECK, Cost(counts, rates, unknown), self._target.name, state.notes)
+        return []
