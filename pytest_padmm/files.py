@@ -36,7 +36,7 @@ def load(
     try:
         _check_size(path.stat().st_size, limit)
         text = path.read_text(encoding="utf-8-sig")
-        data = _parsed(text)
+        data = _parse(text)
         if isinstance(data, dict) and data.get("format", version) != version:
             raise ValueError(
                 f"it has format {data['format']!r}, not {version}; a newer pytest-padmm may read it"
@@ -51,13 +51,13 @@ def load(
 
 
 def encoded(content: object) -> str:
-    """Sorted, and with one value or list of numbers on a line, so that it reads well in a diff."""
+    """Format JSON for readable diffs: sorted, with one value or list of numbers on a line."""
     text = msgspec.json.format(as_json(content, order="sorted"), indent=2).decode()
     return _LIST_OF_NUMBERS.sub(lambda found: f"[{' '.join(found[1].split())}]", text) + "\n"
 
 
 def printable(text: str) -> str:
-    """With lone surrogates, which UTF-8 cannot hold, and NULs written as escapes."""
+    """Escape NULs, and lone surrogates, which UTF-8 cannot hold."""
     return text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
 
 
@@ -83,7 +83,8 @@ def save(path: Path, content: str | bytes, what: str, limit: int | None = None) 
     """
     data = printable(content).encode() if isinstance(content, str) else content
     try:
-        _check_size(len(data), limit or len(data))
+        if limit:
+            _check_size(len(data), limit)
         real = Path(os.path.realpath(path))
         draft = real.with_name(f".{secrets.token_hex(8)}.draft")
         real.parent.mkdir(parents=True, exist_ok=True)
@@ -101,7 +102,7 @@ def save(path: Path, content: str | bytes, what: str, limit: int | None = None) 
 
 @contextlib.contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """Take turns with all other writers of a file, through a lock file that is removed again."""
+    """Keep other writers of a file waiting, with a lock file that is removed afterwards."""
     from filelock import FileLock
 
     real = Path(os.path.realpath(path))
@@ -128,16 +129,18 @@ def _check_size(size: int, limit: int) -> None:
         raise ValueError(f"it has {size:,} bytes, and the limit is {limit:,}")
 
 
-def _parsed(text: str) -> object:
+def _parse(text: str) -> object:
     with contextlib.suppress(msgspec.DecodeError):
         data = msgspec.json.decode(text)
-        if msgspec.json.encode(data).count(b":") == text.count(":"):  # no key stands twice
+        if msgspec.json.encode(data).count(b":") == text.count(":"):  # no key is repeated
             return data
-    # The slow way says what is wrong.
+    # The standard parser is slower, but lets us say what is wrong.
     if re.search(r"^<{7}", text, re.MULTILINE):
         raise ValueError("it has merge conflict markers")
     try:
-        data = json.loads(text, object_pairs_hook=_without_repeats, parse_constant=_refuse)
+        data = json.loads(
+            text, object_pairs_hook=_refuse_repeated_keys, parse_constant=_refuse_constant
+        )
         msgspec.json.encode(data)
         return data
     except UnicodeEncodeError as error:
@@ -146,12 +149,12 @@ def _parsed(text: str) -> object:
         raise ValueError(f"it is cut short or is no JSON: {error}") from None
 
 
-def _refuse(constant: str) -> NoReturn:
+def _refuse_constant(constant: str) -> NoReturn:
     raise ValueError(f"it holds {constant}")
 
 
-def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
-    """JSON parsers keep the last of two equal keys, as a careless merge leaves them."""
+def _refuse_repeated_keys(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    """Refuse the equal keys that a careless merge leaves. Parsers would keep only the last."""
     mapping: dict[str, object] = {}
     for key, value in pairs:
         if key in mapping:

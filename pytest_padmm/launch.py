@@ -17,7 +17,7 @@ from .gate.schema.reports import Report
 def gate(
     python: str, start: Path, environment: Mapping[str, str], folder: Path, options: Sequence[str]
 ) -> Report:
-    """`folder` is a scratch one. What pytest prints goes to stderr as it comes."""
+    """Run `pytest --padmm` in `start`, with its output on stderr and its report in `folder`."""
     path = folder / "report.json"
     command = [python, "-m", "pytest", "--padmm", f"--padmm-report={path}", *options]
     variables = {**os.environ, **environment, "GITHUB_STEP_SUMMARY": ""}
@@ -46,13 +46,13 @@ def baselines_folder() -> Path:
 
 
 def importing_from(checkout: Path) -> dict[str, str]:
-    """The environment in which a checkout's code comes before an installed copy of it."""
+    """Return the variables that put a checkout's code before an installed copy of it."""
     paths = [str(checkout), str(checkout / "src"), *filter(None, [os.environ.get("PYTHONPATH")])]
     return {"PYTHONPATH": os.pathsep.join(paths)}
 
 
 def git(*args: str) -> str:
-    """Its output, which is empty if it fails or there is no git."""
+    """Run git and return its output, which is empty if it fails or is not installed."""
     if not shutil.which("git"):
         return ""
     return subprocess.run(["git", *args], capture_output=True, text=True).stdout.strip()

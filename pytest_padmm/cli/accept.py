@@ -11,7 +11,7 @@ from ..gate.store import Store
 
 def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("report", type=Path)
-    parser.add_argument("tests", nargs="*", metavar="TEXT", help="only tests whose id holds it")
+    parser.add_argument("tests", nargs="*", metavar="TEXT", help="only tests with it in their id")
     parser.add_argument("--baselines", type=Path, metavar="DIR", help="default: as for pytest")
 
 

@@ -9,7 +9,7 @@ from ..report import SUFFIXES
 def add_reports(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--report",
-        type=_report,
+        type=_report_path,
         action="append",
         default=[],
         metavar="FILE",
@@ -17,7 +17,7 @@ def add_reports(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _report(name: str) -> Path:
+def _report_path(name: str) -> Path:
     if (path := Path(name)).suffix.lower() not in SUFFIXES:
         raise argparse.ArgumentTypeError(f"{name} must end in {', '.join(SUFFIXES)}")
     return path

@@ -1,13 +1,22 @@
 """Show what moved between two JSON reports, two Python interpreters or two git revisions."""
 
 import argparse
+import functools
+import os
+import shutil
+import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
+from .. import launch
 from ..errors import UsageError
+from ..gate.schema import reports
+from ..gate.schema.reports import Report
+from ..launch import git
 from ..report import items, pages
 from ..report.two_runs import contrast
-from . import arguments, sides
+from . import arguments
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -21,7 +30,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if not 0 <= args.threshold < float("inf"):
         raise UsageError(f"--threshold is a percentage such as 3, got {args.threshold}")
-    first, second = map(sides.find, (args.before, args.now))
+    first, second = map(_report_source, (args.before, args.now))
     with tempfile.TemporaryDirectory(prefix="padmm-") as folder:
         # The second run is gated against the first, so that it measures a slowdown again.
         options = [f"--padmm-baselines={folder}/baselines", f"--padmm-threshold={args.threshold}"]
@@ -33,3 +42,31 @@ def run(args: argparse.Namespace) -> int:
     print(*items.listing(report), sep="\n")
     pages.publish(report, args.report)
     return int(report.is_red)
+
+
+def _report_source(word: str) -> Callable[[Path, list[str]], Report]:
+    """Return a function that gets A or B's report, given a scratch folder and pytest options."""
+    if word.lower().endswith(".json"):
+        report = reports.read(Path(word))
+        return lambda folder, options: report
+    # A bare word is a program only if it is named like Python: `test` is also a usual branch.
+    python = shutil.which(word) if os.sep in word or word.startswith("python") else None
+    commit = git("rev-parse", "--verify", "--quiet", "--end-of-options", f"{word}^{{commit}}")
+    if python and commit:
+        raise UsageError(f"{word} is both a program and a git revision: give a path or a hash")
+    if python:
+        return functools.partial(launch.gate, os.path.abspath(python), Path.cwd(), {})
+    if commit:
+        return functools.partial(_run_revision, commit)
+    raise UsageError(f"{word} is no .json report, Python interpreter or git revision")
+
+
+def _run_revision(commit: str, folder: Path, options: list[str]) -> Report:
+    """Run the gate in a clone, so that the working tree stays as it is."""
+    clone, top = folder / "checkout", git("rev-parse", "--show-toplevel")
+    git("clone", "--quiet", "--shared", "--no-checkout", top, str(clone))
+    git("-C", str(clone), "checkout", "--quiet", "--detach", commit)
+    start = clone / git("rev-parse", "--show-prefix")
+    if not start.is_dir():
+        raise UsageError(f"cannot check out this folder at {commit}")
+    return launch.gate(sys.executable, start, launch.importing_from(start), folder, options)

@@ -7,7 +7,7 @@ from ..rules.gpus import TARGETS
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    """It has no options."""
+    """Declare nothing: this command has no options."""
 
 
 def run(args: argparse.Namespace) -> int:
@@ -19,13 +19,14 @@ def run(args: argparse.Namespace) -> int:
         print(f"  {name}")
     problems = []
     for name in TARGETS:
-        problems.append(problem := _problem(name))
+        problem = _problem(name)
+        problems.append(problem)
         print(f"{name}: {problem or 'works'}", flush=True)
     return 1 if moved or all(problems) else 0
 
 
 def _problem(name: str) -> str | None:
-    """A target works if a padded matmul compiles on it and is right."""
+    """Compile and check a padded matmul on a target. Return what went wrong, if anything."""
     import torch
 
     from ..compile import gpu_timer
@@ -50,7 +51,8 @@ def _problem(name: str) -> str | None:
             for warning in filter(None, (measured.remark, measured.disturbance)):
                 print(f"{name}: note: {warning}")
     except Exception as error:
-        return f"does not work: {type(error).__name__}: {str(error).splitlines()[0]}"
+        first_line = str(error).partition("\n")[0]
+        return f"does not work: {type(error).__name__}: {first_line}"
     finally:
         runs.close()
     return None

@@ -12,7 +12,7 @@ from . import arguments
 
 def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("shards", type=Path, nargs="+", metavar="REPORT")
-    parser.add_argument("--shards", dest="count", type=int, metavar="N", help="expect so many")
+    parser.add_argument("--shards", dest="count", type=int, metavar="N", help="expect N reports")
     arguments.add_reports(parser)
 
 

@@ -1,1 +1,1 @@
-"""The gate's results as an asv suite. asv loads `plugin`; the rest works without asv."""
+"""Track the gate's results over time, as an asv suite."""

@@ -1,4 +1,4 @@
-"""What is tracked of one report. To asv, lower is better in every measure."""
+"""Turn a report into the values that asv tracks. Lower is better in every measure."""
 
 import hashlib
 import math
@@ -13,7 +13,7 @@ from ..gate.schema.results import TestResult
 from .suite import Track, Tracks
 from .titles import titles
 
-# Raise it with any change to what a measure means.
+# Increase this when a measure's meaning changes. asv then starts new histories.
 _REVISION = 1
 _LONGEST_NAME = 70
 UNITS = {
@@ -27,20 +27,20 @@ UNITS = {
 
 def tracks(report: Report) -> Tracks:
     found: Tracks = {measure: {} for measure in UNITS}
-    rows = [
-        ((test_id, "" if row.check == "1" else row.check), row)
-        for test_id, test in report.tests.items()
-        for row in _rows(test)
-    ]
-    shown = titles({tracked for tracked, _ in rows})
-    for tracked, (measure, _, value, subject) in rows:
-        title, version = f"{shown[tracked]}: {measure}", _digest(f"{_REVISION} {subject}", 16)
-        name = _identifier(" ".join(filter(None, tracked)))
+    readings = []
+    for test_id, test in report.tests.items():
+        for reading in _readings(test):
+            check = "" if reading.check == "1" else reading.check
+            readings.append(((test_id, check), reading))
+    shown = titles({key for key, _ in readings})
+    for key, (measure, _, value, subject) in readings:
+        title, version = f"{shown[key]}: {measure}", _digest(f"{_REVISION} {subject}", 16)
+        name = _identifier(" ".join(filter(None, key)))
         found[measure][name] = Track(title, version, value, UNITS[measure])
     return found
 
 
-def _rows(test: Checked) -> Iterator[Reading]:
+def _readings(test: Checked) -> Iterator[Reading]:
     if test.outcome == "skipped" and not (test.result or test.compile_s):
         return
     yield Reading("failures", "", int(test.outcome == "failed" and not test.acceptable), "")
@@ -58,15 +58,13 @@ def _rows(test: Checked) -> Iterator[Reading]:
 def _slowdowns(result: TestResult) -> Iterator[Reading]:
     timed = [each for each in result.findings if is_timed(each.kind)]
     if timed:
-        slower = sum(each.is_regression for each in timed)
-        judged = slower or all(
-            each.status not in ("missing", "lost", "inconclusive") for each in timed
-        )
-        yield Reading("slowdowns", "", slower if judged else math.nan)
+        slower = [each for each in timed if each.is_regression]
+        undecided = any(each.status in ("missing", "lost", "inconclusive") for each in timed)
+        yield Reading("slowdowns", "", math.nan if undecided and not slower else len(slower))
 
 
 def _identifier(title: str) -> str:
-    """A name that asv can use for a class and a file, and that no other title has."""
+    """Return a unique name that asv can use for a class and a file."""
     module, _, test = title.partition("::")
     words = f"{PurePosixPath(module).stem.removeprefix('test_')} {test.removeprefix('test_')}"
     readable = "_".join(re.findall("[A-Za-z0-9]+", words))[:_LONGEST_NAME]

@@ -1,6 +1,7 @@
-"""The asv plugin: it registers the GPU as the machine, and adds the `padmm` environment type.
+"""The asv plugin: register the GPU as the machine, and add the `padmm` environment type.
 
-To install a commit is to check it out and run its gate once, with this interpreter's packages.
+That environment "installs" a commit by checking it out and running its gate once, with this
+interpreter's packages.
 """
 
 import atexit
@@ -13,7 +14,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import torch
 from asv import environment, machine, util
 
 from .. import launch
@@ -22,19 +22,18 @@ from ..gate.schema.reports import Report
 from ..rules.gpus import gpu_folder
 from . import measures, suite, tolerances
 
-_NO_GPU = "no GPU"
 _PYTEST_OPTIONS = ("-o", "verbosity_test_cases=1", "--tb=line", "-p", "pytest_padmm.plugin.warm_up")
 
 
 @dataclass
 class History:
-    """What one asv command has measured."""
+    """The results that one asv command has measured so far."""
 
-    # To file results under PyTorch's commits: the workloads' folder, which is then no checkout.
+    # Set when results are filed under PyTorch's commits: the tests run here, with no checkout.
     workloads: Path | None = None
     started: bool = False
     reports: dict[tuple[str, str], Report] = field(default_factory=dict)  # by environment, commit
-    listed: suite.Tracks = field(default_factory=dict)  # those of the first commit measured
+    listed: suite.Tracks = field(default_factory=dict)  # the first commit's benchmarks
 
 
 def history(conf: Any) -> History:
@@ -43,13 +42,27 @@ def history(conf: Any) -> History:
 
 
 def setup() -> None:
-    """A host's name and kernel would each start a new history, so only the GPU is recorded."""
+    """Describe the machine by its GPU alone: a new host name or kernel would start a new history.
+
+    asv calls this for every command. The GPU is looked up only when asv asks for the machine, so
+    that `asv compare` and `asv publish` do not import torch.
+    """
     tolerances.install()
-    gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else _NO_GPU
-    file = str(_scratch() / "machine.json")
-    machine.MachineCollection.get_machine_file_path = staticmethod(lambda: file)
-    name = machine.Machine.hardcoded_machine_name = gpu_folder(gpu)
-    machine.MachineCollection.save(name, {"machine": name, "gpu": gpu})
+    machine.Machine.get_unique_machine_name = staticmethod(lambda: gpu_folder(_gpu_name()))
+    machine.MachineCollection.get_machine_file_path = staticmethod(_machine_file)
+
+
+def _gpu_name() -> str:
+    import torch
+
+    return torch.cuda.get_device_name() if torch.cuda.is_available() else "no GPU"
+
+
+@functools.cache
+def _machine_file() -> str:
+    path, gpu = str(_scratch() / "machine.json"), _gpu_name()
+    machine.MachineCollection.save(gpu_folder(gpu), {"machine": gpu_folder(gpu), "gpu": gpu}, path)
+    return path
 
 
 @functools.cache
@@ -64,6 +77,8 @@ class Gate(environment.Environment):  # type: ignore[misc]
     matches_python_fallback = False
 
     def __init__(self, conf: Any, python: str, requirements: Any, variables: Any) -> None:
+        import torch
+
         running = "{}.{}".format(*sys.version_info)
         if python != running or requirements or conf.build_command or conf.install_command:
             raise util.UserError(
@@ -81,7 +96,7 @@ class Gate(environment.Environment):  # type: ignore[misc]
         shutil.rmtree(Path(self._path, "project"), ignore_errors=True)
         self._build_root = str(_scratch() / self.hashname / "project")
         conf.benchmark_dir = str(_scratch() / "padmm_suite")
-        suite.install(Path(conf.benchmark_dir), measures.UNITS)
+        suite.write_modules(Path(conf.benchmark_dir), measures.UNITS)
         conf.launch_method = conf.launch_method or "forkserver"  # no benchmark touches the GPU
 
     def _setup(self) -> None:
@@ -106,11 +121,12 @@ class Gate(environment.Environment):  # type: ignore[misc]
         except (UsageError, BaselineError) as error:
             print(f"padmm: {commit_hash[:8]}: {error}", file=sys.stderr)
             raise util.ProcessError(["pytest", *self._options], 1, "", str(error)) from None
-        faults = len(reports[key].errors) + len(reports[key].other_failures)
-        errors = suite.Track("the run as a whole: failures", "1", faults, "failures")
-        tracks["failures"]["run"] = errors
+        count = len(reports[key].errors) + len(reports[key].other_failures)
+        tracks["failures"]["run"] = suite.Track(
+            "the run as a whole: failures", "1", count, "failures"
+        )
         self._history.listed = self._history.listed or tracks
-        suite.hand_over(Path(self._path), self._history.listed, tracks)
+        suite.write_values(Path(self._path), self._history.listed, tracks)
         self._installed = commit_hash
 
     def _measure(self, repo: Any, commit: str) -> Report:
@@ -121,9 +137,10 @@ class Gate(environment.Environment):  # type: ignore[misc]
         print(f"\npadmm: measuring {commit[:8]}", file=sys.stderr, flush=True)
         options = [*_PYTEST_OPTIONS, *self._options]
         with tempfile.TemporaryDirectory(prefix="padmm-") as folder:
-            # Empty kernel caches, so that a commit's compile time owes nothing to another's.
+            # Empty kernel caches, so that no commit's compile is sped up by another's.
             caches = {
-                f"{tool}_CACHE_DIR": f"{folder}/{tool}" for tool in ("TORCHINDUCTOR", "TRITON")
+                "TORCHINDUCTOR_CACHE_DIR": f"{folder}/inductor",
+                "TRITON_CACHE_DIR": f"{folder}/triton",
             }
             variables = launch.importing_from(start) | caches | self.env_vars
             return launch.gate(sys.executable, start, variables, Path(folder), options)

@@ -1,4 +1,4 @@
-"""One nightly run: measure with asv, keep the results and publish the site."""
+"""Make a nightly run: measure with asv, keep the results and publish the site."""
 
 import contextlib
 import logging
@@ -22,15 +22,15 @@ from . import plugin
 def run(
     config: Path, pytorch: Path | None, more_options: Sequence[str]
 ) -> tuple[Report | None, Path]:
-    """The report, if anything was measured and stored, and the site's folder."""
+    """Return the report, or None if nothing was measured and stored, and the site's folder."""
     pytorch = pytorch and pytorch.resolve()
-    with _asv_in(config):
+    with _running_asv(config):
         conf = Config.load(config.name)
         if conf.environment_type != plugin.Gate.tool_name:
             raise UsageError(f'{config} needs "environment_type": "{plugin.Gate.tool_name}"')
         if isinstance(options := getattr(conf, "padmm", []), list):
-            conf.padmm = [*options, *more_options, "-p", "no:padmm-summary"]  # it is printed last
-        commit = _file_under(pytorch, conf) if pytorch else "HEAD"
+            conf.padmm = [*options, *more_options, "-p", "no:padmm-summary"]  # we print our own
+        commit = _track_pytorch(pytorch, conf) if pytorch else "HEAD"
         plugin.setup()
         site = Path(conf.html_dir).resolve()
         try:
@@ -46,12 +46,13 @@ def run(
 
 
 @contextlib.contextmanager
-def _asv_in(config: Path) -> Iterator[None]:
+def _running_asv(config: Path) -> Iterator[None]:
+    """Enter the config's folder, quieten asv, and turn its errors into usage errors."""
     if not config.is_file():
         raise UsageError(f"there is no {config}: padmm init writes one")
     log.enable(False)
     try:
-        # At its own level asv prints a line for each benchmark.
+        # At its default level asv prints a line for each benchmark.
         with contextlib.chdir(config.parent), log.set_level(logging.WARNING):
             yield
     except (util.UserError, util.ProcessError) as error:
@@ -60,14 +61,14 @@ def _asv_in(config: Path) -> Iterator[None]:
         log.flush()
 
 
-def _file_under(checkout: Path, conf: Any) -> str:
+def _track_pytorch(checkout: Path, conf: Any) -> str:
     """Make PyTorch the project, and return the commit of the installed torch."""
-    commit, there = str(torch.version.git_version), ("-C", str(checkout))
-    if not git(*there, "rev-parse", "--verify", "--quiet", f"{commit}^{{commit}}"):
+    commit, in_checkout = str(torch.version.git_version), ("-C", str(checkout))
+    if not git(*in_checkout, "rev-parse", "--verify", "--quiet", f"{commit}^{{commit}}"):
         raise UsageError(f"{checkout} lacks {commit}, the commit of torch {torch.__version__}")
-    # asv publishes no other commit.
-    shown = git(*there, "rev-list", "--first-parent", "HEAD").split()
-    if commit not in shown and not git(*there, "tag", "--points-at", commit):
+    # asv publishes only tagged commits, and those on the branch's first-parent line.
+    on_branch = git(*in_checkout, "rev-list", "--first-parent", "HEAD").split()
+    if commit not in on_branch and not git(*in_checkout, "tag", "--points-at", commit):
         raise UsageError(f"{commit} has no tag: check out a branch of {checkout} that holds it")
     plugin.history(conf).workloads = Path(conf.repo, conf.repo_subdir).resolve()
     conf.project, conf.repo, conf.branches = "pytorch", str(checkout), ["HEAD"]

@@ -23,7 +23,7 @@ class Track(NamedTuple):
 Tracks = dict[str, dict[str, Track]]  # by measure, then by workload
 
 
-def install(folder: Path, measures: Iterable[str]) -> None:
+def write_modules(folder: Path, measures: Iterable[str]) -> None:
     """Write a `benchmark_dir` with one module for each measure, which is how asv groups them."""
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "__init__.py").touch()
@@ -32,8 +32,8 @@ def install(folder: Path, measures: Iterable[str]) -> None:
         (folder / f"{measure}.py").write_text(text)
 
 
-def hand_over(folder: Path, listed: Tracks, now: Tracks) -> None:
-    """Give the listed benchmarks their values. One whose workload differs now has none."""
+def write_values(folder: Path, listed: Tracks, now: Tracks) -> None:
+    """Store the listed benchmarks' values, with NaN for any whose workload has changed."""
     for measure in listed:
         tracks = {}
         for name, track in listed[measure].items():
@@ -45,10 +45,10 @@ def hand_over(folder: Path, listed: Tracks, now: Tracks) -> None:
 
 def classes(measure: str) -> dict[str, type]:
     tracks = json.loads(Path(os.environ["ASV_ENV_DIR"], f"{measure}.json").read_text())
-    return {name: _class(measure, name, Track(*track)) for name, track in tracks.items()}
+    return {name: _benchmark_class(name, Track(*track)) for name, track in tracks.items()}
 
 
-def _class(measure: str, name: str, track: Track) -> type:
+def _benchmark_class(name: str, track: Track) -> type:
     def read(self: object) -> Any:
         value = track.value
         return {"samples": value, "number": 1} if isinstance(value, list) else value

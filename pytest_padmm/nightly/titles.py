@@ -1,4 +1,4 @@
-"""Titles for asv's site, whose grid shows only the first 45 or so characters of each."""
+"""Make titles for asv's site, whose grid shows only the first 45 or so characters of each."""
 
 import collections
 import re
@@ -11,24 +11,24 @@ _Tracked = tuple[str, str]  # a test's id, and the name of its check or ""
 
 
 def titles(every: Collection[_Tracked]) -> dict[_Tracked, str]:
-    """Each has the parts of its id, and starts with those that the fewest other tests have.
+    """Order the parts of each id so that those that the fewest other tests have come first.
 
     A target is short, so it comes first if the test runs on another one too.
     """
     parts = {tracked: _parts(*tracked) for tracked in every}
-    tests, twins = collections.defaultdict(set), collections.defaultdict(list)
+    tests_with, targets_of = collections.defaultdict(set), collections.defaultdict(list)
     for (test_id, _), (names, target) in parts.items():
-        twins[names].append(target)
+        targets_of[names].append(target)
         for name in names:
-            tests[name].add(test_id)
+            tests_with[name].add(test_id)
 
     found = {}
     for (test_id, check), (names, target) in parts.items():
-        words = sorted(names, key=lambda name: len(tests[name]))
-        words.insert(0 if len(set(twins[names])) > 1 else len(words), target)
-        if twins[names].count(target) > 1:  # files of one name, in two folders
+        words = sorted(names, key=lambda name: len(tests_with[name]))
+        words.insert(0 if len(set(targets_of[names])) > 1 else len(words), target)
+        if targets_of[names].count(target) > 1:  # files of one name, in two folders
             words.insert(0, str(PurePosixPath(test_id.partition("::")[0]).parent))
-        # asv's pages take a title for markup.
+        # asv's pages treat a title as HTML.
         found[test_id, check] = re.sub(r"""[<>&"']""", "_", ", ".join(filter(None, words)))
     return found
 

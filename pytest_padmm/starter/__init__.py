@@ -1,1 +1,1 @@
-"""What `padmm init` writes into a repository."""
+"""Set up a repository for `padmm init`."""

@@ -1,4 +1,4 @@
-"""The text of each new file, by its path from the repository's root."""
+"""Render the new files. Their paths are relative to the repository's root."""
 
 import json
 import os
@@ -15,10 +15,10 @@ Files = dict[Path, str]
 GATE, NIGHTLY = (Path(".github/workflows", name) for name in ("padmm.yml", "padmm-nightly.yml"))
 
 
-def render(template: str, **values: object) -> str:
+def _render(template: str, **values: object) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
-        variable_start_string="<<",  # GitHub's expressions have the braces
+        variable_start_string="<<",  # GitHub's expressions use the braces
         variable_end_string=">>",
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
@@ -29,26 +29,26 @@ def render(template: str, **values: object) -> str:
 
 
 def starter_test(repository: Repository, model: HfModel | None, for_gpus: bool) -> Files:
-    """A config that is not in the repository is copied, so that CI needs no hub and no token."""
+    """Render the test. Copy a config from outside the repository, so that CI needs no hub token."""
     if model is None:
-        return {repository.test_file("small_model"): render("small_model.py", for_gpus=for_gpus)}
+        return {repository.test_file("small_model"): _render("small_model.py", for_gpus=for_gpus)}
     if model.folder and model.folder.is_relative_to(repository.root):
         folder, copied = model.folder.relative_to(repository.root), {}
     else:
         folder = repository.tests / model.name
         copied = {folder / "config.json": model.config}
-    test = render("hf_model.py", model=model, folder=os.path.relpath(folder, repository.tests))
+    test = _render("hf_model.py", model=model, folder=os.path.relpath(folder, repository.tests))
     return {repository.test_file(model.name): test, **copied}
 
 
 def asv_config(repository: Repository) -> Files:
     name = repository.asv_config
     values = {"project": repository.root.name, "tests": str(repository.tests)}
-    return {Path(name): render("asv.conf.json", folder=_asv_folder(name), **values)}
+    return {Path(name): _render("asv.conf.json", folder=_asv_folder(name), **values)}
 
 
 def asv_folders(repository: Repository) -> dict[str, str]:
-    """Where asv writes `env`, `results` and `html`, which a config that is there has settled."""
+    """Return where asv writes `env`, `results` and `html`. An existing config decides."""
     config, names = repository.asv_config, ("env", "results", "html")
     if (repository.root / config).exists():
         return {name: repository.asv_setting(config, f"{name}_dir") or name for name in names}
@@ -73,9 +73,10 @@ def workflows(
     folders: dict[str, str],
     url: str | None = None,
 ) -> Files:
-    """`requirements` are arguments for pip, and `target` is that of a runner with no GPU.
+    """Render both workflows. `target` is for a runner with no GPU.
 
-    The arguments may use `$padmm_url`, which is the secret `PADMM_URL`, or else `url`.
+    `requirements` are arguments for pip. They may use `$padmm_url`, which is the secret
+    `PADMM_URL`, or else `url`.
     """
     values = {"requirements": requirements, "python": python, "tests": tests, "target": target}
-    return {path: render(path.name, url=url, **values, **folders) for path in (GATE, NIGHTLY)}
+    return {path: _render(path.name, url=url, **values, **folders) for path in (GATE, NIGHTLY)}

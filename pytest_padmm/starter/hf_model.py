@@ -1,4 +1,4 @@
-"""What a test needs to know of a transformers model: its class, and the inputs of one step."""
+"""Describe a transformers model for the starter test: its class, and the inputs of one step."""
 
 import inspect
 import re
@@ -14,16 +14,16 @@ _TOKENS = 512
 
 @dataclass(frozen=True)
 class HfModel:
-    name: str  # fit for a file's name
+    name: str  # usable in a file name
     class_name: str
     config: str  # the text of its config.json
-    folder: Path | None  # that holds that file, unless it is from the hub
+    folder: Path | None  # where that file is, or None for a model on the hub
     tokens: int
     inputs: dict[str, str]  # Python source for each argument of `forward`
 
 
 def describe(subject: str) -> HfModel:
-    """`subject` is an id on the Hugging Face hub, or a folder. No weights are read."""
+    """Read the config of a Hugging Face hub id or a folder. No weights are read."""
     from ..audit.inputs import hf_config  # which loads torch
 
     path = Path(subject).expanduser()
@@ -36,17 +36,15 @@ def describe(subject: str) -> HfModel:
         inputs = _inputs(kind, config)
     except (AttributeError, TypeError, ValueError) as error:
         raise UsageError(f"cannot make up the inputs of {kind.__name__}: {error}") from None
-    name = "_".join(re.findall("[a-z0-9]+", (folder.resolve() if folder else path).name.lower()))
+    folder = folder and folder.resolve()
+    name = "_".join(re.findall("[a-z0-9]+", (folder or path).name.lower())) or "model"
     longest = getattr(config.get_text_config(), "max_position_embeddings", None) or _TOKENS
     tokens = min(_TOKENS, getattr(config, "max_target_positions", None) or longest)
-    text = config.to_json_string()
-    return HfModel(
-        name or "model", kind.__name__, text, folder and folder.resolve(), tokens, inputs
-    )
+    return HfModel(name, kind.__name__, config.to_json_string(), folder, tokens, inputs)
 
 
 def _inputs(kind: Any, config: Any) -> dict[str, str]:
-    """A language model with a vision tower is given text alone."""
+    """Return the source of each input. A language model with a vision tower gets only text."""
     takes, main = inspect.signature(kind.forward).parameters, kind.main_input_name
     has_labels = "labels" in takes and _PREDICTS_TOKENS.search(kind.__name__)
     ids = "torch.ones(BATCH, TOKENS, dtype=torch.int64)"

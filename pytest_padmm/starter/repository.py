@@ -1,4 +1,4 @@
-"""What a repository already has, which the new files must fit."""
+"""Inspect a repository, so that the new files fit its layout."""
 
 import os
 import re
@@ -9,13 +9,13 @@ from ..errors import UsageError
 from ..launch import git, pytest_settings
 
 ASV_CONFIG = "asv.conf.json"
-SECOND_ASV_CONFIG = "asv.padmm.json"  # where the first is of other benchmarks
+SECOND_ASV_CONFIG = "asv.padmm.json"  # used if the first belongs to other benchmarks
 
 
 @dataclass(frozen=True)
 class Repository:
     root: Path
-    tests: Path  # the folder of the gated tests; it and `baselines` start at the root
+    tests: Path  # the folder of the gated tests; this and `baselines` are relative to the root
     test_pattern: str  # such as test_*.py
     baselines: Path
 
@@ -27,7 +27,7 @@ class Repository:
         return path.read_text(errors="replace") if path.is_file() else ""
 
     def asv_setting(self, config: str, key: str) -> str | None:
-        """asv's files may hold comments, and so are not JSON."""
+        """Find a setting by pattern, since asv's configs may have comments and so are not JSON."""
         found = re.search(rf'^(?!\s*//).*"{key}"\s*:\s*"([^"]*)"', self.text(config), re.MULTILINE)
         return found[1] if found else None
 
@@ -44,22 +44,23 @@ class Repository:
         return [*listed, "-e ."] if is_package else listed
 
     def ignoring_rule(self, path: Path) -> str:
-        there = ("-C", str(self.root), "check-ignore")
-        is_ignored = git(*there, "--", str(path))  # with --verbose, a rule of `!` is shown too
-        return is_ignored and git(*there, "--verbose", "--", str(path)).partition("\t")[0]
+        """Return the rule by which git ignores a path, or an empty string."""
+        check = ("-C", str(self.root), "check-ignore")
+        is_ignored = git(*check, "--", str(path))  # with --verbose, a rule of `!` is shown too
+        return is_ignored and git(*check, "--verbose", "--", str(path)).partition("\t")[0]
 
 
-def around(start: Path) -> Repository:
-    """The gated tests go where a bare `pytest` finds them."""
+def find(start: Path) -> Repository:
+    """Find the repository around a folder, and a place for tests that a bare `pytest` collects."""
     if not (top := git("-C", str(start), "rev-parse", "--show-toplevel")):
         raise UsageError(f"git finds no repository at {start}: run git init first")
     root = Path(top)
     settings = pytest_settings(root)
     named = [os.path.relpath(root / each, root) for each in settings["testpaths"]]
     patterns = [each for each in named if each != "."] or ["tests", "test"]
-    found = (path for each in patterns for path in sorted(root.glob(each)) if path.is_dir())
-    to_make = (root / each for each in patterns if re.fullmatch(r"[^*?\[.]+", each))
-    folder = next(found, None) or next(to_make, root / "tests")
+    existing = (path for each in patterns for path in sorted(root.glob(each)) if path.is_dir())
+    creatable = (root / each for each in patterns if re.fullmatch(r"[^*?\[.]+", each))
+    folder = next(existing, None) or next(creatable, root / "tests")
     names = (each for each in settings["python_files"] if re.fullmatch(r"\w*\*\w*\.py", each))
     tests = folder.relative_to(root) / "padmm"
     baselines = Path(os.path.relpath(settings["baselines"], root))

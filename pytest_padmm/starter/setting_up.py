@@ -1,4 +1,4 @@
-"""Set a repository up. A file that is there is kept, and `.gitignore` is only added to."""
+"""Set a repository up. Existing files are kept, and `.gitignore` is only added to."""
 
 import importlib.metadata
 import os
@@ -15,7 +15,7 @@ from .repository import Repository
 @dataclass
 class SetUp:
     record: list[str]  # the command that records the baselines, from the root
-    fates: dict[Path, str] = field(default_factory=dict)  # what became of each file
+    actions: dict[Path, str] = field(default_factory=dict)  # "wrote", "kept" or "added to"
     notes: list[str] = field(default_factory=list)
 
 
@@ -43,12 +43,12 @@ def set_up(repository: Repository, hf: str | None) -> SetUp:
     done = SetUp(["pytest", "--padmm", "--padmm-update", *targets, tests])
     rules = files.ignore_rules(repository)
     for path, text in wanted.items():
-        done.fates[path] = _create(repository.root / path, text)
-    done.fates[Path(".gitignore")] = _ignore(repository, rules)
+        done.actions[path] = _create(repository.root / path, text)
+    done.actions[Path(".gitignore")] = _ignore(repository, rules)
 
     if cannot_simulate:
         done.notes.append(f"with no GPU the cost is not checked, since {cannot_simulate}")
-    if url and done.fates[files.GATE] == "wrote":
+    if url and done.actions[files.GATE] == "wrote":
         done.notes.append(_url_note(url))
     for path in [*wanted, repository.baselines / target / "*.json"]:
         if rule := repository.ignoring_rule(path):
@@ -78,9 +78,12 @@ def _create(path: Path, text: str) -> str:
 
 def _ignore(repository: Repository, rules: list[str]) -> str:
     text = repository.text(".gitignore")
-    there = {line.strip().strip("/") for line in text.splitlines()}
-    if not (missing := [rule for rule in rules if rule.strip("/") not in there]):
+    present = {line.strip().strip("/") for line in text.splitlines()}
+    missing = [rule for rule in rules if rule.strip("/") not in present]
+    if not missing:
         return "kept"
     with (repository.root / ".gitignore").open("a", encoding="utf-8") as file:
-        file.write("\n".join([*[""] * bool(text), "# pytest-padmm", *missing, ""]))
+        if text:
+            file.write("\n")
+        file.write("\n".join(["# pytest-padmm", *missing, ""]))
     return "added to" if text else "wrote"

@@ -1,7 +1,9 @@
-"""`padmm nightly`, and what asv is handed."""
+"""`padmm nightly`, and the values that asv gets."""
 
 import json
 import math
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -37,7 +39,7 @@ def test_speed(simulated_benchmark):
 
 @pytest.fixture
 def tracked(project, monkeypatch):
-    """Each measure's only track, under some environment variables."""
+    """Run the gate under some environment variables, and return its tracks."""
     project.write(test_a=MODULE)
     project.run("--padmm", "--padmm-update")
 
@@ -92,7 +94,7 @@ def test_a_title_starts_with_what_tells_it_apart():
 
 
 def test_asv_gets_only_real_samples(tracked, tmp_path, monkeypatch, project):
-    suite.hand_over(tmp_path, tracks := tracked(), tracks)
+    suite.write_values(tmp_path, tracks := tracked(), tracks)
     monkeypatch.setenv("ASV_ENV_DIR", str(tmp_path))
     (test,) = reports.read(project.path / "a.json").tests.values()
 
@@ -135,7 +137,7 @@ def test_a_disturbed_latency_is_left_out(tracked):
 
 
 def test_other_inputs_start_a_new_history_but_are_still_held_to_the_baseline(tracked, tmp_path):
-    suite.hand_over(tmp_path, tracked(), tracked(M="8"))
+    suite.write_values(tmp_path, tracked(), tracked(M="8"))
     handed = {
         measure: next(iter(json.loads((tmp_path / f"{measure}.json").read_text()).values()))[2]
         for measure in ("latency", "padding_bytes", "changed_decisions")
@@ -145,12 +147,19 @@ def test_other_inputs_start_a_new_history_but_are_still_held_to_the_baseline(tra
     assert handed["changed_decisions"] == 0
 
 
+def test_asv_commands_that_measure_nothing_do_not_import_torch():
+    code = "import sys, pytest_padmm.nightly.plugin as p; p.setup(); print('torch' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
 @pytest.fixture
-def repository(tmp_path, monkeypatch, request):
+def repository(tmp_path, monkeypatch, project):
     monkeypatch.setenv("PYTHONPATH", f"{TESTS}:{ROOT}")
     made = Repository(tmp_path / "project", "cpu")
     (made.path / "tests" / "test_model.py").write_text(WITHOUT_TORCH)
-    made.record()
+    project.write(**{"tests/test_model": WITHOUT_TORCH})
+    project.record()
+    (project.path / "baselines").rename(made.path / "baselines")
     made.commit()
     return made
 

@@ -5,6 +5,8 @@ import subprocess
 import pytest
 import torch
 
+from pytest_padmm.cli import main
+
 TEST = """
 import torch
 
@@ -17,7 +19,7 @@ cuda_build = pytest.mark.skipif(not torch.version.cuda, reason="needs a CUDA bui
 
 @pytest.fixture
 def run(pytester):
-    """In a new process, after some lines that prepare it."""
+    """Run pytest in a new process, after some lines that prepare it."""
 
     def prepared(*args, first=""):
         pytester.makepyfile(test_a=TEST, prepare=first)
@@ -68,6 +70,16 @@ def test_a_newer_torch_gets_a_warning_and_a_real_attempt(run):
     result = run("--padmm", first="import torch._inductor.compile_fx; torch.__version__ = '2.99.0'")
     assert result.ret == 0
     result.stdout.fnmatch_lines(["*torch 2.99.0 is newer than pytest-padmm knows*", "* passed*"])
+
+
+def test_doctor_names_an_error_that_has_no_message(monkeypatch, capsys):
+    def run_out_of_memory(*args, **kwargs):
+        raise MemoryError
+
+    monkeypatch.setattr("pytest_padmm.cli.doctor.TARGETS", ("cpu",))
+    monkeypatch.setattr("pytest_padmm.tensors.factories.strided_tensor", run_out_of_memory)
+    assert main(["doctor"]) == 1
+    assert "cpu: does not work: MemoryError" in capsys.readouterr().out
 
 
 def test_a_failed_tests_tensors_are_gone_before_the_next_one(project):
