@@ -1,4 +1,7 @@
+import compileall
+import importlib.metadata
 import json
+import os
 import re
 import sys
 from pathlib import Path
@@ -16,6 +19,17 @@ DATA = TESTS / "data"
 TARGET = next(name for name in ("cuda", "sm_90", "cpu") if not unmet_need(name))
 NO_GPU = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
 SERIES = "torch-" + ".".join(torch.__version__.split(".")[:2])
+COMPANIONS = {"padmm", "benchmark", "pytest_cov", "timeout", "xdist", "xdist.looponfail"}
+# Each other plugin would slow the start of every scratch run, and `randomly` would reorder it.
+NO_OTHER_PLUGINS = " ".join(
+    f"-p no:{name}"
+    for name in sorted(importlib.metadata.entry_points(group="pytest11").names - COMPANIONS)
+)
+
+
+def pytest_sessionstart():
+    """Compile the package once for all subprocesses, which are not allowed to write bytecode."""
+    compileall.compile_dir(ROOT / "pytest_padmm", quiet=2)
 
 
 class Project:
@@ -30,6 +44,11 @@ class Project:
     def run(self, *args, target="cpu"):
         return self.pytester.runpytest(f"--padmm-target={target}", *self._extra, *args)
 
+    def record(self, *args):
+        """Record baselines in this process, as set-up, even if the project runs under xdist."""
+        options = ["--padmm-target=cpu", "--padmm", "--padmm-update", *args]
+        assert self.pytester.runpytest(*options).ret == 0
+
     def baseline(self, module="test_a", series=SERIES):
         return self.path / "baselines" / "cpu" / series / f"{module}.json"
 
@@ -39,12 +58,13 @@ class Project:
 
 @pytest.fixture
 def pytester(pytester, monkeypatch):
-    """Runs in this process, where torch cannot be imported twice and so has to stay."""
+    """Keep all modules but the project's after a run, since torch cannot be imported twice."""
 
     def forget_the_project(snapshot):
+        folder = f"{pytester.path}{os.sep}"  # pathlib is too slow for thousands of modules
         for name, module in list(sys.modules.items()):
             file = vars(module).get("__file__") if module else None
-            if isinstance(file, str) and Path(file).is_relative_to(pytester.path):
+            if isinstance(file, str) and file.startswith(folder):
                 del sys.modules[name]
         # Dynamo would guard the next project's `test_a` on this one's.
         torch._dynamo.symbolic_convert._import_module.cache_clear()
@@ -55,7 +75,7 @@ def pytester(pytester, monkeypatch):
     monkeypatch.setattr(sys, "meta_path", finders)  # pygal adds one that warns
     for name in ("CI", "GITHUB_STEP_SUMMARY", "PYTEST_XDIST_WORKER"):
         monkeypatch.delenv(name, raising=False)
-    monkeypatch.setenv("PYTEST_ADDOPTS", "-p no:randomly")
+    monkeypatch.setenv("PYTEST_ADDOPTS", NO_OTHER_PLUGINS)
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
     yield pytester
     forget_the_project(None)
@@ -71,6 +91,12 @@ def any_project(pytester, request):
     return Project(pytester, request.param)
 
 
+@pytest.fixture(params=[(), ("-n", "1")], ids=["alone", "xdist"])
+def small_project(pytester, request):
+    """`any_project` with one worker, for a project that would leave a second one idle."""
+    return Project(pytester, request.param)
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
@@ -80,7 +106,7 @@ def pytest_collection_modifyitems(items):
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_runtest_makereport():
-    """A test of ours that a simulated GPU cannot run has found a fault, and must not just skip."""
+    """Fail a test that a simulated GPU cannot run: it has found a bug, and must not just skip."""
     report = yield
     is_skip = report.skipped and isinstance(report.longrepr, tuple)
     if is_skip and re.search(r"sm_\d+ cannot tell", report.longrepr[2]):

@@ -1,4 +1,4 @@
-"""Padding checks on records made by hand, so that a generated project compiles nothing."""
+"""Padding checks on made-up records, so that a generated project compiles nothing."""
 
 import pytest
 

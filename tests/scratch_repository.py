@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import manual
+from conftest import NO_OTHER_PLUGINS
 
 MODEL = """
 import torch
@@ -62,11 +63,16 @@ class Repository:
         return self.git("rev-parse", "HEAD")
 
     def run(self, module, *words):
-        """With no terminal. Returns the exit status and everything printed."""
+        """Run a module with no terminal. Return the exit status and everything printed."""
         done = subprocess.run(
             [sys.executable, "-m", module, *words],
             cwd=self.path,
-            env={**os.environ, "CI": "", "GITHUB_STEP_SUMMARY": ""},
+            env={
+                **os.environ,
+                "CI": "",
+                "GITHUB_STEP_SUMMARY": "",
+                "PYTEST_ADDOPTS": NO_OTHER_PLUGINS,
+            },
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

@@ -1,5 +1,6 @@
 """The wheel, and what the package loads."""
 
+import os
 import subprocess
 import sys
 import sysconfig
@@ -13,7 +14,8 @@ SUITE = ["--padmm", "--padmm-target=cpu", "--padmm-suite=shape_cases", "-k", "mm
 
 
 def output(*command, cwd=ROOT):
-    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
+    variables = {name: text for name, text in os.environ.items() if name != "PYTHONPATH"}
+    done = subprocess.run(command, cwd=cwd, env=variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 

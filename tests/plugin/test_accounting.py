@@ -1,4 +1,4 @@
-"""Every stored check ends as judged, or with a reason why not."""
+"""Every stored check is either judged, or reported with the reason why not."""
 
 import os
 from pathlib import Path
@@ -13,13 +13,13 @@ HEAD = "import os, unittest, pytest, torch\nfrom made_up_checks import cannot_te
 CI = "--padmm-missing=fail"
 
 
-def write(project, body, **others):
-    project.write(test_a=HEAD + body, **others)
+def write(project, body):
+    project.write(test_a=HEAD + body)
 
 
 def record(project, body, *args):
     write(project, body)
-    assert project.run("--padmm", "--padmm-update", *args).ret == 0
+    project.record(*args)
 
 
 def test_a_real_check_in_a_teardown_fails(project):
@@ -48,14 +48,14 @@ def test_a_run_of_one_xfail_has_checked_nothing(project):
     assert [t.outcome for t in reports.read(project.path / "a.json").tests.values()] == ["xfailed"]
 
 
-@pytest.mark.parametrize("mend", ["update", "accept"])
-def test_a_lost_check_fails_in_ci_until_it_is_dropped(mend, project):
+@pytest.mark.parametrize("fix", ["update", "accept"])
+def test_a_lost_check_fails_in_ci_until_it_is_dropped(fix, project):
     record(project, "def test_it(decide): decide(7); decide(7)")
     write(project, "def test_it(decide): decide(7)")
     project.run("--padmm").assert_outcomes(skipped=1)
     result = project.run("--padmm", CI, "--padmm-report=a.json")
     result.stdout.fnmatch_lines(["padding check 2 is stored, but no longer made", "*1 failed*"])
-    if mend == "update":
+    if fix == "update":
         project.run("--padmm", "--padmm-update")
     else:
         assert main(["accept", "a.json"]) == 0
@@ -172,6 +172,22 @@ def test_it(strided, inductor, padding_baseline):
     changed = "timings=timings, config={'comprehensive_padding': False}"
     write(project, body.replace("1.13", "1.07").replace("timings=timings", changed))
     project.run("--padmm").stdout.fnmatch_lines(["stride padding changed: *", "*1 failed*"])
+
+
+def test_a_flip_is_found_from_a_latency_baseline_alone(project):
+    body = """
+from simulated_timer import simulated_benchmark
+
+def test_it(strided, inductor, simulated_benchmark):
+    run = inductor(torch.mm, strided((8, 8)), strided((8, 9)), timings=(1.13, 1))
+    simulated_benchmark(lambda run: 100, run)
+    simulated_benchmark(lambda run: 100, run)
+"""
+    record(project, body)
+    write(project, body.replace("1.13", "1.07"))
+    result = project.run("--padmm", CI)
+    result.assert_outcomes(passed=1)
+    result.stdout.fnmatch_lines_random(["flip checks: 1 flipped", "latency checks: 2 same"])
 
 
 def test_a_module_that_is_skipped_whole_has_its_stored_checks_counted(any_project):

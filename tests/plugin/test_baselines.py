@@ -19,11 +19,19 @@ def test_mm(n, strided, inductor, padding_baseline):
     if os.environ.get("SKIP") == str(n):
         pytest.skip("asked to")
 """
+MADE_UP = """
+import pytest
+from made_up_checks import decide
+
+@pytest.mark.parametrize("n", [{sizes}])
+def test_mm(n, decide):
+    decide(7)
+"""
 NINE, TEN = "test_mm[9-cpu]", "test_mm[10-cpu]"
 
 
-def write(project, sizes="9, 10", name="test_a"):
-    project.write(**{name: MODULE.format(sizes=sizes)})
+def write(project, sizes="9, 10"):
+    project.write(test_a=MODULE.format(sizes=sizes))
 
 
 def padding(project, test, **where):
@@ -62,7 +70,7 @@ def test_record_pass_fail_and_accept(any_project, monkeypatch):
     assert project.baseline().read_bytes() == before
 
     command = next(line for line in result.outlines if line.startswith("accept") and NINE in line)
-    project.run(*shlex.split(command)[3:]).assert_outcomes(passed=1)
+    project.pytester.runpytest(*shlex.split(command)[3:]).assert_outcomes(passed=1)
     assert (padding(project, NINE), padding(project, TEN)) == ([0, 0, 0], [0, 0, 2])
 
 
@@ -141,10 +149,9 @@ def test_a_failed_teardown_records_nothing(project):
 
 def test_gone_tests_are_reported_and_dropped_by_a_full_update(any_project):
     project = any_project
-    write(project, "9, 10, 11")
-    write(project, "9", name="test_b")
-    project.run("--padmm", "--padmm-update")
-    write(project, "9, 11")
+    project.write(test_a=MADE_UP.format(sizes="9, 10, 11"), test_b=MADE_UP.format(sizes="9"))
+    project.record()
+    project.write(test_a=MADE_UP.format(sizes="9, 11"))
     (project.path / "test_b.py").unlink()
 
     result = project.run("--padmm", "--padmm-update", "-k", "9")

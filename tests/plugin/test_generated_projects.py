@@ -27,7 +27,7 @@ ENDINGS = {
     "fail": ("decide({b}, 'b'); assert False", True),
     "xfail": ("decide({b}, 'b'); pytest.xfail('known')", True),
     "skip": ("pytest.skip('by its author')", False),
-    "untold": ("cannot_tell()", False),
+    "cannot tell": ("cannot_tell()", False),
     "subtest": ("with subtests.test(): pytest.skip('by its author')", False),
 }
 NAMES = ["one", "two", "six"]
@@ -48,18 +48,18 @@ class Plan(NamedTuple):
         return head + f"    {ENDINGS[self.ending][0].format(b=self.b)}\n"
 
 
-def fate(plan, stored, flag, ci):
-    """Whether the test fails, and its entry afterwards."""
+def predict(plan, stored, flag, ci):
+    """Return whether the test fails, and its entry afterwards."""
     made, ending = plan.made, plan.ending
     excused = ending in ("skip", "subtest", "xfail")
     changed = any(stored.get(name, value) != value for name, value in made.items())
     missing = not flag and made.keys() - stored.keys()
     lost = not excused and stored.keys() - made.keys()
-    newly_untold = ending == "untold" and stored
-    against = changed or (ci and (missing or lost or newly_untold))
+    lost_verdict = ending == "cannot tell" and stored
+    against = changed or (ci and (missing or lost or lost_verdict))
     if ending == "fail" or (against and flag != "--padmm-update"):
         return True, stored
-    if not flag or ending in ("skip", "xfail", "untold"):
+    if not flag or ending in ("skip", "xfail", "cannot tell"):
         return False, stored
     if flag == "--padmm-update":
         return False, stored | made if ending == "subtest" else made
@@ -90,12 +90,12 @@ def test_a_history(seed, project, monkeypatch):
         sharded = draw.random() < 0.3
         source = HEAD + "".join(plan.source(name) for name, plan in plans.items())
         project.write(test_a=source + f"def test_ordinary(): assert {not ordinary_fails}")
-        monkeypatch.setenv("CI", "true" * ci)
+        monkeypatch.setenv("CI", "true" if ci else "")
 
-        fates = {name: fate(plans[name], stored.get(name, {}), flag, ci) for name in chosen}
-        failed = ordinary_fails or any(fails for fails, _ in fates.values())
+        predicted = {name: predict(plans[name], stored.get(name, {}), flag, ci) for name in chosen}
+        failed = ordinary_fails or any(fails for fails, _ in predicted.values())
         red = failed or all(plans[name].ending == "xfail" for name in chosen)
-        stored |= {name: entry for name, (_, entry) in fates.items() if entry}
+        stored |= {name: entry for name, (_, entry) in predicted.items() if entry}
         if flag == "--padmm-update" and not (failed or sharded) and len(chosen) == len(plans):
             stored = {name: entry for name, entry in stored.items() if name in plans}
 
@@ -103,7 +103,8 @@ def test_a_history(seed, project, monkeypatch):
         story = json.dumps([step, plans, chosen, flag, ci, sharded, ordinary_fails])
         for number, names in enumerate(shards, 1):
             options = [*filter(None, [flag]), "-k", " or ".join(names) or "nothing"]
-            options += [f"--padmm-shard={number}/2"] * sharded
+            if sharded:
+                options.append(f"--padmm-shard={number}/2")
             status = project.run("--padmm", f"--padmm-report={number}.json", *options).ret
             assert reports.read(project.path / f"{number}.json").is_red == bool(status), story
         if sharded:

@@ -84,9 +84,9 @@ def test_the_marker_says_where_a_test_runs(project):
         ("import pytest\ndef test_it(strided): pytest.skip()", "all its tests were skipped"),
     ],
 )
-def test_a_run_that_checked_nothing_fails(test, cause, any_project):
-    any_project.write(test_a=test)
-    result = any_project.run("--padmm")
+def test_a_run_that_checked_nothing_fails(test, cause, small_project):
+    small_project.write(test_a=test)
+    result = small_project.run("--padmm")
     assert result.ret == 1
     result.stdout.fnmatch_lines([f"FAILED: --padmm checked nothing: {cause}"])
 

@@ -17,16 +17,16 @@ def test_it(_padmm_checks):
 """
 
 
-def test_the_table_the_json_and_the_histogram(any_project):
-    any_project.write(test_a=MODULE)
-    result = any_project.run("--padmm", "--benchmark-json=out.json", "--benchmark-histogram=plot")
+def test_the_table_the_json_and_the_histogram(small_project):
+    small_project.write(test_a=MODULE)
+    result = small_project.run("--padmm", "--benchmark-json=out.json", "--benchmark-histogram=plot")
 
     result.stdout.fnmatch_lines(
         ["test_it[[]cpu[]] padded *1.0000*", "test_it[[]cpu[]] plain *6.0000*"]
     )
-    series = json.loads((any_project.path / "out.json").read_text())["benchmarks"]
+    series = json.loads((small_project.path / "out.json").read_text())["benchmarks"]
     assert [each["stats"]["median"] for each in series] == pytest.approx([7e-6, 2e-6])
-    (plot,) = any_project.path.glob("plot*.svg")
+    (plot,) = small_project.path.glob("plot*.svg")
     assert "padded" in plot.read_text()
 
 

@@ -37,7 +37,7 @@ for name in sys.argv[1:]:
 
 @pytest.fixture(scope="module")
 def shell(tmp_path_factory):
-    """Runs commands in a new environment, which has the wheel and borrows this one's libraries."""
+    """Run commands in a new environment, which has the wheel and borrows this one's libraries."""
     home = tmp_path_factory.mktemp("environment")
     venv.create(home)
     (packages,) = home.glob("lib/*/site-packages")
@@ -65,7 +65,7 @@ def shell(tmp_path_factory):
 
 
 def run_job(shell, checkout, workflow, job, leave_out=()):
-    """Its commands, as on a runner where no repository variable is set. Returns its summary."""
+    """Run a job as on a runner where no repository variable is set. Return its summary."""
     found = yaml.safe_load((checkout / ".github" / "workflows" / workflow).read_text())["jobs"][job]
     unset = r"\$\{\{ vars\.\w+ && '\w+' \|\| '(.*)' \}\}"
     variables = {name: re.sub(unset, r"\1", text) for name, text in found.get("env", {}).items()}
@@ -110,7 +110,7 @@ def test_from_an_empty_repository_to_a_pull_request_and_a_history(shell, tmp_pat
 
 
 def without_estimates(text):
-    """Those follow the GPU's fitted rates, and lines of transformers follow its release."""
+    """Drop figures, which follow the fitted rates, and line numbers, which follow transformers."""
     return " ".join(re.sub(r"[\d.,]+( [mu]s|%| [MG]iB)|(?<=\.py:)\d+", "", text).split())
 
 
