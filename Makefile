@@ -5,14 +5,23 @@ VENV ?= .venv
 TORCH ?= torch==2.14.1
 MATRIX ?= 2.11.0 2.12.1 2.13.0 2.13.0+cpu 2.14.1 2.15.0 2.16.0
 BIN := $(VENV)/bin
+# OpenMP's threads otherwise spin while they wait, on cores that the other worker needs.
+TESTS := OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest -n 2 --dist loadgroup
+# The tests that start few processes and compile little C++.
+QUICK := $(addprefix tests/,codecheck cost gate tensors timing test_source.py test_stored_files.py \
+  plugin/test_accounting.py plugin/test_summary.py production/test_align.py run/test_run.py \
+  simulate/test_meta.py values/test_allowance.py values/test_numerics.py)
 
-.PHONY: check test gpu lint matrix nightly
+.PHONY: check quick test gpu lint matrix nightly
 
 check: $(VENV)/installed
 	$(BIN)/python -m pytest --padmm $(ARGS)
 
+quick: $(VENV)/installed
+	$(TESTS) $(QUICK) $(ARGS)
+
 test: $(VENV)/installed tests/site/node_modules
-	$(BIN)/python -m pytest tests -n 2 --dist loadgroup $(ARGS)
+	$(TESTS) tests $(ARGS)
 
 gpu: $(VENV)/installed
 	$(BIN)/python -m pytest suites --padmm-target cuda $(ARGS)

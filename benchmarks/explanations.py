@@ -20,7 +20,7 @@ from pytest_padmm.compile.targets import target
 from pytest_padmm.plugin.fixtures.inductor import Inductor
 from pytest_padmm.run.explain.search import MOST_COMPILES
 from pytest_padmm.timing.lock import GpuLock
-from tests.planted_settings import CURES
+from tests.planted_settings import WORKAROUNDS
 
 
 class Mixer(nn.Module):
@@ -49,7 +49,10 @@ def gradient_of_a_maximum(inductor, monkeypatch):
 
 
 CASES = {
-    **{plant.__name__: (functools.partial(planted, plant), cure) for plant, cure in CURES.items()},
+    **{
+        plant.__name__: (functools.partial(planted, plant), cure)
+        for plant, cure in WORKAROUNDS.items()
+    },
     "view_by_strides": (view_by_strides, "options={'shape_padding': False}"),
     "gradient_of_a_maximum": (gradient_of_a_maximum, "options={'emulate_precision_casts': True}"),
 }

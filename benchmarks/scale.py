@@ -47,7 +47,7 @@ def compare(places, stored):
         entries = Entry({"1": now}, {"1": (LATENCY,)}), Entry({"1": padding}, {"1": times})
         result = TestResult(place, FILE.versions, found, Entry(), [], *entries)
         outcome = "passed" if number % 100 else "failed"
-        tests[place.test] = reports.Checked(outcome, found[0].message, result)
+        tests[place.test] = reports.TestRecord(outcome, found[0].message, result)
     return reports.Report(reports.FORMAT, {}, tests, [])
 
 

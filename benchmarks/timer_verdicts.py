@@ -76,12 +76,15 @@ def measurer(call):
 
 
 def baselines():
-    found = {name: latency_verdicts.steadiest(measurer(call)) for name, call in workloads().items()}
+    found = {
+        name: latency_verdicts.measure_for_baseline(measurer(call))
+        for name, call in workloads().items()
+    }
     return next(iter(found.values())).control.gpu, found
 
 
 def judge(before, call):
-    return latency_verdicts.confirmed(before, measurer(call), THRESHOLD)
+    return latency_verdicts.judge_with_retries(before, measurer(call), THRESHOLD)
 
 
 def spinner():
@@ -106,16 +109,20 @@ def readings():
     return found
 
 
-def judged(before, reading):
+def with_verdict(before, reading):
     stored = dict(zip(EFFORTS, reading.latencies, strict=True))
     absent = msgspec.structs.replace(reading.latencies[-1], disturbance="it was not measured")
-    return latency_verdicts.confirmed(before, lambda effort: stored.get(effort, absent), THRESHOLD)
+    return latency_verdicts.judge_with_retries(
+        before, lambda effort: stored.get(effort, absent), THRESHOLD
+    )
 
 
 def report(first, second):
     for there, here in itertools.permutations([first, second]):
         print(f"Baselines from {there.gpu}, readings from {here.gpu}")
-        rows = [(each, judged(there.baselines[each.workload], each)) for each in here.readings]
+        rows = [
+            (each, with_verdict(there.baselines[each.workload], each)) for each in here.readings
+        ]
         for slowdown in (0, SLOWDOWN):
             verdicts = [found.verdict for each, found in rows if each.slowdown == slowdown]
             print(f"  {slowdown:.0%} planted: {dict(collections.Counter(verdicts))}")

@@ -33,7 +33,7 @@ def hide_callers() -> Iterator[None]:
         del _hidden[before:]
 
 
-def is_users(module: str) -> bool:
+def is_user_module(module: str) -> bool:
     """Return whether a module is a model's code, and not that of torch, Triton or this package."""
     return module.partition(".")[0] not in _TOOLS
 

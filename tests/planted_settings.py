@@ -70,7 +70,7 @@ def a_lowering(monkeypatch):
 
 
 # The arguments of `torch.compile` that cure each.
-CURES = {
+WORKAROUNDS = {
     shape_padding: "options={'shape_padding': False}",
     stride_padding: "options={'comprehensive_padding': False}",
     a_pass: "options={'disabled_passes': 'remove_noop_ops'}",

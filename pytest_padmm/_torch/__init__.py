@@ -11,7 +11,7 @@ import torch
 from ..errors import TorchChangedError
 from ..rules import releases
 
-if _refusal := releases.refusal(torch.__version__):
+if _refusal := releases.too_old_message(torch.__version__):
     raise TorchChangedError(_refusal)
-if _caution := releases.caution(torch.__version__):
+if _caution := releases.too_new_message(torch.__version__):
     warnings.warn(_caution, stacklevel=1)

@@ -23,7 +23,7 @@ from ..run.run import Run
 from ..timing.timer import Timer
 from .ranking import gains, kernels
 from .ranking.sizes import KnownSizes
-from .rows import decided_row, merge_duplicates, source_of
+from .rows import decided_row, merge_duplicates
 from .search import plan_search, whole_model
 from .search.whole_model import Choices, Progress
 
@@ -141,7 +141,7 @@ def estimate_kernels(run: Run) -> tuple[list[CountedKernel], Rates, list[str]]:
     if cost is None:
         rates = rates_on(run.target, run.recipe.baselines)
         matmuls = [
-            estimate_matmul(each.signature, rates, source_of(each).rpartition("/")[2], each.calls)
+            estimate_matmul(each.signature, rates, each.source.rpartition("/")[2], each.calls)
             for each in run.called_matmuls
             if min(each.shape) > 0
         ]
@@ -156,7 +156,9 @@ def estimate_kernels(run: Run) -> tuple[list[CountedKernel], Rates, list[str]]:
 
 def estimate_matmul(signature: Signature, rates: Rates, module: str, calls: int) -> CountedKernel:
     """Make a matmul's kernel, under torch's current TF32 setting."""
-    return kernels.of_signature(signature, rates, op_calls.tf32()[0], module=module, calls=calls)
+    return kernels.kernel_for_signature(
+        signature, rates, op_calls.tf32()[0], module=module, calls=calls
+    )
 
 
 def make_findings(

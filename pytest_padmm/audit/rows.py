@@ -43,15 +43,10 @@ def undecided_row(
     return AuditedMatmul(op, shape, dtype, (left, right), source, phase, count, aligned, batch)
 
 
-def source_of(matmul: "Matmul") -> str:
-    """Return a matmul's `file:line`, or "" if no line of the user's code leads to it."""
-    return "" if matmul.source == "?" else matmul.source
-
-
 def decided_row(matmul: "Matmul") -> AuditedMatmul:
     """Make the row of a compiled matmul, with Inductor's decision and no timing yet."""
     return msgspec.structs.replace(
-        undecided_row(matmul.signature, source_of(matmul), matmul.calls, matmul.phase),
+        undecided_row(matmul.signature, matmul.source, matmul.calls, matmul.phase),
         op=matmul.op,
         aligned_shape=plans.aligned_shape(matmul.signature, matmul.misalignment),
         padding=matmul.padding,

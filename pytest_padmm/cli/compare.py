@@ -15,7 +15,7 @@ from ..gate.schema import reports
 from ..gate.schema.reports import Report
 from ..launch import git
 from ..report import items, pages
-from ..report.two_runs import contrast
+from ..report.two_runs import compare_reports
 from . import arguments
 
 
@@ -37,7 +37,7 @@ def run(args: argparse.Namespace) -> int:
         options += ["--padmm-missing=skip", "-q", "--tb=no", "--no-summary", *args.pytest_args]
         before = first(Path(folder, "a"), ["--padmm-update", *options])
         now = second(Path(folder, "b"), options)
-    report = contrast(before, now, args.threshold)
+    report = compare_reports(before, now, args.threshold)
 
     print(*items.listing(report), sep="\n")
     pages.publish(report, args.report)

@@ -29,7 +29,7 @@ def stock(wanted: bool) -> Iterator[None]:
 
 def sharing(lock: GpuLock) -> private.Patch:
     """Use the GPU beside whoever else has the lock."""
-    turns = [taking_turns(lock), lock.covering_children()] if lock.is_shared else []
+    turns = [taking_turns(lock), lock.hidden_from_children()] if lock.is_shared else []
     return private.together(lock.holding(Use.SHARED), *turns)
 
 

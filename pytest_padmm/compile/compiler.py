@@ -69,7 +69,7 @@ class Compiler:
         self._target, self._lock, self._candidate = target, lock, candidate
         self._full_precision = self._values_unused = False
         caller = user_line([(f.f_code.co_filename, n) for f, n in traceback.walk_stack(None)][::-1])
-        self._sites = Sites(caller or "?")
+        self._sites = Sites(caller or "")
         self._decisions = Decisions(stand_in, target.is_real_gpu, lock)
         self._poison = Poison()
         if simulation is None and target.simulated_gpu:

@@ -109,7 +109,7 @@ class Matmul:
     @property
     def treatment(self) -> Treatment:
         """The padding that it has now, from a plan or from Inductor."""
-        return self.pinned or plans.as_inductor(self.signature, self.padding)
+        return self.pinned or plans.inductor_treatment(self.signature, self.padding)
 
     @property
     def lowered_operands(self) -> tuple[Layout, ...]:

@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 
 from ..gate.compare.kind import Reading
 from ..gate.compare.kinds import KINDS, is_timed
-from ..gate.schema.reports import Checked, Report
+from ..gate.schema.reports import Report, TestRecord
 from ..gate.schema.results import TestResult
 from .suite import Track, Tracks
 from .titles import titles
@@ -40,7 +40,7 @@ def tracks(report: Report) -> Tracks:
     return found
 
 
-def _readings(test: Checked) -> Iterator[Reading]:
+def _readings(test: TestRecord) -> Iterator[Reading]:
     if test.outcome == "skipped" and not (test.result or test.compile_s):
         return
     yield Reading("failures", "", int(test.outcome == "failed" and not test.acceptable), "")

@@ -44,7 +44,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", marker.HELP)
     chosen = config.stash[options.KEY] = options.read(config)
-    targets.check_named(chosen.targets)
+    targets.require_named(chosen.targets)
     shipped.add_suites(config, chosen.suites)
     if chosen.gate:
         from .session.hooks import register
@@ -69,12 +69,12 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
     marker.check_all(items)
-    targets.check_usable(config, items)
+    targets.raise_if_unusable(config, items)
 
 
 @pytest.hookimpl(tryfirst=True, specname="pytest_runtest_setup")
 def pytest_runtest_setup_nightly(item: pytest.Item) -> None:
-    marker.skip_unless_due(item)
+    marker.skip_if_nightly(item)
 
 
 @pytest.hookimpl(wrapper=True)

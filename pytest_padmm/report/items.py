@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 from ..gate.compare import cost, latency_verdicts
-from ..gate.schema.reports import Checked, Report
+from ..gate.schema.reports import Report, TestRecord
 from ..gate.schema.results import TestResult
 from . import causes
 from .terminal import is_shown, totals
@@ -57,7 +57,7 @@ class Item:
     """A test as the reports show it."""
 
     name: str
-    test: Checked
+    test: TestRecord
     text: str
     latencies: list[LatencyChange] = field(default_factory=list)
     costs: list[CostChange] = field(default_factory=list)

@@ -38,7 +38,7 @@ for name, fn in [("eager", matmul), ("compiled", compiled)]:
 _LITERALS = (bool, int, float, str, dict, type(None))
 
 
-def of_matmul(matmul: "Matmul", config: Mapping[str, Any], precision: str) -> str | None:
+def reproduction_script(matmul: "Matmul", config: Mapping[str, Any], precision: str) -> str | None:
     """Return the script, or None if a plan pads the matmul or it is not a plain float one."""
     plain = matmul.can_be_padded and matmul.dtype.is_floating_point
     if matmul.pinned or not plain:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..gate.compare.kinds import BY_TOPIC
-from ..gate.schema.reports import Checked, Report
+from ..gate.schema.reports import Report, TestRecord
 from ..gate.schema.results import Finding
 from ..rules.gpus import GPUS, TARGETS
 from . import causes
@@ -86,7 +86,7 @@ def is_shown(finding: Finding) -> bool:
     return finding.status not in _QUIET
 
 
-def _regressions(failed: dict[str, Checked]) -> Iterator[str]:
+def _regressions(failed: dict[str, TestRecord]) -> Iterator[str]:
     """Repeat the start of each regression, since pytest's own text may have scrolled away."""
     names = [name for name, test in failed.items() if any(f.is_regression for f in test.findings)]
     for name in sorted(names)[:_MOST_FAILURES]:
@@ -96,7 +96,7 @@ def _regressions(failed: dict[str, Checked]) -> Iterator[str]:
         yield f"failed: {len(names) - _MOST_FAILURES} more"
 
 
-def _remarks(tests: dict[str, Checked]) -> _Topic:
+def _remarks(tests: dict[str, TestRecord]) -> _Topic:
     shown = {name: list(filter(is_shown, test.findings)) for name, test in sorted(tests.items())}
     texts = {name: causes.text(findings) for name, findings in shown.items() if findings}
     whole = "\n".join(f"{name}\n{textwrap.indent(text, '  ')}" for name, text in texts.items())

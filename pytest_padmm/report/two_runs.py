@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from ..gate.compare import decisions
-from ..gate.compare.judge import judged
+from ..gate.compare.judge import with_verdict
 from ..gate.compare.kind import Context
 from ..gate.compare.kinds import KINDS
 from ..gate.schema.baselines import Entry
-from ..gate.schema.reports import FORMAT, Checked, Report, TestOutcome
+from ..gate.schema.reports import FORMAT, Report, TestOutcome, TestRecord
 from ..gate.schema.results import Finding, TestResult
 from .findings.kinds import FINDINGS
 
@@ -17,7 +17,7 @@ _NOTABLE_ERROR_CHANGE, _WORSE_ERROR = 1.5, 4.0  # factors
 _UNCHECKED = ("skipped", "xfailed")
 
 
-def contrast(before: Report, now: Report, threshold: float) -> Report:
+def compare_reports(before: Report, now: Report, threshold: float) -> Report:
     """Judge the second run as the gate would, had the first run recorded its baselines."""
     errors = [f"the first run: {error}" for error in before.errors]
     errors += (f"the second run: {error}" for error in now.errors)
@@ -35,29 +35,35 @@ def contrast(before: Report, now: Report, threshold: float) -> Report:
     for name, test in before.tests.items():
         if name not in now.tests:
             outcome: TestOutcome = "skipped" if test.outcome in _UNCHECKED else "failed"
-            tests[name] = Checked(outcome, "it is not in the second run")
+            tests[name] = TestRecord(outcome, "it is not in the second run")
     if not compared:
         errors.append("the two runs have no test in common that ran")
     targets = {
         name: f"{before.targets.get(name, 'not used')} -> {now.targets.get(name, 'not used')}"
         for name in before.targets | now.targets
     }
-    return judged(Report(FORMAT, targets, tests, list(dict.fromkeys(errors)), now.other_failures))
+    return with_verdict(
+        Report(FORMAT, targets, tests, list(dict.fromkeys(errors)), now.other_failures)
+    )
 
 
-def _differing_gpus(before: Checked, now: Checked) -> str | None:
+def _differing_gpus(before: TestRecord, now: TestRecord) -> str | None:
     folders = [test.result.place.folder for test in (before, now) if test.result]
     return " and ".join(folders) if len(set(folders)) > 1 else None
 
 
-def _without_comparison(test: Checked, why: str = "it is not in the first run") -> Checked:
+def _without_comparison(test: TestRecord, why: str = "it is not in the first run") -> TestRecord:
     """Judge a test that has nothing to be compared with. Its own baselines play no part."""
     if test.is_broken:
-        return Checked("failed", test.detail, error=test.error, script=test.script)
-    return Checked("xfailed", test.detail) if test.outcome == "xfailed" else Checked("skipped", why)
+        return TestRecord("failed", test.detail, error=test.error, script=test.script)
+    return (
+        TestRecord("xfailed", test.detail)
+        if test.outcome == "xfailed"
+        else TestRecord("skipped", why)
+    )
 
 
-def _compare_test(before: Checked, now: Checked, threshold: float) -> Checked:
+def _compare_test(before: TestRecord, now: TestRecord, threshold: float) -> TestRecord:
     result, found = None, list(_error_findings(before.error, now.error))
     if before.result and now.result:
         found += _check_findings(before.result, now.result, threshold)
@@ -75,7 +81,7 @@ def _compare_test(before: Checked, now: Checked, threshold: float) -> Checked:
     elif before.outcome == "passed":
         details += (f"now {reason}" for reason in now.cannot_tell)
 
-    test = Checked("passed", "", result, error=now.error, times=now.times and result is not None)
+    test = TestRecord("passed", "", result, error=now.error, times=now.times and result is not None)
     if details:
         return replace(test, outcome="failed", detail="\n".join(details), script=now.script)
     if now.outcome in _UNCHECKED and (now.cannot_tell or not now.acceptable):
@@ -87,7 +93,7 @@ def _compare_test(before: Checked, now: Checked, threshold: float) -> Checked:
     return replace(test, detail="" if result else "\n".join(each.message for each in found))
 
 
-def _checks_made(test: Checked) -> set[str]:
+def _checks_made(test: TestRecord) -> set[str]:
     kinds = [kind.name for kind in KINDS]
     made = (each for each in test.findings if each.kind in kinds and each.status != "lost")
     return {f"{each.kind} check {each.name}" for each in made}

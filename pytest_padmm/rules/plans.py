@@ -42,7 +42,7 @@ def split_point(n: int, dtype: str) -> int:
     return n - n % (_VECTORS_IN_A_CACHE_LINE * (alignment(dtype) or 1))
 
 
-def as_inductor(signature: Signature, padding: Dims) -> Treatment:
+def inductor_treatment(signature: Signature, padding: Dims) -> Treatment:
     """Return the treatment that pads the way Inductor's own pass does."""
     is_copied = (any(padding[:2]), any(padding[1:]))
     operands = zip(is_copied, signature.layouts, strict=True)
@@ -57,7 +57,9 @@ def paddings(signature: Signature, misalignment: Dims) -> list[Treatment]:
         for full in (misalignment, _to_round_sizes(signature, misalignment))
         for m, k, n in itertools.product(*((0, extra) for extra in full))
     )
-    return list(dict.fromkeys([*map(Treatment, amounts), as_inductor(signature, misalignment)]))
+    return list(
+        dict.fromkeys([*map(Treatment, amounts), inductor_treatment(signature, misalignment)])
+    )
 
 
 def other_forms(signature: Signature, misalignment: Dims) -> list[Treatment]:

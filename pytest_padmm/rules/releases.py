@@ -10,13 +10,13 @@ def series(version: str) -> Series:
     return int(major), int(minor)
 
 
-def refusal(version: str) -> str | None:
+def too_old_message(version: str) -> str | None:
     """Return an error message if this torch is too old."""
     too_old = f"torch {version} is too old: pytest-padmm supports {SUPPORTED}"
     return too_old if series(version) < OLDEST else None
 
 
-def caution(version: str) -> str | None:
+def too_new_message(version: str) -> str | None:
     """Return a warning if this torch is newer than any that was tested."""
     untried = f"torch {version} is newer than pytest-padmm knows ({SUPPORTED}); trying it anyway"
     return untried if series(version) > NEWEST else None

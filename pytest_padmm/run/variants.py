@@ -33,7 +33,7 @@ def variant(
     call = run.call
     if args is not None:
         call = Call(recipe.fn, args, call.kwargs, call.backward)
-    with no_trace(run, call), contextlib.closing(type(run)(recipe, call)) as other:
+    with restoring_inputs(run, call), contextlib.closing(type(run)(recipe, call)) as other:
         yield other
 
 
@@ -46,12 +46,12 @@ def recipe_with(run: Compiled, config: Mapping[str, Any]) -> Recipe:
 
 def with_timings(run: R, timings: Sequence[Timings | None]) -> R:
     """Compile the run again with these timings for its matmuls. The caller closes the result."""
-    with no_trace(run, run.call):
+    with restoring_inputs(run, run.call):
         return type(run)(replace(run.recipe, stand_in=_stand_in_for(run, timings)), run.call)
 
 
 @contextlib.contextmanager
-def no_trace(run: Compiled, call: Call) -> Iterator[None]:
+def restoring_inputs(run: Compiled, call: Call) -> Iterator[None]:
     """Start from the call's initial inputs. Restore the inputs and gradients afterwards."""
     gradients = [(leaf, leaf.grad) for leaf, _ in run.first().gradients.values()]
     try:

@@ -12,7 +12,7 @@ from torch.fx import GraphModule, Node
 from torch.overrides import TorchFunctionMode
 
 from .._torch import eager, private, simulating
-from ..source_lines import is_users
+from ..source_lines import is_user_module
 from .memory import Memory
 from .ops import Ops
 from .properties import CUDA
@@ -50,10 +50,10 @@ def _is_told(to_users: bool) -> bool:
         frame = frame.f_back
     module = str(frame.f_globals.get("__name__"))
     # Dynamo has an optimizer make its state for real, in the midst of tracing.
-    if frame.f_code.co_name in simulating.MAKE_OPTIMIZER_STATE and not is_users(module):
+    if frame.f_code.co_name in simulating.MAKE_OPTIMIZER_STATE and not is_user_module(module):
         return False
     formats = frame.f_code.co_name == "__format__"  # which has no number for a meta tensor
-    is_models = is_users(module) or module.startswith("torch.optim.") or formats
+    is_models = is_user_module(module) or module.startswith("torch.optim.") or formats
     return (to_users and is_models) or module == simulating.TRACES_OPTIMIZERS
 
 

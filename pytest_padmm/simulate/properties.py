@@ -14,7 +14,7 @@ import torch
 
 from .._torch import gpu_facts, private
 from ..rules.gpus import Gpu
-from ..source_lines import is_users
+from ..source_lines import is_user_module
 
 CUDA = torch.device("cuda", 0)
 _CACHED = type(functools.cache(print))
@@ -110,7 +110,7 @@ def _is_told_of_gpu(to_users: bool) -> bool:
     if not any(frame.f_code.co_name == "is_available" for frame in frames[:asker]):
         return True
     importing = any(name.startswith("importlib") for name in modules)
-    believes = to_users and is_users(modules[asker]) and not importing
+    believes = to_users and is_user_module(modules[asker]) and not importing
     return believes or modules[asker].startswith(gpu_facts.TOLD_OF_GPU)
 
 

@@ -39,7 +39,7 @@ class GpuLock:
         return self._path is not None
 
     @contextlib.contextmanager
-    def covering_children(self) -> Iterator[None]:
+    def hidden_from_children(self) -> Iterator[None]:
         """Hide the lock from child processes, which would otherwise wait for their parent."""
         named = os.environ.pop(_FOLDER_VARIABLE, None)
         try:

@@ -2,7 +2,6 @@
 
 import pytest
 import torch
-from one_thread import eager_on_one_thread  # noqa: F401
 
 from pytest_padmm import scaled_operands, swizzle, unswizzle
 from pytest_padmm.rules.scaled import scaled_mm_violations

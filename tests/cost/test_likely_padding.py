@@ -17,7 +17,9 @@ def test_most_decisions_that_matter_are_predicted():
     rates, outcomes = rates_for(GPUS["sm_90"]), collections.Counter()
     for step in whole_models.h100()["steps"].values():
         for key, (plain_ms, padded_ms) in step.get("timings", {}).items():
-            matmul = kernels.of_signature(eval(key, {"Signature": Signature})[1], rates, False)
+            matmul = kernels.kernel_for_signature(
+                eval(key, {"Signature": Signature})[1], rates, False
+            )
             if plain_ms > 0.5:
                 was_padded = plain_ms > policy.DEFAULT_MULTIPLIER * padded_ms
                 outcomes[was_padded, estimate.is_likely_padded(matmul, rates)] += 1

@@ -21,7 +21,7 @@ def verdicts(there, here, slowdown, **changes):
             stored = [RECORDED[there]["baselines"][reading["workload"]], *reading["latencies"]]
             before, *now = msgspec.convert([each | changes for each in stored], list[Latency])
             by_effort = {1: now[0], 2: now[1], 4: msgspec.structs.replace(now[1], disturbance="-")}
-            judged = latency_verdicts.confirmed(before, by_effort.get, threshold=3)
+            judged = latency_verdicts.judge_with_retries(before, by_effort.get, threshold=3)
             found[judged.verdict].append(reading["workload"])
     return found
 

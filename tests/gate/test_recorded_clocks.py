@@ -14,7 +14,7 @@ RECORDED = json.loads((DATA / "two_h100s.json").read_text())
 UNEXPLAINED = "64x4096x32000"
 
 
-def judged(slowdown, backwards=False, control=True):
+def with_verdict(slowdown, backwards=False, control=True):
     for reading in RECORDED["readings"]:
         if reading["slowdown"] == slowdown:
             sides = [RECORDED["baselines"][reading["workload"]], reading["latency"]]
@@ -28,19 +28,19 @@ def workloads(verdicts, wanted):
 
 
 def test_an_unchanged_workload_is_not_slower_on_the_faster_gpu():
-    assert len(list(judged(0))) == 24
-    assert workloads(judged(0), ["slower", "inconclusive"]) == set()
+    assert len(list(with_verdict(0))) == 24
+    assert workloads(with_verdict(0), ["slower", "inconclusive"]) == set()
 
 
 def test_five_percent_is_caught_on_it():
-    assert len(list(judged(0.05))) == 20
-    assert workloads(judged(0.05), ["same", "faster", "inconclusive"]) <= {UNEXPLAINED}
+    assert len(list(with_verdict(0.05))) == 20
+    assert workloads(with_verdict(0.05), ["same", "faster", "inconclusive"]) <= {UNEXPLAINED}
 
 
 def test_an_unchanged_workload_is_not_slower_on_the_slower_gpu():
-    assert workloads(judged(0, backwards=True), ["slower"]) <= {UNEXPLAINED}
+    assert workloads(with_verdict(0, backwards=True), ["slower"]) <= {UNEXPLAINED}
 
 
 @pytest.mark.parametrize("workload", ["4096x4096x4096", "GPT-2 head, padded"])
 def test_without_the_control_the_faster_gpu_hides_five_percent(workload):
-    assert workload not in workloads(judged(0.05, control=False), ["slower"])
+    assert workload not in workloads(with_verdict(0.05, control=False), ["slower"])

@@ -53,7 +53,9 @@ def test_latency_verdicts(before, now, verdict):
 def test_a_slowdown_is_measured_again_before_it_fails(readings, verdict):
     remaining = iter(readings)
     assert (
-        latency_verdicts.confirmed(took(100), lambda effort: next(remaining), threshold=3).verdict
+        latency_verdicts.judge_with_retries(
+            took(100), lambda effort: next(remaining), threshold=3
+        ).verdict
         == verdict
     )
     assert not list(remaining)
@@ -111,7 +113,7 @@ def test_a_slow_host_casts_doubt_on_its_share(host_us, verdict):
 @pytest.mark.parametrize("change", [{"disturbance": "another process"}, {"method": "events"}])
 @pytest.mark.parametrize("median", [50, 100, 700])
 def test_an_obstacle_leaves_any_time_inconclusive(median, change):
-    judged = latency_verdicts.confirmed(
+    judged = latency_verdicts.judge_with_retries(
         took(100), lambda effort: replace(took(median), **change), 3
     )
     assert judged.verdict == "inconclusive"
@@ -162,14 +164,16 @@ def test_a_ratio_against_its_baseline(readings, verdict):
         return StoredRatio("method", value or 2, (value or 2,) * 2, (), None if value else "busy")
 
     first, *rest = map(ratio, readings)
-    assert ratio_verdicts.confirmed(ratio(2), first, rest.pop, threshold=3).verdict == verdict
+    assert (
+        ratio_verdicts.judge_with_retries(ratio(2), first, rest.pop, threshold=3).verdict == verdict
+    )
     assert not rest
 
 
 def test_the_steadiest_of_a_few_measurements_is_stored():
     def stored(*readings):
         remaining = iter(readings)
-        return latency_verdicts.steadiest(lambda effort: next(remaining))
+        return latency_verdicts.measure_for_baseline(lambda effort: next(remaining))
 
     busy = replace(took(100), disturbance="another process")
     assert stored(took(100, 0.5)) == took(100, 0.5)

@@ -19,7 +19,7 @@ def test_it(request, monkeypatch):
     readings = iter([9.0, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0])
     with (
         TIME_ON_GPU.replace(lambda fn: next(readings)),
-        padmm_target.occupied(Target("cuda", torch.device("cuda", 0)), request) as lock,
+        padmm_target.using_device(Target("cuda", torch.device("cuda", 0)), request) as lock,
         benchmarking.steadied(lock),
     ):
         print("Inductor reads", TIME_ON_GPU.get()(None))

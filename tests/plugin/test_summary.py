@@ -30,8 +30,10 @@ def test_a_busy_green_run_folds_into_ten_lines_and_says_what_it_left_out():
     findings = [Finding(kind, "1", "same") for kind in ("cost", "flip", "latency", "memory")]
     findings.append(Finding("padding", "1", "unstable", "unstable: mm\n  why", "a remark"))
     result = msgspec.structs.replace(test.result, findings=findings)
-    tests = {f"t{n}": reports.Checked("passed", "", result, notes=(f"note {n}",)) for n in range(9)}
-    tests |= {f"s{n}": reports.Checked("skipped", f"reason {n}") for n in range(9)}
+    tests = {
+        f"t{n}": reports.TestRecord("passed", "", result, notes=(f"note {n}",)) for n in range(9)
+    }
+    tests |= {f"s{n}": reports.TestRecord("skipped", f"reason {n}") for n in range(9)}
     report = reports.Report(1, {"cpu": "a", "sm_90": "b", "cuda": "c"}, tests, [])
     summary = terminal.Summary(report, ["x", "y"], written=["baselines/a/x", "baselines/b/y"])
 

@@ -63,7 +63,7 @@ def test_markdown_is_worst_first_and_appended_to_the_steps_summary(regressed):
 
 
 def test_markdown_fits_a_comment():
-    failure = reports.Checked("failed", "é" * 10_000)
+    failure = reports.TestRecord("failed", "é" * 10_000)
     text = pages.markdown(reports.Report(1, {}, {f"t{n}": failure for n in range(100)}, []))
     assert 50_000 < len(text.encode()) <= 65_000
     assert f"{100 - text.count('### Failed')} more did not fit" in text
@@ -166,8 +166,8 @@ def test_compare_two_reports(regressed, capsys):
     [
         (lambda test: replace(test, error=2 * test.error), 0, "relative error"),
         (lambda test: replace(test, error=9 * test.error), 1, "relative error"),
-        (lambda test: reports.Checked("failed", "output is wrong"), 1, "output is wrong"),
-        (lambda test: reports.Checked("skipped", "no GPU"), 1, "no GPU"),
+        (lambda test: reports.TestRecord("failed", "output is wrong"), 1, "output is wrong"),
+        (lambda test: reports.TestRecord("skipped", "no GPU"), 1, "no GPU"),
         (lambda test: replace(test, result=None), 1, "no longer makes its padding check 1"),
         (lambda test: None, 1, "not in the second run"),
     ],

@@ -37,7 +37,7 @@ def test_the_setting_and_the_module_are_named(plant, module, model, strided, ind
     found = run.explain()
 
     assert found.where == f"the output of {module}"
-    assert str(found).endswith(f"torch.compile(..., {planted_settings.CURES[plant]})")
+    assert str(found).endswith(f"torch.compile(..., {planted_settings.WORKAROUNDS[plant]})")
     assert found.compiles <= 10
     assert not any(each._forward_hooks for each in model)
 

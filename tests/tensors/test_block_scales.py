@@ -5,7 +5,6 @@ import functools
 import pytest
 import torch
 import torch.nn.functional as F
-from one_thread import eager_on_one_thread  # noqa: F401
 from torch import bfloat16
 
 from pytest_padmm import (

@@ -3,7 +3,6 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from one_thread import eager_on_one_thread  # noqa: F401
 
 from pytest_padmm import assert_matches
 from pytest_padmm.values import chunks

@@ -3,7 +3,6 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from one_thread import eager_on_one_thread  # noqa: F401
 
 pytestmark = pytest.mark.padmm(targets=["cuda", "cpu"])
 

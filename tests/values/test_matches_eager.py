@@ -5,7 +5,6 @@ import itertools
 import pytest
 import torch
 import torch.nn.functional as F
-from one_thread import eager_on_one_thread  # noqa: F401
 from torch._inductor.fx_passes import pad_mm
 
 FORCED = {"force_shape_pad": True}

@@ -4,7 +4,6 @@ import dataclasses
 
 import pytest
 import torch
-from one_thread import eager_on_one_thread  # noqa: F401
 
 from pytest_padmm import assert_matches
 from pytest_padmm.errors import CannotTell

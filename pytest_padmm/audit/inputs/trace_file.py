@@ -54,9 +54,9 @@ class TracedOp:
     def scope(self) -> str | None:
         """The name of a module's call or of the user's annotation, and None for an op."""
         event = self.event
-        is_users = event.cat == "user_annotation" and not event.name.startswith(_STEP)
+        is_user_module = event.cat == "user_annotation" and not event.name.startswith(_STEP)
         is_module = event.name.startswith(_MODULE)
-        return event.name.removeprefix(_MODULE) if is_users or is_module else None
+        return event.name.removeprefix(_MODULE) if is_user_module or is_module else None
 
     def ancestry(self) -> Iterator["TracedOp"]:
         op: TracedOp | None = self

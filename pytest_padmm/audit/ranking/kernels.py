@@ -63,7 +63,9 @@ def matmul_kernel(a: Operand, b: Operand, op: str, tf32: bool) -> CountedKernel:
     return replace(kernel, op=op)
 
 
-def of_signature(signature: Signature, rates: Rates, tf32: bool, **fields: object) -> CountedKernel:
+def kernel_for_signature(
+    signature: Signature, rates: Rates, tf32: bool, **fields: object
+) -> CountedKernel:
     """Make the kernel of a matmul by itself, with its estimate. Inductor may pad an odd one."""
     a, b = dense_operands(signature)
     kernel = matmul_kernel(a, b, "mm" if signature.batch is None else "bmm", tf32)

@@ -121,7 +121,9 @@ def _shard_matmuls(
             m, k, n = (parts.get(axis, size) for axis, size in enumerate(signature.shape))
             place = {"module": kernel.module, "source": kernel.source, "calls": kernel.calls}
             tf32 = kernel.dtype == "tf32"
-            yield kernels.of_signature(signature._replace(shape=(m, k, n)), rates, tf32, **place)
+            yield kernels.kernel_for_signature(
+                signature._replace(shape=(m, k, n)), rates, tf32, **place
+            )
 
 
 def _is_linear(kernel: CountedKernel) -> bool:

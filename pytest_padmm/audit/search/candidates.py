@@ -49,7 +49,7 @@ def template_may_win(matmul: Matmul, best_us: float, aligned_us: float) -> bool:
 def _estimate_us(matmul: Matmul, treatment: Treatment, rates: Rates, tf32: bool) -> float:
     signature, (more_m, more_k, more_n) = matmul.signature, treatment.padding
     m, k, n = map(sum, zip(signature.shape, treatment.padding, strict=True))
-    padded = kernels.of_signature(signature._replace(shape=(m, k, n)), rates, tf32)
+    padded = kernels.kernel_for_signature(signature._replace(shape=(m, k, n)), rates, tf32)
     copied = 0  # elements
     if more_m or more_k:
         copied += m * k

@@ -4,12 +4,12 @@ from collections.abc import Collection
 
 from msgspec.structs import replace
 
-from ..schema.reports import Checked, Report
+from ..schema.reports import Report, TestRecord
 from ..schema.results import Finding
 from .kinds import KINDS, is_timed
 
 
-def judged(report: Report) -> Report:
+def with_verdict(report: Report) -> Report:
     """Return the report, with an error added if it has no failure but checked nothing.
 
     A shard is left as it is, since the merged run is judged.
@@ -20,7 +20,7 @@ def judged(report: Report) -> Report:
     return replace(report, errors=[error]) if error else report
 
 
-def _why_nothing_was_checked(tests: Collection[Checked]) -> str | None:
+def _why_nothing_was_checked(tests: Collection[TestRecord]) -> str | None:
     if not tests:
         return "--padmm checked nothing: no selected test uses its fixtures"
     if not any(map(_checked_something, tests)):
@@ -38,11 +38,11 @@ def _why_nothing_was_checked(tests: Collection[Checked]) -> str | None:
     return None
 
 
-def _checks_made(test: Checked) -> list[Finding]:
+def _checks_made(test: TestRecord) -> list[Finding]:
     return [each for each in test.findings if each.status not in ("lost", "empty")]
 
 
-def _checked_something(test: Checked) -> bool:
+def _checked_something(test: TestRecord) -> bool:
     """Return whether the test made a baseline check or ran assertions of its own.
 
     A test that was skipped only for a missing baseline has made its other checks. An expected

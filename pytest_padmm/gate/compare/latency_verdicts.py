@@ -82,7 +82,7 @@ def _streaming(measured: Measurement) -> StoredStreaming | None:
     )
 
 
-def steadiest(measure: Callable[[int], Latency]) -> Latency:
+def measure_for_baseline(measure: Callable[[int], Latency]) -> Latency:
     """Measure up to three times, and return the undisturbed latency that varies least."""
 
     def width(latency: Latency) -> float:
@@ -123,7 +123,7 @@ def _interval(before: Latency, now: Latency, machine: Allowance) -> tuple[float,
     return machine.correct((low / was_high, high / was_low))
 
 
-def confirmed(
+def judge_with_retries(
     before: Latency, measure: Callable[[int], Latency], threshold: float
 ) -> LatencyJudgement:
     """Measure with growing effort. Fail only on two slower results, and none that passes."""

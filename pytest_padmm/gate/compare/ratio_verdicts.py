@@ -33,7 +33,7 @@ def judge(before: StoredRatio, now: StoredRatio, threshold: float) -> RatioJudge
     return RatioJudgement(before, now, verdict(change, (1 + threshold / 100) * GPU_SPREAD - 1))
 
 
-def confirmed(
+def judge_with_retries(
     before: StoredRatio, first: StoredRatio, again: Callable[[], StoredRatio], threshold: float
 ) -> RatioJudgement:
     """Measure again unless `first` passes. Fail only if both results are slower."""

@@ -4,8 +4,8 @@ import collections
 from collections.abc import Mapping
 
 from ...errors import UsageError
-from ..schema.reports import FORMAT, Checked, Report
-from .judge import judged
+from ..schema.reports import FORMAT, Report, TestRecord
+from .judge import with_verdict
 
 _MOST_ABSENT_LISTED = 10
 
@@ -13,7 +13,7 @@ _MOST_ABSENT_LISTED = 10
 def merged(shards: Mapping[str, Report], count: int | None = None) -> Report:
     """Merge reports, given by file name. A test that ran in one shard overrides its skips."""
     _check_complete(shards, count)
-    tests: dict[str, Checked] = {}
+    tests: dict[str, TestRecord] = {}
     ran_in: dict[str, str] = {}
     targets = collections.defaultdict[str, set[str]](set)
     for shard, report in shards.items():
@@ -29,7 +29,7 @@ def merged(shards: Mapping[str, Report], count: int | None = None) -> Report:
     errors = [f"{shard}: {error}" for shard, report in shards.items() for error in report.errors]
     others = {name: why for each in shards.values() for name, why in each.other_failures.items()}
     described = {name: "; ".join(sorted(each)) for name, each in targets.items()}
-    return judged(Report(FORMAT, described, tests, errors, others, _common_torch(shards)))
+    return with_verdict(Report(FORMAT, described, tests, errors, others, _common_torch(shards)))
 
 
 def _check_complete(shards: Mapping[str, Report], count: int | None) -> None:

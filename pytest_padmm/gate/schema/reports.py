@@ -16,8 +16,10 @@ MAX_BYTES = 512 << 20
 TestOutcome = Literal["passed", "failed", "skipped", "xfailed"]
 
 
-class Checked(Record, frozen=True):
+class TestRecord(Record, frozen=True):
     """The outcome of a test that uses the plugin's fixtures."""
+
+    __test__ = False
 
     outcome: TestOutcome
     detail: str = ""  # its failure, or why it was skipped
@@ -44,7 +46,7 @@ class Checked(Record, frozen=True):
 class Report(Record, frozen=True):
     format: int
     targets: dict[str, str]
-    tests: dict[str, Checked]
+    tests: dict[str, TestRecord]
     errors: list[str]
     # The failure of each test that uses none of the fixtures.
     other_failures: dict[str, str] = msgspec.field(default_factory=dict)

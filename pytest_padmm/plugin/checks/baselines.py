@@ -220,7 +220,7 @@ class BaselineChecks:
         reason = self._progress.target_skip
         if not (reason and self._target.simulated_gpu):
             return None
-        if self._progress.unsimulated:
+        if self._progress.step_not_simulated:
             return f"the step could not be simulated, so it is not gated: {reason}\n{_ADVICE}"
         fixtures = getattr(self._item, "fixturenames", ())
         for kind in ("padding", "cost"):

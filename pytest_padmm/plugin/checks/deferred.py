@@ -49,7 +49,7 @@ class TestProgress:
     # Why the test, or one of its subtests, ended early.
     skipped: bool = False  # by its author
     target_skip: str | None = None  # the reason, if it skipped because the target cannot tell
-    unsimulated: bool = False  # the target could not run the step at all
+    step_not_simulated: bool = False  # the target could not run the step at all
     broken: bool = False  # it failed for a reason other than a baseline
     failure: BaseException | None = None  # the last one that this module raised
 

@@ -47,7 +47,7 @@ def check_latency(
     # A new latency is measured on the replays too, so that it fits the test's other baselines.
     with checks.replays.substituted():
         if before and comparable:
-            judged = latency_verdicts.confirmed(before, measure, threshold)
+            judged = latency_verdicts.judge_with_retries(before, measure, threshold)
             text = latency_text.verdict(judged)
             if not checks.has_padding_change:
                 decisions = [decision_of(each) for run in runs for each in tracked_matmuls(run)]
@@ -56,7 +56,7 @@ def check_latency(
             checks.observe("latency", name, (judged.now,), (before,))
             checks.add(latency_text.memory_findings(name, before, judged.now))
         elif checks.recording:
-            record = _require_undisturbed(latency_verdicts.steadiest(measure))
+            record = _require_undisturbed(latency_verdicts.measure_for_baseline(measure))
             checks.record("latency", name, (record,), measured[-1].remark)
         else:
             checks.observe("latency", name, (measure(1),))
@@ -89,7 +89,9 @@ def check_ratio(
         now, remark = ratio_verdicts.record(measured, _outcome(runs)), measured.candidate.remark
         checks.observe("ratio", name, now)
         if stored:
-            judged = ratio_verdicts.confirmed(stored.record, now, again, measured.threshold)
+            judged = ratio_verdicts.judge_with_retries(
+                stored.record, now, again, measured.threshold
+            )
             checks.observe("ratio", name, judged.now)
             checks.note("ratio", name, judged.verdict, latency_text.ratio(name, judged), remark)
         elif checks.recording:

@@ -104,7 +104,7 @@ class Replays:
         if not run.target.is_real_gpu:
             return None
         timer = gpu_timer.timer(run.target.device, run.lock)
-        with contextlib.suppress(TimingError), variants.no_trace(run, run.call):
+        with contextlib.suppress(TimingError), variants.restoring_inputs(run, run.call):
             return timer.compare(replay, run, threshold=self._threshold)
         return None
 

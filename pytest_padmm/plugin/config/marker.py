@@ -62,6 +62,6 @@ def check_all(items: list[pytest.Item]) -> None:
         read(item)
 
 
-def skip_unless_due(item: pytest.Item) -> None:
+def skip_if_nightly(item: pytest.Item) -> None:
     if read(item).nightly and not item.config.stash[options.KEY].nightly:
         pytest.skip("nightly: add --padmm-nightly")

@@ -14,14 +14,14 @@ _CHOSEN = pytest.StashKey[list[str]]()
 OPENED = pytest.StashKey[tuple[str, str]]()  # a test's target: its name and description
 
 
-def check_named(names: list[str]) -> None:
+def require_named(names: list[str]) -> None:
     """Refuse a named target that does not work, so that a GPU job cannot pass without its GPU."""
     for name in names:
         if name != "auto" and (need := _unmet_need(name)):
             raise pytest.UsageError(f"--padmm-target {name}: {need}")
 
 
-def check_usable(config: pytest.Config, items: list[pytest.Item]) -> None:
+def raise_if_unusable(config: pytest.Config, items: list[pytest.Item]) -> None:
     """Raise the usage error, if any, that `parametrize` had to suppress."""
     if any("padmm_target" in getattr(item, "fixturenames", ()) for item in items):
         chosen(config)

@@ -12,9 +12,9 @@ import pytest
 from ...credentials import without_credentials
 from ...errors import BaselineError
 from ...files import printable
-from ...gate.compare.judge import judged
+from ...gate.compare.judge import with_verdict
 from ...gate.schema import reports
-from ...gate.schema.reports import Checked, Report, TestOutcome
+from ...gate.schema.reports import Report, TestOutcome, TestRecord
 from ...gate.schema.results import Inventory, TestReport, TestResult
 from ...gate.store import Store
 from ...report.terminal import UNCOLLECTED, Summary
@@ -42,9 +42,9 @@ class _Test:
             return "xfailed", self.xfail_reason or "no reason given"
         return ("passed", "") if self.skip_reason is None else ("skipped", self.skip_reason)
 
-    def to_checked(self, sent: TestReport) -> Checked:
+    def to_record(self, sent: TestReport) -> TestRecord:
         outcome, detail = self.outcome
-        return Checked(
+        return TestRecord(
             outcome,
             without_credentials(detail),
             sent.result if sent.result and sent.result.findings else None,
@@ -105,7 +105,7 @@ class Tally:
             report.tests.update(self._tests_in_skipped_modules(report, results.values()))
         except BaselineError as error:
             report.errors.append(str(error))
-        summary = Summary(judged(report) if succeeded else report)
+        summary = Summary(with_verdict(report) if succeeded else report)
         started = self._config.invocation_params
         summary.start = started.dir
         arguments = (without_credentials(str(each)) for each in started.args)
@@ -127,7 +127,7 @@ class Tally:
 
     def _tests_in_skipped_modules(
         self, report: Report, results: Iterable[TestResult]
-    ) -> Iterator[tuple[str, Checked]]:
+    ) -> Iterator[tuple[str, TestRecord]]:
         """Yield the tests that have baselines in a module or folder that was skipped whole."""
         if not (self._skipped_paths and report.torch):
             return
@@ -140,7 +140,7 @@ class Tally:
             }
             count = sum(len(entry.checks) for entry in stored.values())
             detail = printable(f"{UNCOLLECTED} {count} in {path}: {without_credentials(reason)}")
-            yield from ((name, Checked("skipped", detail)) for name in stored)
+            yield from ((name, TestRecord("skipped", detail)) for name in stored)
 
     def _report(self, gated: dict[str, TestReport]) -> Report:
         faults = [
@@ -153,7 +153,7 @@ class Tally:
         return Report(
             reports.FORMAT,
             targets=dict(sent.target for sent in gated.values() if sent.target),
-            tests={name: self._tests[name].to_checked(sent) for name, sent in gated.items()},
+            tests={name: self._tests[name].to_record(sent) for name, sent in gated.items()},
             errors=list(map(without_credentials, self._errors + faults)),
             other_failures={
                 name: without_credentials(test.failure)

@@ -35,7 +35,7 @@ class Watcher:
 
         warning_filters.tolerate_torch()
         with (
-            padmm_target.occupied(self._target, request) as lock,
+            padmm_target.using_device(self._target, request) as lock,
             watching(self._target, lock) as watched,
         ):
             deferred.add(request, functools.partial(self._check, request, watched))

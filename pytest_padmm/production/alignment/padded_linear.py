@@ -119,7 +119,7 @@ def _with_bias(output: Tensor, bias: Tensor | None) -> Tensor:
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _speed_up_reductions() -> None:
     """Turn on the faster reductions. Dynamo calls this while it traces."""
-    odd_rows.speed_up_beside(_was_traced_here)
+    odd_rows.speed_up_reductions(_was_traced_here)
 
 
 def _was_traced_here(node: Node) -> bool:

@@ -114,7 +114,7 @@ class Pinned:
                 # A tensor computed from the result inherits its dim order, though not its gaps.
                 keep_strides = is_exposed(node) or treatment.form == "transposed"
                 node.meta[_PLANNED] = True
-                odd_rows.speed_up_beside(_is_planned)
+                odd_rows.speed_up_reductions(_is_planned)
                 rewrite.apply_treatment(node, treatment, keep_strides)
         gm.recompile()
         return gm

@@ -28,7 +28,7 @@ _ENOUGH_ROWS = 64  # on an H100, where fewer leave too many SMs idle
 _node_tests: set[Callable[[Node], bool]] = set()
 
 
-def speed_up_beside(is_padded: Callable[[Node], bool]) -> None:
+def speed_up_reductions(is_padded: Callable[[Node], bool]) -> None:
     """Speed up the reductions of every later graph that has a node for which `is_padded` holds."""
     _node_tests.add(is_padded)
     _patch()

@@ -17,7 +17,7 @@ from ...errors import CannotTell, CompileError
 from ...values.exactness import full_precision_sums
 from ..compiled import Compiled, Recipe
 from ..value_check import ValueCheck
-from ..variants import no_trace, recipe_with
+from ..variants import recipe_with, restoring_inputs
 from . import modules, workarounds
 from .explanation import Explanation
 from .workarounds import Workaround
@@ -57,7 +57,7 @@ class _Search:
     def probe(self) -> tuple[bool, str | None]:
         self.compiles += 1
         try:
-            with no_trace(self._run, self._run.call):
+            with restoring_inputs(self._run, self._run.call):
                 fails, where = modules.first_wrong(self._recipe({}), self._check)
         except _COMPILE_FAILURES as error:
             cause = str(error).partition("\n")[0]
@@ -122,7 +122,7 @@ class _Search:
         run, check = self._run, self._check
         if workaround.backend is None:
             with (
-                no_trace(run, run.call),
+                restoring_inputs(run, run.call),
                 contextlib.closing(Compiled(self._recipe(workaround.config), run.call)) as other,
             ):
                 return check.faults(other)
