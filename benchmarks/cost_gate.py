@@ -25,11 +25,12 @@ import msgspec
 import whole_models
 
 from pytest_padmm.compile.targets import target
-from pytest_padmm.cost.counts import Counts
+from pytest_padmm.cost.counts import CountedStep, Counts
 from pytest_padmm.cost.price import (
     estimate,
 )
 from pytest_padmm.cost.price.rates import rates_for
+from pytest_padmm.cost.price.step import Cost
 from pytest_padmm.gate.compare.cost import (
     COST,
     record,
@@ -84,9 +85,13 @@ def counted(name, cache):
     return found
 
 
+def recorded(counts):
+    return record(Cost(CountedStep(counts, counts), RATES), "sm_90")
+
+
 def finding(before, now):
-    stored = COST.storable(record(before, "sm_90", RATES))
-    (found,) = cost_text.findings(stored, record(now, "sm_90", RATES), CONTEXT)
+    stored = COST.storable(recorded(before))
+    (found,) = cost_text.findings(stored, recorded(now), CONTEXT)
     return found
 
 

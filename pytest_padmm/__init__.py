@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from .errors import AlignWarning as AlignWarning
     from .errors import CompileError as CompileError
     from .errors import PlanWarning as PlanWarning
+    from .errors import ScriptError as ScriptError
     from .errors import TorchChangedError as TorchChangedError
     from .matmuls.records import Candidate as Candidate
     from .matmuls.records import Matmul as Matmul
@@ -41,6 +42,7 @@ _HOMES = {
     "PlanWarning": ".errors",
     "Matmul": ".matmuls.records",
     "Run": ".run.run",
+    "ScriptError": ".errors",
     "TorchChangedError": ".errors",
     "align": ".production.alignment.aligning",
     "assert_every_config": ".run.configs",

@@ -7,6 +7,14 @@ class CompileError(RuntimeError):
     """The function under test did not compile, or nothing of it reached Inductor."""
 
 
+class RecompileLimitError(CompileError):
+    """A run compiled one function so often that torch would fall back to eager."""
+
+
+class ScriptError(RuntimeError):
+    """A script raised, ended or ran out of time before its step was warm."""
+
+
 class TorchChangedError(RuntimeError):
     """A private name of torch has moved or changed, so decisions cannot be observed."""
 

@@ -65,7 +65,7 @@ def test_a_private_name_is_seen(line):
 def test_only_one_folder_has_the_private_names_of_torch():
     sources = [path for path in [*PACKAGE, *ROOT.glob("suites/*.py")] if "_torch" not in path.parts]
     found = {(path.name, name) for path in sources for name in private_names(path.read_text())}
-    assert found == {("deferred.py", "_excinfo")}  # which is pytest's
+    assert found == {("deferred.py", "_excinfo"), ("fixture_order.py", "_fixtureinfo")}  # pytest's
 
 
 def test_the_installed_torch_has_every_private_name():

@@ -16,6 +16,9 @@ TIME_ON_GPU = Private("torch._inductor.runtime.benchmarking:benchmarker.benchmar
 _TUNER = "torch._inductor.runtime.triton_heuristics:CachingAutotuner."
 TIME_LAUNCH_CONFIG = Private(_TUNER + "bench")
 PARK_ON_HOST = Private(_TUNER + "copy_args_to_cpu_if_needed")
+TUNE_ONE_SIZE = Private(
+    "torch._inductor.runtime.coordinate_descent_tuner:CoordescTuner.autotune_single_field"
+)
 SLEEP = Private("torch.cuda:_sleep")
 
 TRITON_DO_BENCH = Private("triton.testing:do_bench")

@@ -35,7 +35,6 @@ CONSTANT_NAME = Private("torch._inductor.graph:GraphLowering.constant_name")
 LAYOUT = Private("torch._inductor.ir:Layout")
 PAD_STRIDES = Private("torch._inductor.ir:Layout._pad_strides")
 VIRTUALIZED = Private("torch._inductor.virtualized:V")
-BOXED_BOOL = Private("torch._inductor.utils:BoxedBool")
 FOLD_CONSTANT = Private(
     "torch._inductor.fx_passes.joint_graph:UniformValueConstantFolder._deduce_value"
 )

@@ -1,5 +1,7 @@
 """Dynamo's frames, code caches and settings."""
 
+from types import FrameType
+
 import torch
 
 from .private import Private, members
@@ -32,6 +34,12 @@ BACKEND_OF = Private("torch._dynamo.eval_frame:innermost_backend")  # of such a 
 SET_STRATEGY = Private("torch._dynamo.eval_frame:set_code_exec_strategy")
 _STRATEGY = Private("torch._dynamo.types:FrameExecStrategy")
 _DEFAULT_ACTION = Private("torch._dynamo.types:FrameAction.DEFAULT")
+_CALL_MODULE = Private("torch.nn:Module._wrapped_call_impl")
+_FUNCTION_TABLES = (
+    Private("torch._dynamo.trace_rules:get_torch_obj_rule_map"),
+    Private("torch._dynamo.trace_rules:get_tensor_method"),
+    Private("torch._dynamo.variables.torch:TorchInGraphFunctionVariable._get_handlers"),
+)
 TRACE_LOG = "torch.__trace"
 
 
@@ -41,6 +49,12 @@ def switch_off_precompile_cache() -> bool:
     if was_on:
         torch._dynamo.config.caching_precompile = False
     return was_on
+
+
+def build_function_tables() -> None:
+    """Have Dynamo list torch's functions now, since it lists them once and would list a patch."""
+    for table in _FUNCTION_TABLES:
+        table.get()()
 
 
 def default_strategy() -> object:
@@ -53,3 +67,11 @@ def is_compiled(fn: object) -> bool:
     return isinstance(fn, COMPILED_MODULE.get()) or (
         hasattr(fn, "get_compiler_config") and hasattr(fn, "_torchdynamo_orig_callable")
     )
+
+
+def model_called_in(frame: FrameType) -> object:
+    """Return the module or the compiled function that a frame of torch's calls, or None."""
+    if frame.f_code is _CALL_MODULE.get().__code__:
+        return frame.f_locals["self"]
+    is_compiled_call = frame.f_code.co_name == "compile_wrapper"
+    return frame.f_locals.get("fn") if is_compiled_call else None

@@ -1,6 +1,7 @@
 """See the ops and the profiler of an eager call, and walk nested arguments."""
 
-from collections.abc import Callable, Iterable, Mapping
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -15,6 +16,9 @@ _PROFILING = Private("torch.autograd.profiler:_is_profiler_enabled")
 members(
     "torch.utils._pytree:",
     *("keystr", "tree_leaves", "tree_leaves_with_path", "tree_map", "tree_map_only"),
+)
+_FUNCTION_MODES = members(
+    "torch.overrides:", "_get_current_function_mode_stack", "_pop_mode", "_push_mode"
 )
 _FAKE_TENSOR = Private("torch._subclasses.fake_tensor:FakeTensor")
 members("torch:ops.aten.add.Tensor.", "_schema.is_mutable", "_schema.arguments", "overloadpacket")
@@ -149,3 +153,26 @@ def with_python_control_flow() -> Patch:
         return carried
 
     return together(_COND.replace(branch), _WHILE_LOOP.replace(loop))
+
+
+def function_modes() -> list[Any]:
+    """Return the stack of function modes, which holds a `with torch.device(...)`."""
+    return list(_FUNCTION_MODES["_get_current_function_mode_stack"].get()())
+
+
+@contextlib.contextmanager
+def with_function_modes(modes: list[Any]) -> Iterator[None]:
+    """Replace the whole stack of function modes for a block."""
+
+    def replace_stack(new: list[Any]) -> None:
+        for _ in function_modes():
+            _FUNCTION_MODES["_pop_mode"].get()()
+        for mode in new:
+            _FUNCTION_MODES["_push_mode"].get()(mode)
+
+    before = function_modes()
+    replace_stack(modes)
+    try:
+        yield
+    finally:
+        replace_stack(before)

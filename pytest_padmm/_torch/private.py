@@ -90,9 +90,7 @@ class Private:
 
     def wrap_uncompiled(self, wrapper: Callable[..., Any]) -> Patch:
         """Wrap a function that runs between graphs. Dynamo does not trace the wrapper."""
-        real = self.get()
-        wrapped = functools.wraps(real)(lambda *args, **kwargs: wrapper(real, *args, **kwargs))
-        return self.replace(torch.compiler.disable(wrapped))
+        return self.replace(_uncompiled(self.get(), wrapper))
 
     def force(self, value: object) -> Patch:
         """Override a config entry, even where an environment variable forces it."""
@@ -130,3 +128,13 @@ def together(*patches: Patch) -> Iterator[None]:
         for patch in patches:
             stack.enter_context(patch)
         yield
+
+
+def wrap_public(owner: Any, name: str, wrapper: Callable[..., Any]) -> Patch:
+    """Do as `Private.wrap_uncompiled`, for a public function or method."""
+    return mock.patch.object(owner, name, _uncompiled(getattr(owner, name), wrapper))
+
+
+def _uncompiled(real: Callable[..., Any], wrapper: Callable[..., Any]) -> Any:
+    wrapped = functools.wraps(real)(lambda *args, **kwargs: wrapper(real, *args, **kwargs))
+    return torch.compiler.disable(wrapped)

@@ -16,6 +16,7 @@ RUN_NODE = Private("torch._dynamo.utils:run_node")
 SIZE_NEEDS_VALUES = Private(_FAKES + "DynamicOutputShapeException")
 FAKE_DISPATCH = Private(_FAKES + "FakeTensorMode.dispatch")
 DESCRIBE_TENSOR = Private("torch._subclasses.meta_utils:MetaTensorDescriber.describe_tensor")
+DETACH_FAKE = Private("torch.fx.experimental.proxy_tensor:fast_detach")
 PROXY_CONSTANTS = Private("torch.fx.experimental.proxy_tensor:CONSTANT_NUMEL_LIMIT")
 CONV_BACKEND = Private("torch._C:_select_conv_backend")
 CUDNN_CONV = Private("torch._C:_ConvBackend.Cudnn")
@@ -190,3 +191,8 @@ def differentiating() -> Iterator[None]:
             stack.enter_context(_DISPATCHER["_SetExcludeDispatchKeyGuard"].get()(_key(key), False))
         with torch.enable_grad():
             yield
+
+
+def size_hint(size: Any) -> int:
+    """Return a size, or the example value of a symbolic one, with no guard. 0 if it has none."""
+    return int(size.node.hint or 0) if isinstance(size, torch.SymInt) else int(size)

@@ -20,8 +20,9 @@ from ..production.plans import plan_file
 from ..report import audits as audit_report
 from ..rules.signature import Signature
 from ..run.run import Run
+from ..run.step_run import StepRun
 from ..timing.timer import Timer
-from .ranking import gains, kernels
+from .ranking import gains, kernels, waiting
 from .ranking.sizes import KnownSizes
 from .rows import decided_row, merge_duplicates
 from .search import plan_search, whole_model
@@ -74,14 +75,20 @@ def audit_run(run: Run, progress: Progress = lambda text: None) -> Audit:
     """
     if not isinstance(run, Run):
         raise TypeError(f"expected what `inductor` returns, got {type(run).__name__}")
-    timer = gpu_timer.timer(run.target.device, run.lock) if run.target.is_real_gpu else None
-    findings = audit_matmuls(run, timer, progress)
-    if timer is None:
-        estimated, rates, notes = estimate_kernels(run)
-        step = gains.rank_step("step", estimated, rates, KnownSizes(), notes=notes)
-        rows = kernels.price_rows(findings.matmuls, estimated, rates)
-        findings = replace(findings, matmuls=rows, steps=(step,))
-    return Audit(findings, run)
+    if not run.target.is_real_gpu or isinstance(run, StepRun):
+        return Audit(estimate_run(run), run)
+    return Audit(audit_matmuls(run, gpu_timer.timer(run.target.device, run.lock), progress), run)
+
+
+def estimate_run(run: Run) -> Findings:
+    """Audit a run with no timing."""
+    findings = audit_matmuls(run, None, lambda text: None)
+    estimated, rates, notes = estimate_kernels(run)
+    step = gains.rank_step("step", estimated, rates, KnownSizes(), notes=notes)
+    if run.target.has_cost:
+        step = waiting.add_timeline(step, run.cost)
+    rows = kernels.price_rows(findings.matmuls, estimated, rates)
+    return replace(findings, matmuls=rows, steps=(step,))
 
 
 def audit_matmuls(run: Run, timer: Timer | None, progress: Progress) -> Findings:
@@ -134,7 +141,7 @@ def _fallback(row: AuditedMatmul) -> Tried | None:
 def estimate_kernels(run: Run) -> tuple[list[CountedKernel], Rates, list[str]]:
     """Return the run's priced kernels, their rates, and notes on what the estimate leaves out."""
     try:
-        cost = run.cost if run.compiler.meter.works else None
+        cost = run.cost if run.target.has_cost else None
         why = "the rest needs a GPU, or a simulated one"
     except TorchChangedError as error:  # a GPU's timings are still worth reporting
         cost, why = None, str(error)
@@ -147,10 +154,11 @@ def estimate_kernels(run: Run) -> tuple[list[CountedKernel], Rates, list[str]]:
         ]
         return matmuls, rates, [f"only matmuls count: {why}"]
     notes = list(cost.caveats)
-    for kind, stalls in (("graph break", cost.graph_breaks), ("host sync", cost.host_syncs)):
+    kinds = {"graph break": cost.graph_breaks, "host sync": cost.host_syncs}
+    for kind, stalls in (kinds | {"recompile": cost.recompiles}).items():
         if stalls:
             first = ", ".join(filter(None, (stalls[0].reason, stalls[0].source)))
-            notes.append(f"a {kind} leaves the GPU waiting, which the time leaves out: {first}")
+            notes.append(f"the step has a {kind}: {first}")
     return kernels.assign_modules(cost.kernels), cost.rates, notes
 
 

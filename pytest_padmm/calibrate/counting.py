@@ -17,6 +17,7 @@ from ..timing.lock import GpuLock
 from ..values.calls import Call
 from . import workloads
 from .fit import fit
+from .host import fit_host
 from .readings import CaseReading, Readings
 
 _SIMULATED = "sm_90"  # these counts are the same on any GPU
@@ -25,7 +26,8 @@ _SIMULATED = "sm_90"  # these counts are the same on any GPU
 def fit_readings(measured: Readings) -> Rates:
     """Fit rates to saved readings. This needs no GPU."""
     good = [each for each in measured.readings if not each.error]
-    return fit(measured, [(each, count_kernels(each)) for each in good])
+    rates = fit(measured, [(each, count_kernels(each)) for each in good])
+    return replace(rates, host=fit_host(measured.host)) if measured.host else rates
 
 
 def count_kernels(reading: CaseReading) -> Sequence[CountedKernel]:
@@ -39,9 +41,9 @@ def count_kernels(reading: CaseReading) -> Sequence[CountedKernel]:
         return []
     workload = workloads.build(case, "meta")[reading.phase]
     meter = Meter(works=True)
-    with meter.recording():
-        meter.function(workload)()
-    kernels = meter.counts()[0].kernels
+    with meter.recording(), meter.in_step():
+        workload()
+    kernels = meter.count(meter.take(), ()).counts.kernels
     if case.params["dtype"] in ("tf32", "float32") and case.family != "aten":
         return [replace(each, dtype=case.params["dtype"]) for each in kernels]
     return kernels
@@ -52,7 +54,7 @@ def _compiled(op: str, rows: int, columns: int, backward: bool) -> Sequence[Coun
     arguments = workloads.fused_arguments("meta", rows, columns, backward)
     recipe = Recipe(fn, target(_SIMULATED), GpuLock())
     with contextlib.closing(Compiled(recipe, Call(fn, tuple(arguments), {}, backward))) as run:
-        return run.cost.counts.kernels
+        return run.cost.first_call.kernels
 
 
 def _attention(

@@ -15,6 +15,12 @@ class CaseReading(msgspec.Struct, omit_defaults=True):
     error: str = ""
 
 
+class HostReading(msgspec.Struct):
+    name: str
+    work: dict[str, float]  # the units of each rate
+    time_us: float
+
+
 class Readings(msgspec.Struct):
     gpu: str
     torch: str
@@ -22,3 +28,4 @@ class Readings(msgspec.Struct):
     sms: int
     seconds: float
     readings: list[CaseReading]
+    host: list[HostReading] = []

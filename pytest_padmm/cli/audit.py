@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .. import launch, source_lines
-from ..errors import CannotTell, CompileError, TorchChangedError, UsageError
+from ..errors import CannotTell, CompileError, ScriptError, TorchChangedError, UsageError
 from ..rules.gpus import GPUS
 from . import arguments
 
@@ -23,7 +23,8 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "subject",
         metavar="SUBJECT",
-        help="hf:ID_OR_FOLDER, a MODULE:FUNCTION that returns a model and its inputs, "
+        help="a script with its arguments after --, hf:ID_OR_FOLDER, "
+        "a MODULE:FUNCTION that returns a model and its inputs, "
         "a torch.profiler trace (.json or .json.gz), or a table of shapes",
     )
     parser.add_argument("--backward", action="store_true", help="audit the backward pass too")
@@ -64,6 +65,8 @@ def run(args: argparse.Namespace) -> int:
             findings = _audit(args)
     except (UsageError, TorchChangedError):
         raise
+    except ScriptError as error:
+        raise UsageError(str(error)) from None
     except CannotTell as error:
         raise UsageError(
             f"cannot audit {args.subject}: a simulated GPU cannot tell {error.what}"
@@ -83,7 +86,9 @@ def run(args: argparse.Namespace) -> int:
     for path in args.report:
         audits.write(path, findings)
     untimed = findings.gpu and findings.matmuls and not any(p.interval for p in findings.matmuls)
-    return 1 if untimed or findings.unsettled or not (findings.matmuls or findings.others) else 0
+    has_kernels = any(step.whole and step.time_us for step in findings.steps)
+    is_empty = not (findings.matmuls or findings.others or has_kernels)
+    return 1 if untimed or findings.unsettled or is_empty else 0
 
 
 def _audit(args: argparse.Namespace) -> "Findings":
@@ -98,6 +103,10 @@ def _audit(args: argparse.Namespace) -> "Findings":
             raise UsageError(f"--{name} needs hf:ID_OR_FOLDER, since others bring their own inputs")
     if is_file and path.is_dir():
         raise UsageError(f"{path} is a folder: for a transformers model, write hf:{path}")
+    if is_file and path.suffix.lower() == ".py":
+        return _audit_script(args)
+    if args.pytest_args:
+        raise UsageError("only a script takes arguments after --")
     if is_file and args.backward:
         raise UsageError(
             "--backward needs a model: a table or a trace has its own gradients' shapes"
@@ -125,6 +134,17 @@ def _audit(args: argparse.Namespace) -> "Findings":
         options = HfOptions(args.tokens, args.batch, args.dtype, args.backward, args.decode)
         return auditor.audit_config(args.subject.removeprefix(_HF), options)
     return auditor.audit_function(args.subject, args.backward)
+
+
+def _audit_script(args: argparse.Namespace) -> "Findings":
+    from ..audit.script_audit import audit_script
+
+    for name in ("backward", "tf32", "save"):
+        if getattr(args, name):
+            raise UsageError(f"--{name} is not for a script, which runs as it is written")
+    if args.tp > 1:
+        raise UsageError("--tp is not for a script, which runs as it is written")
+    return audit_script(args.subject, args.pytest_args, args.target, _baselines(), _progress)
 
 
 def _baselines() -> Path:

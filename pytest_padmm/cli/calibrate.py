@@ -77,6 +77,7 @@ def _read(path: Path) -> Readings:
 def _measure(args: argparse.Namespace) -> Readings:
     import torch
 
+    from ..calibrate.host import measure_host
     from ..calibrate.measure import measure
 
     if not torch.cuda.is_available():
@@ -84,6 +85,7 @@ def _measure(args: argparse.Namespace) -> Readings:
     if args.save_readings:
         args.save_readings.touch()  # a wrong path should not cost the measurement
     measured = measure(microbenchmarks(), args.workers, args.warm_up)
+    measured.host = measure_host()
     if args.save_readings:
         args.save_readings.write_bytes(msgspec.json.encode(measured))
     return measured

@@ -11,6 +11,9 @@ from typing import Any
 from torch.fx import GraphModule
 
 from .._torch import compiling, eager, private
+from ..cost.counts import CountedKernel, Stall
+from ..cost.trace.cuda_graphs import CudaGraphParts
+from ..cost.trace.hidden_copies import hidden_copies
 from ..cost.trace.meter import Meter
 from ..cost.trace.scheduled import LoweredGraph
 from ..matmuls.nodes import matmuls_within
@@ -87,7 +90,9 @@ class Compiler:
     def active(self) -> private.Patch:
         """Return the block in which to use `call`, and to run its backward pass."""
         assert self._traced is not None
-        return private.together(self.on_target(), self._traced.active())
+        return private.together(
+            self.on_target(), self._traced.active(), self.meter.watching_dynamo()
+        )
 
     def on_target(self) -> private.Patch:
         """Return the block in which the function, compiled or not, sees the target's GPU."""
@@ -120,6 +125,7 @@ class Compiler:
             self._lock.holding(Use.NONE),
             caches.isolated(Path(self._folder.name)),
             self.meter.paused(),
+            dynamo.trace_log_uncaptured(),
         )
 
     def compile_graph(self, gm: GraphModule, inputs: list[Any]) -> Callable[..., Any]:
@@ -129,8 +135,8 @@ class Compiler:
         self.has_meta_inputs |= any(tensor.is_meta for tensor in eager.tensors(inputs))
         trace = len(self.calls)
         self.calls.append(0)
-        self.meter.note_compile()
-        lower = functools.partial(self._lower, trace)
+        compile_id = self.meter.note_compile()
+        lower = functools.partial(self._lower, trace, compile_id, self._hidden_copies(gm, inputs))
         with (
             self._compiling(),
             self._pinned.applied() if self._pinned else contextlib.nullcontext(),
@@ -151,6 +157,11 @@ class Compiler:
 
         return call
 
+    def _hidden_copies(self, gm: GraphModule, inputs: list[Any]) -> list[CountedKernel | Stall]:
+        if not self.simulation:
+            return []
+        return list(hidden_copies(gm, inputs, self.simulation.ops.memory, self.meter.locator))
+
     def _forcing(self, phase: Phase) -> Choose:
         forced = self._candidate
         earlier = sum(len(graph.matmuls) for graph in self.graphs if graph.phase == phase)
@@ -158,17 +169,25 @@ class Compiler:
             return lambda index: forced.get((phase, earlier + index))
         return lambda index: forced
 
-    def _lower(self, trace: int, gm: GraphModule, inputs: list[Any], **options: Any) -> Any:
+    def _lower(
+        self,
+        trace: int,
+        compile_id: str,
+        copies: list[CountedKernel | Stall],
+        gm: GraphModule,
+        inputs: list[Any],
+        **options: Any,
+    ) -> Any:
         """Lower and record one graph. A backward graph gets here only at its first use."""
         phase: Phase = "backward" if options.get("is_backward") else "forward"
-        lowering = Lowering(phase)
+        lowering, parts = Lowering(phase), CudaGraphParts()
         inner = compiling.COMPILE_FX_INNER.get()
         computes = any(node.op.startswith("call") for node in gm.graph.nodes)
         guessed = False
         simulation = self.simulation
         ops = simulation.ops if simulation else Ops(Memory())
         tracing = simulation.tracing() if simulation else contextlib.nullcontext()
-        with self._compiling(), tracing, lowering.watching():
+        with self._compiling(), tracing, lowering.watching(), parts.lowering():
             nodes = list(matmuls_within(gm))
             matmuls = self._sites.read(nodes, phase)
             traced = {each.args: each for each in nodes}
@@ -190,18 +209,21 @@ class Compiler:
                 "(is TORCHINDUCTOR_FX_COMPILE_MODE set?)"
             )
         buffers, considered = lowering.padded_buffers, lowering.considered_padding
-        self.graphs.append(
-            Graph(phase, tuning.matmuls, buffers, lowering.code or "", considered, guessed, trace)
+        graph = Graph(
+            phase, tuning.matmuls, buffers, lowering.code or "", considered, guessed, trace
         )
+        self.graphs.append(graph)
         lowered = LoweredGraph(
             lowering.graph,
-            phase,
-            tuning.matmuls,
+            graph,
+            compile_id,
+            parts,
             traced,
-            options.get("static_input_idxs", ()) if phase == "forward" else (),
+            set(options.get("static_input_idxs", ())),
             bool(options.get("is_inference")),
             self._target.is_real_gpu,
             lowering.in_place,
+            copies if phase == "forward" else (),
         )
-        self.meter.follow(compiled, lowered, (id(self), trace))
+        self.meter.follow(compiled, lowered)
         return compiled

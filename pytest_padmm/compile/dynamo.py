@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from .._torch import compiling, dynamo, private
-from ..errors import CannotTell, CompileError, TorchChangedError
+from ..errors import CannotTell, CompileError, RecompileLimitError, TorchChangedError
 from ..production.plans.backend import Pinned
 
 # Dynamo counts the compiles of all runs that share a frame, and then falls back to eager
@@ -44,7 +44,7 @@ class _OwnBackend:
         compiles = self._compiles[current.frame_id]
         compiles.add(current.frame_compile_id)
         if len(compiles) > self._limit:
-            raise CompileError(
+            raise RecompileLimitError(
                 f"the run reached torch's recompile limit of {self._limit}; "
                 "TORCH_LOGS=recompiles shows what changes between its calls"
             )
@@ -141,12 +141,14 @@ class Traced:
                 dynamo.SIZES_SEEN.replace(self._sizes_seen),
                 self._skips.applied(),
                 self._inner.adopted(),
-                _trace_log_uncaptured(),
+                trace_log_uncaptured(),
             ):
                 yield
         except dynamo.DYNAMO_ERROR.get() as error:
             cause = getattr(error, "inner_exception", error)
-            if isinstance(cause, (CannotTell, CompileError, TorchChangedError)):
+            if isinstance(
+                cause, (CannotTell, CompileError, RecompileLimitError, TorchChangedError)
+            ):
                 raise cause from None
             raise CompileError(f"compiling failed: {type(cause).__name__}: {cause}") from error
 
@@ -163,7 +165,7 @@ class Traced:
 
 
 @contextlib.contextmanager
-def _trace_log_uncaptured() -> Iterator[None]:
+def trace_log_uncaptured() -> Iterator[None]:
     """Remove pytest's handler from torch's trace log, since any handler turns that slow log on."""
     log = logging.getLogger(dynamo.TRACE_LOG)
     captors = [each for each in log.handlers if type(each).__module__ == "_pytest.logging"]

@@ -9,7 +9,7 @@ from collections.abc import Generator
 import pytest
 
 from .checks import deferred
-from .config import imported_autocast, marker, options, shipped, targets
+from .config import fixture_order, imported_autocast, marker, options, shipped, targets
 from .fixtures.declarations import (
     _padmm_checks,
     _padmm_lock,
@@ -17,6 +17,7 @@ from .fixtures.declarations import (
     cost_baseline,
     gpu,
     gpu_benchmark,
+    gpu_step,
     inductor,
     padding_baseline,
     padmm_target,
@@ -30,6 +31,7 @@ __all__ = [
     "cost_baseline",
     "gpu",
     "gpu_benchmark",
+    "gpu_step",
     "inductor",
     "padding_baseline",
     "padmm_target",
@@ -69,6 +71,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
     marker.check_all(items)
+    fixture_order.put_gpu_step_first(items)
     targets.raise_if_unusable(config, items)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from ..gate.schema.audits import AuditedStep, CodeChange, Gain, ModuleTime
 from .findings.cost_text import duration
+from .timelines import text_timeline
 
 _BASES = {"estimated": "estimated for", "measured": "measured on", "traced": "traced on"}
 _MOST_REMEDIES, _MOST_GAINS, _MOST_BARS = 3, 8, 8
@@ -11,7 +12,9 @@ _BAR_WIDTH, _LABEL_WIDTH = 30, 56
 
 
 def summary(step: AuditedStep) -> Iterator[str]:
-    yield f"{step.name}: {duration(step.time_us)}, {basis(step)}"
+    yield f"{step.name}: {duration(step.total_us)}, {basis(step)}"
+    if step.whole:
+        yield f"  {limits(step)}"
     yield f"  {verdict(step)}"
     for code, comment in remedies(step):
         yield f"    {code}  # {comment}"
@@ -20,6 +23,8 @@ def summary(step: AuditedStep) -> Iterator[str]:
 
 def details(step: AuditedStep, with_name: bool) -> Iterator[str]:
     """Yield a chart of the time by module, and then the largest gains."""
+    if step.whole:
+        yield from (*text_timeline(step.whole.timeline), "")
     bars = chart_bars(step, _MOST_BARS)
     if not bars:
         return
@@ -47,11 +52,18 @@ def basis(step: AuditedStep) -> str:
     return f"{_BASES[step.basis]} {step.device}"
 
 
+def limits(step: AuditedStep) -> str:
+    assert step.whole is not None
+    times = f"kernels {duration(step.time_us)}, host {duration(step.whole.host_us)}"
+    gibibytes = step.whole.peak_bytes / 2**30
+    return f"{step.whole.limit} limits it ({times}); peak memory {gibibytes:.2f} GiB"
+
+
 def verdict(step: AuditedStep) -> str:
     if not (step.gains or step.remedies):
         return "nothing to gain"
     kinds = sorted({*map(_basis_of, step.gains), *map(_basis_of, step.remedies)})
-    share = step.gain_us / step.time_us
+    share = step.gain_us / step.total_us
     return f"{duration(step.gain_us)} to gain ({share:.1%}), {' and '.join(kinds)}"
 
 
@@ -63,7 +75,9 @@ def remedies(step: AuditedStep) -> list[tuple[str, str]]:
     ]
     top = step.gains[0] if step.gains else None
     if top and not top.size and all(each.gain_us < top.gain_us for each in step.remedies):
-        lines.insert(0, (top.source or top.module, f"wins {amount(top)}: {top.advice}"))
+        lines.insert(
+            0, (top.source or top.module or "the step", f"wins {amount(top)}: {top.advice}")
+        )
     return lines
 
 

@@ -9,7 +9,7 @@ from tabulate import tabulate
 
 from .. import files
 from ..gate.schema.audits import AuditedMatmul, Findings, Tried
-from . import audit_steps, pages
+from . import audit_steps, pages, timelines
 from .findings.cost_text import duration
 from .findings.padding_text import describe_padding, microseconds
 
@@ -44,6 +44,7 @@ def write(path: Path, findings: Findings) -> None:
             text = pages.template("audit.html").render(
                 findings=findings,
                 words=audit_steps,
+                draw=timelines.image,
                 duration=duration,
                 tables=_tables(findings),
                 remarks=list(_remarks(findings)),
@@ -110,7 +111,7 @@ def _matmul_cells(row: AuditedMatmul) -> list[str]:
         decision = f"{describe_padding(row.shape, row.padding)}, {row.reason}"
     source = " ".join(row.source.rpartition("site-packages/")[2].split())
     if row.phase == "backward":
-        source += ", backward"
+        source = f"{source}, backward" if source else "backward"
     return [f"{row.op} {row.signature}", source, str(row.count), decision]
 
 

@@ -6,7 +6,9 @@ import textwrap
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
-from ..gate.compare import cost, latency_verdicts
+from ..cost.price.timeline import Bar
+from ..gate.compare import cost, latency_verdicts, older_cost
+from ..gate.schema.baselines import StoredCost
 from ..gate.schema.reports import Report, TestRecord
 from ..gate.schema.results import TestResult
 from . import causes
@@ -28,10 +30,12 @@ class CostChange:
 
     name: str
     modules: dict[str, tuple[float, float]]
+    step_us: tuple[float, float]
+    timelines: dict[str, tuple[Bar, ...]]  # "baseline" and "now", unless a side has none
 
     @property
     def ratio(self) -> float:
-        before, now = _sum_sides(self.modules.values())
+        before, now = self.step_us
         return now / before if before else 1.0
 
     def largest(self, count: int) -> dict[str, tuple[float, float]]:
@@ -87,12 +91,19 @@ def _add_changes(item: Item, result: TestResult) -> None:
             judged = latency_verdicts.judge(before.latency[name][0], now.latency[name][0], 0)
             item.latencies.append(LatencyChange(name, judged, finding.status))
         if finding.kind == "cost" and is_shown(finding) and name in before.cost.keys() & now.cost:
-            item.costs.append(CostChange(name, cost.by_module(before.cost[name], now.cost[name])))
+            item.costs.append(_cost_change(name, before.cost[name], now.cost[name]))
     for name, new in now.padding.items():
         old = before.padding.get(name)
         if old and old.outline and new.outline:
             diff = difflib.unified_diff(old.outline, new.outline, "baseline", "now", lineterm="")
             item.code += diff
+
+
+def _cost_change(name: str, before: StoredCost, now: StoredCost) -> CostChange:
+    judged = cost.judge(*older_cost.comparable(before, now), cost.rates_of(now), threshold=0)
+    sides = zip(("baseline", "now"), judged.timelines or (), strict=False)
+    timelines = {side: timeline.bars() for side, timeline in sides}
+    return CostChange(name, cost.by_module(before, now), judged.step_us, timelines)
 
 
 def _rank(item: Item) -> tuple[bool, bool, float, str]:

@@ -11,7 +11,7 @@ import jinja2
 from .. import files
 from ..gate.schema import reports
 from ..gate.schema.reports import Report
-from . import items, terminal
+from . import items, terminal, timelines
 from .findings.cost_text import duration
 
 # GitHub takes 65,536 characters in a comment, and 1 MiB in a step's summary.
@@ -65,6 +65,11 @@ def html(report: Report) -> str:
         items=shown,
         overview=plots.intervals(latencies) if latencies else None,
         plots={(item.name, change.name): plots.distributions(change) for item, change in latencies},
+        timelines={
+            (item.name, change.name): plots.timelines(change.timelines)
+            for item, change in costs
+            if change.timelines
+        },
         charts={(item.name, change.name): plots.modules(change) for item, change in costs},
     )
 
@@ -73,7 +78,12 @@ def _text_chart(change: items.CostChange) -> str:
     """Draw the chart by module as text, since a comment cannot hold an image."""
     rows = change.largest(_MOST_BARS)
     most = max((max(times) for times in rows.values()), default=0) or 1
-    lines = ["estimated, by module"]
+    end_us = max((bar.end_us for bars in change.timelines.values() for bar in bars), default=0)
+    lines: list[str] = []
+    for side, bars in change.timelines.items():
+        title, *tracks = timelines.text_timeline(bars, end_us)
+        lines += [side if lines else f"{title}\n{side}", *tracks]
+    lines.append("estimated, by module")
     for module, times in rows.items():
         lines.append(module)
         for label, time in zip(("baseline", "now"), times, strict=True):

@@ -3,16 +3,18 @@
 import base64
 import io
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
+from ..cost.price.timeline import Bar
 from .items import CostChange, Item, LatencyChange
 
 _COLOURS = {"slower": "#c62828", "faster": "#2e7d32", "inconclusive": "#b26a00"}
 _NEUTRAL = "#546e7a"
+_WAITING = "#ffcc80"
 _SIDE_COLOURS = {"baseline": _NEUTRAL, "now": "#1565c0"}
 _LABEL_LENGTH, _MOST_MODULES = 60, 16
 
@@ -40,6 +42,26 @@ def _label(name: str) -> str:
     """Shorten a name, and drop control characters, which would make the image invalid XML."""
     test = name.partition("::")[2] or name
     return "".join(filter(str.isprintable, test))[-_LABEL_LENGTH:]
+
+
+def timelines(sides: Mapping[str, Sequence[Bar]]) -> str:
+    """Draw the tracks of one or more steps on one axis of time."""
+    rows = [
+        (side, track)
+        for side, bars in sides.items()
+        for track in dict.fromkeys(b.track for b in bars)
+    ]
+    figure = Figure(figsize=(9, 0.8 + 0.35 * len(rows)), layout="constrained")
+    axes = figure.subplots()
+    for row, (side, track) in enumerate(rows):
+        own = [bar for bar in sides[side] if bar.track == track]
+        colours = [_WAITING if bar.is_wait else _SIDE_COLOURS.get(side, _NEUTRAL) for bar in own]
+        spans = [(bar.start_us, bar.end_us - bar.start_us) for bar in own]
+        axes.broken_barh(spans, (row - 0.35, 0.7), facecolors=colours, linewidth=0)
+    axes.set_yticks(range(len(rows)), [f"{side} {track}".strip() for side, track in rows])
+    axes.set(xlabel="estimated microseconds; amber is a wait for the GPU", xlim=(0, None))
+    axes.invert_yaxis()
+    return _data_url(figure)
 
 
 def distributions(change: LatencyChange) -> str:

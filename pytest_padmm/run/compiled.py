@@ -17,13 +17,18 @@ from ..compile.compiler import Compiler, Forced
 from ..compile.gpu_rates import rates_on
 from ..compile.targets import Target
 from ..cost.price.step import Cost
-from ..errors import CannotTell, CompileError
+from ..cost.trace.memory import Storage
+from ..cost.trace.totals import Action
+from ..cost.trace.warm_up import WarmUp
+from ..errors import CannotTell, CompileError, RecompileLimitError
 from ..matmuls.records import Graph, Matmul, PaddedBuffer
 from ..simulate.simulation import Simulation
 from ..timing.lock import GpuLock
 from ..values.calls import Call, Outcome
+from .global_state import GlobalState
 
 NO_VALUES = "values, which meta tensors do not have"
+_RecordedCall = tuple[list[Action], list[Storage]]  # what it ran, and what it left alive
 
 
 @dataclass(frozen=True)
@@ -71,6 +76,8 @@ class Compiled:
         )
         self._outcome: Outcome | None = None
         self._cost: Cost | None = None
+        self._warmed_up: WarmUp | None = None
+        self._global_state, self._is_closed = GlobalState(), False
         started = time.process_time()  # leaves out waiting, for the GPU or for a compiler
         try:
             self._compile()
@@ -80,12 +87,7 @@ class Compiled:
         self.compile_s = time.process_time() - started
 
     def _compile(self) -> None:
-        # Without a GPU its matmuls may be too large to compute, so values wait until asked for.
-        lazy = self.target.simulated_gpu is not None or not self.target.lowers
-        meter = self.compiler.meter
-        with self.on_target(), self.compiler.checking(values_unused=lazy), meter.recording():
-            outcome = self.call.make(meter.function(self.compiler.call))
-        meter.keep((outcome.results, list(outcome.gradients.values())))
+        outcome, self._first_call = self._record_call()
         self._calls = list(self.compiler.calls)
         if not self.compiler.graphs:
             raise CompileError(
@@ -94,11 +96,49 @@ class Compiled:
             )
         if self.has_meta:
             self._outcome = Outcome(outcome.output)
+        elif self._is_lazy and not self.compiler.has_graph_breaks:
+            has_side_effects = bool(self.call.start.changed())
             self.call.start.restore()
-        elif lazy and not self.compiler.has_graph_breaks:
-            self.call.start.restore()
+            if has_side_effects:
+                self.first()
         else:
             self._keep(outcome)
+
+    @property
+    def _is_lazy(self) -> bool:
+        """True if values wait until they are asked for: a CPU may take too long for the matmuls."""
+        return self.target.simulated_gpu is not None or not self.target.lowers
+
+    def _record_call(self) -> tuple[Outcome, _RecordedCall]:
+        meter = self.compiler.meter
+
+        def counted(*args: Any, **kwargs: Any) -> Any:
+            with meter.in_step():
+                return self.compiler.call(*args, **kwargs)
+
+        checking = self.compiler.checking(
+            values_unused=self._is_lazy and not self.compiler.has_graph_breaks
+        )
+        with self.on_target(), checking, meter.recording():
+            outcome = self.call.make(counted)
+        kept = meter.storages((outcome.results, list(outcome.gradients.values())))
+        return outcome, (meter.take(), kept)
+
+    def _warm_up(self) -> WarmUp:
+        """Count the first call, and repeat the step from its start until it is warm."""
+        meter, warm_up = self.compiler.meter, WarmUp()
+        warm_up.add(meter.count(*self._first_call), has_compiled=True)
+        calls_before = list(self.compiler.calls)
+        never_warm = contextlib.suppress(RecompileLimitError)
+        with self._global_state.restored(), self.call.start.rewound(), never_warm:
+            self._record_call()  # which brings the state to where the first call left it
+            while not warm_up.is_done:
+                mark = len(meter.dynamo)
+                recorded = self._record_call()[1]
+                warm_up.add(meter.count(*recorded), has_compiled=len(meter.dynamo) > mark)
+        # The graphs of these calls are listed only once the test's own calls reach them.
+        self.compiler.calls[:] = calls_before + [0] * (len(self.compiler.calls) - len(calls_before))
+        return warm_up
 
     def first(self) -> Outcome:
         """Return the outcome of the first call that computed values."""
@@ -182,7 +222,8 @@ class Compiled:
 
     @property
     def graphs(self) -> list[Graph]:
-        return sorted(self.compiler.graphs, key=lambda graph: graph.phase == "backward")
+        called = (graph for graph in self.compiler.graphs if self.compiler.calls[graph.trace])
+        return sorted(called, key=lambda graph: graph.phase == "backward")
 
     @property
     def matmuls(self) -> list[Matmul]:
@@ -210,11 +251,18 @@ class Compiled:
 
     @property
     def cost(self) -> Cost:
-        """What the first call cost, forward and backward, and the recompiles of every call."""
-        with self._noting_what_is_unanswered():
-            counts, unknown = self.compiler.meter.counts()
-        if self._cost is None or self._cost.counts != counts:
-            self._cost = Cost(counts, rates_on(self.target, self.recipe.baselines), unknown)
+        """The cost of a warm call, forward and backward, and the recompiles of every call."""
+        meter = self.compiler.meter
+        if self._warmed_up is None:
+            if self._is_closed:
+                raise RuntimeError("this run ended with its test")
+            with self._noting_what_is_unanswered():
+                self._first_stalls = meter.dynamo.stalls()
+                self._warmed_up = self._warm_up()
+        is_recurrent = meter.locator.met_recurrent_layer
+        step = self._warmed_up.counted(meter.dynamo.stalls(), self._first_stalls, is_recurrent)
+        if self._cost is None or self._cost.counts != step.counts:
+            self._cost = Cost(step, rates_on(self.target, self.recipe.baselines))
         return self._cost
 
     @property
@@ -241,3 +289,4 @@ class Compiled:
     def close(self) -> None:
         """Release the compiled code. The `inductor` fixture does this when its test ends."""
         self.compiler.close()
+        self._first_call, self._is_closed = ([], []), True

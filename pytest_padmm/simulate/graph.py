@@ -1,6 +1,7 @@
 """Lower a graph of fake CUDA tensors with no GPU, and stand in for its compiled code."""
 
 import functools
+import operator
 import types
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,12 +11,11 @@ from torch.fx import GraphModule, Node
 
 from .._torch import autotuning, compiling, eager, simulating
 from . import devices, interpreter
-from .ops import Ops
+from .ops import Ops, reads_values
 from .properties import CUDA
 
 # Each of these would run something on the GPU, or start workers that compile for it.
 _WITHOUT_A_GPU = {
-    "triton.cudagraphs": False,
     "triton.autotune_at_compile_time": False,
     "autotune_in_subproc": False,
     compiling.TIMED_FUSION: False,
@@ -37,6 +37,8 @@ class SimulatedGraph:
         self._outputs: list[_SymbolicLayout | None] = []
         self._operands: dict[Node, list[Sequence[Any] | None]] = {}  # the strides of custom ops'
         self._inputs = [node.meta.get("val") for node in gm.graph.find_nodes(op="placeholder")]
+        self._partitions: list[Callable[..., Any]] = []
+        self._partition_maps: list[Any] = []
         self.guessed_backend = False
 
     def lower(self, compile_inner: Callable[..., Any], inputs: list[Any], **options: Any) -> Any:
@@ -54,12 +56,13 @@ class SimulatedGraph:
             interpreter.keeping_lowered_patterns(),
             autotuning.PRECOMPILE_CHOICES.replace(lambda *args, **kwargs: dict),
             autotuning.TIME_CHOICES.replace(staticmethod(self._rank)),
+            autotuning.TUNE_ONE_SIZE.replace(staticmethod(lambda time, first, *limits: first)),
             autotuning.LOG_CHOICES.replace(staticmethod(lambda *args, **kwargs: None)),
             compiling.PATCH_CONFIG.get()(_WITHOUT_A_GPU),
         ):
-            options["cudagraphs"] = compiling.BOXED_BOOL.get()(False)
             compiled = compile_inner(self._gm, inputs, **options)
-        if hasattr(compiled, "current_callable"):  # unless the graph computes nothing
+        # Without CUDA graphs Inductor wraps the call to align its inputs, which have no addresses.
+        if hasattr(compiled, "current_callable") and not options.get("cudagraphs"):
             compiled.current_callable = self._call
         return compiled
 
@@ -87,7 +90,13 @@ class SimulatedGraph:
             if isinstance(kernel, simulating.FALLBACK_KERNEL.get())
             and getattr(kernel.fx_node.target, "namespace", "aten") not in ("aten", "prims")
         }
-        return types.SimpleNamespace(call=self._call)
+        self._partition_maps = graph.partition_maps or []
+        runner = types.SimpleNamespace(recursively_apply_fns=self._wrap_partitions, partitions=[])
+        return types.SimpleNamespace(call=self._call, runner=runner)
+
+    def _wrap_partitions(self, wrappers: Sequence[Callable[..., Any]]) -> None:
+        """Give Inductor a function to wrap in a CUDA graph for each partition. None computes."""
+        self._partitions = [wrap(lambda inputs: []) for wrap in wrappers]
 
     def _rank(self, choices: Sequence[Any], *args: Any, **kwargs: Any) -> dict[Any, float]:
         """Stand in for autotuning: the first Triton template wins."""
@@ -97,6 +106,16 @@ class SimulatedGraph:
         return {choice: 1.0 + place for place, choice in enumerate(ranked)}
 
     def _call(self, args: list[Any]) -> list[Any]:
+        for partition, places in zip(self._partitions, self._partition_maps, strict=False):
+            partition([None if at is None else args[at] for at in places.input_index_mapping])
+        results = self._results(args)
+        self._ops.memory.note_allocated(eager.tensors(results))
+        if self._partitions:
+            storages = (each.untyped_storage() for each in eager.tensors(results))
+            self._ops.memory.cuda_graph_results.update(storages)
+        return results
+
+    def _results(self, args: list[Any]) -> list[Any]:
         evaluated = functools.partial(_evaluated, self._symbols(args))
         sizes = [layout and evaluated(layout[0]) for layout in self._outputs]
         strides = [layout and evaluated(layout[1]) for layout in self._outputs]
@@ -106,7 +125,7 @@ class SimulatedGraph:
             node is not None and None in (size, stride)
             for node, size, stride in zip(expected, sizes, strides, strict=True)
         )
-        if not (self._computing() or any(unknown)):
+        if not (any(unknown) or (self._computing() and self._has_values(args))):
             return [
                 layout and allocated(self._ops, args, size, stride, *layout[2:])
                 for layout, size, stride in zip(self._outputs, sizes, strides, strict=True)
@@ -121,6 +140,29 @@ class SimulatedGraph:
         with simulating.NO_DISPATCH_MODES.get()(), self._ops.intercepted():
             return list(map(interpreter.with_strides, results, strides))
 
+    def _has_values(self, args: list[Any]) -> bool:
+        """Return whether a call has a result with values, or overwrites values, or reads some.
+
+        Most graphs of a large model have none of these, and need not be run node by node.
+        """
+        if not self._ops.memory.has_meta:
+            return True
+        placeholders = self._gm.graph.find_nodes(op="placeholder")
+        unknown = {
+            node
+            for node, value in zip(placeholders, args, strict=True)
+            if isinstance(value, torch.Tensor) and self._ops.memory.values(value) is None
+        }
+        for node in self._gm.graph.nodes:
+            inputs = node.all_input_nodes
+            if node.op == "output":
+                return not unknown.issuperset(set(inputs) - set(placeholders))
+            if node.op == "call_function" and not _only_computes(node, unknown):
+                return True
+            if not unknown.isdisjoint(inputs):
+                unknown.add(node)
+        return True
+
     def _symbols(self, args: list[Any]) -> dict[Any, int]:
         """Return the value of each symbol in this call's sizes and strides."""
         pairs = list(zip(self._inputs, args, strict=True))
@@ -130,6 +172,18 @@ class SimulatedGraph:
         symbolic = ((fake, real) for fake, real in pairs if isinstance(fake, torch.SymInt))
         # A nested tensor's ragged size is no number.
         return {fake.node.expr: real for fake, real in symbolic if isinstance(real, int)}
+
+
+def _only_computes(node: Node, unknown: set[Node]) -> bool:
+    """Return whether a node is one of torch's plain ops, and overwrites no known value."""
+    op: Any = node.target
+    if op is operator.getitem:
+        return True
+    if getattr(op, "namespace", None) not in ("aten", "prims", "inductor") or reads_values(op):
+        return False
+    if any(each.device.type == "cpu" for each in eager.tensors(node.meta.get("val"))):
+        return False
+    return not simulating.written_arguments(op) or node.args[0] in unknown
 
 
 def allocated(

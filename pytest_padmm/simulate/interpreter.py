@@ -98,6 +98,9 @@ class _Nodes(Interpreter):
             return tuple(carried)
         if op.name() == "invoke_subgraph":
             return self._call(args[0], *args[2:])
+        if op.name() == "graphsafe_run_with_rng_state":
+            with self._ops.intercepted():
+                return args[0](*args[1:], **{k: v for k, v in kwargs.items() if k != "rng_state"})
         device = next((each.device for each in eager.tensors(args)), torch.device("cpu"))
 
         def call_here(graph: GraphModule, *operands: Any) -> Any:

@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import re
+import threading
 import traceback
 from collections.abc import Iterator
 from typing import Any
@@ -16,10 +18,11 @@ from .cpu_kernels import CpuKernels
 from .memory import Memory
 
 # Beside meta tensors, a result with more elements is not computed.
-_MOST_ELEMENTS = 1 << 18
+MOST_ELEMENTS = 1 << 18
 # An op that has no meta kernel is computed on the CPU, unless an argument has more elements.
 _MOST_ELEMENTS_WITHOUT_META = 1 << 26
 _READS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+_DTYPE_ERROR = re.compile("scalar type|dtype")
 _CPU, _META = torch.device("cpu"), torch.device("meta")
 
 
@@ -30,20 +33,29 @@ class Ops:
         self.memory = memory
         self.guesses: list[str] = []
         self.last_read: str | None = None  # the line at which zeros last stood in for values
-        self.is_computing = False  # inside a kernel, which sees its tensors' real devices
+        self.is_closed = False
+        self._thread = threading.local()
         self.line: str | None = None  # of the graph's node that is running
         self._kernels = CpuKernels()
 
+    @property
+    def is_computing(self) -> bool:
+        """True inside a kernel, which sees its tensors' real devices."""
+        return getattr(self._thread, "is_computing", False)
+
     def intercepted(self) -> private.Patch:
-        return simulating.intercept_outside_graphs(self._run)
+        def run(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+            return op(*args, **kwargs) if self.is_closed else self.run(op, args, kwargs)
+
+        return simulating.intercept_outside_graphs(run)
 
     @contextlib.contextmanager
     def computing(self) -> Iterator[None]:
-        before, self.is_computing = self.is_computing, True
+        before, self._thread.is_computing = self.is_computing, True
         try:
             yield
         finally:
-            self.is_computing = before
+            self._thread.is_computing = before
 
     def read(self, tensor: torch.Tensor) -> torch.Tensor:
         """Return a tensor's values on the CPU, or zeros. Assume that an assertion holds."""
@@ -59,7 +71,7 @@ class Ops:
             self.last_read = line
         return torch.full((), passes, dtype=tensor.dtype, device=_CPU).expand(tensor.shape)
 
-    def _run(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    def run(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if op.namespace == "streams":  # nothing runs beside the host, so nothing is waited for
             return None
         tensors = list(eager.tensors((args, kwargs)))
@@ -75,10 +87,15 @@ class Ops:
             else:
                 on_gpu = any(map(self.memory.is_on_gpu, written or tensors))
             if not on_gpu:
-                return self._on_cpu(op, *eager.map_tensors(self.read, (args, kwargs)))
+                return self.on_host(op, args, kwargs)
             if isinstance(ends := given.get("offs"), torch.Tensor) and "grouped_mm" in str(op):
                 self._share_evenly(tensors[0], tensors[1], ends)
-            return self._on_gpu(op, args, kwargs, tensors, written)
+            result = self._on_gpu(op, args, kwargs, tensors, written)
+            self.memory.note_allocated(eager.tensors(result))
+            return result
+
+    def on_host(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        return self._on_cpu(op, *eager.map_tensors(self.read, (args, kwargs)))
 
     def _share_evenly(self, a: torch.Tensor, b: torch.Tensor, ends: torch.Tensor) -> None:
         """Make all groups one size. With zeros, a Python loop over them would skip all."""
@@ -99,7 +116,7 @@ class Ops:
         twins = {id(t): t if t.is_meta else self.memory.moved(t) for t in tensors}
         args, kwargs = eager.map_tensors(lambda tensor: twins[id(tensor)], (args, kwargs))
         try:
-            result = _call(op, _META, args, kwargs)
+            result = call_on(_META, op, args, kwargs)
         except (NotImplementedError, RuntimeError) as error:
             if not (_needs_values(op, error) or _only_the_cpu_can(op, error, tensors)):
                 raise
@@ -109,10 +126,13 @@ class Ops:
         results = list(eager.tensors(result))
         known = all(self.memory.values(tensor) is not None for tensor in tensors)
         try:
-            if not known or any(each.numel() > _MOST_ELEMENTS for each in results + written):
+            if not known or any(each.numel() > MOST_ELEMENTS for each in results + written):
                 raise CannotTell
             values = self._on_cpu(op, *eager.map_tensors(self.read, (args, kwargs)))
-        except CannotTell:
+        except (CannotTell, RuntimeError) as error:
+            # The CPU refuses some mixes of dtypes that a GPU takes, as in a norm's backward pass.
+            if isinstance(error, RuntimeError) and not _DTYPE_ERROR.search(str(error)):
+                raise
             for tensor in written:
                 self.memory.lose(tensor)
         else:
@@ -125,7 +145,7 @@ class Ops:
 
     def _on_cpu(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         try:
-            return _call(self._kernels.of(op), _CPU, args, kwargs)
+            return call_on(_CPU, self._kernels.of(op), args, kwargs)
         except NotImplementedError as error:
             if "backend" not in str(error) and "not implemented for" not in str(error):
                 raise
@@ -139,9 +159,13 @@ def here() -> str:
     return user_line(frames[::-1]) or "?"
 
 
+def reads_values(op: Any) -> bool:
+    return not _READS_VALUES.isdisjoint(op.tags)
+
+
 def _needs_values(op: Any, error: Exception) -> bool:
     """Return whether the op failed on meta tensors because it reads their values."""
-    return not _READS_VALUES.isdisjoint(op.tags) or "data-dependent shape" in str(error)
+    return reads_values(op) or "data-dependent shape" in str(error)
 
 
 def _only_the_cpu_can(op: Any, error: Exception, tensors: list[torch.Tensor]) -> bool:
@@ -150,7 +174,8 @@ def _only_the_cpu_can(op: Any, error: Exception, tensors: list[torch.Tensor]) ->
     return isinstance(error, NotImplementedError) and op.namespace == "aten" and is_small
 
 
-def _call(op: Any, device: torch.device, args: Any, kwargs: dict[str, Any]) -> Any:
+def call_on(device: torch.device, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Call an op with `device` in place of the GPU, and with no pinned memory."""
     moved = functools.partial(_moved, device)
     kwargs = {key: key != "pin_memory" and moved(value) for key, value in kwargs.items()}
     return op(*map(moved, args), **kwargs)

@@ -7,7 +7,7 @@ import sys
 import traceback
 import types
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 from unittest import mock
 
 import torch
@@ -18,11 +18,23 @@ from ..source_lines import is_user_module
 
 CUDA = torch.device("cuda", 0)
 _CACHED = type(functools.cache(print))
+_QUERY_MODULES = ("torch.cuda", "torch.accelerator")
 _pretended: Gpu | None = None
 
 
+class Audience(NamedTuple):
+    """The code outside compiled graphs that finds CUDA available."""
+
+    users: bool = False
+    imports: bool = False  # the user's modules while they are imported, which keep the answer
+    data_loaders: bool = False
+
+
+_TORCH_ONLY = Audience()
+
+
 @contextlib.contextmanager
-def pretending(gpu: Gpu, to_users: bool = False) -> Iterator[None]:
+def pretending(gpu: Gpu, audience: Audience = _TORCH_ONLY) -> Iterator[None]:
     """Patch each function through which Inductor, Triton and a model ask about the GPU.
 
     Torch caches many of the answers, so those caches are cleared before and after. If torch asks
@@ -54,7 +66,7 @@ def pretending(gpu: Gpu, to_users: bool = False) -> Iterator[None]:
     _clear_fact_caches()
     try:
         patches = (name.replace(fact) for name, fact in facts.items())
-        with answering(gpu, to_users), private.together(*patches):
+        with answering(gpu, audience), private.together(*patches):
             yield
     finally:
         _pretended = before
@@ -66,18 +78,17 @@ def _select(index: int) -> int:
     return 0
 
 
-def answering(gpu: Gpu, to_users: bool = False) -> private.Patch:
+def answering(gpu: Gpu, audience: Audience = _TORCH_ONLY) -> private.Patch:
     """Patch what lies under `torch.cuda`, so that its public functions describe this GPU.
 
-    They stay themselves, since Dynamo folds them to constants only then. `to_users` says
-    whether code that is not compiled finds CUDA available.
+    They stay themselves, since Dynamo folds them to constants only then.
     """
 
     def describe(device: int) -> types.SimpleNamespace:
         return _properties(gpu)
 
     def count(real: Callable[[], int]) -> int:
-        return real() if has_real_gpu() else int(_is_told_of_gpu(to_users))
+        return real() if has_real_gpu() else int(_is_told_of_gpu(audience))
 
     if has_real_gpu():
         torch.cuda.init()  # starting later would overwrite a patch
@@ -100,18 +111,21 @@ def has_real_gpu() -> bool:
     return torch.cuda.is_available()
 
 
-def _is_told_of_gpu(to_users: bool) -> bool:
-    """Return whether the caller is told of a GPU. An import is not: it would keep the answer."""
+def _is_told_of_gpu(audience: Audience) -> bool:
+    """Return whether the caller of `torch.cuda` is told of a GPU."""
     frames = [frame for frame, _ in traceback.walk_stack(sys._getframe(1))]
     ours = ("pytest_padmm.simulate", "pytest_padmm._torch")
     frames = list(itertools.dropwhile(lambda f: f.f_globals["__name__"].startswith(ours), frames))
     modules = [str(frame.f_globals.get("__name__")) for frame in frames]
-    asker = next(depth for depth, name in enumerate(modules) if not name.startswith("torch.cuda"))
+    asker = next(depth for depth, name in enumerate(modules) if not name.startswith(_QUERY_MODULES))
     if not any(frame.f_code.co_name == "is_available" for frame in frames[:asker]):
         return True
-    importing = any(name.startswith("importlib") for name in modules)
-    believes = to_users and is_user_module(modules[asker]) and not importing
-    return believes or modules[asker].startswith(gpu_facts.TOLD_OF_GPU)
+    if is_user_module(modules[asker]):
+        is_importing = any(name.startswith("importlib") for name in modules)
+        return audience.imports if is_importing else audience.users
+    if modules[asker].startswith("torch.utils.data."):
+        return audience.data_loaders
+    return modules[asker].startswith(gpu_facts.TOLD_OF_GPU)
 
 
 class _DeviceProperties(types.SimpleNamespace):

@@ -9,10 +9,10 @@ from typing import Any
 import torch
 
 from .._torch import compiling, dynamo, gpu_facts, private, simulating
-from ..errors import CannotTell
+from ..errors import CannotTell, RecompileLimitError
 from ..rules.gpus import Gpu
 from ..source_lines import printed_frames, user_line
-from . import attention, autocast, autograd, devices, properties, triton_interpreter
+from . import attention, autocast, autograd, cuda_graphs, devices, properties, triton_interpreter
 from .memory import Memory
 from .ops import Ops
 
@@ -38,7 +38,7 @@ class Simulation:
     def __init__(
         self, gpu: Gpu, inputs: Iterable[torch.Tensor] = (), to_users: bool = True
     ) -> None:
-        self._gpu, self._to_users = gpu, to_users
+        self._gpu, self._audience = gpu, properties.Audience(users=to_users)
         self._is_running = False
         self.ops = Ops(Memory(inputs))
 
@@ -47,18 +47,22 @@ class Simulation:
         """Return the block in which to call code, compiled or not."""
         was_running, self._is_running = self._is_running, True
         try:
-            with self._naming_what_is_missing(), self._patches(was_running):
+            patches = contextlib.nullcontext() if was_running else self.patches()
+            with self._naming_what_is_missing(), patches:
                 yield
         finally:
             self._is_running = was_running
 
-    def _patches(self, are_applied: bool) -> private.Patch:
-        if are_applied:
-            return private.together()
+    @property
+    def current_stream(self) -> int:
+        return 0
+
+    def patches(self) -> private.Patch:
         simulating.STUB_DEVICE_GUARD.get()()
+        dynamo.build_function_tables()
         memory = self.ops.memory
         return private.together(
-            properties.pretending(self._gpu, self._to_users),
+            properties.pretending(self._gpu, self._audience),
             attention.in_its_order(self._gpu),
             attention.chosen_by_rule(self._gpu),
             autocast.between_graphs(self._gpu, memory),
@@ -66,8 +70,9 @@ class Simulation:
             simulating.CONV_BACKEND.wrap(_convolution_backend),
             simulating.lists_made_on_cpu(),
             triton_interpreter.interpreting(memory.values, memory.lose),
+            cuda_graphs.without_capturing(memory),
             dynamo.COMPILE_FRAME.wrap(self._compile_frame),
-            devices.shown_to_python(self.ops, self._to_users),
+            devices.shown_to_python(self.ops, self._audience.users),
             self.ops.intercepted(),
         )
 
@@ -82,6 +87,7 @@ class Simulation:
             devices.shown_to_tracing(self.ops.memory),
             autograd.in_python(),
             compiling.FOLD_CONSTANT.wrap(_on_cpu),
+            simulating.DETACH_FAKE.wrap(_detach),
             simulating.PROXY_CONSTANTS.replace(-1),
             gpu_facts.RANDOM_STATE["get_rng_state"].replace(lambda *_: torch.get_rng_state()),
             gpu_facts.RANDOM_STATE["set_rng_state"].replace(lambda *_: None),
@@ -95,7 +101,7 @@ class Simulation:
     def _naming_what_is_missing(self) -> Iterator[None]:
         try:
             yield
-        except CannotTell:
+        except (CannotTell, RecompileLimitError):
             raise
         except Exception as error:
             cause = _cause(error)
@@ -138,6 +144,11 @@ def _convolution_backend(real: Callable[..., Any], input: Any, *args: Any, **kwa
     if input.is_cuda and torch.backends.cudnn.enabled:
         return simulating.CUDNN_CONV.get()
     return real(input, *args, **kwargs)
+
+
+def _detach(real: Callable[..., Any], mode: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
+    """Keep a sparse fake tensor as it is. Detaching it would make real indices on the GPU."""
+    return tensor if tensor.is_sparse else real(mode, tensor, *args, **kwargs)
 
 
 def _on_cpu(real: Callable[..., Any], *args: Any) -> Any:

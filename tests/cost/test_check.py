@@ -66,13 +66,15 @@ def test_harmless_edits_pass_and_a_gain_suggests_an_update(edited):
         edited(edit).stdout.fnmatch_lines(["cost checks: 1 same", "*1 passed*"])
     result = edited("narrow")
     result.assert_outcomes(passed=1)
-    result.stdout.fnmatch_lines(["*cost on sm_90: * estimated, *% less", "*update the baseline*"])
+    result.stdout.fnmatch_lines(
+        ["*cost on sm_90: * estimated, *% less (*", "*update the baseline*"]
+    )
 
 
 def test_each_kind_of_harm_is_red_with_its_cause_first(edited):
     edited("odd").stdout.fnmatch_lines(
         [
-            "cost on sm_90: * -> * estimated, *% more",
+            "cost on sm_90: * -> * a step, estimated, *% more (kernels *; the GPU limits it)",
             "*+* layers.[*].mlp (test_a.py:13), 3 times: a width of 4095 is not a multiple of 8",
             "*mm 8192x* -> 8192x*4095* bfloat16, and 1 more",
             "*use 4096, or pytest_padmm.align(model)",

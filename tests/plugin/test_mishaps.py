@@ -210,4 +210,6 @@ def test_shards_merge_into_one_report(recorded, monkeypatch, capsys):
     assert main(["accept", "all.json"]) == 0
     assert medians(recorded) == {"test_one[cpu]": 100, "test_two[cpu]": 200}
     assert main(["merge", "1.json", "all.json"]) == 4
-    assert "1.json and all.json overlap: both ran test_a.py::test_one[cpu]" in capsys.readouterr().err
+    assert (
+        "1.json and all.json overlap: both ran test_a.py::test_one[cpu]" in capsys.readouterr().err
+    )

@@ -29,6 +29,9 @@ def total_us(kernels: Iterable[CountedKernel], rates: Rates) -> float:
 
 def time_us(kernel: CountedKernel, rates: Rates) -> float:
     """Estimate one call. A matmul that awaits Inductor's timing takes the way that is predicted."""
+    if memory := next((each for each in ("pinned", "pageable") if each in kernel.traits), None):
+        megabytes = kernel.shape[0] * itemsize(kernel.dtype) / 1e6
+        return rates.host["copy"] + megabytes * rates.host[f"{memory} megabyte"]
     if "may_be_padded" in kernel.traits and is_likely_padded(kernel, rates):
         return cheapest_us(kernel, rates)
     return _as_counted_us(kernel, rates)

@@ -12,7 +12,9 @@ from ...rules.gpus import GPUS, Gpu, gpu_folder
 
 FORMAT = 1
 SHIPPED = Path(__file__).with_name("h100.json")
+SHIPPED_HOST = Path(__file__).with_name("host.json")
 _Positive = Annotated[float, msgspec.Meta(gt=0, lt=1e12)]
+_Microseconds = Annotated[float, msgspec.Meta(ge=0, lt=1e12)]
 _Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
 # FLOPs of one multiprocessor in one cycle, by compute capability: half, TF32, float32, float64.
 _PRECISIONS = ("half", "tf32", "float32", "float64")
@@ -38,15 +40,23 @@ class Roofline(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_f
     weights: dict[str, _Positive] = {}
 
 
+@functools.cache
+def _shipped_host() -> dict[str, float]:
+    return msgspec.json.decode(SHIPPED_HOST.read_bytes(), type=dict[str, float])
+
+
 class Rates(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     format: int
     gpu: str
     calibrated: bool
     rooflines: dict[str, Roofline]
     assumed: tuple[str, ...] = ()  # what no microbenchmark measured
+    # Microseconds for each unit of the host's work, between two kernels, and for a copy.
+    host: dict[str, _Microseconds] = msgspec.field(default_factory=_shipped_host)
 
     def __post_init__(self) -> None:
-        if missing := {"aten", "fused", "matmul half"} - self.rooflines.keys():
+        missing = {"aten", "fused", "matmul half"} - self.rooflines.keys()
+        if missing := missing | (_shipped_host().keys() - self.host.keys()):
             raise ValueError(f"it has no rates for {', '.join(sorted(missing))}")
 
 

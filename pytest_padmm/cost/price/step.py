@@ -1,23 +1,27 @@
 """`Cost`, which `run.cost` is."""
 
 import functools
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Iterator
+from pathlib import Path
 
 from msgspec.structs import replace
 
-from ..counts import CountedKernel, Counts
-from . import estimate
+from ..counts import CountedKernel, CountedStep
+from . import chrome_trace, estimate
 from .rates import Rates
 from .slow_paths import SlowPath, SlowPaths
+from .timeline import Timeline, price
 
 _ERRATIC = ("long grouped", "serial")
 
 
 class Cost:
-    """What one call costs, forward and backward. Every time in it is an estimate."""
+    """The cost of a warm step. Every time in it is an estimate."""
 
-    def __init__(self, counts: Counts, rates: Rates, unknown: Sequence[str] = ()) -> None:
-        self.counts, self.rates = counts, rates
+    def __init__(self, step: CountedStep, rates: Rates) -> None:
+        counts = self.counts = step.counts
+        self.first_call, self.rates = step.first_call, rates
         self.kernels: list[CountedKernel] = [
             replace(each, estimated_us=estimate.time_us(each, rates)) for each in counts.kernels
         ]
@@ -28,14 +32,62 @@ class Cost:
         self.graph_breaks = list(counts.graph_breaks)
         self.host_syncs = list(counts.host_syncs)
         self.recompiles = list(counts.recompiles)
+        self.cuda_graph_skips = list(counts.cuda_graph_skips)
+        self.is_warm = not counts.never_warm
         # What the estimate leaves out, or has to guess.
-        self.caveats = list(dict.fromkeys([*unknown, *self._guesses()]))
+        self.caveats = list(dict.fromkeys([*step.caveats, *self._guesses()]))
+
+    @functools.cached_property
+    def timeline(self) -> Timeline:
+        return price(self.counts, self.rates)
+
+    @property
+    def step_us(self) -> float:
+        """The time from one warm step to the next."""
+        return self.timeline.step_us
+
+    @property
+    def host_us(self) -> float:
+        """The host's time to launch one step, without its waits for the GPU."""
+        return self.timeline.host_us
+
+    def assert_within(self, ms: float | None = None, gib: float | None = None) -> None:
+        """Fail if the step takes more than `ms`, or its peak memory is over `gib`."""
+        __tracebackhide__ = True
+        if ms is None and gib is None:
+            raise ValueError("give a budget: ms=, gib= or both")
+        for name, budget in (("ms", ms), ("gib", gib)):
+            if budget is not None and not (isinstance(budget, (int, float)) and budget > 0):
+                raise ValueError(f"{name} must be a positive number, got {budget!r}")
+        if not self.kernels:
+            raise AssertionError("the step ran no kernel, so no budget can be checked")
+        faults = []
+        if ms is not None and not self.is_warm:
+            faults.append(f"the step never gets warm: {self.counts.never_warm[0].reason}")
+        if ms is not None and self.step_us > ms * 1000:
+            faults.append(
+                f"the step takes {self.step_us / 1000:.4g} ms, estimated, and its budget is "
+                f"{ms:g} ms; {self.timeline.limit} limits it"
+            )
+        if gib is not None and self.peak_bytes > gib * 2**30:
+            faults.append(
+                f"the peak memory is {self.peak_bytes / 2**30:.4g} GiB, estimated, and its budget "
+                f"is {gib:g} GiB"
+            )
+        if faults:
+            raise AssertionError("\n".join(faults))
+
+    def save_trace(self, path: str | os.PathLike[str]) -> None:
+        """Write the estimated timeline as a Chrome trace, which Perfetto opens."""
+        chrome_trace.write(Path(path), self.timeline, self.rates.gpu)
 
     @functools.cached_property
     def slow_paths(self) -> list[SlowPath]:
         return SlowPaths(self.kernels, self.rates).listed()
 
     def _guesses(self) -> Iterator[str]:
+        for stall in self.counts.never_warm:
+            yield f"the step never gets warm, so its last call is priced: {stall.reason}"
         if not self.rates.calibrated:
             yield f"the rates of {self.rates.gpu} are uncalibrated: they follow its public peaks"
         for kernel in self.kernels:
@@ -48,6 +100,6 @@ class Cost:
 
     def __repr__(self) -> str:
         return (
-            f"<Cost: {self.estimated_us:.0f} us estimated on {self.rates.gpu}, "
+            f"<Cost: {self.step_us:.0f} us a step, estimated on {self.rates.gpu}, "
             f"{len(self.kernels)} kernels, {self.peak_bytes:,} bytes at the peak>"
         )

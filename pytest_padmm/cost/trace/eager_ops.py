@@ -1,87 +1,124 @@
 """Count one op that runs outside any graph."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from msgspec.structs import replace
 
-from ..._torch import counting, eager
+from ..._torch import counting, eager, simulating
 from ...rules.operands import dtype_name
-from ..counts import Stall
+from ...simulate.memory import Memory
+from ..counts import IMPLICIT, CountedKernel, Stall
 from ..library_ops import OpCall, Operand, kernels_of
+from ..order import Event
 from . import op_calls
 from .locations import SourceLocation, SourceLocator
-from .memory import storage_of
+from .memory import Storage, storage_of
 from .totals import EagerOp
 
 Tensors = list[torch.Tensor]
+# A dispatch mode sees these, but they cost a program that runs without one next to nothing.
+_FREE = ("detach", "alias", "lift_fresh", "is_pinned")
+_INDEXING = ("index", "index_put", "index_put_impl")
 
 
 class EagerOps:
-    def __init__(self, locator: SourceLocator, on_gpu: Callable[[torch.Tensor], bool]) -> None:
-        self._locator, self._on_gpu = locator, on_gpu
+    def __init__(
+        self,
+        locator: SourceLocator,
+        is_on_gpu: Callable[[torch.Tensor], bool],
+        simulated: Memory | None,
+    ) -> None:
+        self._locator, self._is_on_gpu, self._simulated = locator, is_on_gpu, simulated
         self._forward_ops: dict[int, SourceLocation] = {}  # by autograd's sequence number
+        self._from_list: Storage | None = None  # the last tensor that `torch.tensor` filled
 
-    def counted(self, op: Any, arguments: dict[str, Any], result: Any, node: Any) -> EagerOp | None:
-        """None if the GPU has no part in it. `node` is autograd's, in a backward pass."""
+    def count(self, op: Any, arguments: dict[str, Any], result: Any, node: Any) -> EagerOp | None:
+        """Count an op that just ran. `node` is autograd's, in a backward pass."""
+        name = op_calls.name_of(op)
+        if name == "lift_fresh":
+            self._from_list = storage_of(result)
+        if name in _FREE or op.namespace in ("prim", "profiler"):
+            return None
         given = list(eager.tensors({key: each for key, each in arguments.items() if key != "out"}))
         made = list(eager.tensors(result))
-        name, on_gpu = op_calls.name_of(op), list(map(self._on_gpu, (*given, *made)))
+        host_events = _host_events(op, given, node)
+        if not any(map(self._is_on_gpu, (*given, *made))):
+            touched = sum(_operand(each).bytes for each in (*given, *made) if _is_dense(each))
+            host_op = Event("host_op", touched) if op_calls.launches(op) else Event("view")
+            return EagerOp(host_events=[host_op, *host_events])
+
         reason = op_calls.sync_reason(op, arguments, [each.dtype for each in given])
-        may_cross = name == "copy" or (name == "to_copy" and arguments.get("device"))
-        if may_cross and len(set(on_gpu)) > 1 and not arguments.get("non_blocking"):
-            reason = op_calls.copy_reason(to_host=not on_gpu[-1])
-        if not any(on_gpu) or not (reason or op_calls.launches(op)):
-            return None
+        if not (reason or op_calls.launches(op)):
+            return EagerOp(host_events=[Event("view"), *host_events])
+        traits = self._copy_traits(name, arguments, given, made)
+        if traits and not arguments.get("non_blocking"):
+            reason = op_calls.copy_reason(to_host="to_host" in traits)
+        elif name in _INDEXING and self._has_index_on_host(arguments):
+            reason = op_calls.copy_reason(to_host=False)
         location = self._locate(node)
         syncs = [Stall(reason, location.source, location.module)] if reason else []
         if not op_calls.launches(op):
-            return EagerOp((), syncs)
-        return self._launch(name, arguments, given, made, location, node)._replace(syncs=syncs)
+            return EagerOp(syncs=syncs)
 
-    def hand_written(self, kernel: Any, arguments: object, node: Any) -> EagerOp | None:
-        """A Triton kernel, which writes into its arguments."""
+        kernels = _kernels(name, arguments, given, made)
+        if not made and (size := _written_bytes(op, arguments)):
+            kernels = [replace(each, traffic=each.traffic | {"in_place": size}) for each in kernels]
+        if _copies_weight(name, given):
+            traits = ("weight_copy", *traits)
+        if name == "safe_softmax":
+            traits = ("math_attention", *traits)
+        kernels = _placed(kernels, traits, location, node)
+        reads, writes = self._storages(given), self._storages(made)
+        return EagerOp(kernels, syncs, host_events, location.module, reads, writes)
+
+    def count_triton(self, kernel: Any, arguments: object, node: Any) -> EagerOp | None:
+        """Count a hand-written Triton kernel, which writes into its arguments."""
         while hasattr(kernel, "fn"):  # through its autotuner and heuristics
             kernel = kernel.fn
-        given = list(filter(self._on_gpu, eager.tensors(arguments)))
+        given = list(filter(self._is_on_gpu, eager.tensors(arguments)))
         if not given:
             return None
-        return self._launch(f"triton::{kernel.__name__}", {}, given, [], self._locate(node), node)
+        location = self._locate(node)
+        kernels = _placed(_kernels(f"triton::{kernel.__name__}", {}, given, []), (), location, node)
+        return EagerOp(kernels, module=location.module, inputs=self._storages(given))
 
-    def _launch(
-        self,
-        name: str,
-        args: dict[str, Any],
-        given: Tensors,
-        made: Tensors,
-        location: SourceLocation,
-        node: Any,
-    ) -> EagerOp:
-        inputs, outputs = ([_operand(t) for t in side if _is_dense(t)] for side in (given, made))
-        more = ["eager"]
-        if _copies_weight(name, given):
-            more.append("weight_copy")
-        if name == "safe_softmax":
-            more.append("math_attention")
-        kernels = [
-            replace(
-                each,
-                traits=(*each.traits, *more),
-                phase="backward" if node else "forward",
-                module=location.module,
-                source=location.source,
-            )
-            for each in kernels_of(OpCall(name, inputs, outputs, args, op_calls.tf32()))
-        ]
-        read, written = (
-            list(filter(None, map(storage_of, filter(self._on_gpu, side))))
-            for side in (given, made)
-        )
-        return EagerOp(kernels, (), location.module, read, written)
+    def count_stand_in_copy(self, tensor: torch.Tensor) -> EagerOp:
+        """Count the copy to the host of a CPU tensor that stands for one on the GPU."""
+        location, kernels = self._locate(None), _kernels("to_copy", {}, [tensor], [tensor])
+        kernels = _placed(kernels, ("to_host", "pageable", IMPLICIT), location, None)
+        return EagerOp(kernels, [Stall(op_calls.STAND_IN_COPY, location.source, location.module)])
+
+    def _copy_traits(
+        self, name: str, arguments: dict[str, Any], given: Tensors, made: Tensors
+    ) -> tuple[str, ...]:
+        """Return the direction and the host's kind of memory, for a copy across the two."""
+        device = arguments.get("device")
+        if not (name == "copy" or (name == "to_copy" and device)):
+            return ()
+        source, target = given[-1], made[0]
+        if device and device.type != "cpu" and storage_of(source) == self._from_list:
+            self._from_list = None
+            return "to_gpu", "pageable", IMPLICIT
+        if self._is_on_gpu(source) == self._is_on_gpu(target):
+            return ()
+        direction, on_host = ("to_host", target) if self._is_on_gpu(source) else ("to_gpu", source)
+        return direction, "pinned" if on_host.is_pinned() else "pageable"
+
+    def _has_index_on_host(self, arguments: dict[str, Any]) -> bool:
+        """Return whether an index is a list, or a CPU tensor, that is first copied to the GPU."""
+        for index in eager.tensors(arguments.get("indices")):
+            is_list = self._simulated and self._simulated.is_from_list(index)
+            if index.ndim and (is_list or not self._is_on_gpu(index)):
+                return True
+        return False
+
+    def _storages(self, tensors: Tensors) -> list[Storage]:
+        return list(filter(None, map(storage_of, filter(self._is_on_gpu, tensors))))
 
     def _locate(self, node: Any) -> SourceLocation:
-        """A backward op is where its forward op was."""
+        """Locate the running op. A backward op is where its forward op was."""
         if node:
             return self._forward_ops.get(counting.sequence_number(node), SourceLocation())
         location = self._locator.here()
@@ -89,8 +126,41 @@ class EagerOps:
         return location
 
 
+def _host_events(op: Any, given: Tensors, node: Any) -> list[Event]:
+    """List the host's work for an op, beyond its launch."""
+    events = []
+    if node or (torch.is_grad_enabled() and any(each.requires_grad for each in given)):
+        events.append(Event("autograd"))
+    if op_calls.name_of(op).startswith(("foreach", "fused_", "amp_foreach")):
+        events.append(Event("tensors", len(given)))
+    return events
+
+
+def _kernels(name: str, args: dict[str, Any], given: Tensors, made: Tensors) -> list[CountedKernel]:
+    inputs, outputs = ([_operand(t) for t in side if _is_dense(t)] for side in (given, made))
+    return kernels_of(OpCall(name, inputs, outputs, args, op_calls.tf32()))
+
+
+def _placed(
+    kernels: Sequence[CountedKernel], traits: Sequence[str], location: SourceLocation, node: Any
+) -> list[CountedKernel]:
+    phase = "backward" if node else "forward"
+    return [
+        replace(each, traits=(*each.traits, "eager", *traits), phase=phase, **location._asdict())
+        for each in kernels
+    ]
+
+
+def _written_bytes(op: Any, arguments: dict[str, Any]) -> int:
+    """Return the bytes of the arguments that an op overwrites, as a foreach op does."""
+    names = simulating.written_arguments(op)
+    # A fused optimizer declares the gradients as written, and writes them only to unscale them.
+    written = eager.tensors([arguments.get(name) for name in names if name != "grads"])
+    return sum(_operand(each).bytes for each in written if _is_dense(each))
+
+
 def _copies_weight(name: str, given: Tensors) -> bool:
-    """Training cannot do without autocast's casts."""
+    """Return whether an op copies weights, other than the casts that autocast needs in training."""
     return (
         name in ("to_copy", "clone", "cat", "stack")
         and all(isinstance(each, torch.nn.Parameter) for each in given)

@@ -41,7 +41,7 @@ class Block:
     module: str = ""
 
 
-class Timeline:
+class Lifetimes:
     def __init__(self) -> None:
         self.step = 0
         self._blocks: list[Block] = []

@@ -1,10 +1,11 @@
-"""`Meter`: note what one call runs, and count it when someone asks."""
+"""`Meter`: record what a step runs, in order, and count it when its cost is asked for."""
 
 import collections
 import contextlib
 import functools
+import gc
 import textwrap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -12,204 +13,253 @@ import torch
 from ..._torch import autotuning, counting, dynamo, eager, gpu_facts, private, simulating
 from ...errors import CannotTell
 from ...simulate.simulation import Simulation
-from ..counts import Counts, Stall
+from ..counts import Stall
+from ..order import Event
 from . import op_calls
 from .dynamo_events import DynamoEvents
 from .eager_ops import EagerOps
 from .locations import SourceLocation, SourceLocator
 from .memory import Storage, storage_of
 from .scheduled import LoweredGraph
-from .totals import CallTotals, EagerOp, GraphRun
+from .streams import StreamCalls
+from .totals import Action, CallTotals, EagerOp, GraphCounter, GraphRun
 
 UNKNOWN = "what a step costs on a GPU"
-_RECURRENT = "cuDNN's recurrent kernels are not modelled, so such a layer's cost is a guess"
 
 
 class Meter:
-    """It notes calls only inside `recording`, and on a target that is a GPU or simulates one.
+    """A recorder of graph runs and eager ops, on a target that is a GPU or simulates one.
 
-    A test that asks for no cost must not pay for one. So a schedule is counted only in `counts`, an
+    A test that asks for no cost must not pay for one. So a schedule is counted only in `count`, an
     error is kept until then, and nothing stays patched after `recording`.
     """
 
     def __init__(self, works: bool, simulation: Simulation | None = None) -> None:
         self.works, self._simulation = works, simulation
-        self._locator = SourceLocator()
-        self._dynamo = DynamoEvents(self._locator)
-        self._eager_ops = EagerOps(self._locator, self._on_gpu)
-        self._events: list[GraphRun | EagerOp] | None = []
-        self._kept: list[Storage] = []
-        self._totals: CallTotals | None = None
+        self.actions: list[Action] = []
+        self.locator = SourceLocator()
+        self.dynamo = DynamoEvents(self.locator)
+        self.before_action: Callable[[], None] = lambda: None
+        memory = simulation.ops.memory if simulation else None
+        self._eager_ops = EagerOps(self.locator, self._is_on_gpu, memory)
+        self._streams = StreamCalls(self._note_stream_call)
+        self._counter = GraphCounter()
+        self._graphs: list[tuple[Any, LoweredGraph]] = []
+        self._callers = collections.defaultdict[str, list[SourceLocation]](list)  # by compile
         self._error: Exception | None = None
         self._mode: Any = None
-        self._patches: contextlib.ExitStack | None = None  # while it records
-        self._in_function = False
-        self._callers: dict[object, list[SourceLocation]] = collections.defaultdict(
-            list
-        )  # of each trace
+        self._patches: contextlib.ExitStack | None = None
+        self._is_in_step = False
 
-    def counts(self) -> tuple[Counts, list[str]]:
-        """The counts, and what they leave out or guess."""
+    @property
+    def is_recording(self) -> bool:
+        return self._patches is not None
+
+    def take(self) -> list[Action]:
+        """Return the actions so far, and start a new list."""
+        actions, self.actions = self.actions, []
+        return actions
+
+    def count(self, actions: Iterable[Action], kept: Iterable[Storage]) -> CallTotals:
         if not self.works:
             raise CannotTell(UNKNOWN)
-        if self._totals is None and self._error is None:
-            if self._events is None:
-                raise RuntimeError("this run ended with its test")
-            with self._guarded():
-                self._totals = CallTotals(self._events, self._kept)
-        if self._error or not (totals := self._totals):
-            # An error that quotes Inductor's IR runs to pages.
-            cause = textwrap.shorten(repr(self._error), 200)
-            raise private.changed(f"counting the cost fails ({cause})") from self._error
-        stalls = (self._dynamo.breaks, tuple(totals.syncs), tuple(self._dynamo.recompiles))
-        counts = Counts(tuple(totals.kernels), totals.peak, *stalls)
-        if self._locator.met_recurrent_layer:
-            return counts, [*totals.unknown, _RECURRENT]
-        return counts, list(totals.unknown)
+        with self._guarded(), self.paused():
+            if self._error is None:
+                return CallTotals(actions, kept, self._counter)
+        # An error that quotes Inductor's IR runs to pages.
+        cause = textwrap.shorten(repr(self._error), 200)
+        raise private.changed(f"counting the cost fails ({cause})") from self._error
 
     def close(self) -> None:
-        """Let go of Inductor's graphs."""
-        self._events = None
+        """Release Inductor's graphs."""
+        self.actions, self._graphs, self._counter = [], [], GraphCounter()
+
+    def watching_dynamo(self) -> private.Patch:
+        """Patch the method that logs a graph break, since Dynamo keeps no list of them.
+
+        If torch stops calling it, the tests that plant a break fail.
+        """
+        return counting.LOG_GRAPH_BREAK.wrap(self._log_break)
 
     @contextlib.contextmanager
     def recording(self, eager_ops: bool = True) -> Iterator[None]:
-        """Eager ops count while `function` runs, and in a backward pass."""
-        if not self.works:
+        """Record the runs of graphs, and the eager ops within `in_step` or a backward pass."""
+        if not self.works or self.is_recording:
             yield
             return
         try:
             with contextlib.ExitStack() as self._patches:
-                self._patches.enter_context(counting.LOG_GRAPH_BREAK.wrap(self._log_break))
+                for compiled, graph in self._graphs:
+                    self._patch_graph(self._patches, compiled, graph)
                 if eager_ops:
-                    self._mode = self._patches.enter_context(counting.observer(self._eager_op))
+                    self._mode = self._patches.enter_context(counting.observer(self._note_op))
                     self._patches.enter_context(self._beside_ops())
                 yield
         finally:
             self._patches = self._mode = None
-            self._locator.forget()
+            self.locator.forget()
+
+    @contextlib.contextmanager
+    def in_step(self) -> Iterator[None]:
+        before, self._is_in_step = self._is_in_step, True
+        try:
+            yield
+        finally:
+            self._is_in_step = before
+
+    @contextlib.contextmanager
+    def capturing(self) -> Iterator[list[Action]]:
+        """Record into a list of its own, since what a CUDA graph captures does not run yet."""
+        before, self.actions = self.actions, []
+        try:
+            with self.recording(), self.in_step():
+                yield self.actions
+        finally:
+            self.actions = before
+
+    def paused(self) -> private.Patch:
+        """Count no eager op in a block, as while a graph compiles or runs."""
+        return counting.without(self._mode) if self._mode else contextlib.nullcontext()
+
+    def storages(self, results: object) -> list[Storage]:
+        with self._guarded():
+            return list(filter(None, map(self._storage, eager.tensors(results))))
+        return []
+
+    def note_compile(self) -> str:
+        """Note a graph that Dynamo hands over, and return the id of its compile."""
+        with self._guarded():
+            return self.dynamo.note_compile()
+        return ""
+
+    def follow(self, compiled: Any, graph: LoweredGraph) -> None:
+        """Record each run of a graph that was just lowered."""
+        if self.works and graph.scheduled and hasattr(compiled, counting.GRAPH_CALL):
+            self._graphs.append((compiled, graph))
+            if self._patches:
+                self._patch_graph(self._patches, compiled, graph)
+
+    def note(
+        self, what: GraphRun | EagerOp | None, stream: int | None = None, is_replayed: bool = False
+    ) -> None:
+        if what is not None:
+            self.before_action()
+            stream = self._current_stream() if stream is None else stream
+            self.actions.append(Action(what, stream, is_replayed))
+
+    def _current_stream(self) -> int:
+        if self._simulation:
+            return self._simulation.current_stream
+        return int(torch.cuda.current_stream().stream_id) if torch.cuda.is_initialized() else 0
 
     def _beside_ops(self) -> private.Patch:
         """Patch the launches and waits that are no ops, which no dispatch mode sees."""
-        return private.together(
-            dynamo.COMPILE_FRAME.wrap(self._unobserved),
-            simulating.JIT_FUNCTION["run"].wrap_uncompiled(self._hand_written),
-            autotuning.RUN_TRITON_AUTOTUNER.wrap_uncompiled(self._hand_written),
+        dynamo.build_function_tables()
+        patches = [
+            dynamo.COMPILE_FRAME.wrap(self._compile_unobserved),
+            simulating.JIT_FUNCTION["run"].wrap_uncompiled(self._launch_triton),
+            autotuning.RUN_TRITON_AUTOTUNER.wrap_uncompiled(self._launch_triton),
             gpu_facts.SYNCHRONIZE.wrap_uncompiled(self._synchronize),
-            counting.TENSOR_TEXT.wrap_uncompiled(self._printed),
-        )
+            counting.TENSOR_TEXT.wrap_uncompiled(self._print),
+            simulating.lists_made_on_cpu(),
+            self._streams.watching(),
+        ]
+        if self._simulation and not self._simulation.ops.memory.has_meta:
+            # A CPU tensor stands for the GPU's here, so these methods would run no op.
+            names = ("cpu", "tolist")
+            patches += (private.wrap_public(torch.Tensor, n, self._copy_to_host) for n in names)
+        return private.together(*patches)
 
-    def function(self, fn: Callable[..., Any]) -> Callable[..., Any]:
-        def counted(*args: Any, **kwargs: Any) -> Any:
-            self._in_function = True
-            try:
-                return fn(*args, **kwargs)
-            finally:
-                self._in_function = False
+    def _patch_graph(self, stack: contextlib.ExitStack, compiled: Any, graph: LoweredGraph) -> None:
+        run = getattr(compiled, counting.GRAPH_CALL)
+        setattr(compiled, counting.GRAPH_CALL, functools.partial(self._run_graph, run, graph))
+        stack.callback(setattr, compiled, counting.GRAPH_CALL, run)
 
-        return counted if self._patches else fn
-
-    def keep(self, results: object) -> None:
-        """These tensors are alive when the call ends."""
-        if self.works:
-            with self._guarded():
-                self._kept += filter(None, map(self._storage, eager.tensors(results)))
-
-    def paused(self) -> private.Patch:
-        """For compiling a graph and for running it, whose ops are counted from its schedule."""
-        return counting.without(self._mode) if self._mode else contextlib.nullcontext()
-
-    def note_compile(self) -> None:
-        """Call it for each graph that Dynamo hands over, in any call."""
-        if self.works:
-            with self._guarded():
-                self._dynamo.note_compile()
-
-    def follow(self, compiled: Any, graph: LoweredGraph, trace: object) -> None:
-        """Note each run of a graph that was just lowered. `trace` is shared with its backward."""
-        if self._patches and graph.scheduled and hasattr(compiled, counting.GRAPH_CALL):
-            run = getattr(compiled, counting.GRAPH_CALL)
-            setattr(compiled, counting.GRAPH_CALL, functools.partial(self._run, run, graph, trace))
-            self._patches.callback(setattr, compiled, counting.GRAPH_CALL, run)
-
-    def _run(
-        self, run: Callable[..., Any], graph: LoweredGraph, trace: object, args: list[Any]
-    ) -> Any:
+    def _run_graph(self, run: Callable[..., Any], graph: LoweredGraph, args: list[Any]) -> Any:
         outputs: list[Storage | None] = []
+        replayed: set[int] = set()
         with self.paused():
             with self._guarded():
                 sizes = tuple(each if isinstance(each, int) else None for each in args)
-                caller, inputs = self._caller(trace, graph), list(map(self._storage, args))
-                self._note(GraphRun(graph, sizes, op_calls.tf32(), caller, inputs, outputs))
-            results = run(args)
+                on_host = [t for t in eager.tensors(args) if t.ndim and not self._is_on_gpu(t)]
+                is_pinned = bool(on_host) and all(tensor.is_pinned() for tensor in on_host)
+                inputs, caller = list(map(self._storage, args)), self._caller(graph)
+                tf32 = op_calls.tf32()
+                self.note(
+                    GraphRun(graph, sizes, tf32, caller, inputs, outputs, is_pinned, replayed)
+                )
+            with graph.parts.running(replayed):
+                results = run(args)
             with self._guarded():
                 outputs += map(self._storage, results)
         return results
 
-    def _caller(self, trace: object, graph: LoweredGraph) -> SourceLocation:
-        """A trace's backward graphs run in the reverse order of its forward ones."""
-        callers = self._callers[trace]
-        if graph.phase == "forward":
-            callers.append(self._locator.here())
-            return callers[-1]
-        return callers.pop() if callers else SourceLocation()
+    def _caller(self, graph: LoweredGraph) -> SourceLocation:
+        """Locate a graph's call. Backward graphs run in the reverse order of their forward ones."""
+        callers = self._callers[graph.compile_id]
+        if graph.record.phase == "backward":
+            return callers.pop() if callers else SourceLocation()
+        callers.append(self.locator.here())
+        return callers[-1]
 
-    def _eager_op(self, op: Any, args: Any, kwargs: dict[str, Any], result: Any) -> None:
+    def _note_op(self, op: Any, args: Any, kwargs: dict[str, Any], result: Any) -> None:
         with self._guarded():
             node = counting.AUTOGRAD_NODE.get()()
-            if (self._in_function or node) and not counting.COMPILE_CONTEXT.get()():
+            if (self._is_in_step or node) and not counting.COMPILE_CONTEXT.get()():
                 arguments = eager.named_arguments(op, args, kwargs)
-                self._note(self._eager_ops.counted(op, arguments, result, node))
+                self.note(self._eager_ops.count(op, arguments, result, node))
 
-    def _hand_written(self, real: Callable[..., Any], kernel: Any, *args: Any, **kw: Any) -> Any:
-        """The trials of a Triton kernel's autotuner do not count."""
+    def _launch_triton(self, real: Callable[..., Any], kernel: Any, *args: Any, **kw: Any) -> Any:
+        """Count a hand-written kernel once, without the trials of its autotuner."""
         with self._guarded():
             if self._is_users_call and not kw.get("warmup"):
                 node = counting.AUTOGRAD_NODE.get()()
-                self._note(self._eager_ops.hand_written(kernel, (args, kw), node))
+                self.note(self._eager_ops.count_triton(kernel, (args, kw), node))
         with self.paused():
             return real(kernel, *args, **kw)
 
     def _synchronize(self, real: Callable[[], None]) -> None:
-        with self._guarded():
-            if self._is_users_call:
-                self._wait(op_calls.SYNCHRONIZE)
+        self._note_stream_call(Event("sync_device"), None, op_calls.SYNCHRONIZE)
         real()
 
-    def _printed(self, real: Callable[..., str], tensor: torch.Tensor, **options: Any) -> str:
+    def _note_stream_call(self, event: Event, stream: int | None, sync: str | None) -> None:
         with self._guarded():
-            if self._is_users_call and self._on_gpu(tensor):
-                self._wait("printing a tensor")
-        return real(tensor, **options)
+            if self._is_users_call:
+                self.note(EagerOp((), [self._stall(sync)] if sync else [], [event]), stream)
 
-    def _wait(self, reason: str) -> None:
-        location = self._locator.here()
-        self._note(EagerOp((), [Stall(reason, location.source, location.module)]))
+    def _print(self, real: Callable[..., str], tensor: torch.Tensor, **options: Any) -> str:
+        with self._guarded():
+            if self._is_users_call and self._is_on_gpu(tensor):
+                self.note(EagerOp(syncs=[self._stall("printing a tensor")]))
+        with self.paused():
+            return real(tensor, **options)
+
+    def _copy_to_host(self, real: Callable[..., Any], tensor: Any, *args: Any, **kw: Any) -> Any:
+        with self._guarded():
+            if self._is_users_call and self._is_on_gpu(tensor):
+                self.note(self._eager_ops.count_stand_in_copy(tensor))
+        return real(tensor, *args, **kw)
+
+    def _stall(self, reason: str) -> Stall:
+        location = self.locator.here()
+        return Stall(reason, location.source, location.module)
 
     @property
     def _is_users_call(self) -> bool:
-        """The compiler's own calls come while counting is paused."""
-        is_running = self._in_function or counting.AUTOGRAD_NODE.get()()
+        """False for the compiler's own calls, which come while counting is paused."""
+        is_running = self._is_in_step or counting.AUTOGRAD_NODE.get()()
         return bool(is_running) and counting.is_active(self._mode)
 
-    def _note(self, event: GraphRun | EagerOp | None) -> None:
-        if event is not None and self._events is not None:
-            self._events.append(event)
-
     def _log_break(self, real: Callable[..., None], tracer: Any, *args: Any, **kw: Any) -> None:
-        """Dynamo keeps no list of its breaks, so the method by which it logs them is patched.
-
-        If torch stops calling it, the tests that plant a break fail.
-        """
         with self._guarded():
-            self._dynamo.note_break(tracer, kw["exc"] if "exc" in kw else args[-1])
+            self.dynamo.note_break(tracer, kw["exc"] if "exc" in kw else args[-1])
         real(tracer, *args, **kw)
 
-    def _unobserved(self, real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        """Dynamo compiles a frame as it would with nobody counting."""
+    def _compile_unobserved(self, real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         with self.paused():
             return real(*args, **kwargs)
 
-    def _on_gpu(self, tensor: torch.Tensor) -> bool:
+    def _is_on_gpu(self, tensor: torch.Tensor) -> bool:
         if eager.is_fake(tensor):
             return False
         if self._simulation:
@@ -217,8 +267,9 @@ class Meter:
         return tensor.device.type in ("meta", "cuda")
 
     def _storage(self, value: object) -> Storage | None:
-        is_counted = isinstance(value, torch.Tensor) and self._on_gpu(value)
-        return storage_of(value) if is_counted else None  # type: ignore[arg-type]
+        if isinstance(value, torch.Tensor) and self._is_on_gpu(value):
+            return storage_of(value)
+        return None
 
     @contextlib.contextmanager
     def _guarded(self) -> Iterator[None]:
@@ -226,3 +277,10 @@ class Meter:
             yield
         except Exception as error:
             self._error = self._error or error
+
+
+def still_alive(actions: Iterable[Action]) -> list[Storage]:
+    """Return the results of some actions that the program still holds, such as gradients."""
+    gc.collect()
+    results = (storage for action in actions for storage in action.what.outputs)
+    return [each for each in results if each and not each.identity.expired()]

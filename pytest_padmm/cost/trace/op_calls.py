@@ -15,6 +15,8 @@ _TORCHS_OWN = ("aten", "prims", "inductor", "rngprims")
 # On CUDA these read their status on the host.
 _CHECKED = {"linalg_check_errors", "linalg_svd", "linalg_eig", "linalg_eigh"}
 SYNCHRONIZE = "synchronize()"
+MASK_ASSIGNMENT = "assigning through a mask"
+STAND_IN_COPY = ".cpu() or .tolist()"
 _READS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 
 
@@ -43,9 +45,19 @@ def sync_reason(op: Any, arguments: Mapping[str, Any], dtypes: Sequence[torch.dt
         return "torch.linalg's check of its result"
     if name == "index":
         return "indexing with a mask" if torch.bool in dtypes[1:] else None
+    if name in ("index_put", "index_put_impl"):
+        return MASK_ASSIGNMENT if _counts_a_mask(arguments) else None
     if _READS_VALUES.isdisjoint(op.tags) or arguments.get("output_size") is not None:
         return None
     return f"{name}()"
+
+
+def _counts_a_mask(arguments: Mapping[str, Any]) -> bool:
+    """Return whether `index_put` has a mask, and is no `masked_fill`, which takes one number."""
+    indices, values = (list(eager.tensors(arguments.get(key))) for key in ("indices", "values"))
+    masks = [each for each in indices if each.dtype == torch.bool]
+    fills = len(indices) == 1 and all(each.numel() == 1 for each in values)
+    return bool(masks) and (not fills or bool(arguments.get("accumulate")))
 
 
 def synchronizes(op: Any) -> bool:

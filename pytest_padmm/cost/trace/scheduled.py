@@ -13,11 +13,12 @@ from msgspec.structs import replace
 from torch.fx import Node, map_arg
 
 from ..._torch import compiling, counting, eager
-from ...matmuls.records import Matmul
+from ...matmuls.records import Graph
 from ...rules.operands import dtype_name
 from ..counts import ALIGNED, CountedKernel, Stall, copied_elements, row_lengths
 from ..library_ops import GATHERS, OpCall, Operand, kernels_of
 from . import op_calls
+from .cuda_graphs import CudaGraphParts
 from .fused import FusedKernel
 from .locations import SourceLocation, SourceLocator
 from .memory import Block
@@ -33,9 +34,10 @@ _TIMED = ("timed", "cached")
 class GraphCounts:
     """The counts of one graph. Steps are numbered from 1, and module paths are relative."""
 
-    kernels: list[CountedKernel] = field(default_factory=list)
-    syncs: list[Stall] = field(default_factory=list)
-    unknown: list[str] = field(default_factory=list)
+    # The kernels and the syncs in order, each after the CUDA graph part that it is in, if any.
+    items: list[tuple[int | None, CountedKernel | Stall]] = field(default_factory=list)
+    left_out: list[Stall] = field(default_factory=list)  # what no CUDA graph can hold
+    caveats: list[str] = field(default_factory=list)
     blocks: dict[str, Block] = field(default_factory=dict)  # by buffer
     inputs: list[str] = field(default_factory=list)
     outputs: list[str | None] = field(default_factory=list)
@@ -43,19 +45,25 @@ class GraphCounts:
     overwrites: dict[str, str] = field(default_factory=dict)  # whose place a buffer takes
     steps: int = 0
 
+    @property
+    def kernels(self) -> list[CountedKernel]:
+        return [item for _, item in self.items if isinstance(item, CountedKernel)]
+
 
 @dataclass(frozen=True)
 class LoweredGraph:
     """A graph whose code is generated, and what is known of it beside its schedule."""
 
     scheduled: Any  # Inductor's own
-    phase: str
-    matmuls: Sequence[Matmul]
+    record: Graph
+    compile_id: str  # Dynamo's, which a forward graph shares with its backward
+    parts: CudaGraphParts
     traced: Mapping[Any, Node]  # the matmuls before Inductor's last passes, by their operands
-    weights: Collection[int]  # the positions of parameters and buffers among its inputs
+    static_inputs: Collection[int]  # the positions of weights, and of a backward's activations
     is_inference: bool
     is_timed: bool  # a real GPU's timings decided on its padding
     in_place: Mapping[str, str]  # the buffers that a kernel writes over one that it reads
+    hidden_copies: Sequence[CountedKernel | Stall] = ()  # as `hidden_copies.py` finds them
 
 
 def count(
@@ -86,10 +94,12 @@ class _Schedule:
         graph = self._graph = facts.scheduled
         self._facts, self._symbols, self._tf32, self._locator = facts, symbols, tf32, locator
         self._counts = GraphCounts(inputs=list(graph.graph_input_names))
-        self._weights = {name for at, name in enumerate(self._counts.inputs) if at in facts.weights}
+        self._phase, self._syncs = facts.record.phase, list[Stall]()
+        weights = facts.static_inputs if self._phase == "forward" else ()
+        self._weights = {name for at, name in enumerate(self._counts.inputs) if at in weights}
         self._matmuls = {
             (each.batch or 1, *map(sum, zip(each.shape, each.padding, strict=True))): each
-            for each in sorted(facts.matmuls, key=lambda each: each.padded)
+            for each in sorted(facts.record.matmuls, key=lambda each: each.padded)
         }
         self._nodes = graph.scheduler.nodes if graph.scheduler else []
         self._removed = graph.scheduler.removed_ops if graph.scheduler else ()
@@ -105,7 +115,7 @@ class _Schedule:
         if isinstance(size, int) or size.is_Integer:
             return int(size)
         if self._graph.sizevars.shape_env.size_hint(size, allow_none=True) is None:
-            self._counts.unknown.append("a size depends on values, and is counted as a guess")
+            self._counts.caveats.append("a size depends on values, and is counted as a guess")
         return int(self._graph.sizevars.optimization_hint(size))
 
     def counted(self) -> GraphCounts:
@@ -119,21 +129,26 @@ class _Schedule:
             if not (_is(node.node, "MultiOutput") or node.get_name() in self._removed):
                 counts.steps += 1
                 location, kernels = self._step(node)
-                phase = self._facts.phase
-                counts.kernels += (
-                    replace(
-                        each,
-                        phase=phase,
-                        module=each.module or location.module,
-                        source=each.source or location.source,
-                    )
-                    for each in kernels
-                )
+                self._add(node.get_name(), kernels, location)
                 self._follow_memory(node, location)
+        counts.items += ((None, each) for each in self._facts.hidden_copies)
         for output in self._graph.graph_outputs:
             is_tensor = output.has_tensor_output()
             counts.outputs.append(self._owner(output.get_name()) if is_tensor else None)
         return counts
+
+    def _add(self, node: str, kernels: list[CountedKernel], location: SourceLocation) -> None:
+        """Add a node's kernels, and then the syncs that were noted while it was counted."""
+        counts, parts = self._counts, self._facts.parts
+        for kernel in kernels:
+            module, source = kernel.module or location.module, kernel.source or location.source
+            placed = replace(kernel, phase=self._phase, module=module, source=source)
+            counts.items.append((parts.part_of(node), placed))
+        counts.items += ((None, each) for each in self._syncs)
+        self._syncs.clear()
+        if node in parts.left_out:
+            reason = f"a CUDA graph cannot hold {parts.left_out[node]}"
+            counts.left_out.append(Stall(reason, location.source, location.module))
 
     def _step(self, node: Any) -> tuple[SourceLocation, list[CountedKernel]]:
         parts = node.get_nodes()
@@ -215,12 +230,15 @@ class _Schedule:
         if not any(map(_on_gpu, (*given, *made))):
             return
         arguments: dict[str, Any] = {}
+        traits: tuple[str, ...] = ()
         if _is(call, "DynamicScalar"):
             self._sync(op_calls.item_reason(given[0].get_dtype()), location)
             return
         if _is(call, "DeviceCopy"):
-            if not all(map(_on_gpu, (*given, *made))) and not any(call.constant_args):
-                self._sync(op_calls.copy_reason(_on_gpu(given[0])), location)
+            if not all(map(_on_gpu, (*given, *made))):
+                traits = ("to_host" if _on_gpu(given[0]) else "to_gpu", "pageable")
+                if not any(call.constant_args):
+                    self._sync(op_calls.copy_reason(_on_gpu(given[0])), location)
             name = "to_copy"
         elif _is(call, "UserDefinedTritonKernel"):
             name = f"triton::{call.get_kernel_and_metadata()[0].__name__}"
@@ -229,7 +247,9 @@ class _Schedule:
                 return
             if origin and hasattr(origin.target, "overloadpacket"):
                 arguments = eager.named_arguments(origin.target, origin.args, origin.kwargs)
-            if reason := op_calls.sync_reason(op, arguments, [each.get_dtype() for each in given]):
+            values = map_arg(tuple(arguments.values()), lambda each: each.meta.get("val"))
+            examples = dict(zip(arguments, values, strict=True))
+            if reason := op_calls.sync_reason(op, examples, [each.get_dtype() for each in given]):
                 self._sync(reason, location)
             name = op_calls.name_of(op)
         elif origin and (inner := next(filter(_is_op, origin.args), None)):  # given a random state
@@ -242,23 +262,27 @@ class _Schedule:
             name = f"higher_order::{getattr(op, '__name__', type(call).__name__)}"
         inputs, outputs = ([self._operand(each) for each in side] for side in (given, made))
         for kernel in kernels_of(OpCall(name, inputs, outputs, arguments, self._tf32)):
-            yield self._with_padding(kernel, inputs) if kernel.kind == "matmul" else kernel
+            if kernel.kind == "matmul":
+                yield self._with_padding(kernel)
+            else:
+                yield replace(kernel, traits=(*kernel.traits, *traits))
 
     def _subgraphs(self, call: Any, subgraphs: list[Any]) -> Iterator[CountedKernel]:
-        parts = (dataclasses.replace(self._facts, scheduled=g.graph, weights=()) for g in subgraphs)
+        facts = dataclasses.replace(self._facts, static_inputs=(), hidden_copies=())
+        parts = (dataclasses.replace(facts, scheduled=each.graph) for each in subgraphs)
         inner = [_Schedule(g, self._symbols, self._tf32, self._locator).counted() for g in parts]
         if counting.is_control_flow(call):
-            self._counts.unknown.append(
+            self._counts.caveats.append(
                 "torch.cond and while_loop count as their largest body, once"
             )
             inner = [max(inner, key=lambda each: sum(k.bytes_moved for k in each.kernels))]
         for each in inner:
-            self._counts.syncs += each.syncs
-            self._counts.unknown += each.unknown
+            self._syncs += (item for _, item in each.items if isinstance(item, Stall))
+            self._counts.caveats += each.caveats
             yield from each.kernels
 
     def _sync(self, reason: str, location: SourceLocation) -> None:
-        self._counts.syncs.append(Stall(reason, location.source, location.module))
+        self._syncs.append(Stall(reason, location.source, location.module))
 
     def _made(self, call: Any) -> list[Any]:
         """Return the results of a call, through any nesting of lists."""
@@ -273,7 +297,7 @@ class _Schedule:
         stride = tuple(map(self._hint, tensor.maybe_get_stride() or dense))
         return Operand(size, stride, dtype_name(dtype), dtype.itemsize)
 
-    def _with_padding(self, kernel: CountedKernel, operands: list[Operand]) -> CountedKernel:
+    def _with_padding(self, kernel: CountedKernel) -> CountedKernel:
         """Note what padding moves, where the matmul is padded or a timing might pad it."""
         matmul = self._matmuls.get(kernel.shape)
         if matmul is None or not any(matmul.misalignment):
@@ -308,7 +332,7 @@ class _Schedule:
         names = set(_op_names(origins))
         expands = kernel.shape[0] > sum(self._hint(self._graph.get_numel(each)) for each in reads)
         pads = "constant_pad_nd" in names and (
-            any(each.padded for each in self._facts.matmuls)
+            any(each.padded for each in self._facts.record.matmuls)
             or any(_ALIGNED_LAYER in (each.meta.get("stack_trace") or "") for each in origins)
         )
         if expands or pads or not names.isdisjoint(GATHERS):

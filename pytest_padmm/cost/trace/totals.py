@@ -1,14 +1,15 @@
-"""Add up the graphs that one call ran, and the ops that ran eagerly between them."""
+"""Put the graphs and the eager ops of one call in order, and count them."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
-from ..counts import CountedKernel, Stall
+from ..counts import IMPLICIT, CountedKernel, Counts, Stall
+from ..order import Event, format_events
 from . import scheduled
 from .locations import SourceLocation, SourceLocator, joined
-from .memory import Block, Storage, Timeline
+from .memory import Block, Lifetimes, Storage
 from .scheduled import GraphCounts, LoweredGraph
 
 T = TypeVar("T", CountedKernel, Stall)
@@ -21,68 +22,160 @@ class GraphRun(NamedTuple):
     caller: SourceLocation
     inputs: Sequence[Storage | None]
     outputs: list[Storage | None]
+    is_pinned: bool  # the host's tensors among its inputs are in pinned memory
+    replayed_parts: set[int]  # those that Inductor ran as CUDA graphs
 
 
 class EagerOp(NamedTuple):
-    kernels: Sequence[CountedKernel]
-    syncs: Sequence[Stall]
+    kernels: Sequence[CountedKernel] = ()
+    syncs: Sequence[Stall] = ()
+    host_events: Sequence[Event] = ()  # if one is a sync, `syncs` only names it
     module: str = ""
     inputs: Sequence[Storage] = ()
     outputs: Sequence[Storage] = ()
 
 
-class CallTotals:
-    def __init__(self, events: Iterable[GraphRun | EagerOp], kept: Iterable[Storage]) -> None:
-        self.kernels: list[CountedKernel] = []
-        self.syncs: list[Stall] = []
-        self.unknown: dict[str, None] = {}  # what the counts leave out or guess, in order
-        self._locator, self._timeline = SourceLocator(), Timeline()
+class Action(NamedTuple):
+    """A graph's run or an eager op, with where it ran."""
+
+    what: GraphRun | EagerOp
+    stream: int = 0
+    is_replayed: bool = False  # within a CUDA graph that the program captured
+
+
+class GraphCounter:
+    """A cache of the counts of graphs, which the calls of one step share."""
+
+    def __init__(self) -> None:
+        self._locator = SourceLocator()
         self._counted: dict[object, GraphCounts] = {}
-        for event in events:
-            if isinstance(event, GraphRun):
-                self._add_graph(event)
+
+    def count(self, run: GraphRun) -> GraphCounts:
+        key = (id(run.graph), run.sizes, run.tf32)
+        if key not in self._counted:
+            self._counted[key] = scheduled.count(run.graph, run.sizes, run.tf32, self._locator)
+        return self._counted[key]
+
+
+class CallTotals:
+    """The counts of one call, apart from Dynamo's stalls. `kept` is alive when the call ends."""
+
+    def __init__(
+        self, actions: Iterable[Action], kept: Iterable[Storage], counter: GraphCounter
+    ) -> None:
+        self.graphs: list[LoweredGraph] = []  # once for each run
+        self.caveats: dict[str, None] = {}
+        self._kernels: list[CountedKernel] = []
+        self._syncs: list[Stall] = []
+        self._skips: dict[Stall, None] = {}
+        self._events: list[Event] = []
+        self._lifetimes = Lifetimes()
+        # Streams and CUDA events are numbered by their first use, so that any run counts alike.
+        self._streams, self._stream = {0: 0}, 0
+        self._cuda_events: dict[int, int] = {}
+        self._in_cuda_graph_pool: set[Storage | None] = {None}
+        for action in actions:
+            if self._stream != (stream := self._stream_number(action.stream)):
+                self._stream = stream
+                self._events.append(Event("stream", stream))
+            if isinstance(action.what, GraphRun):
+                self._add_graph(action.what, counter.count(action.what), action.is_replayed)
             else:
-                self._add_eager(event)
-        self._timeline.keep(kept)
-        self.peak = self._timeline.peak()
+                self._add_eager(action.what, action.is_replayed)
+        self._lifetimes.keep(kept)
+        self.counts = Counts(
+            tuple(self._kernels),
+            self._lifetimes.peak(),
+            host_syncs=tuple(self._syncs),
+            cuda_graph_skips=tuple(self._skips),
+            order=format_events(self._events),
+        )
 
-    def _add_eager(self, op: EagerOp) -> None:
-        self.kernels += op.kernels
-        self.syncs += op.syncs
-        self._timeline.step += 1
+    def _stream_number(self, stream_id: int) -> int:
+        return self._streams.setdefault(stream_id, len(self._streams))
+
+    def _add_kernel(self, kernel: CountedKernel, is_replayed: bool) -> None:
+        self._events.append(Event("replayed" if is_replayed else "launch", len(self._kernels)))
+        self._kernels.append(kernel)
+
+    def _add_eager(self, op: EagerOp, is_replayed: bool) -> None:
+        if not is_replayed:
+            self._events += map(self._renumbered, op.host_events)
+        for kernel in op.kernels:
+            self._add_kernel(kernel, is_replayed)
+        self._syncs += op.syncs
+        if op.syncs and not any(each.kind.startswith("sync") for each in op.host_events):
+            self._events.append(Event("sync", self._stream))
+        self._lifetimes.step += 1
         for storage in op.inputs:
-            self._timeline.read(storage, self._timeline.step)
+            self._lifetimes.read(storage, self._lifetimes.step)
         for storage in op.outputs:
-            self._timeline.write(storage, op.module)
+            self._lifetimes.write(storage, op.module)
 
-    def _add_graph(self, run: GraphRun) -> None:
+    def _renumbered(self, event: Event) -> Event:
+        if event.kind == "sync":
+            return Event("sync", self._stream_number(event.number))
+        if event.kind in ("record", "wait", "sync_event"):
+            number = self._cuda_events.setdefault(event.number, len(self._cuda_events))
+            return Event(event.kind, number)
+        return event
+
+    def _add_graph(self, run: GraphRun, counts: GraphCounts, is_replayed: bool) -> None:
         def placed(item: T) -> T:
             module = joined(run.caller.module, item.module)
             return replace(item, module=module, source=item.source or run.caller.source)
 
-        key = (id(run.graph), run.sizes, run.tf32)
-        if key not in self._counted:
-            self._counted[key] = scheduled.count(run.graph, run.sizes, run.tf32, self._locator)
-        counts = self._counted[key]
-        self.kernels += map(placed, counts.kernels)
-        self.syncs += map(placed, counts.syncs)
-        self.unknown |= dict.fromkeys(counts.unknown)
+        self.graphs.append(run.graph)
+        if not is_replayed:
+            kind = "graph" if run.graph.is_inference else "training_graph"
+            self._events.append(Event(kind, len(run.inputs)))
+        if run.replayed_parts:
+            self._copy_into_cuda_graph(run)
+        last_part = None
+        for part, item in counts.items:
+            if isinstance(item, Stall):
+                self._syncs.append(placed(item))
+                self._events.append(Event("sync", self._stream))
+                continue
+            if part != last_part and part in run.replayed_parts:
+                self._events.append(Event("managed_replay"))
+            last_part = part
+            kernel = placed(_pinned(item) if run.is_pinned else item)
+            self._add_kernel(kernel, is_replayed or part in run.replayed_parts)
+        self._skips |= dict.fromkeys(map(placed, (*run.graph.parts.skips, *counts.left_out)))
+        self.caveats |= dict.fromkeys(counts.caveats)
         self._follow_memory(run, counts)
 
+    def _copy_into_cuda_graph(self, run: GraphRun) -> None:
+        """Count the copy of the inputs whose addresses may change into the CUDA graph's own."""
+        moving = (each for at, each in enumerate(run.inputs) if at not in run.graph.static_inputs)
+        size = sum(each.bytes for each in moving if each and each not in self._in_cuda_graph_pool)
+        self._in_cuda_graph_pool.update(run.outputs)
+        if size:
+            copy = CountedKernel("aten", "cuda_graph_inputs", "uint8", (size,), {"plain": 2 * size})
+            copy = replace(copy, traits=(IMPLICIT,), phase=run.graph.record.phase)
+            self._add_kernel(replace(copy, **run.caller._asdict()), is_replayed=False)
+
     def _follow_memory(self, run: GraphRun, counts: GraphCounts) -> None:
-        timeline, start, blocks = self._timeline, self._timeline.step, {}
+        lifetimes, start, blocks = self._lifetimes, self._lifetimes.step, {}
         for name, given in zip(counts.inputs, run.inputs, strict=False):
             if given:
-                blocks[name] = timeline.read(given, start + counts.last_read.get(name, 0))
+                blocks[name] = lifetimes.read(given, start + counts.last_read.get(name, 0))
         for name, block in counts.blocks.items():
             first, last = start + block.first, start + block.last
             module = joined(run.caller.module, block.module)
-            blocks[name] = timeline.allocate(Block(block.bytes, first, last, module))
+            blocks[name] = lifetimes.allocate(Block(block.bytes, first, last, module))
         for name, old in counts.overwrites.items():
             if old in blocks and blocks[old].last == blocks[name].first:
                 blocks[old].last -= 1
-        timeline.step += counts.steps
+        lifetimes.step += counts.steps
         for output, result in zip(counts.outputs, run.outputs, strict=False):
             if output in blocks and result:
-                blocks[output].last = max(blocks[output].last, timeline.step)
-                timeline.name(result, blocks[output])
+                blocks[output].last = max(blocks[output].last, lifetimes.step)
+                lifetimes.name(result, blocks[output])
+
+
+def _pinned(kernel: CountedKernel) -> CountedKernel:
+    if "to_gpu" not in kernel.traits:
+        return kernel
+    return replace(kernel, traits=("to_gpu", "pinned"))

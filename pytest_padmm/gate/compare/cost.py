@@ -8,9 +8,12 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from ...cost.counts import CountedKernel, Counts, Stall, wildcard_indices
+from ...cost.order import RUNS_KERNEL, Event, fold_repeats, format_events
 from ...cost.price import estimate
 from ...cost.price.rates import Rates, rates_for
 from ...cost.price.slow_paths import SlowPaths
+from ...cost.price.step import Cost
+from ...cost.price.timeline import Timeline, price
 from ...rules.gpus import GPUS
 from ..schema.baselines import StoredCost
 from ..schema.results import Status, TestResult
@@ -18,37 +21,60 @@ from .kernel_pairs import KernelPair, changed_kernels, new_stalls
 from .kind import CheckKind, Reading
 
 T = TypeVar("T", CountedKernel, Stall)
+NEVER_WARM = "never warm"
 SLOW_PATH_SHARE = 0.01  # of the step
 _STALLS = {"graph_breaks": "graph break", "host_syncs": "host sync", "recompiles": "recompile"}
 
 
-def record(counts: Counts, target: str, rates: Rates) -> StoredCost:
+def record(cost: Cost, target: str) -> StoredCost:
+    first_call = replace(_grouped(cost.first_call), order="")
+    return StoredCost(_grouped(cost.counts), target, cost.rates, first_call)
+
+
+def _grouped(counts: Counts) -> Counts:
     """Group repeated layers into one entry, so that a baseline does not grow with depth."""
-    stalls = {name: _grouped(getattr(counts, name)) for name in _STALLS}
+    kernels, places = _groups(counts.kernels)
+    events = (
+        Event(kind, places[number] if kind in RUNS_KERNEL else number)
+        for kind, number in counts.events
+    )
     peak = collections.Counter[str]()
     for module, size in counts.peak.items():
         peak[wildcard_indices(module)] += size
-    return StoredCost(Counts(_grouped(counts.kernels), dict(peak), **stalls), target, rates)
+    names = (*_STALLS, "never_warm", "cuda_graph_skips")
+    stalls = {name: _groups(getattr(counts, name))[0] for name in names}
+    order = fold_repeats(format_events(events))
+    return replace(counts, kernels=kernels, peak=dict(peak), order=order, **stalls)
 
 
-def _grouped(items: Iterable[T]) -> tuple[T, ...]:
-    groups: dict[object, T] = {}
+def _groups(items: Iterable[T]) -> tuple[tuple[T, ...], list[int]]:
+    """Return the groups of equal items, and the index of each item's group."""
+    groups: list[T] = []
+    indices: dict[object, int] = {}
+    places = []
     for item in items:
         module = wildcard_indices(item.module)
         key = (module, item.work if isinstance(item, CountedKernel) else (item.reason, item.source))
-        first = groups.get(key) or replace(item, module=module, calls=0)
-        groups[key] = replace(first, calls=first.calls + item.calls)
-    return tuple(groups.values())
+        if key not in indices:
+            indices[key] = len(groups)
+            groups.append(replace(item, module=module, calls=0))
+        places.append(index := indices[key])
+        groups[index] = replace(groups[index], calls=groups[index].calls + item.calls)
+    return tuple(groups), places
 
 
 @dataclass(frozen=True)
 class CostJudgement:
-    before_us: float
-    now_us: float
+    before: Counts
+    now: Counts
+    kernels_us: tuple[float, float]  # before and now
+    timelines: tuple[Timeline, Timeline] | None  # None if a side has none
     pairs: list[KernelPair]
     new_stalls: dict[str, list[Stall]]  # by their kind, such as "graph break"
-    time: int  # 1 if the estimate grew past the threshold, and -1 if it shrank as far
-    memory: int  # the same for the peak
+    # Each of these is 1 if it grew past the threshold, and -1 if it shrank as far.
+    step: int
+    kernels: int
+    memory: int
     slower: bool  # or it has a new stall or slow path
     better: bool
 
@@ -57,6 +83,17 @@ class CostJudgement:
         if self.slower or self.memory > 0:
             return "slower"
         return "faster" if self.better else "same"
+
+    @property
+    def step_us(self) -> tuple[float, float]:
+        if self.timelines is None:
+            return self.kernels_us
+        return self.timelines[0].step_us, self.timelines[1].step_us
+
+    @property
+    def added_waiting_us(self) -> float:
+        """The change in the step's time that the kernels' own times do not account for."""
+        return self.step_us[1] - self.step_us[0] - (self.kernels_us[1] - self.kernels_us[0])
 
 
 def rates_of(now: StoredCost) -> Rates:
@@ -70,28 +107,44 @@ def judge(before: Counts, now: Counts, rates: Rates, threshold: float) -> CostJu
             return 1
         return -1 if was > is_now * (1 + threshold / 100) else 0
 
-    before_us, now_us = (estimate.total_us(each.kernels, rates) for each in (before, now))
-    pairs, stalls = changed_kernels(before.kernels, now.kernels, rates), _new_stalls(before, now)
-    time = beyond(*(_us_whatever_the_timing(each.kernels, rates) for each in (before, now)))
+    sides, timelines, step = (before, now), None, 0
+    if before.order and now.order:
+        timelines = price(before, rates), price(now, rates)
+        step = beyond(*(price(each, rates, _us_whatever_the_timing).step_us for each in sides))
+    kernels = beyond(
+        *(sum(k.calls * _us_whatever_the_timing(k, rates) for k in each.kernels) for each in sides)
+    )
     memory = beyond(before.peak_bytes, now.peak_bytes)
-    slower = time > 0 or bool(stalls) or _has_new_slow_path(pairs, before, now, rates)
-    better = -1 in (time, memory) or bool(_new_stalls(now, before))
-    return CostJudgement(before_us, now_us, pairs, stalls, time, memory, slower, better)
+    pairs, stalls = changed_kernels(before.kernels, now.kernels, rates), _new_stalls(before, now)
+    has_costlier_kernels = kernels > 0 or _has_new_slow_path(pairs, before, now, rates)
+    return CostJudgement(
+        before,
+        now,
+        (estimate.total_us(before.kernels, rates), estimate.total_us(now.kernels, rates)),
+        timelines,
+        pairs,
+        stalls,
+        step,
+        kernels,
+        memory,
+        slower=step > 0 or bool(stalls) or (has_costlier_kernels and step >= 0),
+        better=-1 in (step, kernels, memory) or bool(_new_stalls(now, before)),
+    )
 
 
-def _us_whatever_the_timing(kernels: Iterable[CountedKernel], rates: Rates) -> float:
-    """Add up the kernels so that a real GPU's timed decisions, which may flip, change nothing."""
-    total = 0.0
-    for kernel in kernels:
-        price = estimate.cheapest_us if "timed_unpadded" in kernel.traits else estimate.time_us
-        total += kernel.calls * price(kernel, rates)
-    return total
+def _us_whatever_the_timing(kernel: CountedKernel, rates: Rates) -> float:
+    """Price a kernel so that a real GPU's timed decisions, which may flip, change nothing."""
+    if "timed_unpadded" in kernel.traits:
+        return estimate.cheapest_us(kernel, rates)
+    return estimate.time_us(kernel, rates)
 
 
 def _new_stalls(before: Counts, now: Counts) -> dict[str, list[Stall]]:
     found = {
         kind: new_stalls(getattr(before, key), getattr(now, key)) for key, kind in _STALLS.items()
     }
+    if not before.never_warm:
+        found[NEVER_WARM] = list(now.never_warm)
     return {kind: stalls for kind, stalls in found.items() if stalls}
 
 
@@ -122,7 +175,7 @@ def _undecided_us(kernel: CountedKernel, rates: Rates) -> float:
 
 def _storable(cost: StoredCost) -> StoredCost:
     kernels = tuple(replace(each, source="") for each in cost.counts.kernels)
-    return replace(cost, counts=replace(cost.counts, kernels=kernels), rates=None)
+    return replace(cost, counts=replace(cost.counts, kernels=kernels), rates=None, first_call=None)
 
 
 def by_module(before: StoredCost, now: StoredCost) -> dict[str, tuple[float, float]]:
@@ -139,6 +192,10 @@ def _readings(result: TestResult) -> Iterator[Reading]:
         counts, rates = cost.counts, rates_of(cost)
         inputs = result.inputs.get(f"cost {check}", "")
         # Other rates give other numbers, which start another history.
+        if counts.order:
+            timeline, subject = price(counts, rates), f"{inputs} {rates.rooflines} {rates.host}"
+            yield Reading("estimated_step_time", check, timeline.step_us / 1e6, subject)
+            yield Reading("estimated_host_time", check, timeline.host_us / 1e6, subject)
         seconds = estimate.total_us(counts.kernels, rates) / 1e6
         yield Reading("estimated_time", check, seconds, f"{inputs} {rates.rooflines}")
         yield Reading("estimated_memory", check, counts.peak_bytes, inputs)
@@ -150,6 +207,8 @@ COST = CheckKind(
     "cost",
     _storable,
     units={
+        "estimated_step_time": "seconds",
+        "estimated_host_time": "seconds",
         "estimated_time": "seconds",
         "estimated_memory": "bytes",
         **{name: name.replace("_", " ") for name in ("kernels", *_STALLS)},

@@ -12,6 +12,14 @@ from ...cost.price import estimate
 from ...cost.price.rates import Rates
 from ...cost.price.slow_paths import SlowPath, SlowPaths
 
+# The ways in which an old stall is recognised, the most exact first.
+_STALL_KEYS: tuple[Callable[[Stall], Hashable], ...] = (
+    lambda stall: (stall.reason, stall.source),
+    lambda stall: stall.source,
+    lambda stall: stall.reason,
+    lambda stall: stall.reason.partition(": ")[0],  # the rest may name a function
+)
+
 
 @dataclass(frozen=True)
 class KernelPair:
@@ -31,18 +39,18 @@ class KernelPair:
 
 
 def new_stalls(before: Iterable[Stall], now: Iterable[Stall]) -> list[Stall]:
-    """Return the stalls that are new. An old one may change its line or its reason, not both."""
+    """Return the stalls that are new. An old one may change its line or its kind, not both."""
     old, new = (
         [replace(each, calls=1) for each in side for _ in range(each.calls)]
         for side in (before, now)
     )
-    for fields in (("reason", "source"), ("source",), ("reason",)):
+    for key in _STALL_KEYS:
         left = collections.defaultdict[Hashable, list[Stall]](list)
         for each in old:
-            left[tuple(getattr(each, name) for name in fields)].append(each)
+            left[key(each)].append(each)
         unmatched = []
         for each in new:
-            if same := left[tuple(getattr(each, name) for name in fields)]:
+            if same := left[key(each)]:
                 same.pop()
             else:
                 unmatched.append(each)

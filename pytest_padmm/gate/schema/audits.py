@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import field
 from msgspec.structs import replace
 
+from ...cost.price.timeline import Bar
 from ...files import Record
 from ...production.plans.plan_file import Plan
 from ...rules.plans import SizeRange, Treatment
@@ -120,6 +121,16 @@ class ModuleTime(Record, frozen=True):
     gain_us: float
 
 
+class StepTime(Record, frozen=True):
+    """A warm step as a whole, estimated."""
+
+    step_us: float
+    host_us: float
+    limit: str  # "the host" or "the GPU"
+    peak_bytes: int
+    timeline: tuple[Bar, ...]
+
+
 class AuditedStep(Record, frozen=True):
     """A step's time by module, and the possible savings. Each list has its largest first."""
 
@@ -131,12 +142,17 @@ class AuditedStep(Record, frozen=True):
     remedies: tuple[CodeChange, ...] = ()
     modules: tuple[ModuleTime, ...] = ()
     notes: tuple[str, ...] = ()
+    whole: StepTime | None = None  # beside `time_us`, which is the kernels'
+
+    @property
+    def total_us(self) -> float:
+        return self.whole.step_us if self.whole else self.time_us
 
     @property
     def gain_us(self) -> float:
         """The largest possible saving. Remedies overlap with the gains, and with each other."""
         savings = [sum(each.gain_us for each in self.gains), *(r.gain_us for r in self.remedies)]
-        return min(max(savings), self.time_us)
+        return min(max(savings), self.total_us)
 
 
 class LayerSizes(Record, frozen=True):

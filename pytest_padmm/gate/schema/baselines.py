@@ -113,6 +113,7 @@ class StoredCost(Record, frozen=True):
     counts: Counts
     target: str
     rates: Rates | None = None  # only in reports, so that they are priced the same way later
+    first_call: Counts | None = None  # only in reports, to compare with a cost that has no timeline
 
 
 class Entry(Record, frozen=True):

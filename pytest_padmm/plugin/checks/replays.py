@@ -20,6 +20,7 @@ from ...report.findings import padding_text
 from ...rules.matmul_ops import TRACKED_OPS
 from ...run import variants
 from ...run.run import Run
+from ...run.step_run import StepRun
 from ...timing.paired import Ratio
 from .padding import decision_of, tracked_matmuls
 
@@ -41,8 +42,9 @@ class Replays:
         """Replay a run whose decisions have flipped since `before`. Return the flip's finding.
 
         A flip that fails the check gets no replay. Each run's flip is returned only once.
+        A step that made its own compiles cannot be replayed.
         """
-        if run in self._judged:
+        if run in self._judged or isinstance(run, StepRun):
             return []
         now = Padding(tuple(map(decision_of, run.matmuls)), (), every_kind=True)
         pairs = decisions.matmul_pairs(before, now)

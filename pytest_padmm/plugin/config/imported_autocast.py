@@ -4,12 +4,10 @@ With no GPU, torch disables an autocast when it is constructed, and forgets that
 """
 
 import contextlib
-import importlib.machinery
-import sys
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 from ...errors import TorchChangedError
+from ...imports import after_import
 
 
 @contextlib.contextmanager
@@ -17,7 +15,7 @@ def enabled() -> Iterator[None]:
     """Patch autocast once torch is imported. A test module may set torch's variables first."""
     with contextlib.ExitStack() as stack:
 
-        def patch() -> None:
+        def patch(torch: object) -> None:
             from ...rules.gpus import GPUS
 
             with contextlib.suppress(TorchChangedError):  # which the first test reports
@@ -25,23 +23,5 @@ def enabled() -> Iterator[None]:
 
                 stack.enter_context(autocast.made_as_on(GPUS["sm_90"]))
 
-        if "torch" in sys.modules:
-            patch()
-        else:
-            sys.meta_path.insert(0, finder := _AfterTorch(patch))
-            stack.callback(sys.meta_path.remove, finder)
-        yield
-
-
-class _AfterTorch:
-    """An import hook that calls `then` right after torch is imported."""
-
-    def __init__(self, then: Callable[[], None]) -> None:
-        self._then = then
-
-    def find_spec(self, name: str, *args: Any) -> Any:
-        spec: Any = importlib.machinery.PathFinder.find_spec(name) if name == "torch" else None
-        if spec and spec.loader:
-            load = spec.loader.exec_module
-            spec.loader.exec_module = lambda module: (load(module), self._then())
-        return spec
+        with after_import("torch", patch):
+            yield

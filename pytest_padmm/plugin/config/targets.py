@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 from ...errors import TorchChangedError
+from ...rules.gpus import TARGETS
 from . import marker, options, warning_filters
 
 if TYPE_CHECKING:
@@ -48,6 +49,9 @@ def parametrize(metafunc: pytest.Metafunc) -> None:
         return  # raised again when collection ends, where it gives exit status 4
     if "_padmm_needs_gpu" in metafunc.fixturenames:
         names = ["cuda"]
+    elif "gpu_step" in metafunc.fixturenames:
+        allowed = tuple(name for name in allowed or TARGETS if name != "cpu") or ("cuda",)
+        names = [name for name in names if name in allowed] or list(allowed[:1])
     elif allowed:
         # With none in common the test is still listed, and skipped with the reason.
         names = [name for name in names if name in allowed] or list(allowed[:1])

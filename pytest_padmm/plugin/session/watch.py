@@ -57,7 +57,8 @@ class Watcher:
         # A baseline from before costs were watched passes, until an update adds its cost.
         is_older = has_baseline and _CHECK not in checks.expected.cost and not checks.recording
         if graphs and watched.meter.works and not is_older:
-            counts, unknown = watched.meter.counts()
             rates = rates_on(self._target, request.config.stash[options.KEY].baselines)
-            check_cost(checks, _CHECK, Cost(counts, rates, unknown), self._target.name, state.notes)
+            check_cost(
+                checks, _CHECK, Cost(watched.counted(), rates), self._target.name, state.notes
+            )
         return []

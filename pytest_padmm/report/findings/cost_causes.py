@@ -9,6 +9,7 @@ from fractions import Fraction
 
 from ...cost.counts import AXES, Stall
 from ...cost.price.slow_paths import SlowPath
+from ...gate.compare.cost import NEVER_WARM
 from ...gate.compare.kernel_pairs import KernelPair
 
 _GONE = "less work"
@@ -21,10 +22,18 @@ class Cause:
     slow_path: SlowPath | None = None  # a new one
     stall: Stall | None = None
     others: list[KernelPair] = field(default_factory=list)  # smaller ones that changed with it
+    waiting_us: float = 0.0  # of the GPU for the host
+    details: list[str] = field(default_factory=list)
 
     @property
     def added_us(self) -> float:
-        return sum(each.added_us for each in (*self.pairs, *self.others))
+        return self.waiting_us + sum(each.added_us for each in (*self.pairs, *self.others))
+
+    @property
+    def added_launches(self) -> int:
+        pairs = (*self.pairs, *self.others)
+        now = sum(each.now.calls for each in pairs if each.now)
+        return now - sum(each.before.calls for each in pairs if each.before)
 
     @property
     def module(self) -> str:
@@ -39,10 +48,13 @@ class Cause:
 def stall_causes(new: Mapping[str, Sequence[Stall]]) -> list[Cause]:
     """Make one cause of the stalls of each line. A sync's reason says most, and is the shortest."""
     lines: dict[str, dict[str, Stall]] = collections.defaultdict(dict)
+    found = []
     for kind, stalls in new.items():
         for stall in stalls:
-            lines[stall.source].setdefault(kind, stall)
-    found = []
+            if kind == NEVER_WARM:
+                found.append(Cause(f"the step never gets warm: {stall.reason}", stall=stall))
+            else:
+                lines[stall.source].setdefault(kind, stall)
     for by_kind in lines.values():
         stall = by_kind.get("host sync") or next(iter(by_kind.values()))
         found.append(Cause(f"a new {' and '.join(by_kind)}: {stall.reason}", stall=stall))
@@ -50,7 +62,7 @@ def stall_causes(new: Mapping[str, Sequence[Stall]]) -> list[Cause]:
 
 
 def causes(pairs: Sequence[KernelPair], stalls: Sequence[Cause]) -> list[Cause]:
-    """List the causes, costliest first. The new `stalls` are blamed for what nothing else is."""
+    """List the causes. The new `stalls` are blamed for what nothing else is."""
     found: dict[Hashable, Cause] = {}
     rest = []
     for pair in pairs:
@@ -62,7 +74,10 @@ def causes(pairs: Sequence[KernelPair], stalls: Sequence[Cause]) -> list[Cause]:
         cause = found.setdefault((not path and _growth(pair)) or why, Cause(why))
         cause.pairs.append(pair)
         cause.slow_path = cause.slow_path or path
-    every = _with_rest(_with_replaced(list(found.values())), rest, stalls)
+    return _with_rest(_with_replaced(list(found.values())), rest, stalls)
+
+
+def costliest_first(every: Sequence[Cause]) -> list[Cause]:
     return sorted(every, key=lambda each: -max(each.added_us, 0 if each.stall else -math.inf))
 
 
@@ -102,10 +117,7 @@ def _with_rest(named: list[Cause], rest: list[KernelPair], stalls: Sequence[Caus
         else:
             by_module.setdefault(module, Cause("")).pairs.append(pair)
     for cause in by_module.values():
-        calls = sum(
-            (each.now.calls if each.now else 0) - (each.before.calls if each.before else 0)
-            for each in cause.pairs
-        )
+        calls = cause.added_launches
         cause.why = "more kernels" if calls > 0 else "fewer kernels" if calls else "other kernels"
     return [*stalls, *named, *by_module.values()]
 
@@ -133,6 +145,8 @@ def _why(pair: KernelPair) -> str | None:
     before, now = pair.before, pair.now
     if now and now.kind == "opaque" and not before:
         return f"{now.op} is a kernel of its own, which nothing fuses with"
+    if now and "pageable" in now.traits and before and "pinned" in before.traits:
+        return "a copy is no longer from or to pinned memory"
     if not pair.either.flops:
         return None
     if not (before and now):

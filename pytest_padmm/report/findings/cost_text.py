@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 
-from ...cost.counts import CountedKernel, Counts
-from ...gate.compare.cost import judge, rates_of
+from ...cost.counts import CountedKernel, Counts, Stall
+from ...gate.compare import older_cost
+from ...gate.compare.cost import CostJudgement, judge, rates_of
 from ...gate.compare.kernel_pairs import KernelPair
 from ...gate.compare.kind import Context
 from ...gate.schema.baselines import StoredCost
 from ...gate.schema.results import Finding
-from .cost_causes import Cause, causes, stall_causes
+from .cost_causes import Cause, causes, costliest_first, stall_causes
+from .host_causes import structural_causes, with_waiting
 
 _MOST_CAUSES = 6
 _SHOWN_SHARE = 0.002  # of the step
@@ -17,28 +19,26 @@ _INDENT = " " * 11
 
 def findings(before: StoredCost, now: StoredCost, context: Context) -> Iterator[Finding]:
     name, rates = context.name, rates_of(now)
-    judged = judge(before.counts, now.counts, rates, context.threshold)
+    judged = judge(*older_cost.comparable(before, now), rates, context.threshold)
     is_worse = judged.status == "slower"
+    remark = older_cost.NOT_COMPARED if now.counts.order and not before.counts.order else None
     if not (is_worse or before.counts.kernels or now.counts.kernels):
         yield Finding("cost", name, "empty", f"cost check {name} has nothing to look at: no kernel")
         return
     if judged.status == "same":
-        yield Finding("cost", name, "same")
+        yield Finding("cost", name, "same", remark=remark)
         return
     subject = "cost" if name in ("1", "watched") else f"cost {name}"
-    text = [
-        headline(f"{subject} on {now.target}", judged.before_us, judged.now_us, rates.calibrated)
-    ]
-    if judged.time <= 0 and judged.new_stalls:
-        text[0] += ", but the GPU now waits for the host"
-    found = causes(judged.pairs, stall_causes(judged.new_stalls))
-    text += lines(found if is_worse else found[::-1], judged.now_us)
+    text = [headline(f"{subject} on {now.target}", judged, rates.calibrated)]
+    stalls = [*structural_causes(judged), *stall_causes(judged.new_stalls)]
+    found = costliest_first(with_waiting(causes(judged.pairs, stalls), judged))
+    text += lines(found if is_worse else found[::-1], judged.step_us[1])
     if judged.memory:
         is_the_cause = judged.memory > 0 and not judged.slower
-        text.insert(1 if is_the_cause else len(text), memory(before.counts, now.counts))
+        text.insert(1 if is_the_cause else len(text), memory(judged.before, judged.now))
     if not is_worse:
         text.append("  update the baseline to keep the gain")
-    yield Finding("cost", name, judged.status, "\n".join(text))
+    yield Finding("cost", name, judged.status, "\n".join(text), remark)
 
 
 def duration(time_us: float, sign: str = "") -> str:
@@ -56,10 +56,17 @@ def _change(before: float, now: float) -> str:
     return "the same" if percent == "0.0%" else f"{percent} {'more' if now > before else 'less'}"
 
 
-def headline(subject: str, before_us: float, now_us: float, calibrated: bool) -> str:
+def headline(subject: str, judged: CostJudgement, calibrated: bool) -> str:
     estimated = "estimated" if calibrated else "estimated from uncalibrated rates"
-    times = f"{duration(before_us)} -> {duration(now_us)}"
-    return f"{subject}: {times} {estimated}, {_change(before_us, now_us)}"
+    times, change = " -> ".join(map(duration, judged.step_us)), _change(*judged.step_us)
+    if judged.timelines is None:
+        return f"{subject}: {times} in kernels, {estimated}, {change}"
+    was, now = map(duration, judged.kernels_us)
+    kernels = f"{now}, unchanged" if was == now else f"{was} -> {now}"
+    limit = judged.timelines[1].limit
+    return (
+        f"{subject}: {times} a step, {estimated}, {change} (kernels {kernels}; {limit} limits it)"
+    )
 
 
 def memory(before: Counts, now: Counts) -> str:
@@ -90,21 +97,26 @@ def lines(causes: Sequence[Cause], step_us: float) -> Iterator[str]:
 
 def _cause(cause: Cause) -> Iterator[str]:
     cost, module = f"{duration(cause.added_us, '+'):>9}  ", cause.module
-    if stall := cause.stall:
+    if cause.stall or not cause.pairs:
+        stall = cause.stall or Stall(cause.why)
         where = ", ".join(filter(None, (stall.source, module, _times(stall.calls))))
         yield f"{cost}{cause.why} ({where})" if where else cost + cause.why
+        yield from (_INDENT + detail for detail in cause.details)
         return
     pairs = sorted(cause.pairs, key=lambda each: -abs(each.added_us))
-    lead = pairs[0].either
+    lead = next((each for each in pairs if each.now), pairs[0])
     where = module or "the step"
-    if lead.source:
-        where += f" ({lead.source})"
-    yield f"{cost}{', '.join(filter(None, (where, _times(lead.calls))))}: {cause.why}"
-    example = _pair(pairs[0])
-    if inner := lead.module.removeprefix(module).lstrip("."):
+    if lead.either.source:
+        where += f" ({lead.either.source})"
+    yield f"{cost}{', '.join(filter(None, (where, _times(lead.either.calls))))}: {cause.why}"
+    example = _pair(lead)
+    if inner := lead.either.module.removeprefix(module).lstrip("."):
         example = f"{inner}: {example}"
-    if len(pairs) > 1:
-        example += f", and {len(pairs) - 1} more"
+    replaced = None if lead is pairs[0] else pairs[0].either
+    if more := len(pairs) - (2 if replaced else 1):
+        example += f", and {more} more"
+    if replaced:
+        example += f", in place of {replaced}"
     yield _INDENT + example
     if cause.slow_path:
         yield _INDENT + cause.slow_path.advice
@@ -125,6 +137,10 @@ def _pair(pair: KernelPair) -> str:
 
 def _kernel(kernel: CountedKernel) -> str:
     moved = "" if kernel.flops else f", {_mebibytes(kernel.bytes_moved)}"
+    if copy := next((each for each in ("to_gpu", "to_host") if each in kernel.traits), None):
+        memory = "pinned" if "pinned" in kernel.traits else "pageable"
+        way = f"from {memory} memory to the GPU" if copy == "to_gpu" else f"to {memory} memory"
+        return f"a copy of {_mebibytes(kernel.bytes_moved // 2)} {way}"
     eager = "eager " if "eager" in kernel.traits else ""
     return f"{eager}{kernel}{moved}{_phase(kernel)}"
 

@@ -1,0 +1,28 @@
+"""Audit the warm step of a user's script."""
+
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from ..compile.targets import target, unmet_need
+from ..errors import UsageError
+from ..gate.schema.audits import Findings
+from ..run.compiled import Recipe
+from ..run.step_run import StepRun
+from ..script.process import run_script
+from ..script.request import ScriptRequest
+from ..timing.lock import GpuLock
+from .auditing import estimate_run
+from .search.whole_model import Progress
+
+
+def audit_script(
+    path: str, argv: list[str], simulated: str | None, baselines: Path, progress: Progress
+) -> Findings:
+    """Run the script on the `simulated` GPU, or else on a real one if there is one."""
+    name = simulated or ("sm_90" if unmet_need("cuda") else "cuda")
+    if need := unmet_need(name):
+        raise UsageError(f"a script needs a GPU, real or simulated, and {need}")
+    result = run_script(ScriptRequest(path, tuple(argv), name), progress)
+    run = StepRun(Recipe(run_script, target(name), GpuLock(), baselines=baselines), result)
+    return replace(estimate_run(run), subject=path, notes=tuple(result.notes))

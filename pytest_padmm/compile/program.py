@@ -1,0 +1,103 @@
+"""`Program`: a test's or a script's own code, run as written on a target, and its warm steps."""
+
+import collections
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from .._torch import dynamo
+from ..cost.counts import CountedStep
+from ..cost.trace.captures import ManualCaptures
+from ..cost.trace.meter import Meter, still_alive
+from ..cost.trace.streams import observable_events
+from ..cost.trace.totals import Action
+from ..cost.trace.warm_up import WarmUp
+from ..matmuls.records import Graph
+from ..simulate.program import ProgramSimulation
+from ..timing.lock import GpuLock
+from .targets import Target
+from .watch import observing
+
+
+class WarmStep(NamedTuple):
+    """A step's counts, the graphs of its warm call, and what was assumed. It can be pickled."""
+
+    counted: CountedStep
+    graphs: list[Graph]
+    notes: list[str]
+
+
+class StepCalls:
+    """The calls of one step, from its first to its warm one."""
+
+    def __init__(self, meter: Meter, start: int) -> None:
+        """Dynamo's stalls count from the mark `start` on, and earlier ones if their graph runs."""
+        self._meter, self.warm_up = meter, WarmUp()
+        self._start, self._last_mark = start, len(meter.dynamo)
+        self._first_stalls = meter.dynamo.stalls(self._start)
+
+    def add_call(self, actions: Sequence[Action]) -> None:
+        """Count a call that has just ended."""
+        meter = self._meter
+        has_compiled, self._last_mark = len(meter.dynamo) > self._last_mark, len(meter.dynamo)
+        self.warm_up.add(meter.count(actions, still_alive(actions)), has_compiled)
+        if len(self.warm_up.calls) == 1:
+            self._first_stalls = meter.dynamo.stalls(self._start)
+
+    def result(self, notes: list[str]) -> WarmStep:
+        lowered = self.warm_up.calls[-1].graphs
+        stalls = self._meter.dynamo.stalls(self._start, {each.compile_id for each in lowered})
+        is_recurrent = self._meter.locator.met_recurrent_layer
+        runs = collections.Counter(map(id, lowered))
+        graphs = {id(each): _with_calls(each.record, runs[id(each)]) for each in lowered}
+        counted = self.warm_up.counted(stalls, self._first_stalls, is_recurrent)
+        return WarmStep(counted, list(graphs.values()), notes)
+
+
+class Program:
+    def __init__(self, target: Target, meter: Meter, simulation: ProgramSimulation | None) -> None:
+        self.target, self.meter, self.simulation = target, meter, simulation
+
+    @property
+    def assumptions(self) -> list[str]:
+        """The values that the simulation had to make up so far."""
+        guesses = self.simulation.ops.guesses if self.simulation else ()
+        return [f"{self.target.name} took {each}" for each in dict.fromkeys(guesses)]
+
+    def on_target(self) -> contextlib.AbstractContextManager[Any]:
+        """Return a block that turns an error of the simulation's making into `CannotTell`."""
+        return self.simulation.running() if self.simulation else contextlib.nullcontext()
+
+    def warm_up(self, call: Callable[[], Any]) -> tuple[Any, WarmStep]:
+        """Call a function until it is warm. Return its last result, and what that call ran."""
+        meter, step, output = self.meter, StepCalls(self.meter, len(self.meter.dynamo)), None
+        if self.simulation:
+            self.simulation.ops.memory.placeholders.clear()  # a step's meta tensors are the GPU's
+            self.simulation.ops.last_read = None
+        meter.take()
+        while not step.warm_up.is_done:
+            del output  # a CUDA graph is not replayed while its last result waits for a backward
+            with self.on_target(), meter.recording(), meter.in_step():
+                output = call()
+            step.add_call(meter.take())
+        return output, step.result(self.assumptions)
+
+
+@contextlib.contextmanager
+def running(target: Target, lock: GpuLock, is_script: bool = False) -> Iterator[Program]:
+    """Give a block the target's GPU as "cuda". A script sees it from its first import on."""
+    gpu = target.simulated_gpu
+    simulation = ProgramSimulation(gpu, to_imports=is_script) if gpu else None
+    dynamo.build_function_tables()
+    with (
+        observing(target, lock, simulation) as watched,
+        observable_events(is_simulated=simulation is not None),
+        ManualCaptures(watched.meter).watching(),
+    ):
+        yield Program(target, watched.meter, simulation)
+
+
+def _with_calls(graph: Graph, calls: int) -> Graph:
+    matmuls = tuple(dataclasses.replace(each, calls=calls) for each in graph.matmuls)
+    return dataclasses.replace(graph, matmuls=matmuls)

@@ -1,0 +1,1 @@
+"""Run a user's script in a process of its own, until its step is warm."""

@@ -1,0 +1,111 @@
+"""`ProgramSimulation`: a GPU for a whole test or script, whose code says "cuda"."""
+
+import contextlib
+import functools
+import gc
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+from unittest import mock
+
+import torch
+from torch.nn.modules.module import register_module_parameter_registration_hook
+
+from .._torch import cuda_runtime, private
+from ..rules.gpus import Gpu
+from ..source_lines import is_user_module
+from . import properties
+from .cuda_runtime import CudaRuntime
+from .host_ops import ProgramOps
+from .simulation import Simulation
+
+_CACHED_FUNCTION = type(functools.cache(print))
+
+
+class ProgramSimulation(Simulation):
+    """A simulation in which CPU tensors are the host's, and "cuda" tensors are meta ones.
+
+    `to_imports` says whether a module that asks for a GPU while it is imported is told of one.
+    """
+
+    def __init__(self, gpu: Gpu, to_imports: bool) -> None:
+        super().__init__(gpu)
+        self.ops = self._ops = ProgramOps()
+        self._runtime = CudaRuntime(gpu)
+        self._audience = properties.Audience(users=True, imports=to_imports, data_loaders=True)
+
+    @property
+    def current_stream(self) -> int:
+        return self._runtime.current_stream
+
+    def patches(self) -> private.Patch:
+        return private.together(
+            _cached_answers_cleared(),
+            super().patches(),
+            self._runtime.patches(),
+            _moves_in_place(),
+            cuda_runtime.FOREACH_DEVICES.wrap(lambda real: [*real(), "meta"]),
+            register_module_parameter_registration_hook(self._ops.drop_values),
+            self._in_new_threads(),
+        )
+
+    @contextlib.contextmanager
+    def _in_new_threads(self) -> Iterator[None]:
+        """Intercept ops in each thread that is started, as one that prefetches batches."""
+        real_start = threading.Thread.start
+
+        def start(thread: threading.Thread) -> None:
+            real_run = thread.run
+
+            def run() -> None:
+                with self._ops.intercepted():
+                    real_run()
+
+            thread.run = run  # type: ignore[method-assign]
+            real_start(thread)
+
+        try:
+            with mock.patch.object(threading.Thread, "start", start):
+                yield
+        finally:
+            self._ops.is_closed = True  # a thread may outlive the test
+
+
+def _moves_in_place() -> private.Patch:
+    """Let `tensor.data = ...` cross devices, as in `Module.to`, so that tied weights stay tied."""
+    data = torch.Tensor.data
+
+    def assign(tensor: torch.Tensor, value: torch.Tensor) -> None:
+        if tensor.is_meta == value.is_meta:
+            data.__set__(tensor, value)  # type: ignore[attr-defined]
+        else:
+            moved = value.detach().requires_grad_(tensor.requires_grad)
+            cuda_runtime.SWAP_TENSORS.get()(tensor, moved)
+
+    def can_share(real: Callable[..., bool], old: torch.Tensor, new: torch.Tensor) -> bool:
+        return (old.is_meta != new.is_meta and type(new) is torch.Tensor) or real(old, new)
+
+    assign_unseen = torch.compiler.disable(assign)
+    return private.together(
+        mock.patch.object(torch.Tensor, "data", property(data.__get__, assign_unseen)),  # type: ignore[attr-defined]
+        cuda_runtime.CAN_SHARE_DATA.wrap(can_share),
+    )
+
+
+@contextlib.contextmanager
+def _cached_answers_cleared() -> Iterator[None]:
+    """Clear the caches of functions that mention CUDA, so that no answer enters or leaves."""
+    _clear_cached_answers()
+    try:
+        yield
+    finally:
+        _clear_cached_answers()
+
+
+def _clear_cached_answers() -> None:
+    functions: list[Any] = [each for each in gc.get_objects() if type(each) is _CACHED_FUNCTION]
+    for function in functions:
+        code = getattr(getattr(function, "__wrapped__", None), "__code__", None)
+        names = code.co_names if code and is_user_module(str(function.__module__)) else ()
+        if any(name.endswith(("cuda", "cuda_available", "accelerator")) for name in names):
+            function.cache_clear()

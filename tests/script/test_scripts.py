@@ -1,0 +1,121 @@
+"""Scripts run unchanged in their own process, and are stopped when their step is warm."""
+
+import textwrap
+import time
+
+import psutil
+import pytest
+
+from pytest_padmm import ScriptError
+
+pytestmark = pytest.mark.padmm(targets=["sm_90", "cuda"])
+SIMULATED = pytest.mark.padmm(targets=["sm_90"])
+START = """
+import sys, torch
+from torch import nn
+
+assert torch.cuda.is_available()
+first, second = (nn.Linear(64, 64, bias=False).cuda() for _ in "ab")
+x = torch.ones(8, 64, device="cuda")
+"""
+
+
+@pytest.fixture
+def write(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def write(text, start=START, name="train.py"):
+        (tmp_path / name).write_text(start + textwrap.dedent(text))
+        return name
+
+    return write
+
+
+def matmuls(run):
+    return sum(each.kind == "matmul" for each in run.cost.kernels)
+
+
+def test_a_step_ends_when_every_optimizer_has_stepped(write, gpu_step):
+    write(
+        "import torch\nDTYPE = torch.bfloat16 if torch.cuda.is_available() else None", "", "own.py"
+    )
+    script = write("""
+        from own import DTYPE
+        with torch.no_grad():
+            for _ in range(5):
+                first(x)
+        often, seldom = (torch.optim.SGD(each.parameters()) for each in (first, second))
+        update = torch.compile(seldom.step)
+        while True:
+            for _ in range(int(sys.argv[1])):
+                with torch.autocast("cuda", DTYPE):
+                    first(x).sum().backward()
+                often.step()
+            second(x).sum().backward()
+            update()
+        """)
+    run = gpu_step.script(script, 3)
+    assert (matmuls(run), run.cost.is_warm, len(run.graphs)) == (2 * 3 + 2, True, 1)
+    assert "bfloat16" in {each.dtype for each in run.cost.kernels if each.flops}
+    with pytest.raises(TypeError, match="cannot be called"):
+        run()
+
+
+@SIMULATED
+def test_with_no_optimizer_a_step_is_a_call_of_the_outermost_model(write, gpu_step):
+    write(
+        """
+        model = nn.Sequential(first, first, second)
+        second(x)
+        with torch.no_grad():
+            while True:
+                model(x).argmax().item()
+        """,
+        name="serve.py",
+    )
+    run = gpu_step.module("serve")
+    assert (matmuls(run), [each.reason for each in run.cost.host_syncs]) == (3, [".item()"])
+
+
+@SIMULATED
+@pytest.mark.parametrize(
+    ("ending", "cause"),
+    [
+        ("raise KeyError('lr')", r"(?s)train.py raised KeyError.*last words.*KeyError: 'lr'"),
+        ("sys.exit('no data')", r"(?s)exited with status 1 before its step was warm.*no data"),
+        ("first(x)", r"(?s)ended before its step was warm, after 0 of.*last words"),
+        ("import os; os.abort()", r"(?s)was killed by SIGABRT.*last words"),
+    ],
+)
+def test_a_script_that_ends_early_gets_one_error(ending, cause, write, gpu_step):
+    with pytest.raises(ScriptError, match=cause):
+        gpu_step.script(write(f"print('last words')\n{ending}"), "--token=secret")
+
+
+@SIMULATED
+def test_a_script_that_hangs_is_stopped_with_all_that_it_started(write, gpu_step, tmp_path):
+    script = write(f"""
+        import subprocess, time
+        command = [sys.executable, "-c", "import time; time.sleep(600)", {str(tmp_path)!r}]
+        for leaves_group in (False, True):
+            subprocess.Popen(command, start_new_session=leaves_group)
+        print("started both")
+        time.sleep(600)
+        """)
+
+    def left():
+        commands = (each.info["cmdline"] or [""] for each in psutil.process_iter(["cmdline"]))
+        return [each for each in commands if str(tmp_path) in each[-1]]
+
+    with pytest.raises(ScriptError, match=r"(?s)reached no warm step in 20 s.*started both"):
+        gpu_step.script(script, timeout_s=20)
+    time.sleep(0.2)
+    assert left() == []
+
+
+@SIMULATED
+def test_misuse(write, gpu_step):
+    with pytest.raises(ScriptError, match=r"there is no script gone\.py"):
+        gpu_step.script("gone.py")
+    with pytest.raises(ValueError, match="several GPUs"):
+        gpu_step.script(write(""), gpus=8)
