@@ -224,12 +224,26 @@ FAULTS = [
         (
             "large K: even N instead of odd",
             edit(M.should_pad_mm_bf16, "% 2 == 1", "% 2 == 0"),
-            timed(torch.mm, (6, 64), (64, 13), dtype=bfloat16, config=P.large_k(64), card=A100),
+            timed(
+                torch.mm,
+                (6, 64),
+                (64, 13),
+                dtype=bfloat16,
+                config=P.large_k(64),
+                simulated_gpu=A100,
+            ),
         ),
         (
             "large K: threshold not reached by itself",
             edit(M.should_pad_mm_bf16, "K >=", "K >"),
-            timed(torch.mm, (6, 64), (64, 13), dtype=bfloat16, config=P.large_k(64), card=A100),
+            timed(
+                torch.mm,
+                (6, 64),
+                (64, 13),
+                dtype=bfloat16,
+                config=P.large_k(64),
+                simulated_gpu=A100,
+            ),
         ),
         (
             "large K: applies on Hopper",
@@ -239,7 +253,7 @@ FAULTS = [
         (
             "memory bound: 0.6 of the balance",
             edit(M.is_mm_compute_bound, "* 0.5", "* 0.6"),
-            timed(torch.mm, (67, 67), (67, 67), dtype=float16, card=P.SLOW_MEMORY),
+            timed(torch.mm, (67, 67), (67, 67), dtype=float16, simulated_gpu=P.SLOW_MEMORY),
         ),
         (
             "memory bound: no exception for bfloat16",
@@ -249,7 +263,7 @@ FAULTS = [
                 (5, 41),
                 (41, 7),
                 dtype=bfloat16,
-                card=dataclasses.replace(P.SLOW_MEMORY, capability=(8, 0)),
+                simulated_gpu=dataclasses.replace(P.SLOW_MEMORY, capability=(8, 0)),
             ),
         ),
         (
@@ -274,7 +288,7 @@ FAULTS = [
                 torch.mm,
                 (513, 512),
                 (512, 512),
-                card=A100,
+                simulated_gpu=A100,
                 config={"autoheuristic_use.pad_mm": True},
             ),
         ),

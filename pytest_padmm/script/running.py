@@ -105,9 +105,11 @@ class _StepWatcher:
     def _check_inference(self) -> None:
         if not self.optimizers.exist and (step := self._model_calls.ended_step()):
             self._report(len(step.warm_up.calls))
-            if step.warm_up.is_done and step.warm_up.calls[-1].counts.kernels:
+            kernels = step.warm_up.calls[-1].counts.kernels
+            if step.warm_up.is_done and kernels:
                 self._has_inference_result = True
-                if not _may_train_later():
+                trains_by_hand = any(each.phase == "backward" for each in kernels)
+                if trains_by_hand or not _may_train_later():
                     self._write(step, self._exchange.result)
                     _exit()
                 self._write(step, self._exchange.inference_result)

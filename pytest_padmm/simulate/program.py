@@ -11,7 +11,7 @@ from unittest import mock
 import torch
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
-from .._torch import cuda_runtime, private
+from .._torch import cuda_runtime, eager, private
 from ..rules.gpus import Gpu
 from ..source_lines import is_user_module
 from . import properties
@@ -46,6 +46,7 @@ class ProgramSimulation(Simulation):
             _moves_in_place(),
             cuda_runtime.FOREACH_DEVICES.wrap(lambda real: [*real(), "meta"]),
             register_module_parameter_registration_hook(self._ops.drop_values),
+            mock.patch.object(torch.nn.DataParallel, "forward", _forward_on_one_gpu),
             self._in_new_threads(),
         )
 
@@ -69,6 +70,12 @@ class ProgramSimulation(Simulation):
                 yield
         finally:
             self._ops.is_closed = True  # a thread may outlive the test
+
+
+def _forward_on_one_gpu(parallel: Any, *args: Any, **kwargs: Any) -> Any:
+    """Stand in for `DataParallel`, whose scatter calls the driver."""
+    args, kwargs = eager.map_tensors(lambda tensor: tensor.cuda(), (args, kwargs))
+    return parallel.module(*args, **kwargs)
 
 
 def _moves_in_place() -> private.Patch:

@@ -78,6 +78,18 @@ def test_with_no_optimizer_a_step_is_a_call_of_the_outermost_model(write, gpu_st
 
 
 @SIMULATED
+def test_a_loop_that_updates_its_weights_by_hand_is_stopped_too(write, gpu_step):
+    script = write("""
+        model = nn.DataParallel(first)
+        while True:
+            model(x.cpu()).sum().backward()
+            first.weight.data.add_(first.weight.grad, alpha=-0.1)
+        """)
+    run = gpu_step.script(script, timeout_s=60)
+    assert (matmuls(run), len(run.cost.host_syncs), run.recipe.notes) == (2, 2, [])
+
+
+@SIMULATED
 @pytest.mark.parametrize(
     ("ending", "cause"),
     [
