@@ -4,9 +4,10 @@ import pytest
 import torch
 
 from pytest_padmm._torch import eager
+from pytest_padmm.rules.gpus import GPUS
 
 FEWEST_SMS = 68
-ON_A_GPU = pytest.mark.padmm(targets=["cuda", "sm_80", "sm_90", "sm_100"])
+ON_A_GPU = pytest.mark.padmm(targets=["cuda", *GPUS])
 ON_HARDWARE = pytest.mark.padmm(targets=["cuda", "cpu"])
 NIGHTLY = pytest.mark.padmm(nightly=True)
 WITH_BFLOAT16 = pytest.mark.padmm(capability=(8, 0))

@@ -30,7 +30,7 @@ pytestmark = [
     pytest.mark.usefixtures("simulated_gpus"),
 ]
 
-A100, H100, B200 = GPUS.values()
+A100, H100, B200 = GPUS["sm_80"], GPUS["sm_90"], GPUS["sm_100"]
 # Its threshold is near 20 for half types on every torch, with or without the corrected unit.
 SLOW_MEMORY = dataclasses.replace(
     H100, name="slow memory", memory_mhz=10476 if TORCH >= (2, 15) else 10

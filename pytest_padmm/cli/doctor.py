@@ -3,7 +3,9 @@
 import argparse
 import contextlib
 
-from ..rules.gpus import TARGETS
+from ..rules.gpus import GPUS
+
+TARGETS = ("cuda", "cpu", *GPUS)
 
 
 def declare(parser: argparse.ArgumentParser) -> None:

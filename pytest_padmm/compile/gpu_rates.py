@@ -5,7 +5,7 @@ from pathlib import Path
 import torch
 
 from ..cost.price.rates import Rates, rates_for
-from ..rules.gpus import GPUS, Gpu
+from ..rules.gpus import GPUS, Gpu, known_gpu
 from .targets import Target
 
 
@@ -18,7 +18,7 @@ def _described(target: Target) -> Gpu:
     if not target.is_real_gpu:
         return target.simulated_gpu or GPUS["sm_90"]
     gpu = torch.cuda.get_device_properties(target.device)
-    return Gpu(
+    return known_gpu(gpu.name) or Gpu(
         gpu.name,
         (gpu.major, gpu.minor),
         gpu.multi_processor_count,
@@ -27,5 +27,4 @@ def _described(target: Target) -> Gpu:
         gpu.memory_bus_width,
         gpu.total_memory,
         gpu.L2_cache_size,
-        shared_bytes=0,  # no rate depends on it
     )

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from .._torch import dynamo
 from ..cost.counts import CountedStep
 from ..cost.trace.captures import ManualCaptures
-from ..cost.trace.meter import Meter, still_alive
+from ..cost.trace.meter import Meter
 from ..cost.trace.streams import observable_events
 from ..cost.trace.totals import Action
 from ..cost.trace.warm_up import WarmUp
@@ -41,7 +41,7 @@ class StepCalls:
         """Count a call that has just ended."""
         meter = self._meter
         has_compiled, self._last_mark = len(meter.dynamo) > self._last_mark, len(meter.dynamo)
-        self.warm_up.add(meter.count(actions, still_alive(actions)), has_compiled)
+        self.warm_up.add(meter.count(actions, meter.allocations.held()), has_compiled)
         if len(self.warm_up.calls) == 1:
             self._first_stalls = meter.dynamo.stalls(self._start)
 
@@ -76,6 +76,7 @@ class Program:
             self.simulation.ops.memory.placeholders.clear()  # a step's meta tensors are the GPU's
             self.simulation.ops.last_read = None
         meter.take()
+        meter.allocations.forget()  # what an earlier step left is no part of this one
         while not step.warm_up.is_done:
             del output  # a CUDA graph is not replayed while its last result waits for a backward
             with self.on_target(), meter.recording(), meter.in_step():

@@ -14,7 +14,7 @@ import psutil
 import torch
 
 from .._torch import compiling, gpu_facts, pad_mm, private
-from ..rules.gpus import GPUS, Gpu
+from ..rules.gpus import GPUS, Gpu, target_named
 from ..simulate import properties
 
 
@@ -123,6 +123,7 @@ def _no_gpu() -> private.Patch:
 @functools.cache
 def unmet_need(name: str) -> str | None:
     """Return why this machine cannot run a target, or None if it can."""
+    name = target_named(name)
     if name == "cuda":
         return _why_no_gpu()
     if name in GPUS:
@@ -150,6 +151,7 @@ def _why_no_gpu() -> str | None:
 
 def target(name: str, worker: int = 0) -> Target:
     """Return the named target. Workers are spread over the GPUs."""
+    name = target_named(name)
     if name == "cuda":
         return Target(name, torch.device("cuda", worker % torch.cuda.device_count()))
     return Target(name, torch.device("cpu"), GPUS.get(name))

@@ -26,6 +26,7 @@ ALIGNED = 16  # bytes, which the fast kernels need
 SECTOR = 32  # bytes, which memory is read in
 IMPLICIT = "implicit"  # the trait of a copy that the program's own ops do not show
 GIVEN = "(weights and inputs)"  # in place of a module, for memory that the call did not allocate
+WORKSPACES = "(workspaces)"  # in place of a module, for the memory of cuBLAS
 
 
 def wildcard_indices(module: str) -> str:
@@ -118,6 +119,7 @@ class Counts(_Counted, frozen=True):
     never_warm: tuple[Stall, ...] = ()  # what still changed between the last two calls
     cuda_graph_skips: tuple[Stall, ...] = ()
     order: str = ""  # of its events, as `order.py` writes it
+    peak_by_use: dict[str, Count] = {}  # the peak again: weights, gradients, activations and so on
 
     def __post_init__(self) -> None:
         parse_events(self.order, len(self.kernels))

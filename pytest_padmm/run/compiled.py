@@ -17,7 +17,7 @@ from ..compile.compiler import Compiler, Forced
 from ..compile.gpu_rates import rates_on
 from ..compile.targets import Target
 from ..cost.price.step import Cost
-from ..cost.trace.memory import Storage
+from ..cost.trace.allocations import Storage
 from ..cost.trace.totals import Action
 from ..cost.trace.warm_up import WarmUp
 from ..errors import CannotTell, CompileError, RecompileLimitError

@@ -38,7 +38,7 @@ class Simulation:
     def __init__(
         self, gpu: Gpu, inputs: Iterable[torch.Tensor] = (), to_users: bool = True
     ) -> None:
-        self._gpu, self._audience = gpu, properties.Audience(users=to_users)
+        self.gpu, self._audience = gpu, properties.Audience(users=to_users)
         self._is_running = False
         self.ops = Ops(Memory(inputs))
 
@@ -62,10 +62,10 @@ class Simulation:
         dynamo.build_function_tables()
         memory = self.ops.memory
         return private.together(
-            properties.pretending(self._gpu, self._audience),
-            attention.in_its_order(self._gpu),
-            attention.chosen_by_rule(self._gpu),
-            autocast.between_graphs(self._gpu, memory),
+            properties.pretending(self.gpu, self._audience),
+            attention.in_its_order(self.gpu),
+            attention.chosen_by_rule(self.gpu),
+            autocast.between_graphs(self.gpu, memory),
             gpu_facts.SYNCHRONIZE.replace(lambda: None),
             simulating.CONV_BACKEND.wrap(_convolution_backend),
             simulating.lists_made_on_cpu(),

@@ -7,6 +7,7 @@ import math
 import random
 
 import browser
+import msgspec
 import pytest
 import torch
 import torch.nn.functional as F
@@ -21,7 +22,7 @@ from pytest_padmm.audit.ranking import kernels
 from pytest_padmm.audit.rows import misalignment, undecided_row
 from pytest_padmm.audit.search import candidates, plan_search, single_matmul
 from pytest_padmm.cli import main
-from pytest_padmm.cost.price.rates import SHIPPED, calibration_path, rates_for
+from pytest_padmm.cost.price.rates import calibration_path, rates_for
 from pytest_padmm.gate.schema.audits import AuditedMatmul, Findings
 from pytest_padmm.launch import baselines_folder
 from pytest_padmm.matmuls.records import Matmul
@@ -397,7 +398,7 @@ def test_the_calibration_among_the_projects_baselines_is_used(project, monkeypat
     (project.path / "s.csv").write_text("m,k,n,dtype\n512,4096,32001,bf16\n")
     rates = calibration_path(project.path / "ours", GPUS["sm_90"].name)
     rates.parent.mkdir(parents=True)
-    rates.write_text(json.dumps(json.loads(SHIPPED.read_text()) | {"gpu": "our GPU"}))
+    rates.write_text(json.dumps(msgspec.to_builtins(rates_for(GPUS["sm_90"])) | {"gpu": "our GPU"}))
     assert main(["audit", "s.csv", "--target=sm_90"]) == 0
     assert "estimated for our GPU" in capsys.readouterr().out
 

@@ -12,6 +12,7 @@ from pytest_padmm.calibrate.fit import time_of
 from pytest_padmm.calibrate.readings import Readings
 from pytest_padmm.compile.targets import unmet_need
 from pytest_padmm.cost.price import estimate, rates
+from pytest_padmm.rules.gpus import GPUS
 
 pytestmark = pytest.mark.skipif(bool(unmet_need("sm_90")), reason="needs a CUDA build and triton")
 
@@ -29,7 +30,7 @@ def test_the_library_kernels_rates_are_what_a_fit_gives(measured, tmp_path, caps
     readings.write_bytes(msgspec.json.encode(older))
     assert cli.main(["calibrate", "--readings", str(readings), "--rates", str(written)]) == 0
     assert "taken with torch 2.10.0" in capsys.readouterr().out
-    fitted, shipped = rates.read(written), rates.read(rates.SHIPPED)
+    fitted, shipped = rates.read(written), rates.rates_for(GPUS["sm_90"])
     matmuls = [each for each in kept if each.case.family == "matmul" and not each.error]
     kernels = list(filter(None, map(count_kernels, matmuls)))
     assert len(kernels) > 100
@@ -43,7 +44,7 @@ def test_the_library_kernels_rates_are_what_a_fit_gives(measured, tmp_path, caps
 @pytest.mark.parametrize("size", "kn")
 def test_an_odd_width_is_priced_without_bias_on_either_side_of_a_layer(measured, size):
     """An odd N also misaligns the result, which costs a quarter more than an odd K."""
-    shipped, layer = rates.read(rates.SHIPPED), {"layout": "nt", "dtype": "bfloat16"}.items()
+    shipped, layer = rates.rates_for(GPUS["sm_90"]), {"layout": "nt", "dtype": "bfloat16"}.items()
     errors = [
         estimate.total_us(count_kernels(each), shipped) / time_of(each)
         for each in measured.readings

@@ -2,6 +2,7 @@
 
 import json
 
+import msgspec
 import pytest
 
 from pytest_padmm import cli
@@ -102,9 +103,10 @@ def test_reports_compare_and_accept(edited, project, capsys):
 
 
 def test_a_new_calibration_fails_no_test(edited, project):
-    from pytest_padmm.cost.price.rates import SHIPPED, calibration_path
+    from pytest_padmm.cost.price.rates import calibration_path, rates_for
+    from pytest_padmm.rules.gpus import GPUS
 
-    rates = json.loads(SHIPPED.read_text())
+    rates = json.loads(msgspec.json.encode(rates_for(GPUS["sm_90"])))
     rates["rooflines"]["matmul half"]["tflops"] /= 10
     own = calibration_path(project.path / "baselines", rates["gpu"])
     own.parent.mkdir(exist_ok=True)

@@ -38,7 +38,9 @@ def test_flops_bytes_and_peak_of_a_matmul_and_its_activation(new, inductor):
     assert kinds(cost) == ["matmul", "fused"]
     assert cost.flops == 2 * 512 * 1024 * 2048
     assert cost.bytes_moved == operands + 3 * result
-    assert cost.peak_bytes == operands + result  # the activation works in place
+    assert (
+        cost.peak_bytes - cost.peak_by_use["workspaces"] == operands + result
+    )  # the activation works in place
     assert cost.estimated_us == sum(each.estimated_us for each in cost.kernels) > 0
     assert cost.graph_breaks == cost.host_syncs == cost.recompiles == cost.slow_paths == []
 

@@ -45,7 +45,7 @@ def test_each_gpu_gets_its_own_code(name, on_cpu, inductor):
 
     template = run.code.kernels[-1]
     template.check(f"multi_processor_count={GPUS[name].sms}").check("K = 1008")
-    template.ptx.check_regex(rf"\.target {name}a?")
+    template.ptx.check_regex(r"\.target sm_{}{}a?".format(*GPUS[name].capability))
     assert template.ptx.load_widths == template.ptx.store_widths == {16}
     assert sum(template.ptx.matrix_instructions.values()) > 0
     assert 16 <= template.ptx.registers <= 255

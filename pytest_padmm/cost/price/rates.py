@@ -1,4 +1,4 @@
-"""A GPU's rates: the shipped H100's, its own calibration, or the H100's scaled by public peaks."""
+"""A GPU's rates: a user's calibration, then the shipped ones, then a similar GPU's, scaled."""
 
 import functools
 from pathlib import Path
@@ -8,26 +8,14 @@ import msgspec
 from msgspec.structs import replace
 
 from ... import files
-from ...rules.gpus import GPUS, Gpu, gpu_folder
+from ...rules.gpus import BY_NAME, FOLDER, PRECISIONS, Gpu, gpu_folder
 
 FORMAT = 1
-SHIPPED = Path(__file__).with_name("h100.json")
 SHIPPED_HOST = Path(__file__).with_name("host.json")
+_CONTEXT_BYTES = 600 << 20
 _Positive = Annotated[float, msgspec.Meta(gt=0, lt=1e12)]
 _Microseconds = Annotated[float, msgspec.Meta(ge=0, lt=1e12)]
 _Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
-# FLOPs of one multiprocessor in one cycle, by compute capability: half, TF32, float32, float64.
-_PRECISIONS = ("half", "tf32", "float32", "float64")
-_PEAKS = {
-    (0, 0): (1024, 128, 128, 4),
-    (7, 0): (1024, 128, 128, 64),
-    (7, 5): (1024, 128, 128, 4),
-    (8, 0): (2048, 1024, 128, 128),
-    (8, 6): (1024, 512, 256, 4),
-    (9, 0): (4096, 2048, 256, 256),
-    (10, 0): (8192, 4096, 256, 128),
-    (11, 0): (1024, 512, 256, 4),
-}
 
 
 class Roofline(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -53,6 +41,11 @@ class Rates(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     assumed: tuple[str, ...] = ()  # what no microbenchmark measured
     # Microseconds for each unit of the host's work, between two kernels, and for a copy.
     host: dict[str, _Microseconds] = msgspec.field(default_factory=_shipped_host)
+    memory_bytes: int = 0  # 0 if it is not known
+
+    def fits(self, peak_bytes: int) -> bool:
+        """Return whether a peak fits the GPU's memory, beside the CUDA context."""
+        return not self.memory_bytes or peak_bytes + _CONTEXT_BYTES <= self.memory_bytes
 
     def __post_init__(self) -> None:
         missing = {"aten", "fused", "matmul half"} - self.rooflines.keys()
@@ -72,44 +65,55 @@ def calibration_path(baselines: Path, gpu_name: str) -> Path:
     return baselines / gpu_folder(gpu_name) / "rates.json"
 
 
+class GpuFile(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A shipped GPU. Those that are not calibrated have rates only for their matmuls."""
+
+    facts: Gpu
+    calibrated: bool = False
+    source: str = ""
+    assumed: tuple[str, ...] = ()
+    rooflines: dict[str, Roofline] = {}
+
+
 @functools.cache
-def _shipped() -> Rates:
-    return read(SHIPPED)
+def shipped_files() -> dict[str, GpuFile]:
+    paths = {name: FOLDER / f"{name}.json" for name in BY_NAME}
+    return {name: msgspec.json.decode(p.read_bytes(), type=GpuFile) for name, p in paths.items()}
 
 
 def rates_for(gpu: Gpu, baselines: Path | None = None) -> Rates:
     """Return the GPU's calibration from a folder of baselines, or else the shipped rates."""
-    if baselines and (own := calibration_path(baselines, gpu.name)).exists():
-        return read(own)
-    h100 = _shipped()
-    if gpu.name == h100.gpu:
-        return h100
-    ours, theirs = _peaks(gpu), _peaks(GPUS["sm_90"])
+    shipped = _shipped_rates(gpu)
+    if not (baselines and (path := calibration_path(baselines, gpu.name)).exists()):
+        return shipped
+    own = read(path)
+    return replace(own, rooflines=shipped.rooflines | own.rooflines, memory_bytes=gpu.memory_bytes)
 
-    def scaled(name: str, roofline: Roofline) -> Roofline:
-        words = name.replace("8-bit", "half").split()
-        unit = next((each for each in _PRECISIONS if each in words), "float32")
-        unit = "float32" if "depthwise" in words else unit
-        wide = theirs["float64"] / theirs["float32"] * ours["float32"] / ours["float64"]
-        weights = {
-            key: n * wide if key.endswith("64") else n for key, n in roofline.weights.items()
+
+@functools.cache
+def _shipped_rates(gpu: Gpu) -> Rates:
+    files = shipped_files()
+    own = next((each for each in files.values() if each.facts.name == gpu.name), GpuFile(gpu))
+    similar = [each for each in files.values() if each.facts.capability == gpu.capability]
+    rooflines: dict[str, Roofline] = {}
+    for other in (files["h100"], *similar[:1], own):
+        rooflines |= {
+            name: _scaled(name, each, other.facts, gpu) for name, each in other.rooflines.items()
         }
-        return replace(
-            roofline,
-            tflops=roofline.tflops * ours[unit] / theirs[unit],
-            gb_per_s=roofline.gb_per_s * ours["bytes"] / theirs["bytes"],
-            weights=weights,
-        )
-
-    rooflines = {name: scaled(name, each) for name, each in h100.rooflines.items()}
-    return Rates(FORMAT, gpu.name, False, rooflines)
+    rates = Rates(FORMAT, gpu.name, own.calibrated, rooflines, own.assumed)
+    return replace(rates, memory_bytes=gpu.memory_bytes)
 
 
-def _peaks(gpu: Gpu) -> dict[str, float]:
-    """Return a GPU's public peaks, in FLOPs and bytes a microsecond."""
-    per_cycle = _PEAKS[max(each for each in _PEAKS if each <= gpu.capability)]
-    flops = (float(each * gpu.sms * gpu.sm_mhz) for each in per_cycle)
-    return {
-        **dict(zip(_PRECISIONS, flops, strict=True)),
-        "bytes": gpu.memory_mhz * gpu.bus_bits / 4,
-    }
+def _scaled(name: str, roofline: Roofline, measured: Gpu, wanted: Gpu) -> Roofline:
+    """Scale a class's rates from one GPU to another, by their peaks."""
+    theirs = measured.peak_tflops
+    factors = {unit: peak / theirs[unit] for unit, peak in wanted.peak_tflops.items()}
+    words = name.replace("8-bit", "half").split()
+    unit = next((each for each in PRECISIONS if each in words), "float32")
+    wide = factors["float32"] / factors["float64"]
+    return replace(
+        roofline,
+        tflops=roofline.tflops * factors["float32" if "depthwise" in words else unit],
+        gb_per_s=roofline.gb_per_s * (wanted.peak_gb_per_s / measured.peak_gb_per_s),
+        weights={key: n * wide if key.endswith("64") else n for key, n in roofline.weights.items()},
+    )

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from ..counts import CountedKernel, CountedStep
 from . import chrome_trace, estimate
+from .memory_text import does_not_fit, what_fills
 from .rates import Rates
 from .slow_paths import SlowPath, SlowPaths
 from .timeline import Timeline, price
@@ -27,6 +28,8 @@ class Cost:
         ]
         self.estimated_us = sum(each.estimated_us for each in self.kernels)
         self.peak_bytes = counts.peak_bytes
+        self.peak_by_use = dict(sorted(counts.peak_by_use.items(), key=lambda each: -each[1]))
+        self.fits = rates.fits(self.peak_bytes)
         self.bytes_moved = sum(each.bytes_moved for each in self.kernels)
         self.flops = sum(each.flops for each in self.kernels)
         self.graph_breaks = list(counts.graph_breaks)
@@ -72,7 +75,7 @@ class Cost:
         if gib is not None and self.peak_bytes > gib * 2**30:
             faults.append(
                 f"the peak memory is {self.peak_bytes / 2**30:.4g} GiB, estimated, and its budget "
-                f"is {gib:g} GiB"
+                f"is {gib:g} GiB; {what_fills(self.counts)}"
             )
         if faults:
             raise AssertionError("\n".join(faults))
@@ -88,8 +91,10 @@ class Cost:
     def _guesses(self) -> Iterator[str]:
         for stall in self.counts.never_warm:
             yield f"the step never gets warm, so its last call is priced: {stall.reason}"
+        if not self.fits:
+            yield does_not_fit(self.counts, self.rates)
         if not self.rates.calibrated:
-            yield f"the rates of {self.rates.gpu} are uncalibrated: they follow its public peaks"
+            yield f"the rates of {self.rates.gpu} are uncalibrated: they follow public figures"
         for kernel in self.kernels:
             if kernel.kind == "opaque":
                 yield f"{kernel.op} is estimated from the bytes of its arguments alone"

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from msgspec.structs import replace
+from torch.multiprocessing.reductions import StorageWeakRef
 
 from ..._torch import counting, eager, simulating
 from ...rules.operands import dtype_name
@@ -13,8 +14,8 @@ from ..counts import IMPLICIT, CountedKernel, Stall
 from ..library_ops import OpCall, Operand, kernels_of
 from ..order import Event
 from . import op_calls
+from .allocations import Allocations, Storage
 from .locations import SourceLocation, SourceLocator
-from .memory import Storage, storage_of
 from .totals import EagerOp
 
 Tensors = list[torch.Tensor]
@@ -29,16 +30,18 @@ class EagerOps:
         locator: SourceLocator,
         is_on_gpu: Callable[[torch.Tensor], bool],
         simulated: Memory | None,
+        allocations: Allocations,
     ) -> None:
+        self._allocations = allocations
         self._locator, self._is_on_gpu, self._simulated = locator, is_on_gpu, simulated
         self._forward_ops: dict[int, SourceLocation] = {}  # by autograd's sequence number
-        self._from_list: Storage | None = None  # the last tensor that `torch.tensor` filled
+        self._from_list: StorageWeakRef | None = None  # of what `torch.tensor` filled last
 
     def count(self, op: Any, arguments: dict[str, Any], result: Any, node: Any) -> EagerOp | None:
         """Count an op that just ran. `node` is autograd's, in a backward pass."""
         name = op_calls.name_of(op)
         if name == "lift_fresh":
-            self._from_list = storage_of(result)
+            self._from_list = _identity(result)
         if name in _FREE or op.namespace in ("prim", "profiler"):
             return None
         given = list(eager.tensors({key: each for key, each in arguments.items() if key != "out"}))
@@ -51,6 +54,8 @@ class EagerOps:
 
         reason = op_calls.sync_reason(op, arguments, [each.dtype for each in given])
         if not (reason or op_calls.launches(op)):
+            if "empty" in name:
+                self._storages(made, are_results=True)
             return EagerOp(host_events=[Event("view"), *host_events])
         traits = self._copy_traits(name, arguments, given, made)
         if traits and not arguments.get("non_blocking"):
@@ -70,7 +75,7 @@ class EagerOps:
         if name == "safe_softmax":
             traits = ("math_attention", *traits)
         kernels = _placed(kernels, traits, location, node)
-        reads, writes = self._storages(given), self._storages(made)
+        reads, writes = self._storages(given), self._storages(made, are_results=True)
         return EagerOp(kernels, syncs, host_events, location.module, reads, writes)
 
     def count_triton(self, kernel: Any, arguments: object, node: Any) -> EagerOp | None:
@@ -98,7 +103,12 @@ class EagerOps:
         if not (name == "copy" or (name == "to_copy" and device)):
             return ()
         source, target = given[-1], made[0]
-        if device and device.type != "cpu" and storage_of(source) == self._from_list:
+        if (
+            device
+            and device.type != "cpu"
+            and self._from_list
+            and _identity(source) == self._from_list
+        ):
             self._from_list = None
             return "to_gpu", "pageable", IMPLICIT
         if self._is_on_gpu(source) == self._is_on_gpu(target):
@@ -114,8 +124,9 @@ class EagerOps:
                 return True
         return False
 
-    def _storages(self, tensors: Tensors) -> list[Storage]:
-        return list(filter(None, map(storage_of, filter(self._is_on_gpu, tensors))))
+    def _storages(self, tensors: Tensors, are_results: bool = False) -> list[Storage]:
+        on_gpu = filter(self._is_on_gpu, tensors)
+        return list(filter(None, (self._allocations.of(each, are_results) for each in on_gpu)))
 
     def _locate(self, node: Any) -> SourceLocation:
         """Locate the running op. A backward op is where its forward op was."""
@@ -166,6 +177,10 @@ def _copies_weight(name: str, given: Tensors) -> bool:
         and all(isinstance(each, torch.nn.Parameter) for each in given)
         and not (name == "to_copy" and torch.is_grad_enabled() and given[0].requires_grad)
     )
+
+
+def _identity(tensor: torch.Tensor) -> StorageWeakRef | None:
+    return StorageWeakRef(tensor.untyped_storage()) if _is_dense(tensor) else None
 
 
 def _is_dense(tensor: torch.Tensor) -> bool:

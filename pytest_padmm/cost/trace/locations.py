@@ -60,7 +60,8 @@ class SourceLocator:
                 self.of_node(node.meta)
 
     def here(self, innermost: object = None) -> SourceLocation:
-        frames = list(traceback.walk_stack(sys._getframe()))
+        # With this frame, the list would be a cycle that keeps the callers' tensors alive.
+        frames = list(traceback.walk_stack(sys._getframe(1)))
         owners = (f.f_locals.get("self") for f, _ in frames if "self" in f.f_code.co_varnames)
         modules = [each for each in (innermost, *owners) if isinstance(each, torch.nn.Module)]
         self.met_recurrent_layer |= any(isinstance(each, torch.nn.RNNBase) for each in modules)

@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import functools
-import gc
 import textwrap
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -16,10 +15,10 @@ from ...simulate.simulation import Simulation
 from ..counts import Stall
 from ..order import Event
 from . import op_calls
+from .allocations import Allocations, Storage
 from .dynamo_events import DynamoEvents
 from .eager_ops import EagerOps
 from .locations import SourceLocation, SourceLocator
-from .memory import Storage, storage_of
 from .scheduled import LoweredGraph
 from .streams import StreamCalls
 from .totals import Action, CallTotals, EagerOp, GraphCounter, GraphRun
@@ -36,12 +35,13 @@ class Meter:
 
     def __init__(self, works: bool, simulation: Simulation | None = None) -> None:
         self.works, self._simulation = works, simulation
+        self.allocations = Allocations()
         self.actions: list[Action] = []
         self.locator = SourceLocator()
         self.dynamo = DynamoEvents(self.locator)
         self.before_action: Callable[[], None] = lambda: None
         memory = simulation.ops.memory if simulation else None
-        self._eager_ops = EagerOps(self.locator, self._is_on_gpu, memory)
+        self._eager_ops = EagerOps(self.locator, self._is_on_gpu, memory, self.allocations)
         self._streams = StreamCalls(self._note_stream_call)
         self._counter = GraphCounter()
         self._graphs: list[tuple[Any, LoweredGraph]] = []
@@ -60,12 +60,13 @@ class Meter:
         actions, self.actions = self.actions, []
         return actions
 
-    def count(self, actions: Iterable[Action], kept: Iterable[Storage]) -> CallTotals:
+    def count(self, actions: Iterable[Action], held: Iterable[Storage]) -> CallTotals:
+        """Count a call. `held` has what outlives it, and may have any other storage."""
         if not self.works:
             raise CannotTell(UNKNOWN)
         with self._guarded(), self.paused():
             if self._error is None:
-                return CallTotals(actions, kept, self._counter)
+                return CallTotals(actions, held, self._counter, _workspace_bytes(self._capability))
         # An error that quotes Inductor's IR runs to pages.
         cause = textwrap.shorten(repr(self._error), 200)
         raise private.changed(f"counting the cost fails ({cause})") from self._error
@@ -91,6 +92,7 @@ class Meter:
             with contextlib.ExitStack() as self._patches:
                 for compiled, graph in self._graphs:
                     self._patch_graph(self._patches, compiled, graph)
+                self._patches.enter_context(self.allocations.watching())
                 if eager_ops:
                     self._mode = self._patches.enter_context(counting.observer(self._note_op))
                     self._patches.enter_context(self._beside_ops())
@@ -145,7 +147,14 @@ class Meter:
         if what is not None:
             self.before_action()
             stream = self._current_stream() if stream is None else stream
-            self.actions.append(Action(what, stream, is_replayed))
+            self.actions.append(Action(what, stream, is_replayed, self.allocations.tick))
+            self.allocations.tick += 1
+
+    @property
+    def _capability(self) -> tuple[int, int]:
+        if self._simulation:
+            return self._simulation.gpu.capability
+        return torch.cuda.get_device_capability() if torch.cuda.is_initialized() else (9, 0)
 
     def _current_stream(self) -> int:
         if self._simulation:
@@ -191,7 +200,7 @@ class Meter:
             with graph.parts.running(replayed):
                 results = run(args)
             with self._guarded():
-                outputs += map(self._storage, results)
+                outputs += (self._storage(each, is_result=True) for each in results)
         return results
 
     def _caller(self, graph: LoweredGraph) -> SourceLocation:
@@ -266,9 +275,9 @@ class Meter:
             return self._simulation.ops.memory.is_on_gpu(tensor)
         return tensor.device.type in ("meta", "cuda")
 
-    def _storage(self, value: object) -> Storage | None:
+    def _storage(self, value: object, is_result: bool = False) -> Storage | None:
         if isinstance(value, torch.Tensor) and self._is_on_gpu(value):
-            return storage_of(value)
+            return self.allocations.of(value, is_result)
         return None
 
     @contextlib.contextmanager
@@ -279,8 +288,6 @@ class Meter:
             self._error = self._error or error
 
 
-def still_alive(actions: Iterable[Action]) -> list[Storage]:
-    """Return the results of some actions that the program still holds, such as gradients."""
-    gc.collect()
-    results = (storage for action in actions for storage in action.what.outputs)
-    return [each for each in results if each and not each.identity.expired()]
+def _workspace_bytes(capability: tuple[int, int]) -> int:
+    """Return what torch gives cuBLAS, for each thread and stream that multiplies."""
+    return 32 << 20 if capability >= (9, 0) else 8320 << 10

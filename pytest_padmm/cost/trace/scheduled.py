@@ -17,6 +17,7 @@ from ...matmuls.records import Graph
 from ...rules.operands import dtype_name
 from ..counts import ALIGNED, CountedKernel, Stall, copied_elements, row_lengths
 from ..library_ops import GATHERS, OpCall, Operand, kernels_of
+from ..scratch import scratch_bytes
 from . import op_calls
 from .cuda_graphs import CudaGraphParts
 from .fused import FusedKernel
@@ -131,6 +132,9 @@ class _Schedule:
                 location, kernels = self._step(node)
                 self._add(node.get_name(), kernels, location)
                 self._follow_memory(node, location)
+                if size := max(map(scratch_bytes, kernels), default=0):
+                    scratch = Block(size, counts.steps, counts.steps, location.module, "workspaces")
+                    counts.blocks[f"scratch of {node.get_name()}"] = scratch
         counts.items += ((None, each) for each in self._facts.hidden_copies)
         for output in self._graph.graph_outputs:
             is_tensor = output.has_tensor_output()

@@ -7,9 +7,11 @@ from msgspec.structs import replace
 
 from ..counts import IMPLICIT, CountedKernel, Counts, Stall
 from ..order import Event, format_events
+from ..scratch import scratch_bytes
 from . import scheduled
+from .allocations import Storage
 from .locations import SourceLocation, SourceLocator, joined
-from .memory import Block, Lifetimes, Storage
+from .memory import Block, Lifetimes
 from .scheduled import GraphCounts, LoweredGraph
 
 T = TypeVar("T", CountedKernel, Stall)
@@ -41,6 +43,7 @@ class Action(NamedTuple):
     what: GraphRun | EagerOp
     stream: int = 0
     is_replayed: bool = False  # within a CUDA graph that the program captured
+    tick: int = 0  # the number of actions before it
 
 
 class GraphCounter:
@@ -58,10 +61,14 @@ class GraphCounter:
 
 
 class CallTotals:
-    """The counts of one call, apart from Dynamo's stalls. `kept` is alive when the call ends."""
+    """The counts of one call, apart from Dynamo's stalls. `held` is as for `Lifetimes.peak`."""
 
     def __init__(
-        self, actions: Iterable[Action], kept: Iterable[Storage], counter: GraphCounter
+        self,
+        actions: Iterable[Action],
+        held: Iterable[Storage],
+        counter: GraphCounter,
+        workspace_bytes: int,
     ) -> None:
         self.graphs: list[LoweredGraph] = []  # once for each run
         self.caveats: dict[str, None] = {}
@@ -74,21 +81,28 @@ class CallTotals:
         self._streams, self._stream = {0: 0}, 0
         self._cuda_events: dict[int, int] = {}
         self._in_cuda_graph_pool: set[Storage | None] = {None}
+        self._multiplying: set[tuple[str, int]] = set()  # backward passes have their own thread
         for action in actions:
+            start = self._lifetimes.step
             if self._stream != (stream := self._stream_number(action.stream)):
                 self._stream = stream
                 self._events.append(Event("stream", stream))
             if isinstance(action.what, GraphRun):
                 self._add_graph(action.what, counter.count(action.what), action.is_replayed)
+                is_backward = action.what.graph.record.phase == "backward"
             else:
                 self._add_eager(action.what, action.is_replayed)
-        self._lifetimes.keep(kept)
+                is_backward = any(each.phase == "backward" for each in action.what.kernels)
+            self._lifetimes.end_action(action.tick, self._lifetimes.step - start, is_backward)
+        self._lifetimes.reserve(len(self._multiplying) * workspace_bytes)
+        peak = self._lifetimes.peak(held)
         self.counts = Counts(
             tuple(self._kernels),
-            self._lifetimes.peak(),
+            peak.by_module,
             host_syncs=tuple(self._syncs),
             cuda_graph_skips=tuple(self._skips),
             order=format_events(self._events),
+            peak_by_use=peak.by_use,
         )
 
     def _stream_number(self, stream_id: int) -> int:
@@ -97,6 +111,8 @@ class CallTotals:
     def _add_kernel(self, kernel: CountedKernel, is_replayed: bool) -> None:
         self._events.append(Event("replayed" if is_replayed else "launch", len(self._kernels)))
         self._kernels.append(kernel)
+        if kernel.kind == "matmul":
+            self._multiplying.add((kernel.phase, self._stream))
 
     def _add_eager(self, op: EagerOp, is_replayed: bool) -> None:
         if not is_replayed:
@@ -111,6 +127,9 @@ class CallTotals:
             self._lifetimes.read(storage, self._lifetimes.step)
         for storage in op.outputs:
             self._lifetimes.write(storage, op.module)
+        if size := max(map(scratch_bytes, op.kernels), default=0):
+            step = self._lifetimes.step
+            self._lifetimes.allocate(Block(size, step, step, op.module, "workspaces"))
 
     def _renumbered(self, event: Event) -> Event:
         if event.kind == "sync":
@@ -160,11 +179,12 @@ class CallTotals:
         lifetimes, start, blocks = self._lifetimes, self._lifetimes.step, {}
         for name, given in zip(counts.inputs, run.inputs, strict=False):
             if given:
+                lifetimes.read(given, start + 1)
                 blocks[name] = lifetimes.read(given, start + counts.last_read.get(name, 0))
         for name, block in counts.blocks.items():
             first, last = start + block.first, start + block.last
             module = joined(run.caller.module, block.module)
-            blocks[name] = lifetimes.allocate(Block(block.bytes, first, last, module))
+            blocks[name] = lifetimes.allocate(Block(block.bytes, first, last, module, block.use))
         for name, old in counts.overwrites.items():
             if old in blocks and blocks[old].last == blocks[name].first:
                 blocks[old].last -= 1

@@ -42,9 +42,10 @@ class WarmUp:
     ) -> CountedStep:
         """Return the last call's counts, with the highest peak of all the calls."""
         first, last = self.calls[0], self.calls[-1]
-        peak = max((call.counts for call in self.calls), key=lambda each: each.peak_bytes).peak
+        fullest = max((call.counts for call in self.calls[::-1]), key=lambda each: each.peak_bytes)
+        peak = {"peak": fullest.peak, "peak_by_use": fullest.peak_by_use}
         never_warm = (self._change,) if self._change else ()
-        counts = replace(last.counts, peak=peak, never_warm=never_warm, **stalls._asdict())
+        counts = replace(last.counts, never_warm=never_warm, **peak, **stalls._asdict())
         caveats = [*last.caveats, _RECURRENT] if is_recurrent else [*last.caveats]
         return CountedStep(counts, replace(first.counts, **first_stalls._asdict()), tuple(caveats))
 

@@ -114,7 +114,8 @@ def judge(before: Counts, now: Counts, rates: Rates, threshold: float) -> CostJu
     kernels = beyond(
         *(sum(k.calls * _us_whatever_the_timing(k, rates) for k in each.kernels) for each in sides)
     )
-    memory = beyond(before.peak_bytes, now.peak_bytes)
+    no_longer_fits = rates.fits(before.peak_bytes) and not rates.fits(now.peak_bytes)
+    memory = 1 if no_longer_fits else beyond(before.peak_bytes, now.peak_bytes)
     pairs, stalls = changed_kernels(before.kernels, now.kernels, rates), _new_stalls(before, now)
     has_costlier_kernels = kernels > 0 or _has_new_slow_path(pairs, before, now, rates)
     return CostJudgement(

@@ -1,6 +1,7 @@
 """Compare with a cost that has no timeline, on what both versions count alike.
 
-Such a baseline is of a step's first call. It has no order, and lacks some copies and syncs.
+Such a baseline is of a step's first call. It has no order, it lacks some copies and syncs, and its
+peak lacks the libraries' workspaces and the tensors that Python still holds.
 """
 
 from msgspec.structs import replace
@@ -10,7 +11,7 @@ from ..schema.baselines import StoredCost
 
 NOT_COMPARED = (
     "its baseline has no timeline, so only the first call was compared, without the host's time, "
-    "CUDA graphs and copies from the host: update it with --padmm-update"
+    "CUDA graphs, copies from the host and the peak memory: update it with --padmm-update"
 )
 _NEWER_TRAITS = ("to_gpu", "to_host", "pinned", "pageable")
 _NEWER_SYNCS = (
@@ -33,7 +34,7 @@ def _shared_counts(cost: StoredCost) -> Counts:
     counts = cost.first_call or cost.counts
     kernels = tuple(_shared_work(each) for each in counts.kernels if IMPLICIT not in each.traits)
     syncs = tuple(each for each in counts.host_syncs if each.reason not in _NEWER_SYNCS)
-    return Counts(kernels, counts.peak, counts.graph_breaks, syncs, counts.recompiles)
+    return Counts(kernels, {}, counts.graph_breaks, syncs, counts.recompiles)
 
 
 def _shared_work(kernel: CountedKernel) -> CountedKernel:

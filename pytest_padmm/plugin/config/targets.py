@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 from ...errors import TorchChangedError
-from ...rules.gpus import TARGETS
+from ...rules.gpus import GPUS, target_named
 from . import marker, options, warning_filters
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ def chosen(config: pytest.Config) -> list[str]:
     if _CHOSEN not in config.stash:
         names = []
         for name in config.stash[options.KEY].targets:
-            names += _auto() if name == "auto" else [name]
+            names += _auto() if name == "auto" else [target_named(name)]
         config.stash[_CHOSEN] = list(dict.fromkeys(names))
     return config.stash[_CHOSEN]
 
@@ -43,14 +43,14 @@ def parametrize(metafunc: pytest.Metafunc) -> None:
         return
     warning_filters.tolerate_torch()
     try:
-        allowed = marker.read(metafunc.definition).targets
+        allowed = _allowed(metafunc.definition)
         names = chosen(metafunc.config)
     except pytest.UsageError:
         return  # raised again when collection ends, where it gives exit status 4
     if "_padmm_needs_gpu" in metafunc.fixturenames:
         names = ["cuda"]
     elif "gpu_step" in metafunc.fixturenames:
-        allowed = tuple(name for name in allowed or TARGETS if name != "cpu") or ("cuda",)
+        allowed = tuple(name for name in allowed or ("cuda", *GPUS) if name != "cpu") or ("cuda",)
         names = [name for name in names if name in allowed] or list(allowed[:1])
     elif allowed:
         # With none in common the test is still listed, and skipped with the reason.
@@ -69,8 +69,8 @@ def open_target(request: pytest.FixtureRequest) -> "Target":
         pytest.skip(f"needs {name}: {need}")
     if name not in chosen(config):
         pytest.skip(f"needs {name}, which is not a chosen target")
-    if needs.targets and name not in needs.targets:
-        pytest.skip(f"runs on {', '.join(needs.targets)} only")
+    if (allowed := _allowed(request.node)) and name not in allowed:
+        pytest.skip(f"runs on {', '.join(allowed)} only")
 
     worker = getattr(config, "workerinput", {}).get("workerid", "gw0")
     opened = target(name, int("".join(filter(str.isdigit, worker)) or 0))
@@ -80,6 +80,10 @@ def open_target(request: pytest.FixtureRequest) -> "Target":
         pytest.skip(f"needs {needs.memory_gb:g} GB of memory")
     request.node.stash[OPENED] = (name, opened.description)
     return opened
+
+
+def _allowed(item: pytest.Item) -> tuple[str, ...]:
+    return tuple(map(target_named, marker.read(item).targets or ()))
 
 
 def _auto() -> list[str]:

@@ -1,8 +1,11 @@
 """Cost findings in words."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from ...cost.counts import CountedKernel, Counts, Stall
+from ...cost.price.memory_text import does_not_fit, size_text, what_fills
+from ...cost.price.rates import Rates
 from ...gate.compare import older_cost
 from ...gate.compare.cost import CostJudgement, judge, rates_of
 from ...gate.compare.kernel_pairs import KernelPair
@@ -15,6 +18,14 @@ from .host_causes import structural_causes, with_waiting
 _MOST_CAUSES = 6
 _SHOWN_SHARE = 0.002  # of the step
 _INDENT = " " * 11
+
+
+class CauseText(NamedTuple):
+    """A cause in words, which the terminal and the pages lay out."""
+
+    added_us: float
+    title: str
+    details: Sequence[str] = ()
 
 
 def findings(before: StoredCost, now: StoredCost, context: Context) -> Iterator[Finding]:
@@ -30,15 +41,22 @@ def findings(before: StoredCost, now: StoredCost, context: Context) -> Iterator[
         return
     subject = "cost" if name in ("1", "watched") else f"cost {name}"
     text = [headline(f"{subject} on {now.target}", judged, rates.calibrated)]
-    stalls = [*structural_causes(judged), *stall_causes(judged.new_stalls)]
-    found = costliest_first(with_waiting(causes(judged.pairs, stalls), judged))
-    text += lines(found if is_worse else found[::-1], judged.step_us[1])
+    for cause in explain(judged):
+        text.append(f"{duration(cause.added_us, '+'):>9}  {cause.title}")
+        text += (_INDENT + detail for detail in cause.details)
     if judged.memory:
         is_the_cause = judged.memory > 0 and not judged.slower
-        text.insert(1 if is_the_cause else len(text), memory(judged.before, judged.now))
+        text.insert(1 if is_the_cause else len(text), memory(judged.before, judged.now, rates))
     if not is_worse:
         text.append("  update the baseline to keep the gain")
     yield Finding("cost", name, judged.status, "\n".join(text), remark)
+
+
+def explain(judged: CostJudgement) -> list[CauseText]:
+    """Return the causes of a change in the step's time, largest first."""
+    stalls = [*structural_causes(judged), *stall_causes(judged.new_stalls)]
+    found = costliest_first(with_waiting(causes(judged.pairs, stalls), judged))
+    return list(_shown(found if judged.status == "slower" else found[::-1], judged.step_us[1]))
 
 
 def duration(time_us: float, sign: str = "") -> str:
@@ -69,46 +87,48 @@ def headline(subject: str, judged: CostJudgement, calibrated: bool) -> str:
     )
 
 
-def memory(before: Counts, now: Counts) -> str:
+def memory(before: Counts, now: Counts, rates: Rates) -> str:
     peaks = before.peak_bytes, now.peak_bytes
-    line = f"  peak memory: {' -> '.join(map(_mebibytes, peaks))} estimated, {_change(*peaks)}"
+    text = [f"  peak memory: {' -> '.join(map(size_text, peaks))} estimated, {_change(*peaks)}"]
+    if peaks[1] > peaks[0]:
+        module, added = memory_growth(before, now)
+        text.append(f"{module}: {size_text(added)} more at the peak")
+        text.append(what_fills(now) if rates.fits(peaks[1]) else does_not_fit(now, rates))
+    return f"\n{_INDENT}".join(text)
+
+
+def memory_growth(before: Counts, now: Counts) -> tuple[str, int]:
+    """Return the module whose part of the peak memory grew most, and the bytes that it added."""
     growth = {module: size - before.peak.get(module, 0) for module, size in now.peak.items()}
-    if peaks[1] < peaks[0]:
-        return line
     module = max(growth, key=growth.__getitem__)
-    return f"{line}\n{_INDENT}{module or 'the step'}: {_mebibytes(growth[module])} more at the peak"
+    return module or "the step", growth[module]
 
 
-def _mebibytes(size: int) -> str:
-    return f"{size / 2**20:,.1f} MiB" if size >= 2**20 else f"{size:,} bytes"
-
-
-def lines(causes: Sequence[Cause], step_us: float) -> Iterator[str]:
+def _shown(causes: Sequence[Cause], step_us: float) -> Iterator[CauseText]:
     """Describe every new stall, and as many of the other causes as fit."""
     shown = [each for each in causes if each.stall or abs(each.added_us) >= _SHOWN_SHARE * step_us]
     stalls = [each for each in shown if each.stall][:_MOST_CAUSES]
     others = [each for each in shown if not each.stall][: max(_MOST_CAUSES - len(stalls), 2)]
     chosen = set(map(id, (*stalls, *others)))
     for cause in (each for each in shown if id(each) in chosen):
-        yield from _cause(cause)
+        yield _cause(cause)
     if rest := [each for each in shown if id(each) not in chosen]:
-        yield f"{duration(sum(each.added_us for each in rest), '+'):>9}  {len(rest)} smaller causes"
+        yield CauseText(sum(each.added_us for each in rest), f"{len(rest)} smaller causes")
 
 
-def _cause(cause: Cause) -> Iterator[str]:
-    cost, module = f"{duration(cause.added_us, '+'):>9}  ", cause.module
+def _cause(cause: Cause) -> CauseText:
+    module = cause.module
     if cause.stall or not cause.pairs:
         stall = cause.stall or Stall(cause.why)
         where = ", ".join(filter(None, (stall.source, module, _times(stall.calls))))
-        yield f"{cost}{cause.why} ({where})" if where else cost + cause.why
-        yield from (_INDENT + detail for detail in cause.details)
-        return
+        title = f"{cause.why} ({where})" if where else cause.why
+        return CauseText(cause.added_us, title, cause.details)
     pairs = sorted(cause.pairs, key=lambda each: -abs(each.added_us))
     lead = next((each for each in pairs if each.now), pairs[0])
     where = module or "the step"
     if lead.either.source:
         where += f" ({lead.either.source})"
-    yield f"{cost}{', '.join(filter(None, (where, _times(lead.either.calls))))}: {cause.why}"
+    title = f"{', '.join(filter(None, (where, _times(lead.either.calls))))}: {cause.why}"
     example = _pair(lead)
     if inner := lead.either.module.removeprefix(module).lstrip("."):
         example = f"{inner}: {example}"
@@ -117,9 +137,8 @@ def _cause(cause: Cause) -> Iterator[str]:
         example += f", and {more} more"
     if replaced:
         example += f", in place of {replaced}"
-    yield _INDENT + example
-    if cause.slow_path:
-        yield _INDENT + cause.slow_path.advice
+    details = [example, cause.slow_path.advice] if cause.slow_path else [example]
+    return CauseText(cause.added_us, title, details)
 
 
 def _times(calls: int) -> str:
@@ -136,11 +155,11 @@ def _pair(pair: KernelPair) -> str:
 
 
 def _kernel(kernel: CountedKernel) -> str:
-    moved = "" if kernel.flops else f", {_mebibytes(kernel.bytes_moved)}"
+    moved = "" if kernel.flops else f", {size_text(kernel.bytes_moved)}"
     if copy := next((each for each in ("to_gpu", "to_host") if each in kernel.traits), None):
         memory = "pinned" if "pinned" in kernel.traits else "pageable"
         way = f"from {memory} memory to the GPU" if copy == "to_gpu" else f"to {memory} memory"
-        return f"a copy of {_mebibytes(kernel.bytes_moved // 2)} {way}"
+        return f"a copy of {size_text(kernel.bytes_moved // 2)} {way}"
     eager = "eager " if "eager" in kernel.traits else ""
     return f"{eager}{kernel}{moved}{_phase(kernel)}"
 
