@@ -23,7 +23,6 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
     """The base of stored records. An unknown field is refused, since an update would drop it."""
 
 
-@garbage_collector.paused()
 def load(
     path: Path,
     kind: type[T],
@@ -33,21 +32,34 @@ def load(
     upgrade: Callable[[Any], None] | None = None,
 ) -> T:
     """Read a file. `upgrade` brings the parsed JSON of an older release up to date, in place."""
+    with reading(path, what, limit) as text:
+        return converted(parse(text), kind, version, upgrade)
+
+
+@contextlib.contextmanager
+def reading(path: Path, what: str, limit: int = MAX_BYTES) -> Iterator[str]:
+    """Yield a file's text, and name the file in any error that its content causes."""
     try:
-        _check_size(path.stat().st_size, limit)
-        text = path.read_text(encoding="utf-8-sig")
-        data = _parse(text)
-        if isinstance(data, dict) and data.get("format", version) != version:
-            raise ValueError(
-                f"it has format {data['format']!r}, not {version}; a newer pytest-padmm may read it"
-            )
-        if upgrade:
-            # Data of the wrong shape is left for the conversion, which says what is wrong.
-            with contextlib.suppress(AttributeError, KeyError, TypeError):
-                upgrade(data)
-        return msgspec.convert(data, kind)
+        with garbage_collector.paused():
+            _check_size(path.stat().st_size, limit)
+            yield path.read_text(encoding="utf-8-sig")
     except (OSError, ValueError, RecursionError, msgspec.ValidationError) as error:
         raise BaselineError(f"cannot read the {what} {path}: {error}") from None
+
+
+def converted(
+    data: object, kind: type[T], version: int, upgrade: Callable[[Any], None] | None = None
+) -> T:
+    """Turn a file's parsed JSON into its record."""
+    if isinstance(data, dict) and data.get("format", version) != version:
+        raise ValueError(
+            f"it has format {data['format']!r}, not {version}; a newer pytest-padmm may read it"
+        )
+    if upgrade:
+        # Data of the wrong shape is left for the conversion, which says what is wrong.
+        with contextlib.suppress(AttributeError, KeyError, TypeError):
+            upgrade(data)
+    return msgspec.convert(data, kind)
 
 
 def encoded(content: object) -> str:
@@ -129,7 +141,8 @@ def _check_size(size: int, limit: int) -> None:
         raise ValueError(f"it has {size:,} bytes, and the limit is {limit:,}")
 
 
-def _parse(text: str) -> object:
+def parse(text: str) -> Any:
+    """Parse JSON strictly. Raise `ValueError` with the cause."""
     with contextlib.suppress(msgspec.DecodeError):
         data = msgspec.json.decode(text)
         if msgspec.json.encode(data).count(b":") == text.count(":"):  # no key is repeated

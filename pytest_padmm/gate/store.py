@@ -1,7 +1,6 @@
 """A folder of baselines: `<target or GPU>/torch-<major.minor>/<test module>.json`."""
 
 import functools
-import os
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -11,8 +10,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from .. import files
+from ..errors import BaselineError
 from ..rules.releases import Series
-from .schema import upgrade
+from . import baseline_file, cost_entries
+from .baseline_file import Content
 from .schema.baselines import FORMAT, BaselineFile, Entry, Place, Versions
 from .schema.results import TestResult
 
@@ -30,7 +31,7 @@ class Stored:
 class Store:
     def __init__(self, root: Path) -> None:
         self.root = root
-        self._content = functools.cache(read)
+        self._content = functools.cache(baseline_file.read)
         self._nearest = functools.cache(self._paths_nearest_first)
 
     def find(self, place: Place, series: Series, kind: str, name: str) -> Stored | None:
@@ -44,11 +45,11 @@ class Store:
         return None
 
     def entries(self, place: Place, series: Series) -> Iterator[tuple[Entry, Versions]]:
-        """Yield a test's entry under each torch that has one, nearest first."""
+        """Yield a test's entry under each torch that has one in no conflict, nearest first."""
         for path in self._nearest(place.folder, series, place.module):
             content = self._content(path)
-            if content and place.test in content.tests:
-                yield content.tests[place.test], content.versions
+            if content and place.test in content.file.tests:
+                yield content.file.tests[place.test], content.file.versions
 
     def expected(self, place: Place, series: Series) -> Entry:
         """Return the checks that a test made when it was last recorded, on the nearest torch."""
@@ -63,11 +64,15 @@ class Store:
         """Return the targets and GPUs that have baselines."""
         return {path.parent.name for path in self.root.glob("*/torch-*")}
 
-    def contents(self, folder: str, series: Series) -> Iterator[BaselineFile]:
+    def contents(self, folder: str, series: Series) -> Iterator[tuple[Path, Content]]:
         """Yield every file of a target or GPU under one torch."""
         for path in sorted(self._folder(folder, series).rglob("*.json")):
             if content := self._content(path):
-                yield content
+                yield path, content
+
+    def with_conflict_markers(self) -> list[Path]:
+        """Return the files of any target and torch in which a merge left its markers."""
+        return sorted(filter(baseline_file.has_markers, self.root.glob("*/torch-*/**/*.json")))
 
     def tests_under(self, path: str, folder: str, series: Series) -> Iterator[tuple[str, Entry]]:
         """Yield the id and the entry of each test in a module or folder, on the nearest torch."""
@@ -75,8 +80,8 @@ class Store:
             in_folder = sorted(file.with_name(PurePosixPath(path).name).rglob("*.json"))
             contents = list(filter(None, map(self._content, [file, *in_folder])))
             for content in contents:
-                for test, entry in content.tests.items():
-                    yield f"{content.module}::{test}", entry
+                for test, entry in content.file.tests.items():
+                    yield f"{content.file.module}::{test}", entry
             if contents:
                 return
 
@@ -92,15 +97,20 @@ class Store:
         """Replace or drop tests' entries in one file. Those in `merged` keep their other checks."""
         path = self.path(folder, versions.series, module)
         with files.locked(path):
-            before = read(path)
-            tests = dict(before.tests) if before else {}
+            empty = Content(BaselineFile(FORMAT, module, versions, {}))
+            content = baseline_file.read(path) or empty
             for test, entry in entries.items():
-                adds = test in merged and test in tests
-                tests[test] = tests[test].merged(entry) if adds else entry
-            tests = {test: entry for test, entry in tests.items() if test not in dropped}
-            if tests or path.is_symlink():
-                recorded = versions if entries or not before else before.versions
-                write(path, BaselineFile(FORMAT, module, recorded, tests))
+                if old := content.file.tests.get(test):
+                    entry = cost_entries.keeping_unchanged(old, entry)
+                    content.put(test, old.merged(entry) if test in merged else entry)
+                elif test not in merged or set(entry.checks) >= content.checks_in_text(test):
+                    content.put(test, entry)
+            for test in dropped:
+                content.remove(test)
+            if content.every_entry() or path.is_symlink():
+                recorded = versions if entries else content.file.versions
+                content.file = replace(content.file, module=module, versions=recorded)
+                baseline_file.write(path, content)
             else:
                 files.remove(path)
         self._content.cache_clear()
@@ -123,17 +133,22 @@ class Store:
 
 
 def read(path: Path) -> BaselineFile | None:
-    """Read a baseline file, or return None if there is none."""
-    if not os.path.lexists(path):
-        return None
-    return files.load(path, BaselineFile, FORMAT, "baseline", upgrade=upgrade.baseline_file)
+    """Read a baseline file that must have no conflict, or return None if there is none."""
+    content = baseline_file.read(path)
+    if content and content.conflicts:
+        raise BaselineError(f"cannot read the baseline {path}: it has merge conflicts")
+    return content.file if content else None
 
 
-def write(path: Path, content: BaselineFile) -> None:
-    files.save(path, files.encoded(content), "baseline", files.MAX_BYTES)
+def write(path: Path, file: BaselineFile) -> None:
+    baseline_file.write(path, Content(file))
 
 
 def entry_of(result: TestResult, checks: Entry, whole: bool) -> Entry:
     """Make the entry to store for a test. `whole` says that `checks` are all of its checks."""
     partial = result.inherited and not whole
-    return replace(checks, conclusive=result.conclusive, partial=partial, root=result.root)
+    observed = result.observed.cost  # which has the run's rates
+    totals = {name: cost_entries.totals(observed.get(name, c)) for name, c in checks.cost.items()}
+    return replace(
+        checks, totals=totals, conclusive=result.conclusive, partial=partial, root=result.root
+    )

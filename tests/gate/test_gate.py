@@ -148,9 +148,9 @@ def path(tmp_path):
     return Store(tmp_path).update("gpu", "a/test_a.py", VERSIONS, {"t": ENTRY}, (), ())
 
 
-def test_a_file_is_sorted_and_has_one_value_on_a_line(path, tmp_path):
+def test_a_file_is_sorted_and_has_one_matmul_on_a_line(path, tmp_path):
     assert path == tmp_path / "gpu/torch-2.11/a/test_a.json"
-    assert '"shape": [8, 8, 9],\n' in path.read_text()
+    assert ' {"op": "mm", "shape": [8, 8, 9], "dtype": "float32", ' in path.read_text()
     assert list(json.loads(path.read_text())) == ["format", "module", "tests", "versions"]
     assert store.read(path).tests == {"t": ENTRY}
 

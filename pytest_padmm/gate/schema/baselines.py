@@ -125,6 +125,8 @@ class Entry(Record, frozen=True):
     )
     ratio: dict[str, StoredRatio] = field(default_factory=dict)
     cost: dict[str, StoredCost] = field(default_factory=dict)
+    # Each cost's time and memory, for a reviewer. They are never compared, since rates change.
+    totals: dict[str, dict[str, int | float]] = field(default_factory=dict)
     conclusive: bool = False  # the target could answer everything that the test asked
     partial: bool = False  # the test has further checks, under another torch
     root: str | None = None  # the rootdir, relative to the baselines' folder; None for its parent
@@ -142,11 +144,13 @@ class Entry(Record, frozen=True):
     def merged(self, newer: "Entry") -> "Entry":
         """Return `newer`, with the checks that only this entry has added to it."""
         checks = {kind: self.of(kind) | newer.of(kind) for kind in self._kinds}
-        return replace(newer, **checks, partial=self.partial and newer.partial)
+        partial = self.partial and newer.partial
+        return replace(newer, **checks, totals=self.totals | newer.totals, partial=partial)
 
     @property
     def _kinds(self) -> list[str]:
-        return [key for key in self.__struct_fields__ if isinstance(getattr(self, key), dict)]
+        keys = (key for key in self.__struct_fields__ if key != "totals")
+        return [key for key in keys if isinstance(getattr(self, key), dict)]
 
 
 class Versions(Record, frozen=True):

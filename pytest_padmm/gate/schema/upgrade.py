@@ -4,21 +4,20 @@ No other module knows of older files. Plans, audits and rates have only gained o
 """
 
 import re
-from typing import Any
 
 from ...rules.matmul_ops import TRACKED_OPS
+from .layout import Json
 
-_Json = dict[str, Any]
 # A matmul that a GPU's timing left unpadded had the trait of one that awaits a timing.
 _TIMED_TRAITS = {"may_be_padded": "timed_unpadded"}
 
 
-def baseline_file(file: _Json) -> None:
+def baseline_file(file: Json) -> None:
     for entry in file["tests"].values():
         _upgrade_entry(entry)
 
 
-def report(report: _Json) -> None:
+def report(report: Json) -> None:
     targets = " ".join(report["targets"].values())
     # The first release stated no version. Nor does a comparison of two runs, which has an arrow.
     is_first_release = not report.get("torch") and " -> " not in targets
@@ -33,7 +32,7 @@ def report(report: _Json) -> None:
             _upgrade_entry(result.get(key) or {})
 
 
-def _upgrade_entry(entry: _Json) -> None:
+def _upgrade_entry(entry: Json) -> None:
     for padding in entry.get("padding", {}).values():
         if not padding.get("every_kind"):
             padding["only_ops"] = TRACKED_OPS

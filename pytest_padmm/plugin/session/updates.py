@@ -1,11 +1,16 @@
 """Find the baselines of tests that are gone, and write the ones that a run recorded."""
 
 import collections
+import contextlib
+import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import pytest
 
+from ... import files
+from ...errors import BaselineError
+from ...gate import baseline_file
 from ...gate.schema.baselines import Entry, Place, Versions
 from ...gate.schema.results import Inventory, TestReport, TestResult
 from ...gate.store import Store, entry_of
@@ -29,11 +34,12 @@ class Updates:
         self._passed = [(test.result, update and test.whole) for test in passed if test.result]
         self._versions: dict[str, Versions] = {r.place.folder: r.versions for r in results}
         self._stored = {
-            Place(folder, content.module, test): entry
+            Place(folder, content.file.module, test): entry
             for folder, versions in self._versions.items()
-            for content in store.contents(folder, versions.series)
-            for test, entry in content.tests.items()
+            for _, content in store.contents(folder, versions.series)
+            for test, entry in content.every_entry().items()
         }
+        self._update, self._start = update, config.invocation_params.dir
         self._gone = list(_gone_tests(config, self._stored, inventory))
         self.is_full_update = update and not inventory.deselected
 
@@ -47,7 +53,10 @@ class Updates:
         return sorted(names)
 
     def write(self, drop: bool) -> Iterator[Path]:
-        """Yield each file as it is updated. With `drop`, remove the tests that are gone."""
+        """Yield each file as it is updated. With `drop`, remove the tests that are gone.
+
+        Raise `BaselineError` at the end if a merge conflict remains.
+        """
         entries: dict[tuple[str, str], dict[str, Entry]] = collections.defaultdict(dict)
         dropped: dict[tuple[str, str], set[str]] = collections.defaultdict(set)
         merged: dict[tuple[str, str], set[str]] = collections.defaultdict(set)
@@ -68,6 +77,31 @@ class Updates:
         for file in sorted({*entries, *dropped}):
             versions = self._versions[file[0]]
             yield self._store.update(*file, versions, entries[file], dropped[file], merged[file])
+        yield from self._finish_merges()
+
+    def _finish_merges(self) -> Iterator[Path]:
+        """In an update, rewrite each file whose markers hide no conflict. Name what is left."""
+        paths = set(self._store.with_conflict_markers())
+        for folder, versions in self._versions.items():
+            contents = self._store.contents(folder, versions.series)
+            paths.update(path for path, content in contents if content.conflicts)
+        lines = []
+        for path in sorted(paths):
+            with files.locked(path) if self._update else contextlib.nullcontext():
+                if not (content := baseline_file.read(path)):
+                    continue
+                if self._update and not content.conflicts:
+                    baseline_file.write(path, content)
+                    yield path
+                    continue
+            lines.append(f"  {os.path.relpath(path, self._start)}")
+            lines += (f"    {content.file.module}::{test}" for test in content.conflicts)
+        if lines:
+            title = (
+                "these baselines have merge conflicts, and still need a run of "
+                "pytest --padmm --padmm-update, with the target and the torch in their path:"
+            )
+            raise BaselineError("\n".join([title, *lines]))
 
 
 def _gone_tests(
