@@ -158,6 +158,7 @@ class Versions(Record, frozen=True):
     triton: str | None
     cuda: str | None
     driver: str | None
+    cudnn: int | None = None  # as torch gives it, such as 91002; it decides the attention kernel
 
     @property
     def series(self) -> releases.Series:
