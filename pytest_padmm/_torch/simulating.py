@@ -56,6 +56,8 @@ _LIBRARY = Private("torch.library:_scoped_library")
 HIGHER_ORDER_OP = Private("torch._ops:HigherOrderOperator")
 members("torch:ops.aten.add_.Tensor.", "_schema.arguments", "_schema.returns")
 
+# The key, in a node's `meta`, of the symbols that stand for its sizes which depend on values.
+NEW_SYMBOLS = "unbacked_bindings"
 LOWER_CONSTANT = Private("torch._inductor.graph:GraphLowering.get_attr")
 LOWER_BY_PATTERN = Private("torch._inductor.pattern_matcher:LoweringPatternEntry.apply")
 TO_DEVICE = Private("torch._inductor.lowering:to_device")

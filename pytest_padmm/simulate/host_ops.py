@@ -40,6 +40,8 @@ class ProgramOps(Ops):
             if self._stays_on_meta(kwargs.get("device"), tensors):
                 result = op(*args, **kwargs)
                 self.memory.placeholders.update(_storages(result))
+                if not (op.is_view or torch.Tag.inplace_view in op.tags):
+                    self.defer(op, args, kwargs, result)
                 return result
             pins = op is cuda_runtime.PIN_MEMORY.get()
             if pins:

@@ -68,7 +68,8 @@ class _Nodes(Interpreter):
             return super().run_node(node)
         args, kwargs = self.fetch_args_kwargs_from_env(node)
         target: Any = node.target
-        before, self._ops.line = self._ops.line, _line(node)
+        reader = self._ops.reader
+        before, reader.line = reader.line, _line(node)
         try:
             if _REPLACED in node.meta:
                 graph, places = node.meta[_REPLACED]
@@ -79,10 +80,12 @@ class _Nodes(Interpreter):
                 return self._higher_order(target, args, kwargs)
             with self._ops.intercepted():
                 result = self._laid_out(node, target, args, kwargs)
+            if node.meta.get(simulating.NEW_SYMBOLS):
+                self._ops.sizes_found |= _symbol_values(node.meta.get("val"), result)
             # Inductor makes a foreach op work in place, and leaves its users to read the operands.
             return args[0] if result is None and args and node.users else result
         finally:
-            self._ops.line = before
+            reader.line = before
 
     def _call(self, gm: GraphModule, *args: Any) -> Any:
         return _Nodes(gm, self._ops, self._strides).run(*args)
@@ -93,8 +96,10 @@ class _Nodes(Interpreter):
             return self._call(branches[not self._truth(test)], *operands)
         if op.name() == "while_loop":
             test, body, carried, others = args
-            while self._truth(self._call(test, *carried, *others)):
+            while self._truth(goes_on := self._call(test, *carried, *others)):
                 carried = self._call(body, *carried, *others)
+                if torch.is_tensor(goes_on) and self._ops.memory.known_values(goes_on) is None:
+                    break  # a guess would hold for ever
             return tuple(carried)
         if op.name() == "invoke_subgraph":
             return self._call(args[0], *args[2:])
@@ -114,7 +119,7 @@ class _Nodes(Interpreter):
             return op(*eager.map_leaves(moved, args), **kwargs)
 
     def _truth(self, test: Any) -> bool:
-        return bool(self._ops.read(test) if isinstance(test, torch.Tensor) else test)
+        return bool(self._ops.reader.values(test) if isinstance(test, torch.Tensor) else test)
 
     def _laid_out(self, node: Node, op: Any, args: Any, kwargs: Mapping[str, Any]) -> Any:
         strides = self._strides(node)
@@ -141,6 +146,21 @@ def with_strides(tensor: Any, strides: Sequence[int] | None) -> Any:
     copy = torch.empty_strided(tensor.shape, strides, dtype=tensor.dtype, device=tensor.device)
     copy_into(copy, tensor)
     return copy
+
+
+def finds_sizes(gm: GraphModule) -> bool:
+    """Return whether a graph has a size that depends on values."""
+    return any(node.meta.get(simulating.NEW_SYMBOLS) for node in gm.graph.nodes)
+
+
+def _symbol_values(example: Any, result: Any) -> dict[Any, int]:
+    """Return the value of each symbol in a node's result, be it a size or an `.item()`."""
+    pairs = list(zip(eager.leaves(example).values(), eager.leaves(result).values(), strict=False))
+    for fake, real in list(pairs):
+        if isinstance(fake, torch.Tensor):
+            pairs += zip(fake.shape, real.shape, strict=True)
+    symbolic = ((fake.node.expr, real) for fake, real in pairs if isinstance(fake, torch.SymInt))
+    return {symbol: int(real) for symbol, real in symbolic if symbol.is_Symbol}
 
 
 def _line(node: Node) -> str | None:

@@ -4,38 +4,40 @@ import contextlib
 import functools
 import re
 import threading
-import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
 from .._torch import eager, private, simulating
 from ..errors import CannotTell
-from ..source_lines import user_line
-from . import assertions
+from . import deferring, guesses
 from .cpu_kernels import CpuKernels
 from .memory import Memory
+from .reads import Reader
 
-# Beside meta tensors, a result with more elements is not computed.
+aten = torch.ops.aten
+# Beside meta tensors, a result with more elements is computed only if it is read.
 MOST_ELEMENTS = 1 << 18
 # An op that has no meta kernel is computed on the CPU, unless an argument has more elements.
 _MOST_ELEMENTS_WITHOUT_META = 1 << 26
 _READS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 _DTYPE_ERROR = re.compile("scalar type|dtype")
+_MASKS = (torch.bool, torch.uint8)
 _CPU, _META = torch.device("cpu"), torch.device("meta")
 
 
 class Ops:
-    """The simulated GPU's ops. `guesses` lists what was assumed for values that do not exist."""
+    """The simulated GPU's ops."""
 
     def __init__(self, memory: Memory) -> None:
-        self.memory = memory
-        self.guesses: list[str] = []
-        self.last_read: str | None = None  # the line at which zeros last stood in for values
+        self.memory, self.reader = memory, Reader(memory, self._note_guess)
+        self.guesses: dict[str, None] = {}  # what was assumed for values that do not exist
+        self.last_read: str | None = None  # the line that last got values which may be wrong
+        self.on_guess: Callable[[str], None] = lambda guess: None
+        self.sizes_found: dict[Any, int] = {}
         self.is_closed = False
         self._thread = threading.local()
-        self.line: str | None = None  # of the graph's node that is running
         self._kernels = CpuKernels()
 
     @property
@@ -57,19 +59,20 @@ class Ops:
         finally:
             self._thread.is_computing = before
 
-    def read(self, tensor: torch.Tensor) -> torch.Tensor:
-        """Return a tensor's values on the CPU, or zeros. Assume that an assertion holds."""
-        values = self.memory.values(tensor)
-        if values is not None:
-            return values
-        line = self.line or here()
-        passes = tensor.dtype == torch.bool and tensor.numel() == 1 and assertions.needs_true(line)
-        if passes:
-            self.guesses.append(f"the check of a meta tensor at {line} to pass")
-        else:
-            self.guesses.append(f"zeros where {line} reads a meta tensor")
+    @contextlib.contextmanager
+    def finding_sizes(self, found: dict[Any, int]) -> Iterator[None]:
+        """Fill `found` with the sizes that depend on values in a graph's run, by their symbols."""
+        before, self.sizes_found = self.sizes_found, found
+        try:
+            yield
+        finally:
+            self.sizes_found = before
+
+    def _note_guess(self, guess: str, line: str) -> None:
+        self.guesses[guess.format(line)] = None
+        self.on_guess(guess.format(line))
+        if guess not in (guesses.CHECK_PASSES, guesses.FINITE):
             self.last_read = line
-        return torch.full((), passes, dtype=tensor.dtype, device=_CPU).expand(tensor.shape)
 
     def run(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if op.namespace == "streams":  # nothing runs beside the host, so nothing is waited for
@@ -95,15 +98,62 @@ class Ops:
             return result
 
     def on_host(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        return self._on_cpu(op, *eager.map_tensors(self.read, (args, kwargs)))
+        return self._on_cpu(op, *eager.map_tensors(self.reader.values, (args, kwargs)))
+
+    def defer(self, op: Any, args: Any, kwargs: dict[str, Any], result: Any) -> None:
+        """Leave an op that ran on meta tensors to be computed if its result is read."""
+        deferral = deferring.Deferral(self.memory, op, args, kwargs)
+        deferral.defer(result, functools.partial(call_on, _CPU))
 
     def _share_evenly(self, a: torch.Tensor, b: torch.Tensor, ends: torch.Tensor) -> None:
-        """Make all groups one size. With zeros, a Python loop over them would skip all."""
-        if ends.is_meta and ends.ndim == 1 and self.memory.values(ends) is None:
+        """Make all groups one size, for a Python loop over them in the backward pass."""
+        if ends.is_meta and ends.ndim == 1 and self.memory.known_values(ends) is None:
             total = b.shape[-1] if a.ndim == 3 else a.shape[b.ndim == 2]
             even = torch.arange(1, len(ends) + 1, device=_CPU) * total // max(len(ends), 1)
-            self.memory.keep(ends, even)
-            self.guesses.append(f"the groups at {self.line or here()} to be of one size")
+            self.memory.assume(ends, even, [guesses.EVEN])
+            self.reader.note([guesses.EVEN])
+
+    def _nonzero(self, mask: torch.Tensor) -> torch.Tensor:
+        """Return the indices that a mask selects, as a meta tensor."""
+        if read := self.reader.selection(mask):
+            return self._moved(read.values.nonzero(), read.guesses)
+        shape = mask.shape
+        indices = torch.empty(shape.numel(), len(shape), dtype=torch.int64, device=_META)
+        everything = guesses.Substitute(
+            lambda: torch.ones(shape, dtype=torch.bool, device=_CPU).nonzero(), guesses.KEEPS_ALL
+        )
+        if indices.numel() <= deferring.MOST_ELEMENTS:
+            self.memory.defer(indices, deferring.outright(indices, everything))
+        return indices
+
+    def _moved(self, values: torch.Tensor, assumed: frozenset[str]) -> torch.Tensor:
+        moved = self.memory.moved(values)
+        if assumed:
+            self.memory.assume(moved, values, assumed)
+        return moved
+
+    def _selected(self, op: Any, args: Any) -> torch.Tensor | None:
+        """Run an op that selects by a mask, with no values but the mask's."""
+        if op is aten.nonzero.default:
+            return self._nonzero(args[0])
+        if op is aten.masked_select.default:
+            tensor, mask = (torch.atleast_1d(each) for each in torch.broadcast_tensors(*args))
+            op, args = aten.index.Tensor, (tensor, [mask])
+        if op is not aten.index.Tensor or not any(map(_is_mask, args[1])):
+            return None
+        indices: list[torch.Tensor | None] = []
+        for index in args[1]:
+            if not _is_mask(index):
+                indices.append(index)
+                continue
+            if index.shape != args[0].shape[len(indices) :][: index.ndim]:
+                raise IndexError(
+                    f"a mask of shape {list(index.shape)} does not fit dimension {len(indices)} "
+                    f"of a tensor of shape {list(args[0].shape)}"
+                )
+            indices += self._nonzero(index).unbind(1)
+        selected: torch.Tensor = self.run(op, (args[0], indices), {})
+        return selected
 
     def _on_gpu(
         self,
@@ -113,22 +163,26 @@ class Ops:
         tensors: list[torch.Tensor],
         written: list[torch.Tensor],
     ) -> Any:
+        if (selected := self._selected(op, args)) is not None:
+            return selected
         twins = {id(t): t if t.is_meta else self.memory.moved(t) for t in tensors}
-        args, kwargs = eager.map_tensors(lambda tensor: twins[id(tensor)], (args, kwargs))
+        on_meta = eager.map_tensors(lambda tensor: twins[id(tensor)], (args, kwargs))
         try:
-            result = call_on(_META, op, args, kwargs)
+            result = call_on(_META, op, *on_meta)
         except (NotImplementedError, RuntimeError) as error:
             if not (_needs_values(op, error) or _only_the_cpu_can(op, error, tensors)):
                 raise
-            values = self._on_cpu(op, *eager.map_tensors(self.read, (args, kwargs)))
-            return eager.map_tensors(self.memory.moved, values)
+            return self._from_values(op, args, kwargs, tensors)
+        originals = {id(twins[id(tensor)]): tensor for tensor in written}
+        result = eager.map_tensors(lambda tensor: originals.get(id(tensor), tensor), result)
 
         results = list(eager.tensors(result))
         known = all(self.memory.values(tensor) is not None for tensor in tensors)
+        if not known or any(each.numel() > MOST_ELEMENTS for each in results + written):
+            self.defer(op, args, kwargs, result)
+            return result
         try:
-            if not known or any(each.numel() > MOST_ELEMENTS for each in results + written):
-                raise CannotTell
-            values = self._on_cpu(op, *eager.map_tensors(self.read, (args, kwargs)))
+            values = self._on_cpu(op, *eager.map_tensors(self.memory.values, on_meta))
         except (CannotTell, RuntimeError) as error:
             # The CPU refuses some mixes of dtypes that a GPU takes, as in a norm's backward pass.
             if isinstance(error, RuntimeError) and not _DTYPE_ERROR.search(str(error)):
@@ -136,12 +190,24 @@ class Ops:
             for tensor in written:
                 self.memory.lose(tensor)
         else:
-            inputs = {id(twin) for twin in twins.values()}
+            inputs = {id(each) for each in (*tensors, *twins.values())}
             for tensor, computed in zip(results, eager.tensors(values), strict=False):
                 if id(tensor) not in inputs and tensor.shape == computed.shape:
                     self.memory.keep(tensor, computed)
-        originals = {id(twins[id(tensor)]): tensor for tensor in written}
-        return eager.map_tensors(lambda tensor: originals.get(id(tensor), tensor), result)
+        return result
+
+    def _from_values(
+        self, op: Any, args: Any, kwargs: dict[str, Any], tensors: list[torch.Tensor]
+    ) -> Any:
+        """Run an op on the CPU, since the sizes of its results need its arguments' values."""
+        given = simulating.named(op, args, kwargs)
+        reads = {}
+        for at, tensor in enumerate(tensors):
+            substitute = None if at else guesses.when_sized_by(eager.op_name(op), given, tensor)
+            reads[id(tensor)] = self.reader.read(tensor, substitute)
+        assumed = frozenset[str]().union(*(each.guesses for each in reads.values()))
+        values = eager.map_tensors(lambda tensor: reads[id(tensor)].values, (args, kwargs))
+        return eager.map_tensors(lambda t: self._moved(t, assumed), self._on_cpu(op, *values))
 
     def _on_cpu(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         try:
@@ -149,14 +215,12 @@ class Ops:
         except NotImplementedError as error:
             if "backend" not in str(error) and "not implemented for" not in str(error):
                 raise
-            what = f"what {op} computes at {self.line or here()}"
+            what = f"what {op} computes at {self.reader.here()}"
             raise CannotTell(f"{what}, since the CPU has no kernel for it") from error
 
 
-def here() -> str:
-    """Return the line of the user's code that is running."""
-    frames = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(None)]
-    return user_line(frames[::-1]) or "?"
+def _is_mask(index: torch.Tensor | None) -> bool:
+    return index is not None and index.dtype in _MASKS
 
 
 def reads_values(op: Any) -> bool:
