@@ -1,0 +1,91 @@
+"""Process groups, the ops behind collectives, and the tensors that wrap a rank's own."""
+
+import sys
+import traceback
+from typing import Any
+
+import torch
+
+from .private import Private, members
+
+_C10D = "torch.distributed.distributed_c10d:"
+RENDEZVOUS = Private(_C10D + "rendezvous")
+MAKE_GROUP = Private(_C10D + "_new_process_group_helper")
+_WORLD = Private(_C10D + "_world")
+_RESOLVE_GROUP = Private(_C10D + "_resolve_process_group")
+FAKE_BACKEND = Private("torch.testing._internal.distributed.fake_pg:")  # its import registers it
+START_PROCESSES = Private("torch.multiprocessing.spawn:start_processes")
+members("torch.distributed:Work.", "boxed", "unbox")
+
+_FSDP_GROUPS = str(Private("torch.distributed.fsdp._fully_shard._fsdp_param_group:"))
+
+_IS_WRAPPER = Private("torch.utils._python_dispatch:is_traceable_wrapper_subclass_type")
+_ACTIVE_MODE = Private("torch._C:_get_dispatch_mode")
+_FAKE_MODE_KEY = Private("torch._C:_TorchDispatchModeKey.FAKE")
+_KEYS = Private("torch._C:DispatchKey")
+members("torch:ops.aten.add.Tensor.", "_op_dk")
+
+FUNCTIONAL = "_c10d_functional"
+# These ops only call others, from their kernel for this dispatch key.
+_COMPOSITE = {FUNCTIONAL: "CompositeExplicitAutograd", "fsdp": "Meta"}
+_COMPOSITE["_dtensor"] = _COMPOSITE[FUNCTIONAL]
+# These ask a tensor for its device in order to make a wrapper, which autograd must see on `meta`.
+MAKE_WRAPPER = ("__new__",)
+
+
+def rename_backend(group: Any, backend: str) -> None:
+    """Set what `get_backend` answers for a group."""
+    groups = _WORLD.get().pg_map
+    if group in groups:
+        groups[group] = (backend, *groups[group][1:])
+
+
+def group_named(name: Any) -> Any:
+    """Return the group that a functional collective names."""
+    return _RESOLVE_GROUP.get()(name) if isinstance(name, str) else name
+
+
+def sharded_module() -> str | None:
+    """Return the path of the module for which FSDP2 is starting a collective, if it is."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if frame.f_globals.get("__name__") == _FSDP_GROUPS and "self" in frame.f_code.co_varnames:
+            path = getattr(frame.f_locals["self"], "_module_fqn", None) or ""
+            return ".".join(name for name in path.split(".") if name != "_orig_mod")
+    return None
+
+
+def count_results(op: Any) -> int:
+    return len(op._schema.returns)
+
+
+def is_functional(op: Any) -> bool:
+    """Return whether an op of a compiled graph starts a collective, or waits for one."""
+    return getattr(op, "namespace", None) in (FUNCTIONAL, "_dtensor")
+
+
+def is_composite(op: Any) -> bool:
+    return op.namespace in _COMPOSITE
+
+
+def call_composite(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Run the op's own kernel, so that the active modes see the ops that it calls."""
+    return op._op_dk(getattr(_KEYS.get(), _COMPOSITE[op.namespace]), *args, **kwargs)
+
+
+def is_wrapper_type(kind: type) -> bool:
+    """Return whether a tensor class, such as `DTensor`, runs its ops on tensors that it holds."""
+    is_nested = kind.__name__ == "NestedTensor"
+    return kind is not torch.Tensor and not is_nested and bool(_IS_WRAPPER.get()(kind))
+
+
+def local_tensor(tensor: Any) -> torch.Tensor:
+    """Return the first plain tensor within a wrapper, or else the tensor itself."""
+    while is_wrapper_type(type(tensor)):
+        tensor = getattr(tensor, tensor.__tensor_flatten__()[0][0])
+    plain: torch.Tensor = tensor
+    return plain
+
+
+def is_faking() -> bool:
+    """Return whether ops run on fake tensors, as while `DTensor` works out a result's shape."""
+    return _ACTIVE_MODE.get()(_FAKE_MODE_KEY.get()) is not None
