@@ -14,6 +14,8 @@ from ..errors import UsageError
 from ..gate.schema import reports
 from ..gate.schema.reports import Report
 from ..launch import git
+from ..launch.checkout import Checkout
+from ..launch.history import History
 from ..report import items, pages
 from ..report.two_runs import compare_reports
 from . import arguments
@@ -62,11 +64,8 @@ def _report_source(word: str) -> Callable[[Path, list[str]], Report]:
 
 
 def _run_revision(commit: str, folder: Path, options: list[str]) -> Report:
-    """Run the gate in a clone, so that the working tree stays as it is."""
-    clone, top = folder / "checkout", git("rev-parse", "--show-toplevel")
-    git("clone", "--quiet", "--shared", "--no-checkout", top, str(clone))
-    git("-C", str(clone), "checkout", "--quiet", "--detach", commit)
-    start = clone / git("rev-parse", "--show-prefix")
-    if not start.is_dir():
+    checkout = Checkout(History.around(Path.cwd()), commit, folder)
+    if not (start := checkout.path(Path.cwd())).is_dir():
         raise UsageError(f"cannot check out this folder at {commit}")
-    return launch.gate(sys.executable, start, launch.importing_from(start), folder, options)
+    variables = checkout.variables({**os.environ, **launch.importing_from(start)})
+    return launch.gate(sys.executable, start, variables, folder, list(map(checkout.word, options)))

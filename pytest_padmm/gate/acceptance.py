@@ -10,7 +10,7 @@ from ..errors import BaselineError
 from .compare.kinds import BY_TOPIC, KINDS
 from .schema.baselines import Entry, Place, Versions
 from .schema.reports import Report
-from .schema.results import TestResult
+from .schema.results import Finding, TestResult
 from .store import Store, entry_of
 
 _DIFFERING = ("changed", "slower", "faster", "larger", "smaller", "missing", "recorded")
@@ -65,9 +65,9 @@ def _checks_to_write(result: TestResult) -> Entry:
     differing = {
         (BY_TOPIC[each.kind].name, each.name)
         for each in result.findings
-        if each.kind in BY_TOPIC and each.status in _DIFFERING
+        if each.kind in BY_TOPIC and _differs(each)
     }
-    everything = any(each.status == "changed" for each in result.findings)
+    everything = any(each.status == "changed" and _differs(each) for each in result.findings)
     entry = Entry()
     for kind in KINDS:
         for name, record in result.observed.of(kind.name).items():
@@ -77,8 +77,14 @@ def _checks_to_write(result: TestResult) -> Entry:
     return entry
 
 
+def _differs(finding: Finding) -> bool:
+    """Return whether to store a check. Against the base, do so only to accept a change."""
+    return finding.is_regression if finding.against_base else finding.status in _DIFFERING
+
+
 def _lost_checks(result: TestResult) -> list[tuple[str, str]]:
-    lost = [(each.kind, each.name) for each in result.findings if each.status == "lost"]
+    stored = (each for each in result.findings if not each.against_base)
+    lost = [(each.kind, each.name) for each in stored if each.status == "lost"]
     if unknown := {kind for kind, _ in lost} - {kind.name for kind in KINDS}:
         raise BaselineError(f"the report names an unknown kind of check: {min(unknown)}")
     return lost

@@ -4,6 +4,7 @@ It is loaded into every pytest run, so this module and the ones that it imports 
 import no library but pytest.
 """
 
+import os
 from collections.abc import Generator
 
 import pytest
@@ -43,7 +44,14 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     options.declare(parser)
 
 
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, object, object]:
+    early_config.stash[options.VARIABLES] = dict(os.environ)
+    return (yield)
+
+
 def pytest_configure(config: pytest.Config) -> None:
+    config.stash.setdefault(options.VARIABLES, dict(os.environ))  # if a conftest loaded the plugin
     config.addinivalue_line("markers", marker.HELP)
     chosen = config.stash[options.KEY] = options.read(config)
     targets.require_named(chosen.targets)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..gate.compare.kinds import BY_TOPIC
+from ..gate.schema.base import BaseSummary
 from ..gate.schema.reports import Report, TestRecord
 from ..gate.schema.results import Finding
 from ..rules.gpus import GPUS, TARGETS
@@ -21,12 +22,13 @@ _BLIND_SPOTS = {
         GPUS, "timed decisions, autotune winners, what Triton code computes or latency"
     ),
 }
-_QUIET = ("same", "missing", "recorded", "measured")
+_QUIET = ("same", "missing", "recorded", "measured", "new")
 _RECORD_COMMAND = "pytest --padmm --padmm-update-new"
 UNCOLLECTED = "stored checks were not made, since a module was skipped:"
 _MOST_LINES = 9  # under the heading
 _FOLDING_ORDER = (
-    "written", "targets", "checks", "gone", "skips", "notes", "remarks", "uncollected", "unrecorded"
+    "written", "targets", "checks", "gone", "skips", "notes", "remarks", "uncollected",
+    "unrecorded", "base",
 )  # fmt: skip
 _MOST_LISTED, _MOST_FAILURES, _LINES_PER_FAILURE = 20, 4, 2
 
@@ -80,6 +82,23 @@ def totals(report: Report) -> Iterator[str]:
     yield from (f"FAILED: {error}" for error in report.errors)
 
 
+def base_notes(base: BaseSummary) -> Iterator[str]:
+    line = f"compared with {base.commit[:7]}, the merge base with {base.revision}"
+    if base.is_unchanged:
+        line += ", from which the working tree does not differ"
+    yield f"{line} (its results were cached)" if base.cached else line
+    yield from (f"only the base has {name}" for name in base.removed)
+    yield from (f"no selected test matches Padmm-Accept: {text}" for text in base.unused_trailers)
+
+
+def dependency_notes(report: Report) -> Iterator[str]:
+    if report.base and report.base.dependencies:
+        yield (
+            f"the branch changes its pinned dependencies ({'; '.join(report.base.dependencies)}), "
+            "but the base ran with the same packages: only stored baselines gate an upgrade"
+        )
+
+
 def is_shown(finding: Finding) -> bool:
     if finding.kind == "comparison":  # its test asserts what it expects
         return finding.status == "inconclusive"
@@ -124,6 +143,8 @@ def _totals(report: Report, record: str) -> dict[str, _Topic]:
         skips += (f"{n} {outcome}: {why}" for why, n in reasons.most_common())
     return {
         "targets": _targets(report),
+        "base": _folding_to_first(list(base_notes(report.base)) if report.base else []),
+        "dependencies": _folding_to_first(list(dependency_notes(report))),
         "checks": _check_counts(findings, report.shard),
         "unrecorded": _folding_to_first(unrecorded),
         "notes": _folding_to_first(notes),
@@ -134,10 +155,11 @@ def _totals(report: Report, record: str) -> dict[str, _Topic]:
 
 def _check_counts(findings: list[Finding], shard: tuple[int, int] | None) -> _Topic:
     lines = []
-    for kind in (*BY_TOPIC, "comparison"):
-        counts = collections.Counter(each.status for each in findings if each.kind == kind)
+    for against_base, kind in itertools.product((True, False), (*BY_TOPIC, "comparison")):
+        own = (each for each in findings if (each.against_base, each.kind) == (against_base, kind))
+        counts = collections.Counter("accepted" if each.accepted else each.status for each in own)
         if tally := ", ".join(f"{count} {status}" for status, count in sorted(counts.items())):
-            lines.append(f"{kind} checks: {tally}")
+            lines.append(f"{kind} checks{' against the base' if against_base else ''}: {tally}")
     lines = lines or ["baseline checks: none"]
     if shard:
         lines.append("shard {} of {}: padmm merge judges the whole run".format(*shard))

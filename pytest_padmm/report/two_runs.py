@@ -11,6 +11,7 @@ from ..gate.compare.kinds import KINDS
 from ..gate.schema.baselines import Entry
 from ..gate.schema.reports import FORMAT, Report, TestOutcome, TestRecord
 from ..gate.schema.results import Finding, TestResult
+from . import builds
 from .findings.kinds import FINDINGS
 
 _NOTABLE_ERROR_CHANGE, _WORSE_ERROR = 1.5, 4.0  # factors
@@ -68,7 +69,14 @@ def _compare_test(before: TestRecord, now: TestRecord, threshold: float) -> Test
     if before.result and now.result:
         found += _check_findings(before.result, now.result, threshold)
         stored = before.result.observed
-        result = replace(now.result, findings=found, stored=stored, recorded=Entry())
+        result = replace(
+            now.result,
+            findings=found,
+            stored=stored,
+            recorded=Entry(),
+            base=Entry(),
+            threshold=threshold,
+        )
 
     details = [each.message for each in found if each.is_regression]
     if now.acceptable:
@@ -82,6 +90,9 @@ def _compare_test(before: TestRecord, now: TestRecord, threshold: float) -> Test
         details += (f"now {reason}" for reason in now.cannot_tell)
 
     test = TestRecord("passed", "", result, error=now.error, times=now.times and result is not None)
+    if before.result and now.result:
+        note = builds.difference(before.result.versions, now.result.versions, "the first run")
+        test = replace(test, notes=(note,) if note else ())
     if details:
         return replace(test, outcome="failed", detail="\n".join(details), script=now.script)
     if now.outcome in _UNCHECKED and (now.cannot_tell or not now.acceptable):

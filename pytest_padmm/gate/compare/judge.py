@@ -62,5 +62,5 @@ def reached_a_verdict(findings: list[Finding]) -> bool:
     timed = [kind.name for kind in KINDS if kind.is_timed]
     gated = {each.status for each in findings if each.kind in timed}
     ungated = {each.status for each in findings if each.kind in ("comparison", "timing")}
-    statuses = (gated - {"missing"}) or ungated or gated
+    statuses = (gated - {"missing", "new"}) or ungated or gated
     return bool(statuses - {"inconclusive"})

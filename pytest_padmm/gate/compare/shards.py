@@ -3,7 +3,10 @@
 import collections
 from collections.abc import Mapping
 
+from msgspec.structs import replace
+
 from ...errors import UsageError
+from ..schema.base import BaseSummary
 from ..schema.reports import FORMAT, Report, TestRecord
 from .judge import with_verdict
 
@@ -29,7 +32,24 @@ def merged(shards: Mapping[str, Report], count: int | None = None) -> Report:
     errors = [f"{shard}: {error}" for shard, report in shards.items() for error in report.errors]
     others = {name: why for each in shards.values() for name, why in each.other_failures.items()}
     described = {name: "; ".join(sorted(each)) for name, each in targets.items()}
-    return with_verdict(Report(FORMAT, described, tests, errors, others, _common_torch(shards)))
+    torch, base = _common_torch(shards), _common_base(shards)
+    return with_verdict(Report(FORMAT, described, tests, errors, others, torch, base=base))
+
+
+def _common_base(shards: Mapping[str, Report]) -> BaseSummary | None:
+    files = {each.base.commit[:7] if each.base else "none": name for name, each in shards.items()}
+    if len(files) > 1:
+        ran = ", ".join(f"{name} with {commit}" for commit, name in files.items())
+        raise UsageError(f"shards must use one base, but these differ: {ran}")
+    if not (bases := [each.base for each in shards.values() if each.base]):
+        return None
+    unused = set.intersection(*(set(each.unused_trailers) for each in bases))
+    return replace(
+        bases[0],
+        cached=all(each.cached for each in bases),
+        removed=tuple(sorted({name for each in bases for name in each.removed})),
+        unused_trailers=tuple(sorted(unused)),
+    )
 
 
 def _check_complete(shards: Mapping[str, Report], count: int | None) -> None:

@@ -8,6 +8,7 @@ import msgspec
 from ... import files
 from ...files import Record
 from . import upgrade
+from .base import BaseSummary
 from .baselines import Amount
 from .results import Finding, TestResult
 
@@ -52,6 +53,7 @@ class Report(Record, frozen=True):
     other_failures: dict[str, str] = msgspec.field(default_factory=dict)
     torch: str | None = None
     shard: tuple[int, int] | None = None  # its number from 1, and how many there are
+    base: BaseSummary | None = None
 
     @property
     def is_red(self) -> bool:

@@ -22,8 +22,17 @@ Status = (
         "flipped",  # a timed decision went the other way, by noise or at no cost
         "lost",  # it is stored, and the test no longer makes it
         "empty",  # it had nothing to look at
+        "new",  # the base does not make it
+        "no base",  # the base cannot run its test
     ]
 )
+
+
+class Accepted(Struct, frozen=True, gc=False):
+    """How a branch accepts a change against its base."""
+
+    by: Literal["baseline", "trailer"]
+    commit: str  # empty if the baseline's update is not committed yet
 
 
 class Finding(Struct, frozen=True, gc=False):
@@ -32,10 +41,16 @@ class Finding(Struct, frozen=True, gc=False):
     status: Status
     message: str = ""
     remark: str | None = None  # shown whatever the status
+    against_base: bool = False  # and not against the stored baseline
+    accepted: Accepted | None = None
 
     @property
     def is_regression(self) -> bool:
         """True if it fails the test. A comparison never does: its test asserts what it expects."""
+        if self.accepted:
+            return False
+        if self.against_base and self.status in ("lost", "no base"):
+            return True
         return self.status in ("changed", "slower", "larger") and self.kind != "comparison"
 
 
@@ -56,6 +71,9 @@ class TestResult(Struct):
     samples: list[Samples] = []
     observed: Entry = field(default_factory=Entry)
     stored: Entry = field(default_factory=Entry)  # what it was compared with
+    base: Entry = field(default_factory=Entry)  # likewise, from the merge base
+    threshold: float = 0.0  # percent
+    advice: list[str] = []  # the last lines of its failure, which say what to do
     # The sizes, strides and dtypes that each check's function was given, by `<kind> <name>`.
     inputs: dict[str, str] = {}
     replaced: Entry | None = None  # the baselines that an update overwrote

@@ -2,33 +2,46 @@
 
 import collections
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import pytest
 import torch
+from msgspec.structs import replace
 
 from ..._torch import eager
 from ...compile.targets import Target
 from ...errors import BaselineError
 from ...files import printable
+from ...gate.compare import decisions
 from ...gate.compare.kind import CheckKind, Context, R
 from ...gate.compare.kinds import BY_TOPIC
-from ...gate.schema.baselines import Entry, Place
+from ...gate.schema.baselines import Entry, Place, Versions
 from ...gate.schema.results import Finding, Samples, Status, TestResult
-from ...gate.store import Store, Stored
-from ...report import causes
+from ...gate.store import Store
+from ...report import builds, causes
 from ...report.findings.kinds import FINDINGS
 from ...rules.operands import dtype_name
 from ...run.run import Run
 from ...timing.samples import Measurement
 from ..config import marker, node_ids, options, shipped
 from . import deferred, environment
+from .against_base import AgainstBase
+from .base import BASE
 from .replays import Replays
 from .stash import RESULT, STORES
 
 T = TypeVar("T")
 _ADVICE = 'change that, or keep the test to a real GPU with @pytest.mark.padmm(targets=["cuda"])'
+
+
+class Reference(NamedTuple):
+    """A record to judge a check against: its stored baseline, or its result at the merge base."""
+
+    record: Any
+    versions: Versions
+    is_base: bool = False
 
 
 class BaselineChecks:
@@ -51,7 +64,10 @@ class BaselineChecks:
             recorded=Entry(),
             replaced=Entry() if self.recording else None,
             root=node_ids.root_from_baselines(config),
+            threshold=self._threshold,
         )
+        base = config.stash.get(BASE, None)
+        self._base = AgainstBase(base, self._item, self._result) if base else None
         self._names: dict[str, list[str]] = collections.defaultdict(list)  # of checks, by kind
         self._numbered_late: list[tuple[str, str]] = []  # after a subtest that ended early
         self._reported = 0  # how many findings `_failures` has handled
@@ -87,13 +103,20 @@ class BaselineChecks:
         """Record or compare the result of a check that `open_check` has named."""
         __tracebackhide__ = True
         self.observe(kind.name, name, now)
-        if stored := self.stored(kind.name, name):
-            context = Context(name, self._threshold, (stored.torch, self._versions.torch))
-            self.add(FINDINGS[kind.name](stored.record, now, context))
-        elif self.recording:
+        references = self.references(kind.name, name)
+        for each in references:
+            context = Context(name, self._threshold, (each.versions.torch, self._versions.torch))
+            self.add(FINDINGS[kind.name](each.record, now, context), each)
+        if self.should_record(references):
             self.record(kind.name, name, kind.storable(now))
-        else:
+        elif not references:
             self.note_missing(kind.name, name)
+
+    def should_record(self, references: Sequence[Reference]) -> bool:
+        return self.recording and all(each.is_base for each in references)
+
+    def is_made_at_base(self, kind: str, name: str) -> bool:
+        return self._base is not None and name in self._base.test.observed.of(kind)
 
     def note_inputs(self, kind: str, name: str, fn: object, args: Sequence[object] = ()) -> None:
         """Note the layouts of the inputs. If they change, asv starts a new history."""
@@ -106,18 +129,26 @@ class BaselineChecks:
         )
         self._result.inputs[f"{kind} {name}"] = "; ".join(layouts)
 
-    def stored(self, kind: str, name: str) -> Stored | None:
-        """Return the baseline to compare with. Under --padmm-update there is none."""
+    def references(self, kind: str, name: str) -> list[Reference]:
+        """Return the stored baseline, unless an update replaces it, and then the base's result."""
         __tracebackhide__ = True
-        series = self._versions.series
-        found = self._read_stores(lambda store: store.find(self._place, series, kind, name))
-        if (stored := next(filter(None, found), None)) is None:
-            return None
-        if self.updating and self._result.replaced is not None:
-            self._result.replaced.of(kind)[name] = stored.record
-            return None
-        self._result.stored.of(kind)[name] = stored.record
-        return stored
+        series, found = self._versions.series, []
+        entries = self._read_stores(lambda store: list(store.entries(self._place, series)))
+        stored = (
+            Reference(entry.of(kind)[name], versions)
+            for entry, versions in itertools.chain(*entries)
+            if name in entry.of(kind)
+        )
+        if baseline := next(stored, None):
+            if self.updating and self._result.replaced is not None:
+                self._result.replaced.of(kind)[name] = baseline.record
+            else:
+                self._result.stored.of(kind)[name] = baseline.record
+                found.append(baseline)
+        if self._base and self.is_made_at_base(kind, name):
+            record = self._result.base.of(kind)[name] = self._base.test.observed.of(kind)[name]
+            found.append(Reference(record, self._versions, is_base=True))
+        return found
 
     @functools.cached_property
     def expected(self) -> Entry:
@@ -138,11 +169,9 @@ class BaselineChecks:
         except BaselineError as error:
             raise pytest.fail.Exception(str(error), pytrace=False) from None
 
-    def observe(self, kind: str, name: str, now: Any, against: Any = None) -> None:
-        """Keep `now` for the report. `against` is the part of the baseline it was compared with."""
+    def observe(self, kind: str, name: str, now: Any) -> None:
+        """Keep `now` for the report."""
         self._result.observed.of(kind)[name] = now
-        if against is not None:
-            self._result.stored.of(kind)[name] = against
 
     def record(self, kind: str, name: str, record: Any, remark: str | None = None) -> None:
         self._result.recorded.of(kind)[name] = record
@@ -153,6 +182,14 @@ class BaselineChecks:
     def has_padding_change(self) -> bool:
         return any(finding.status == "changed" for finding in self._result.findings)
 
+    @property
+    def has_flip_since_base(self) -> bool:
+        return decisions.has_flip(self._result.base, self._result.observed)
+
+    def entry(self, reference: Reference) -> Entry:
+        """Return all the checks of the run that a reference comes from."""
+        return self._base.test.observed if self._base and reference.is_base else self.expected
+
     def keep_samples(self, name: str, measured: Measurement) -> None:
         samples = Samples(name, measured.method, measured.samples_us, measured.peak_bytes)
         self._result.samples.append(samples)
@@ -162,13 +199,23 @@ class BaselineChecks:
     ) -> None:
         self.add([Finding(kind, name, status, message, remark)])
 
-    def add(self, findings: Iterable[Finding]) -> None:
+    def add(self, findings: Iterable[Finding], reference: Reference | None = None) -> None:
+        """Keep findings. `reference` is what they come from a comparison with."""
         for finding in findings:
+            if reference and reference.is_base:
+                message = causes.about_base(finding.message)
+                finding = replace(finding, message=message, against_base=True)
+            elif reference and (note := builds.difference(reference.versions, self._versions)):
+                self._progress.notes.append(note)
+                if finding.is_regression:
+                    finding = replace(finding, message=f"{finding.message}\n{note}")
             self._result.findings.append(finding)
             if finding.status == "inconclusive" and finding.kind != "comparison":
                 self._progress.no_verdict.append(f"its {finding.kind} is inconclusive")
 
     def note_missing(self, kind: str, name: str, detail: str = "") -> None:
+        if self._base:  # it passes as new
+            return
         where = f"{self._place.folder} in {self._options.baselines}{detail}"
         known = {folder for store in self._stores for folder in store.folders()}
         if known and self._place.folder not in known:
@@ -192,6 +239,9 @@ class BaselineChecks:
                     lost_verdicts = self._note_lost_checks()
         self._result.conclusive = not state.cannot_tell
         findings = self._result.findings[self._reported :]
+        if self._base:
+            findings = list(map(self._base.with_acceptance, [*findings, *self._base.unmatched()]))
+            self._result.findings[self._reported :] = findings
         self._reported += len(findings)
         return [*failures, *map(deferred.BaselineMismatch, self._describe(findings, lost_verdicts))]
 
@@ -200,20 +250,32 @@ class BaselineChecks:
         strict = self._options.missing == "fail"
         # With a regression every finding is shown, since one that passed may say what it costs.
         if not (regressed := any(finding.is_regression for finding in findings)):
-            findings = [each for each in findings if strict and each.status in ("missing", "lost")]
+            stored = (each for each in findings if strict and not each.against_base)
+            findings = [each for each in stored if each.status in ("missing", "lost")]
         text = causes.text(findings, self._item.config.invocation_params.dir)
         lines = [text] if text else []
         if strict:
             lines += lost_verdicts
         if not lines:
             return []
+        self._result.advice = self._advice(findings, lost_verdicts, regressed)
+        return [*lines, *self._result.advice]
+
+    def _advice(
+        self, findings: list[Finding], lost_verdicts: list[str], regressed: bool
+    ) -> list[str]:
+        failing = [each for each in findings if each.is_regression or each.status == "lost"]
+        if self._base and regressed and all(each.against_base for each in failing):
+            return self._base.advice([each for each in failing if each.is_regression])
         if self._progress.target_skip and not regressed:
             advice = "fix that, or skip the test: an update keeps what it could not check"
         elif not lost_verdicts and all(each.status == "missing" for each in findings):
             advice = f"record with: {node_ids.update_command(self._item, '--padmm-update-new')}"
         else:
             advice = f"accept with: {node_ids.update_command(self._item, '--padmm-update')}"
-        return [*lines, advice]
+        if self._base and regressed:
+            return ["the stored baseline is out of date, which no trailer excuses", advice]
+        return [advice]
 
     def _simulation_failure(self) -> str | None:
         """Say why a simulated GPU ended the test before its first check, if it did."""
@@ -239,6 +301,9 @@ class BaselineChecks:
         """Add a finding for each lost check. Return what the target can no longer tell."""
         __tracebackhide__ = True
         state, lost = self._progress, self._lost_checks()
+        if self._base and not state.skipped:
+            made = [(kind, name) for kind, names in self._names.items() for name in names]
+            self.add(self._base.lost(made, state.target_skip))
         if state.skipped or self.updating:
             return []
         reason = state.target_skip
@@ -257,7 +322,9 @@ class BaselineChecks:
         """Discard the unnamed checks whose numbers a skipped subtest may have shifted."""
         __tracebackhide__ = True
         result, late, self._numbered_late = self._result, self._numbered_late, []
+        at_base = self._base.test.observed.checks if self._base else []
         incomplete_kinds = {kind for kind, _ in self._lost_checks()}
+        incomplete_kinds |= {kind for kind, name in at_base if name not in self._names[kind]}
         for kind, name in late:
             if kind not in incomplete_kinds:
                 continue
@@ -266,7 +333,7 @@ class BaselineChecks:
                 for each in result.findings[self._reported :]
                 if each.name != name or each.kind not in BY_TOPIC[kind].topics
             ]
-            for entry in (result.recorded, result.observed, result.stored):
+            for entry in (result.recorded, result.observed, result.stored, result.base):
                 entry.of(kind).pop(name, None)
             why = "follows a skipped subtest, so its number may be another's: give it a name="
             self.note(kind, name, "inconclusive", f"{kind} check {name} {why}")

@@ -31,4 +31,13 @@ def versions(on_gpu: bool) -> Versions:
         triton=triton.version if triton else None,
         cuda=torch.version.cuda or torch.version.hip,
         driver=driver_version() if on_gpu and torch.version.cuda else None,
+        cudnn=_cudnn_version(),
     )
+
+
+def _cudnn_version() -> int | None:
+    try:
+        version: int | None = torch.backends.cudnn.version()
+    except RuntimeError:  # the library does not fit this torch
+        return None
+    return version

@@ -8,6 +8,7 @@ import pytest
 
 from ...gate.compare import latency_verdicts, ratio_verdicts
 from ...gate.schema.baselines import Dims, Latency, StoredRatio
+from ...gate.schema.results import Finding
 from ...report.findings import latency_text, padding_text
 from ...run.run import Run
 from ...timing import paired
@@ -18,6 +19,7 @@ from .baselines import BaselineChecks
 from .padding import decision_of, tracked_matmuls
 
 _T = TypeVar("_T", Latency, StoredRatio)
+_FLIPPED = "noise flipped a decision at the base, so it timed different code"
 
 
 def check_latency(
@@ -39,28 +41,34 @@ def check_latency(
         return latency_verdicts.record(measured[-1], _outcome(runs))
 
     checks.note_inputs("latency", name, fn, args)
-    stored = checks.stored("latency", name)
-    before = stored.record[0] if stored else None
-    comparable = before and before.method in method.names()
-    if before and comparable:
-        checks.add(checks.replays.match_outcome(runs, before.outcome, checks.expected, name))
+    found = checks.references("latency", name)
+    references = [each for each in found if each.record[0].method in method.names()]
+    for first in references[:1]:
+        outcome = first.record[0].outcome
+        checks.add(checks.replays.match_outcome(runs, outcome, checks.entry(first), name), first)
     # A new latency is measured on the replays too, so that it fits the test's other baselines.
     with checks.replays.substituted():
-        if before and comparable:
+        for reference in references:
+            before = reference.record[0]
+            if reference is not references[0] and checks.has_flip_since_base:
+                checks.add([Finding("latency", name, "inconclusive", _FLIPPED)], reference)
+                continue
             judged = latency_verdicts.judge_with_retries(before, measure, threshold)
             text = latency_text.verdict(judged)
             if not checks.has_padding_change:
                 decisions = [decision_of(each) for run in runs for each in tracked_matmuls(run)]
                 text += padding_text.outcome_changes(before.outcome, decisions)
-            checks.note("latency", name, judged.verdict, text, measured[-1].remark)
-            checks.observe("latency", name, (judged.now,), (before,))
-            checks.add(latency_text.memory_findings(name, before, judged.now))
-        elif checks.recording:
+            finding = Finding("latency", name, judged.verdict, text, measured[-1].remark)
+            checks.add(
+                [finding, *latency_text.memory_findings(name, before, judged.now)], reference
+            )
+            checks.observe("latency", name, (judged.now,))
+        if checks.should_record(references):
             record = _require_undisturbed(latency_verdicts.measure_for_baseline(measure))
             checks.record("latency", name, (record,), measured[-1].remark)
-        else:
+        elif not references:
             checks.observe("latency", name, (measure(1),))
-            detail = f"; the stored one has the method {before.method}" if before else ""
+            detail = f"; the stored one has the method {found[0].record[0].method}" if found else ""
             checks.note_missing("latency", name, detail)
     checks.keep_samples(name, measured[-1])
     return measured[-1]
@@ -75,11 +83,11 @@ def check_ratio(
 ) -> paired.Ratio:
     __tracebackhide__ = True
     runs = _runs(sides)
-    stored = checks.stored("ratio", name)
-    if stored and stored.record.method not in method.names(paired=True):
-        stored = None
-    if stored:
-        checks.add(checks.replays.match_outcome(runs, stored.record.outcome, checks.expected, name))
+    found = checks.references("ratio", name)
+    references = [each for each in found if each.record.method in method.names(paired=True)]
+    for first in references[:1]:
+        outcome = first.record.outcome
+        checks.add(checks.replays.match_outcome(runs, outcome, checks.entry(first), name), first)
 
     def again() -> StoredRatio:
         return ratio_verdicts.record(compare(), _outcome(runs))
@@ -88,16 +96,19 @@ def check_ratio(
         measured = compare()
         now, remark = ratio_verdicts.record(measured, _outcome(runs)), measured.candidate.remark
         checks.observe("ratio", name, now)
-        if stored:
-            judged = ratio_verdicts.judge_with_retries(
-                stored.record, now, again, measured.threshold
-            )
+        for reference in references:
+            if reference is not references[0] and checks.has_flip_since_base:
+                checks.add([Finding("ratio", name, "inconclusive", _FLIPPED)], reference)
+                continue
+            before, threshold = reference.record, measured.threshold
+            judged = ratio_verdicts.judge_with_retries(before, now, again, threshold)
             checks.observe("ratio", name, judged.now)
-            checks.note("ratio", name, judged.verdict, latency_text.ratio(name, judged), remark)
-        elif checks.recording:
+            text = latency_text.ratio(name, judged)
+            checks.add([Finding("ratio", name, judged.verdict, text, remark)], reference)
+        if checks.should_record(references):
             record = _require_undisturbed(again() if now.disturbance else now)
             checks.record("ratio", name, record, remark)
-        else:
+        elif not references:
             checks.note_missing("ratio", name)
     return measured
 

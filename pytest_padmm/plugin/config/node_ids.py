@@ -80,6 +80,11 @@ def test_name(item: pytest.Item) -> str:
     return printable("::".join(node.name for node in chain[max(files, default=0) + 1 :]))
 
 
+def key(item: pytest.Item) -> str:
+    """Return `<module>::<test>`, which names the same test at the base."""
+    return f"{module_name(item.config, item.path)}::{test_name(item)}"
+
+
 def update_command(item: pytest.Item, flag: str) -> str:
     """Return the command that records this test's baselines."""
     config, chosen = item.config, item.config.stash[options.KEY]

@@ -1,15 +1,19 @@
 """Command-line options and the matching ini settings."""
 
+import argparse
 import math
 import os
 import re
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import pytest
 
 from ...report import SUFFIXES
 from ...rules.gpus import TARGETS
+
+if TYPE_CHECKING:
+    from .base_request import BaseRequest
 
 _THRESHOLD = "3"  # the default, in percent
 
@@ -30,9 +34,12 @@ class Options(NamedTuple):
     inconclusive: str
     autotuner: str
     shard: tuple[int, int] | None
+    base: str | None = None
+    at_base: "BaseRequest | None" = None  # set in the pytest that `base` starts
 
 
 KEY = pytest.StashKey[Options]()
+VARIABLES = pytest.StashKey[dict[str, str]]()  # the environment, before a conftest could change it
 
 
 def declare(parser: pytest.Parser) -> None:
@@ -57,6 +64,7 @@ def declare(parser: pytest.Parser) -> None:
     add("--padmm-nightly", "also run the tests marked nightly=True")
     add("--padmm-target", f"auto (default), {', '.join(TARGETS)}", "NAME", repeatable=True)
     add("--padmm-baselines", "default: baselines under the rootdir", "DIR")
+    add("--padmm-base", "also judge each check against the merge base of HEAD and REV", "REV")
     add("--padmm-missing", "with no baseline; default: fail if CI is set, else skip", "fail|skip")
     add("--padmm-inconclusive", "with no verdict; default: skip", "fail|skip")
     add("--padmm-autotuner", "autotune repeatably (default) or as in production", "steady|stock")
@@ -67,6 +75,7 @@ def declare(parser: pytest.Parser) -> None:
     add("--padmm-explain", "find the setting that fixes each failed value check")
     group.addoption("--padmm-update", action="store_true", help="record selected tests' baselines")
     group.addoption("--padmm-update-new", action="store_true", help="record only missing baselines")
+    group.addoption("--padmm-at-base", help=argparse.SUPPRESS)
 
 
 def read(config: pytest.Config) -> Options:
@@ -92,10 +101,15 @@ def read(config: pytest.Config) -> Options:
         inconclusive=(value("padmm_inconclusive") or "skip").lower(),
         autotuner=(value("padmm_autotuner") or "steady").lower(),
         shard=_parse_shard(value("padmm_shard")),
+        base=value("padmm_base") or None,
     )
+    if request := config.getoption("padmm_at_base"):
+        return _at_base(chosen, Path(request))
+    if config.getoption("padmm_base") == "":
+        raise pytest.UsageError("--padmm-base needs a revision, such as origin/main")
     for path in chosen.reports:
         check_choice(path.suffix.lower(), SUFFIXES, f"--padmm-report {path.name}")
-    for name in ("padmm_report", "padmm_watch", "padmm_shard"):
+    for name in ("padmm_report", "padmm_watch", "padmm_shard", "padmm_base"):
         if config.getoption(name) and not chosen.gate:
             raise pytest.UsageError(f"--{name.replace('_', '-')} needs --padmm as well")
     for target in chosen.targets:
@@ -112,6 +126,34 @@ def read(config: pytest.Config) -> Options:
     if chosen.gate and chosen.baselines.exists() and not chosen.baselines.is_dir():
         raise pytest.UsageError(f"--padmm-baselines: {chosen.baselines} is not a folder")
     return chosen
+
+
+def _at_base(chosen: Options, path: Path) -> Options:
+    """Return the options that make the base measure each check, and write only its report."""
+    from . import base_request
+
+    request = base_request.read(path)
+    return chosen._replace(
+        gate=True,
+        suites=[],
+        nightly=request.nightly,
+        targets=request.targets,
+        update=True,
+        update_new=False,
+        missing="skip",
+        reports=[Path(request.folder, "report.json")],
+        watch=request.watch,
+        explain=False,
+        inconclusive="skip",
+        autotuner=request.autotuner,
+        base=None,
+        at_base=request,
+    )
+
+
+def is_dry_run(config: pytest.Config) -> bool:
+    names = ("collectonly", "setuponly", "setupplan", "showfixtures", "show_fixtures_per_test")
+    return any(config.getoption(name, False) for name in names)
 
 
 def _ini(config: pytest.Config, name: str) -> Any:

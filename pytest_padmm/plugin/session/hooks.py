@@ -19,23 +19,32 @@ from ..checks.stash import RESULT, STORES
 from ..config import node_ids, options, shipped, targets
 from ..fixtures.declarations import INDUCTOR
 from . import benchmark_table
+from .at_base import AtBase
+from .base_hooks import BaseController, BaseSelector
 from .tally import Tally
 
 _RUN_FACTS = pytest.StashKey[dict[str, Any]]()  # kept for teardown, when the runs are closed
 
 
 def register(config: pytest.Config) -> None:
-    own = Store(config.stash[options.KEY].baselines)
+    chosen, plugins = config.stash[options.KEY], config.pluginmanager
+    own = Store(chosen.baselines)
     config.stash[STORES] = (own, Store(shipped.root() / "baselines"))
     config.stash[node_ids.ROOT] = node_ids.project_root(config)
     runner = Runner(config)
-    config.pluginmanager.register(runner, "padmm-runner")
-    if config.stash[options.KEY].watch:
+    plugins.register(runner, "padmm-runner")
+    if chosen.watch:
         from .watch import Watcher
 
-        config.pluginmanager.register(Watcher(config), "padmm-watcher")
+        plugins.register(Watcher(config), "padmm-watcher")
+    if chosen.at_base:
+        own = Store(Path(chosen.at_base.folder, "baselines"))
+        config.stash[STORES] = (own, own)
+        plugins.register(AtBase(config, chosen.at_base), "padmm-at-base")
+    if chosen.base:
+        plugins.register(BaseSelector(config), "padmm-base-selector")
     if not hasattr(config, "workerinput"):
-        config.pluginmanager.register(Controller(config, own, runner), "padmm-controller")
+        plugins.register(Controller(config, own, runner), "padmm-controller")
 
 
 class Runner:
@@ -109,6 +118,10 @@ class Controller:
         self._tally, self._printer = Tally(config, store), Printer()
         config.pluginmanager.register(self._tally, "padmm-tally")
         config.pluginmanager.register(self._printer, "padmm-summary")
+        self._base = None
+        if revision := config.stash[options.KEY].base:
+            self._base = BaseController(config, revision)
+            config.pluginmanager.register(self._base, "padmm-base")
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
@@ -117,8 +130,7 @@ class Controller:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, Any, Any]:
-        dry = ("collectonly", "setuponly", "setupplan", "showfixtures", "show_fixtures_per_test")
-        if any(self._config.getoption(name, False) for name in dry):
+        if options.is_dry_run(self._config):
             return (yield)
         report = self._conclude(session)  # pytest-benchmark saves its samples during this hook
         shown = len(report.errors)
@@ -142,7 +154,9 @@ class Controller:
         if empty and self._config.stash[options.KEY].shard:
             session.exitstatus = pytest.ExitCode.OK
         succeeded = session.exitstatus == pytest.ExitCode.OK
-        self._printer.summary = self._tally.conclude(self._runner.inventory, succeeded)
+        inventory = self._runner.inventory
+        base = self._base.summary(inventory) if self._base else None
+        self._printer.summary = self._tally.conclude(inventory, succeeded, base)
         report = self._printer.summary.report
         if session.exitstatus not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
             report.errors.append(f"pytest stopped with exit status {int(session.exitstatus)}")

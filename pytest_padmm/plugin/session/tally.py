@@ -14,6 +14,7 @@ from ...errors import BaselineError
 from ...files import printable
 from ...gate.compare.judge import with_verdict
 from ...gate.schema import reports
+from ...gate.schema.base import BaseSummary
 from ...gate.schema.reports import Report, TestOutcome, TestRecord
 from ...gate.schema.results import Inventory, TestReport, TestResult
 from ...gate.store import Store
@@ -94,13 +95,13 @@ class Tally:
         """Fail the run. `pytest.exit` gets here too, and may ask for exit status 0."""
         self._errors.append(f"pytest was interrupted: {excinfo.exconly()}")
 
-    def conclude(self, inventory: Inventory, succeeded: bool) -> Summary:
+    def conclude(self, inventory: Inventory, succeeded: bool, base: BaseSummary | None) -> Summary:
         """Write the baselines and return the summary. `succeeded` is pytest's own verdict."""
         gated = {name: test.sent for name, test in self._tests.items() if test.sent}
         results = {name: sent.result for name, sent in gated.items() if sent.result}
         for name in sorted(results):
             benchmark_table.add(self._config, name, results[name].samples)
-        report = self._report(gated)
+        report = self._report(gated, base)
         try:
             report.tests.update(self._tests_in_skipped_modules(report, results.values()))
         except BaselineError as error:
@@ -142,7 +143,7 @@ class Tally:
             detail = printable(f"{UNCOLLECTED} {count} in {path}: {without_credentials(reason)}")
             yield from ((name, TestRecord("skipped", detail)) for name in stored)
 
-    def _report(self, gated: dict[str, TestReport]) -> Report:
+    def _report(self, gated: dict[str, TestReport], base: BaseSummary | None) -> Report:
         faults = [
             f"{name} caused a device fault, and later GPU tests of its process were skipped"
             for name, sent in gated.items()
@@ -162,4 +163,5 @@ class Tally:
             },
             torch=next(ran, torch.version if torch else None),
             shard=self._config.stash[options.KEY].shard,
+            base=base,
         )

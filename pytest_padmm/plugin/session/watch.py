@@ -48,7 +48,7 @@ class Watcher:
             return []
         checks = BaselineChecks(request, self._target)
         has_baseline, graphs = _CHECK in checks.expected.padding, watched.graphs()
-        if not (graphs or has_baseline):
+        if not (graphs or has_baseline or checks.is_made_at_base(PADDING.name, _CHECK)):
             del request.node.stash[RESULT]
             return []
         request.node.stash[targets.OPENED] = (self._target.name, self._target.description)
@@ -56,6 +56,7 @@ class Watcher:
             checks.check(PADDING, _CHECK, padding_of_graphs(graphs))
         # A baseline from before costs were watched passes, until an update adds its cost.
         is_older = has_baseline and _CHECK not in checks.expected.cost and not checks.recording
+        is_older &= not checks.is_made_at_base("cost", _CHECK)
         if graphs and watched.meter.works and not is_older:
             rates = rates_on(self._target, request.config.stash[options.KEY].baselines)
             check_cost(

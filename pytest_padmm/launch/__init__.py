@@ -9,9 +9,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from .errors import UsageError
-from .gate.schema import reports
-from .gate.schema.reports import Report
+from ..errors import UsageError
+from ..gate.schema import reports
+from ..gate.schema.reports import Report
 
 
 def gate(

@@ -1,0 +1,35 @@
+"""The results of the tests at the merge base, which `--padmm-base` judges against."""
+
+from msgspec import Struct, field
+
+from .baselines import Entry, Versions
+
+
+class BaseTest(Struct, frozen=True):
+    observed: Entry = field(default_factory=Entry)
+    versions: Versions | None = None  # None if it made no check
+    failure: str | None = None  # why it could not run to its end
+    skip: str | None = None  # why its author had it skipped
+
+
+class BaseResults(Struct):
+    """Each module that was collected, with its tests that have checks, and those that were run."""
+
+    modules: dict[str, list[str]] = {}
+    tests: dict[str, BaseTest] = {}  # by `<module>::<test>`
+
+    def update(self, other: "BaseResults") -> None:
+        self.modules |= other.modules
+        self.tests |= other.tests
+
+
+class BaseSummary(Struct, frozen=True):
+    """What a report says of the base."""
+
+    commit: str
+    revision: str  # as the user named it
+    cached: bool = False
+    dependencies: tuple[str, ...] = ()  # the branch's changes to its pins, by file
+    removed: tuple[str, ...] = ()  # the tests with checks that only the base has
+    unused_trailers: tuple[str, ...] = ()  # those that name no selected test
+    is_unchanged: bool = False  # the working tree is the base

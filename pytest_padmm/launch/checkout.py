@@ -1,0 +1,126 @@
+"""A scratch checkout of another commit, which runs its own code on the user's ignored files."""
+
+import json
+import os
+import shutil
+import site
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from ..errors import UsageError
+from . import ignored_files, installed, redirect
+from .history import GIT_VARIABLES, History
+from .installed import PACKAGE
+
+_SUBMODULE, _LINK = "160000", "120000"  # their modes in a tree
+
+
+class Checkout:
+    """A commit's files in `folder`. The user's tree and repository stay as they are."""
+
+    def __init__(self, history: History, commit: str, folder: Path) -> None:
+        self._tree, self._folder = history.top, folder.resolve()
+        self.top = self._folder / "checkout" / history.top.name
+        self._reads = self._folder / "reads"
+        # The environment and this package may lie in the tree, and are the same for every commit.
+        environment = (sys.prefix, sys.base_prefix, *site.getsitepackages(), site.USER_SITE)
+        folders = {Path(each) for each in environment if each}
+        folders |= {each.resolve() for each in folders}
+        self._environment = {each for each in folders if not self._tree.is_relative_to(each)}
+        self._tracked: set[Path] = set()
+        try:
+            self._check_out(history, commit, self.top)
+            self._write_redirect()
+        except OSError as error:
+            raise UsageError(f"cannot check out {commit[:7]}: {error}") from None
+
+    def path(self, path: Path) -> Path:
+        """Return the checkout's counterpart of a path. A path outside the tree is its own."""
+        real = path.parent.resolve() / path.name
+        if path.resolve() == self._tree:
+            return self.top
+        if not real.is_relative_to(self._tree) or self._is_shared(real):
+            return path
+        return self.top / real.relative_to(self._tree)
+
+    def word(self, word: str) -> str:
+        """Point an argument such as `/tree/a` or `--config=/tree/a` at the checkout."""
+        option, equals, value = word.partition("=") if word.startswith("-") else ("", "", word)
+        if not os.path.isabs(value) or (moved := self.path(Path(value))) == Path(value):
+            return word
+        return f"{option}{equals}{moved}"
+
+    def variables(self, given: Mapping[str, str]) -> dict[str, str]:
+        """Return the environment in which Python, and any Python that it starts, runs this code."""
+        variables = {name: text for name, text in given.items() if name not in GIT_VARIABLES}
+        for name, text in variables.items():
+            if (moved := Path(self.word(text))) == self.top or moved in self._tracked:
+                variables[name] = str(moved)
+        paths = filter(None, [str(self._folder / "site"), given.get("PYTHONPATH")])
+        return variables | {"PYTHONPATH": os.pathsep.join(paths)}
+
+    def outside_reads(self) -> set[Path]:
+        """Return the user's files that Python has opened for this commit, but that it lacks.
+
+        These are ignored files, the sources of editable packages, and anything else in the tree.
+        """
+        found = set()
+        for name in self._reads.read_bytes().split(b"\0")[:-1]:
+            path = Path(os.fsdecode(name))
+            if path.is_relative_to(self.top):
+                if path not in self._tracked:
+                    found.add(self._tree / path.relative_to(self.top))
+            else:
+                found.add(path)
+        return {path for path in found if path.is_file()}
+
+    def _is_shared(self, path: Path) -> bool:
+        return any(path.is_relative_to(each) for each in (*self._environment, PACKAGE))
+
+    def _check_out(self, history: History, commit: str, folder: Path) -> None:
+        # The clone is for programs that ask git for their version. The files come from the user's
+        # repository, which has its filters, its large files and the remote of a partial clone.
+        history.git(
+            "clone", "--quiet", "--shared", "--no-checkout", "--template=", ".", str(folder)
+        )
+        (folder / ".git" / "HEAD").write_text(f"{commit}\n")
+        history.export(commit, folder, folder / ".git" / "index")
+        for line in history.paths("ls-tree", "-r", "-t", commit):
+            facts, _, name = line.partition("\t")
+            mode, _, content = facts.split()
+            self._tracked.add(folder / name)
+            if mode == _SUBMODULE and (history.top / name / ".git").exists():
+                submodule = History(history.top / name)
+                if not submodule.commit(content):
+                    raise UsageError(f"the submodule {name} lacks {content[:7]}: fetch it")
+                self._check_out(submodule, content, folder / name)
+            elif mode == _LINK and (folder / name).is_symlink():
+                self._repoint(folder / name, history.top / name)
+        ignored_files.mirror(history, folder, self.path)
+
+    def _repoint(self, link: Path, original: Path) -> None:
+        """Fix a link that is absolute, or that leads out of the tree."""
+        target = Path(os.path.normpath(original.parent / link.readlink()))
+        if link.readlink().is_absolute() or not target.is_relative_to(self._tree):
+            link.unlink()
+            link.symlink_to(self.path(target))
+
+    def _write_redirect(self) -> None:
+        moves = {self._tree: self.top, PACKAGE: PACKAGE}
+        moves |= {folder: folder for folder in self._environment}
+        moves |= installed.replace_copies(self._tree, self.top, self._tracked)
+        if PACKAGE.is_relative_to(self._tree):
+            moves[self.top / PACKAGE.relative_to(self._tree)] = PACKAGE
+        settings = {
+            "moves": {str(old): str(new) for old, new in moves.items()},
+            "tree": str(self._tree),
+            "checkout": str(self.top),
+            "environment": list(map(str, self._environment)),
+            "watched": list(map(str, [self._tree, self.top, PACKAGE, *installed.source_folders()])),
+            "reads": str(self._reads),
+        }
+        self._reads.touch()
+        (folder := self._folder / "site").mkdir()
+        shutil.copy(redirect.__file__, folder / "sitecustomize.py")
+        (folder / redirect.SETTINGS).write_text(json.dumps(settings))

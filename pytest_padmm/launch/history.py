@@ -1,0 +1,116 @@
+"""Read a git repository's history, without changing the repository."""
+
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from ..errors import UsageError
+
+# Git sets these for its hooks, and they would point our commands at the wrong repository.
+GIT_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
+_SETTINGS = ("core.sparseCheckout", "core.splitIndex", "core.fsmonitor", "log.showSignature")
+_TRAILER_LINE = re.compile(r"[\w-]+ *:|\s+\S|\(cherry picked from")
+_ACCEPT = re.compile(r"^Padmm-Accept *:(.*)", re.IGNORECASE | re.MULTILINE)
+_UNSHALLOW = "run git fetch --unshallow, or give actions/checkout `fetch-depth: 0`"
+
+
+class Trailer(NamedTuple):
+    """A `Padmm-Accept: TEXT` line, and the commit that has it."""
+
+    text: str
+    commit: str
+
+
+class History:
+    """The history of the repository whose working tree is `top`."""
+
+    def __init__(self, top: Path) -> None:
+        self.top = top
+
+    @classmethod
+    def around(cls, folder: Path) -> "History":
+        if not shutil.which("git"):
+            raise UsageError("git is not installed")
+        return cls(Path(cls(folder).git("rev-parse", "--show-toplevel")).resolve())
+
+    def git(self, *args: str, index: Path | None = None, check: bool = True) -> str:
+        """Run git and return its output. `index` replaces the repository's own."""
+        variables = {key: text for key, text in os.environ.items() if key not in GIT_VARIABLES}
+        variables |= {"GIT_OPTIONAL_LOCKS": "0", "GIT_LITERAL_PATHSPECS": "1"}
+        if index:
+            variables["GIT_INDEX_FILE"] = str(index)
+        settings = [word for name in _SETTINGS for word in ("-c", f"{name}=false")]
+        command = ["git", *settings, *args]
+        done = subprocess.run(command, cwd=self.top, env=variables, capture_output=True)
+        if done.returncode and check:
+            raise UsageError(f"git fails in {self.top}: {os.fsdecode(done.stderr).strip()}")
+        return os.fsdecode(done.stdout).removesuffix("\n")
+
+    def paths(self, command: str, *args: str) -> list[str]:
+        """Run a command of git that lists paths."""
+        return list(filter(None, self.git(command, "-z", *args).split("\0")))
+
+    def commit(self, revision: str) -> str:
+        """Return the commit's hash, which is empty if there is no such revision."""
+        words = ("--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
+        found = self.git("rev-parse", *words, check=False)
+        return found if found.isalnum() else ""
+
+    def merge_base(self, revision: str) -> str:
+        """Return the merge base of HEAD and `revision`, if all commits since then are here."""
+        shallow = self.top / self.git("rev-parse", "--git-path", "shallow")
+        cut = set(shallow.read_text().split()) if shallow.exists() else set()
+        if not self.commit("HEAD"):
+            raise UsageError(f"the repository in {self.top} has no commit yet")
+        if not (commit := self.commit(revision)):
+            advice = "check its spelling, or fetch it"
+            if self.commit(f"origin/{revision}"):
+                advice = f"did you mean origin/{revision}?"
+            elif cut:
+                advice = f"this is a shallow clone, so {_UNSHALLOW}"
+            raise UsageError(f"unknown revision {revision!r}: {advice}")
+        base = self.git("merge-base", "HEAD", commit, check=False)
+        if cut and (not base or cut & set(self.commits_since(base))):
+            raise UsageError(f"this shallow clone lacks the history since the base: {_UNSHALLOW}")
+        if not base:
+            raise UsageError(f"HEAD and {revision} have no commit in common")
+        return base
+
+    def commits_since(self, base: str, *paths: str) -> list[str]:
+        """List the branch's commits, newest first. With `paths`, only those that changed them."""
+        return self.git("rev-list", "--topo-order", f"{base}..HEAD", "--", *paths).split()
+
+    def trailers(self, base: str) -> list[Trailer]:
+        """List the `Padmm-Accept` trailers of the branch's commits, newest first."""
+        log = self.paths("log", "--format=%H%n%B", f"{base}..HEAD", "--")
+        commits = (each.partition("\n") for each in log)
+        return [Trailer(text, commit) for commit, _, body in commits for text in accepted(body)]
+
+    def changes(self, base: str) -> dict[str, str]:
+        """Map each file that the working tree changes to git's letter for the change, such as D."""
+        # `git diff` would refresh the index, and `git status` can be told not to.
+        committed = self.paths("diff-tree", "-r", "--name-status", base, "HEAD")
+        found = dict(zip(committed[1::2], committed[::2], strict=True))
+        for line in self.paths("status", "--porcelain", "--no-renames", "--untracked-files=all"):
+            found[line[3:]] = "M" if os.path.lexists(self.top / line[3:]) else "D"
+        return found
+
+    def export(self, commit: str, folder: Path, index: Path) -> None:
+        """Write a commit's files, or those of `commit:path`, to a folder."""
+        folder.mkdir(parents=True, exist_ok=True)
+        words = ("read-tree", "--reset", "-u", "--no-recurse-submodules", commit)
+        self.git(f"--work-tree={folder}", *words, index=index)
+
+
+def accepted(message: str) -> Iterator[str]:
+    """Yield the text of each `Padmm-Accept` trailer of a commit message.
+
+    Unlike git, take any paragraph of trailers, since a squash joins several messages.
+    """
+    for paragraph in re.split(r"\n\s*\n", message.strip()):
+        if all(map(_TRAILER_LINE.match, paragraph.splitlines())):
+            yield from (text.strip() for text in _ACCEPT.findall(paragraph))

@@ -1,0 +1,49 @@
+"""Give a checkout the files that git ignores, such as data, generated code and built extensions."""
+
+import contextlib
+import itertools
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from .history import History
+
+_MOST_COPIED_BYTES, _LARGEST_COPY_BYTES = 512 << 20, 32 << 20
+_MOST_FILES = 2000  # a larger folder is linked as a whole
+
+
+def mirror(history: History, checkout: Path, counterpart: Callable[[Path], Path]) -> None:
+    """Copy small files, so that a write stays in the checkout, and link the others."""
+    room = _MOST_COPIED_BYTES
+
+    def add(source: Path, copy: Path) -> None:
+        nonlocal room
+        if source.name == "__pycache__" or checkout.is_relative_to(source):
+            return
+        if os.path.lexists(copy) and (copy.is_symlink() or not (copy.is_dir() and source.is_dir())):
+            return  # the commit has its own
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        if source.is_symlink():
+            copy.symlink_to(counterpart(source.resolve()))
+        elif source.is_dir() and (copy.exists() or not _is_linked_whole(source)):
+            copy.mkdir(exist_ok=True)
+            for each in source.iterdir():
+                add(each, copy / each.name)
+        elif source.is_file() and source.stat().st_size <= min(room, _LARGEST_COPY_BYTES):
+            room -= source.stat().st_size
+            shutil.copy2(source, copy)
+        else:
+            copy.symlink_to(source)
+
+    listing = ("--porcelain", "--no-renames", "--ignored=matching", "--untracked-files=normal")
+    for line in history.paths("status", *listing):
+        if line.startswith("!!"):
+            # Another program may delete a file meanwhile, and some cannot be read.
+            with contextlib.suppress(FileNotFoundError, PermissionError, NotADirectoryError):
+                add(history.top / line[3:], checkout / line[3:])
+
+
+def _is_linked_whole(folder: Path) -> bool:
+    beyond = itertools.islice(folder.rglob("*"), _MOST_FILES, None)
+    return (folder / "pyvenv.cfg").exists() or any(beyond)

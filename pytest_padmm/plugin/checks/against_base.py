@@ -1,0 +1,96 @@
+"""Settle one test's findings against the merge base: what is new, lost or accepted."""
+
+import textwrap
+from collections.abc import Collection, Iterator
+
+import pytest
+from msgspec.structs import replace
+
+from ...gate.compare.kind import Context
+from ...gate.compare.kinds import BY_TOPIC
+from ...gate.schema.results import Accepted, Finding, TestResult
+from ...report.findings.kinds import FINDINGS
+from ..config import node_ids, options
+from .base import Base
+from .stash import STORES
+
+_NOT_DECLARED = "it was not run, since this test does not name its baseline fixture as an argument"
+
+
+class AgainstBase:
+    def __init__(self, base: Base, item: pytest.Item, result: TestResult) -> None:
+        self._base, self._item, self._result = base, item, result
+        self._options = item.config.stash[options.KEY]
+        self.test = base.test(node_ids.key(item))
+
+    def unmatched(self) -> Iterator[Finding]:
+        """Yield a finding for each check so far that had nothing at the base to be judged by."""
+        result, failure = self._result, self.test.failure
+        if not (self._options.watch or "_padmm_checks" in getattr(self._item, "fixturenames", ())):
+            failure = _NOT_DECLARED
+        judged = {(each.kind, each.name) for each in result.findings if each.against_base}
+        for kind, name in result.observed.checks:
+            if (kind, name) in judged:
+                continue
+            if failure:
+                why = textwrap.indent(failure, "  ")
+                text = f"the base, {self._base.commit[:7]}, cannot run this test:\n{why}"
+                yield Finding(kind, name, "no base", text, against_base=True)
+            elif empty := self._if_empty(kind, name):
+                yield replace(empty, against_base=True)
+            else:
+                remark = self.test.skip and f"new, since the base skips it: {self.test.skip}"
+                yield Finding(kind, name, "new", remark=remark, against_base=True)
+
+    def lost(self, made: Collection[tuple[str, str]], reason: str | None) -> Iterator[Finding]:
+        """Yield a finding for each check that only the base made."""
+        why = f"was not made: {reason}" if reason else "is made at the base, but no longer here"
+        for kind, name in self.test.observed.checks:
+            if (kind, name) not in made:
+                self._result.base.of(kind)[name] = self.test.observed.of(kind)[name]
+                yield Finding(kind, name, "lost", f"{kind} check {name} {why}", against_base=True)
+
+    def with_acceptance(self, finding: Finding) -> Finding:
+        """Mark a change against the base as accepted, if the branch accepts it."""
+        if not (finding.against_base and finding.is_regression):
+            return finding
+        result, check = self._result, (BY_TOPIC[finding.kind].name, finding.name)
+        if finding.status != "no base" and not self._differs_from_baseline(check):
+            commit: str | None = ""
+            if not (self._options.update or check in result.recorded.checks):
+                store = self._item.config.stash[STORES][0]
+                commit = self._base.update_of(store, result.place, result.versions.series, check)
+            if commit is not None:
+                return replace(finding, accepted=Accepted("baseline", commit))
+        if commit := self._base.trailer_for(self._item.nodeid):
+            return replace(finding, accepted=Accepted("trailer", commit))
+        return finding
+
+    def advice(self, failing: list[Finding]) -> list[str]:
+        """Say how to accept changes that fail only against the base."""
+        trailer = f"accept with a commit trailer: Padmm-Accept: {self._item.nodeid}"
+        compared = f"compared with the base, {self._base.commit[:7]}"
+        if any(each.status == "no base" for each in failing):
+            return [trailer]
+        stored = self._result.stored.checks
+        if any((BY_TOPIC[each.kind].name, each.name) in stored for each in failing):
+            return [f"{compared}; the stored baseline misses a gain that the base has", trailer]
+        if any(each.status == "lost" for each in failing):
+            return [compared, trailer]
+        update = node_ids.update_command(self._item, "--padmm-update")
+        return [compared, trailer, f"or store a baseline with: {update}"]
+
+    def _differs_from_baseline(self, check: tuple[str, str]) -> bool:
+        return any(
+            (BY_TOPIC[each.kind].name, each.name) == check
+            for each in self._result.findings
+            if each.is_regression and not each.against_base
+        )
+
+    def _if_empty(self, kind: str, name: str) -> Finding | None:
+        """Return the finding of a check that has nothing to look at."""
+        if BY_TOPIC[kind].is_timed:
+            return None
+        now, torch = self._result.observed.of(kind)[name], self._result.versions.torch
+        found = FINDINGS[kind](now, now, Context(name, self._result.threshold, (torch, torch)))
+        return next((each for each in found if each.status == "empty"), None)

@@ -1,0 +1,87 @@
+"""The merge base as a test sees it: its results, and the changes that the branch accepts."""
+
+import functools
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import pytest
+
+from ...errors import BaselineError
+from ...gate.schema.base import BaseResults, BaseTest
+from ...gate.schema.baselines import Place
+from ...gate.store import Store
+from ...launch.history import History, Trailer
+from ...rules.releases import Series
+
+BASE = pytest.StashKey["Base"]()
+
+
+class Base:
+    """`folder` is scratch space that all of the run's processes share."""
+
+    def __init__(self, history: History, commit: str, folder: Path) -> None:
+        self.history, self.commit, self.folder = history, commit, folder
+        self.results_path = folder / "results.json"
+        self._store_at = functools.cache(self._export_store)
+
+    @functools.cached_property
+    def trailers(self) -> list[Trailer]:
+        return self.history.trailers(self.commit)
+
+    def test(self, key: str) -> BaseTest:
+        """Return a test's result at the base. That of a new test is empty."""
+        if self._results is None:
+            return BaseTest(failure="its results did not reach this process")
+        return self._results.tests.get(key, BaseTest())
+
+    def trailer_for(self, test_id: str) -> str | None:
+        """Return the newest commit whose trailer accepts the test's changes."""
+        found = (each.commit for each in self.trailers if each.text and each.text in test_id)
+        return next(found, None)
+
+    def update_of(
+        self, own: Store, place: Place, series: Series, check: tuple[str, str]
+    ) -> str | None:
+        """Return the commit in which the branch updated a check's baseline, or None if it did not.
+
+        The result is empty if the update is not committed yet.
+        """
+
+        def record(store: Store) -> Any:
+            try:
+                found = store.find(place, series, *check)
+            except BaselineError:  # the branch has repaired the file
+                return BaselineError
+            return found.record if found else None
+
+        root = own.root.resolve()
+        if not root.is_relative_to(self.history.top):
+            return None
+        folder = root.relative_to(self.history.top).as_posix()
+        now = record(own)
+        if now == record(self._store_at(self.commit, folder)):
+            return None
+        if now != record(self._store_at("HEAD", folder)):
+            is_seen_by_git = self.history.paths("status", "--porcelain", "-uall", "--", folder)
+            return "" if is_seen_by_git else None
+        updated_in = self.history.commit("HEAD")
+        for commit in self.history.commits_since(self.commit, folder):
+            if record(self._store_at(commit, folder)) != now:
+                break
+            updated_in = commit
+        return updated_in
+
+    @functools.cached_property
+    def _results(self) -> BaseResults | None:
+        if not self.results_path.exists():
+            return None
+        return msgspec.json.decode(self.results_path.read_bytes(), type=BaseResults)
+
+    def _export_store(self, commit: str, folder: str) -> Store:
+        scratch = Path(tempfile.mkdtemp(dir=self.folder))
+        tree = f"{commit}:" if folder == "." else f"{commit}:{folder}"
+        if self.history.git("cat-file", "-t", tree, check=False) == "tree":
+            self.history.export(tree, scratch / "baselines", scratch / "index")
+        return Store(scratch / "baselines")

@@ -1,0 +1,36 @@
+"""What a run with `--padmm-base` asks of the pytest that it starts at the base."""
+
+from pathlib import Path
+
+import msgspec
+
+from ... import files
+
+
+class BaseRequest(msgspec.Struct):
+    folder: str  # for the answer
+    tree: str  # the user's working tree
+    checkout: str
+    files: dict[str, str]  # the modules to collect, each with its path
+    tests: set[str]  # those to run, as `<module>::<test>`
+    # The branch's settings, since they decide the tests' ids and results.
+    targets: list[str]
+    nightly: bool
+    watch: bool
+    autotuner: str
+
+
+class Collection(msgspec.Struct):
+    """The answer: what the base has in the requested modules."""
+
+    ids: dict[str, str] = {}  # pytest's id for each test with checks, by `<module>::<test>`
+    failed: dict[str, str] = {}  # modules and folders, each with the error
+    skipped: dict[str, str] = {}  # likewise, with the reason
+
+
+def read(path: Path) -> BaseRequest:
+    return msgspec.json.decode(path.read_bytes(), type=BaseRequest)
+
+
+def write(path: Path, content: object) -> None:
+    files.save(path, files.as_json(content), "file")
