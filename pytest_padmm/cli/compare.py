@@ -15,7 +15,7 @@ from ..gate.schema import reports
 from ..gate.schema.reports import Report
 from ..launch import git
 from ..launch.checkout import Checkout
-from ..launch.history import History
+from ..launch.history import GitHistory
 from ..report import items, pages
 from ..report.two_runs import compare_reports
 from . import arguments
@@ -64,7 +64,7 @@ def _report_source(word: str) -> Callable[[Path, list[str]], Report]:
 
 
 def _run_revision(commit: str, folder: Path, options: list[str]) -> Report:
-    checkout = Checkout(History.around(Path.cwd()), commit, folder)
+    checkout = Checkout(GitHistory.around(Path.cwd()), commit, folder)
     if not (start := checkout.path(Path.cwd())).is_dir():
         raise UsageError(f"cannot check out this folder at {commit}")
     variables = checkout.variables({**os.environ, **launch.importing_from(start)})

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..errors import UsageError
 from . import ignored_files, installed, redirect
-from .history import GIT_VARIABLES, History
+from .history import GIT_VARIABLES, GitHistory
 from .installed import PACKAGE
 
 _SUBMODULE, _LINK = "160000", "120000"  # their modes in a tree
@@ -19,7 +19,7 @@ _SUBMODULE, _LINK = "160000", "120000"  # their modes in a tree
 class Checkout:
     """A commit's files in `folder`. The user's tree and repository stay as they are."""
 
-    def __init__(self, history: History, commit: str, folder: Path) -> None:
+    def __init__(self, history: GitHistory, commit: str, folder: Path) -> None:
         self._tree, self._folder = history.top, folder.resolve()
         self.top = self._folder / "checkout" / history.top.name
         self._reads = self._folder / "reads"
@@ -78,7 +78,7 @@ class Checkout:
     def _is_shared(self, path: Path) -> bool:
         return any(path.is_relative_to(each) for each in (*self._environment, PACKAGE))
 
-    def _check_out(self, history: History, commit: str, folder: Path) -> None:
+    def _check_out(self, history: GitHistory, commit: str, folder: Path) -> None:
         # The clone is for programs that ask git for their version. The files come from the user's
         # repository, which has its filters, its large files and the remote of a partial clone.
         history.git(
@@ -91,7 +91,7 @@ class Checkout:
             mode, _, content = facts.split()
             self._tracked.add(folder / name)
             if mode == _SUBMODULE and (history.top / name / ".git").exists():
-                submodule = History(history.top / name)
+                submodule = GitHistory(history.top / name)
                 if not submodule.commit(content):
                     raise UsageError(f"the submodule {name} lacks {content[:7]}: fetch it")
                 self._check_out(submodule, content, folder / name)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath
 from typing import Any
 
-from .history import History
+from .history import GitHistory
 from .installed import normalized
 
 _LISTS = re.compile(
@@ -23,7 +23,7 @@ _MOST_LISTED = 4
 _Pin = tuple[str, str]  # a package, and what is asked of it
 
 
-def changes(history: History, base: str, changed_files: Iterable[str]) -> Iterator[str]:
+def changes(history: GitHistory, base: str, changed_files: Iterable[str]) -> Iterator[str]:
     """Describe each file whose dependencies differ from those at the base."""
     for name in sorted(filter(_may_pin, changed_files)):
         path = history.top / name

@@ -25,14 +25,14 @@ class Trailer(NamedTuple):
     commit: str
 
 
-class History:
+class GitHistory:
     """The history of the repository whose working tree is `top`."""
 
     def __init__(self, top: Path) -> None:
         self.top = top
 
     @classmethod
-    def around(cls, folder: Path) -> "History":
+    def around(cls, folder: Path) -> "GitHistory":
         if not shutil.which("git"):
             raise UsageError("git is not installed")
         return cls(Path(cls(folder).git("rev-parse", "--show-toplevel")).resolve())

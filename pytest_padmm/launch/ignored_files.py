@@ -7,13 +7,13 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-from .history import History
+from .history import GitHistory
 
 _MOST_COPIED_BYTES, _LARGEST_COPY_BYTES = 512 << 20, 32 << 20
 _MOST_FILES = 2000  # a larger folder is linked as a whole
 
 
-def mirror(history: History, checkout: Path, counterpart: Callable[[Path], Path]) -> None:
+def mirror(history: GitHistory, checkout: Path, counterpart: Callable[[Path], Path]) -> None:
     """Copy small files, so that a write stays in the checkout, and link the others."""
     room = _MOST_COPIED_BYTES
 

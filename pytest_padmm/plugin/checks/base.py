@@ -12,7 +12,7 @@ from ...errors import BaselineError
 from ...gate.schema.base import BaseResults, BaseTest
 from ...gate.schema.baselines import Place
 from ...gate.store import Store
-from ...launch.history import History, Trailer
+from ...launch.history import GitHistory, Trailer
 from ...rules.releases import Series
 
 BASE = pytest.StashKey["Base"]()
@@ -21,7 +21,7 @@ BASE = pytest.StashKey["Base"]()
 class Base:
     """`folder` is scratch space that all of the run's processes share."""
 
-    def __init__(self, history: History, commit: str, folder: Path) -> None:
+    def __init__(self, history: GitHistory, commit: str, folder: Path) -> None:
         self.history, self.commit, self.folder = history, commit, folder
         self.results_path = folder / "results.json"
         self._store_at = functools.cache(self._export_store)

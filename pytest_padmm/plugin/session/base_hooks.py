@@ -15,7 +15,7 @@ from ...files import printable
 from ...gate.schema.base import BaseResults, BaseSummary
 from ...gate.schema.results import Inventory
 from ...launch import dependencies
-from ...launch.history import History
+from ...launch.history import GitHistory
 from ..checks.base import BASE, Base
 from ..config import base_request, marker, node_ids, options, targets
 from .base_run import BaseRun
@@ -38,7 +38,7 @@ class BaseSelector:
         self._config = config
         if given := getattr(config, "workerinput", {}).get("padmm_base"):
             top, commit, folder = given
-            config.stash[BASE] = Base(History(Path(top)), commit, Path(folder))
+            config.stash[BASE] = Base(GitHistory(Path(top)), commit, Path(folder))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
@@ -153,9 +153,9 @@ class BaseController:
             terminal.flush()
 
 
-def _history(config: pytest.Config) -> History:
+def _history(config: pytest.Config) -> GitHistory:
     """Return the repository around the rootdir, or else around the folder that pytest ran in."""
     try:
-        return History.around(config.stash[node_ids.ROOT])
+        return GitHistory.around(config.stash[node_ids.ROOT])
     except UsageError:
-        return History.around(config.invocation_params.dir)
+        return GitHistory.around(config.invocation_params.dir)
