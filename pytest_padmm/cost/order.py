@@ -2,9 +2,10 @@
 
     graph:12 launch:0 [launch:1 launch:2]*24 sync:0
 
-Each word is an event's kind and its number. Brackets repeat a run of words.
+Each word is an event's kind and its number. Brackets repeat a run of words, and may nest.
 """
 
+import functools
 import re
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -31,10 +32,10 @@ KINDS = {
 RUNS_KERNEL = ("launch", "replayed")
 MOST_EVENTS = 5_000_000
 
-_LONGEST_RUN = 2000
 _FIRST_SYMBOL = 0x10000
-_REPEATED_SYMBOLS = re.compile(rf"(.{{1,{_LONGEST_RUN}}}?)\1+|.")
-_RUN_OF_WORDS = re.compile(r"\[([^][]*)\]\*(\d{1,9})|(\S+)")
+# Runs of up to 1, 2, 4 and so on to 2048 symbols that repeat.
+_REPEATED_SYMBOLS = [re.compile(rf"(.{{1,{2**power}}}?)\1+") for power in range(12)]
+_PARTS = re.compile(r"(\[)|\]\*(\d{1,9})|([^][\s]+|\S)")
 
 
 class Event(NamedTuple):
@@ -52,25 +53,45 @@ def format_events(events: Iterable[Event]) -> str:
 
 
 def fold_repeats(order: str) -> str:
-    """Put each run of words that repeats in brackets, so that depth adds no length."""
-    words = order.split()
-    symbols = {word: chr(_FIRST_SYMBOL + index) for index, word in enumerate(dict.fromkeys(words))}
-    folded = []
-    for found in _REPEATED_SYMBOLS.finditer("".join(symbols[word] for word in words)):
-        length = len(found[1] or found[0])
-        run = " ".join(words[found.start() : found.start() + length])
-        folded.append(f"[{run}]*{len(found[0]) // length}" if found[1] else run)
-    return " ".join(folded)
+    """Put each run of words that repeats in brackets, the shortest first.
+
+    So neither depth nor gradient accumulation adds length.
+    """
+    texts: list[str] = []  # of each symbol: a word, or a run in brackets
+
+    @functools.cache
+    def symbol(text: str) -> str:
+        texts.append(text)
+        return chr(_FIRST_SYMBOL + len(texts) - 1)
+
+    def spelled(symbols: str) -> str:
+        return " ".join(texts[ord(each) - _FIRST_SYMBOL] for each in symbols)
+
+    def folded(found: re.Match[str]) -> str:
+        return symbol(f"[{spelled(found[1])}]*{len(found[0]) // len(found[1])}")
+
+    symbols = "".join(map(symbol, order.split()))
+    for pattern in _REPEATED_SYMBOLS:
+        symbols = pattern.sub(folded, symbols)
+    return spelled(symbols)
 
 
 def parse_events(order: str, kernels: int) -> list[Event]:
     """Return the events of a step that has so many kernels. Raise `ValueError` on bad text."""
     events: list[Event] = []
-    for run, count, single in _RUN_OF_WORDS.findall(order):
-        repeated = [_parse_event(word, kernels) for word in (single or run).split()]
-        if len(events) + len(repeated) * int(count or 1) > MOST_EVENTS:
-            raise ValueError(f"a step has at most {MOST_EVENTS:,} events")
-        events += repeated * int(count or 1)
+    starts: list[int] = []  # of the runs whose bracket is open
+    for bracket, count, word in _PARTS.findall(order):
+        if bracket:
+            starts.append(len(events))
+        elif count and starts:
+            start = starts.pop()
+            if start + (len(events) - start) * int(count) > MOST_EVENTS:
+                raise ValueError(f"a step has at most {MOST_EVENTS:,} events")
+            events[start:] = events[start:] * int(count)
+        else:
+            events.append(_parse_event(word or f"]*{count}", kernels))
+    if starts:
+        raise ValueError("'[' is no event of a step: the bracket is not closed")
     return events
 
 

@@ -62,6 +62,9 @@ def test_folding_keeps_every_event_and_depth_adds_no_length():
         events = [event for run in runs for event in run * draw.randrange(1, 9)]
         assert parse_events(fold_repeats(format_events(events)), 4) == events
     assert fold_repeats("graph:9" + " launch:0 view" * 80) == "graph:9 [launch:0 view]*80"
+    assert fold_repeats(("graph:9" + " launch:0 view" * 80 + " ") * 40) == (
+        "[graph:9 [launch:0 view]*80]*40"
+    )
 
 
 @pytest.mark.parametrize(
