@@ -10,7 +10,7 @@ import torch
 from torch.fx import GraphModule, Node
 
 from .._torch import autotuning, compiling, eager, simulating
-from . import devices, interpreter
+from . import devices, guesses, interpreter
 from .ops import Ops, reads_values
 from .properties import CUDA
 
@@ -39,7 +39,7 @@ class SimulatedGraph:
         self._inputs = [node.meta.get("val") for node in gm.graph.find_nodes(op="placeholder")]
         self._partitions: list[Callable[..., Any]] = []
         self._partition_maps: list[Any] = []
-        self.guessed_backend = False
+        self._finds_sizes = self.guessed_backend = False
 
     def lower(self, compile_inner: Callable[..., Any], inputs: list[Any], **options: Any) -> Any:
         """Run Inductor's last passes, its lowering and its code generation.
@@ -77,7 +77,7 @@ class SimulatedGraph:
         """Generate the code, and neither load it nor put it in a cache."""
         graph.codegen()
         graph.cache_key, graph.cache_path, graph.cache_linemap = "simulated", None, []
-        self._gm = graph.module
+        self._gm, self._finds_sizes = graph.module, interpreter.finds_sizes(graph.module)
         self._outputs = [
             (out.get_size(), out.get_stride(), out.get_dtype(), out.get_device())
             if out.has_tensor_output()
@@ -125,7 +125,8 @@ class SimulatedGraph:
             node is not None and None in (size, stride)
             for node, size, stride in zip(expected, sizes, strides, strict=True)
         )
-        if not (any(unknown) or (self._computing() and self._has_values(args))):
+        needs_values = any(unknown) or self._finds_sizes
+        if not (needs_values or (self._computing() and self._has_values(args))):
             return [
                 layout and allocated(self._ops, args, size, stride, *layout[2:])
                 for layout, size, stride in zip(self._outputs, sizes, strides, strict=True)
@@ -145,21 +146,25 @@ class SimulatedGraph:
 
         Most graphs of a large model have none of these, and need not be run node by node.
         """
-        if not self._ops.memory.has_meta:
+        memory = self._ops.memory
+        if not memory.has_meta:
             return True
         placeholders = self._gm.graph.find_nodes(op="placeholder")
         unknown = {
             node
             for node, value in zip(placeholders, args, strict=True)
-            if isinstance(value, torch.Tensor) and self._ops.memory.values(value) is None
+            if isinstance(value, torch.Tensor) and not memory.has_values(value)
         }
+        deferred = filter(None, map(memory.deferred, eager.tensors(args)))
+        if any(guesses.EVEN in each.guesses for each in deferred):
+            return True
         for node in self._gm.graph.nodes:
             inputs = node.all_input_nodes
             if node.op == "output":
                 return not unknown.issuperset(set(inputs) - set(placeholders))
             if node.op == "call_function" and not _only_computes(node, unknown):
                 return True
-            if not unknown.isdisjoint(inputs):
+            if not unknown.isdisjoint(inputs) and not guesses.may_guess(node, unknown):
                 unknown.add(node)
         return True
 

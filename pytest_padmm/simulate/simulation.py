@@ -110,7 +110,7 @@ class Simulation:
                 raise CannotTell(what) from error
             if self.ops.last_read:
                 read = f"the values that {self.ops.last_read} reads from a meta tensor"
-                raise CannotTell(f"{read}: with zeros, {_line(error)} raises {cause}") from error
+                raise CannotTell(f"{read}: with a guess, {_line(error)} raises {cause}") from error
             if self.ops.memory.has_meta and re.search(r"\bmeta\b", cause, re.IGNORECASE):
                 raise CannotTell(f"what {_line(error)} does with a meta tensor: {cause}") from error
             raise
