@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from . import distributed
 from .private import Patch, Private, members
 
 _FAKES = "torch._subclasses.fake_tensor:"
@@ -112,8 +113,13 @@ def _mode_class() -> Any:
         def __torch_dispatch__(
             self, op: Any, types: Any, args: Any = (), kwargs: Any = None
         ) -> Any:
-            if not hasattr(op, "overloadpacket"):
+            if not hasattr(op, "overloadpacket") or distributed.is_faking():
                 return op(*args, **(kwargs or {}))
+            if any(map(distributed.is_wrapper_type, types)):
+                return NotImplemented  # the wrapper runs next, and its own ops come back here
+            if distributed.is_composite(op):
+                with self:
+                    return distributed.call_composite(op, args, kwargs or {})
             return self.handler(op, args, kwargs or {})
 
     return Mode
