@@ -138,21 +138,26 @@ def _fallback(row: AuditedMatmul) -> Tried | None:
     return next((each for each in plan_search.winners(row.tried) if each.form == "padded"), None)
 
 
-def estimate_kernels(run: Run) -> tuple[list[CountedKernel], Rates, list[str]]:
-    """Return the run's priced kernels, their rates, and notes on what the estimate leaves out."""
+def estimate_kernels(
+    run: Run, rates: Rates | None = None
+) -> tuple[list[CountedKernel], Rates, list[str]]:
+    """Return the run's priced kernels, their rates, and notes on what the estimate leaves out.
+
+    `rates` price the matmuls of a run that has no cost of its own.
+    """
     try:
         cost = run.cost if run.target.has_cost else None
         why = "the rest needs a GPU, or a simulated one"
     except TorchChangedError as error:  # a GPU's timings are still worth reporting
         cost, why = None, str(error)
     if cost is None:
-        rates = rates_on(run.target, run.recipe.baselines)
+        rates = rates or rates_on(run.target, run.recipe.baselines)
         matmuls = [
             estimate_matmul(each.signature, rates, each.source.rpartition("/")[2], each.calls)
             for each in run.called_matmuls
             if min(each.shape) > 0
         ]
-        return matmuls, rates, [f"only matmuls count: {why}"]
+        return matmuls, rates, [f"only matmuls count: {why}", *gains.calibration_note(rates)]
     notes = list(cost.caveats)
     kinds = {"graph break": cost.graph_breaks, "host sync": cost.host_syncs}
     for kind, stalls in (kinds | {"recompile": cost.recompiles}).items():

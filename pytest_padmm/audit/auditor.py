@@ -13,9 +13,10 @@ from msgspec.structs import replace
 from ..compile import benchmarking, gpu_timer
 from ..compile.gpu_rates import rates_on
 from ..compile.targets import target, unmet_need
+from ..cost.price.rates import Rates, rates_for
 from ..errors import CannotTell, CompileError, TorchChangedError, UsageError
 from ..gate.schema.audits import AuditedMatmul, Findings
-from ..rules.gpus import GPUS
+from ..rules.gpus import GPUS, target_named
 from ..simulate import autocast
 from ..timing.lock import GpuLock, lock_file
 from ..timing.timer import Timer
@@ -44,7 +45,7 @@ class Auditor:
         progress: Progress,
         baselines: Path | None = None,
     ) -> None:
-        self._gpu, self._needs_plan = simulated or "sm_90", needs_plan
+        self._gpu, self._needs_plan = target_named(simulated or "sm_90"), needs_plan
         self._shards, self._progress, self._baselines = shards, progress, baselines
         self._timer: Timer | None = None
         if simulated:
@@ -59,7 +60,7 @@ class Auditor:
     def audit_table(
         self, rows: Sequence[AuditedMatmul], title: str, step: str = "matmuls of the table"
     ) -> Findings:
-        rates = rates_on(self._target, self._baselines)
+        rates = self._rates()
         with self._share_gpu():
             found = table_audit.audit_rows(rows, self._target, rates, self._timer, self._progress)
         return table_audit.add_step(replace(found, subject=title), rows, step, rates, self._shards)
@@ -116,8 +117,16 @@ class Auditor:
 
     def _audit_model(self, subject: Subject) -> Findings:
         with self._share_gpu():
-            audit = ModelAudit(subject, self._target, self._timer, self._progress, self._baselines)
+            audit = ModelAudit(
+                subject, self._target, self._timer, self._progress, self._baselines, self._rates()
+            )
             return audit.run(self._shards)
+
+    def _rates(self) -> Rates:
+        """Return the rates of the GPU that is asked for, even if this torch cannot simulate it."""
+        if self._timer:
+            return rates_on(self._target, self._baselines)
+        return rates_for(GPUS[self._gpu], self._baselines)
 
     def _share_gpu(self) -> contextlib.AbstractContextManager[object]:
         return benchmarking.sharing(self._timer.lock if self._timer else GpuLock())

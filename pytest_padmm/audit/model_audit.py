@@ -51,9 +51,10 @@ class ModelAudit:
         timer: Timer | None,
         progress: Progress,
         baselines: Path | None,
+        rates: Rates | None = None,
     ) -> None:
         self._subject, self._target, self._timer, self._progress = subject, target, timer, progress
-        self._baselines = baselines
+        self._baselines, self._rates = baselines, rates
         self._head_sizes: set[int] = set()
         self._notes = list(subject.notes)
 
@@ -129,7 +130,7 @@ class ModelAudit:
     def _audit_step(self, call: StepCall) -> _StepResult:
         self._progress(f"compiling the {call.name}")
         with self._compile(call) as run:
-            compiled, rates, notes = auditing.estimate_kernels(run)
+            compiled, rates, notes = auditing.estimate_kernels(run, self._rates)
             findings = auditing.audit_matmuls(run, self._timer, self._progress)
             measured_us = self._measure(run)
         estimated_us = kernels.total_us(compiled)
@@ -184,7 +185,8 @@ class ModelAudit:
         """Return the step with `align` among its remedies, or with a note that it does not help."""
         self._progress(f"compiling the {call.name}, aligned")
         with self._compile(call) as run:
-            compiled, measured_us = auditing.estimate_kernels(run)[0], self._measure(run)
+            compiled = auditing.estimate_kernels(run, self._rates)[0]
+            measured_us = self._measure(run)
         step = before.step
         if (step.basis == "measured") != bool(measured_us):
             return step

@@ -57,7 +57,9 @@ def add_step(
     """Add all rows as one step, whose time is estimated."""
     matmuls = [estimate_matmul(row.signature, rates, row.source, row.count) for row in rows]
     audited = findings.matmuls
-    step = gains.rank_step(name, matmuls, rates, KnownSizes(), rows=audited)
+    step = gains.rank_step(
+        name, matmuls, rates, KnownSizes(), audited, gains.calibration_note(rates)
+    )
     if findings.gpu:
         step = gains.add_remedy(step, gains.plan_remedy(sum(row.gain_us for row in audited)))
     else:

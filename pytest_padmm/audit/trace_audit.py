@@ -2,7 +2,7 @@
 
 import collections
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -11,6 +11,7 @@ from ..cost.library_ops import OpCall, Operand, kernels_of
 from ..cost.price import estimate
 from ..cost.price.rates import Rates
 from ..gate.schema.audits import FORMAT, CodeChange, Findings
+from ..report.findings.cost_text import duration
 from ..rules.matmul_ops import MATMUL_OPS
 from .inputs.trace_file import ProfilerTrace, TracedOp
 from .ranking import gains, kernels, layer_sizes
@@ -30,6 +31,10 @@ _MATMULS = {name: op.left for name, op in MATMUL_OPS.items() if not op.is_groupe
 _FUSED = re.compile(r"scaled_dot_product_(flash|efficient|cudnn)_attention(_backward)?")
 _ATTENTION, _MATH = "scaled_dot_product_attention", "scaled_dot_product_attention_math"
 _TENSOR_CORES = re.compile("tf32|tensorop|s1688|nvjet")
+_MISALIGNED_KERNEL = re.compile(r"(16816|1688|884)gemm_(?:relu_)?b?f16\w*_align[124](?!\d)")
+# An op of an extension, or a matmul that Inductor wrote: the trace does not show what is in it.
+_OPAQUE = re.compile(r"(?!(aten|prims|inductor|autograd|torch|_?c10d\w*)::)\w+::|triton_tem")
+_NOTABLE_SHARE = 0.01
 
 
 def audit_trace(trace: ProfilerTrace, title: str, rates: Rates, shards: int) -> Findings:
@@ -45,7 +50,7 @@ def audit_trace(trace: ProfilerTrace, title: str, rates: Rates, shards: int) -> 
         name = "step" if trace.steps else "whole trace"
     known = KnownSizes(heads=frozenset(_head_sizes(trace)))
     step = gains.rank_step(name, timed, rates, known, notes=_notes(trace, rates))
-    step = replace(step, basis="traced", device=trace.gpu or "the CPU")
+    step = replace(step, basis="traced", device=trace.gpu.name if trace.gpu else "the CPU")
     odd_widths = (each for each in step.gains if each.name == gains.MISALIGNED and each.size)
     if gain_us := sum(each.gain_us for each in odd_widths):
         remedy = CodeChange(gains.ALIGN, gain_us, remark="at most: it was not tried")
@@ -82,8 +87,7 @@ def _kernels(trace: ProfilerTrace) -> list[CountedKernel]:
     names = collections.defaultdict[TracedOp, list[str]](list)
     for op in trace.ops:
         if op.own_us > 0:
-            whole = (o for o in op.ancestry() if _name(o) in _MATMULS or _FUSED.fullmatch(_name(o)))
-            owner = next(whole, op)
+            owner = next(filter(_is_whole, op.ancestry()), op)
             times[owner] += op.own_us
             names[owner] += op.kernels
     same = collections.defaultdict(list)
@@ -96,6 +100,10 @@ def _kernels(trace: ProfilerTrace) -> list[CountedKernel]:
         time = sum(time for _, time in calls) / steps / count
         found.append(replace(calls[0][0], calls=count, estimated_us=time))
     return found
+
+
+def _is_whole(op: TracedOp) -> bool:
+    return _name(op) in _MATMULS or bool(_FUSED.fullmatch(_name(op)))
 
 
 def _kernel(op: TracedOp, launched: Sequence[str], on_gpu: bool) -> CountedKernel:
@@ -111,6 +119,8 @@ def _kernel(op: TracedOp, launched: Sequence[str], on_gpu: bool) -> CountedKerne
     scopes = [re.sub(r"_\d+$", "", each.scope) for each in reversed(ancestors) if each.scope]
     is_attention = any("scaled_dot_product" in each for each in within)
     label = "attention" if is_attention else re.sub(r"_\d+$", "", name)
+    if op.is_compilers:
+        label = "compiled code"
     if kernel.kind == "matmul" and not is_attention:
         label = f"{name} {kernel.sizes}"
     place = ".".join(scopes[-3:])
@@ -170,15 +180,41 @@ def _are_sizes(value: object) -> bool:
     return isinstance(value, list) and all(type(n) is int and 0 <= n < 1 << 62 for n in value)
 
 
+def _lacks_shapes(op: TracedOp, trace: ProfilerTrace) -> bool:
+    within_op = any(map(_is_whole, op.ancestry()))
+    return trace.gpu is not None and not (op.has_shapes or within_op)
+
+
+def _is_opaque(op: TracedOp) -> bool:
+    return op.has_shapes and bool(_OPAQUE.match(op.event.name))
+
+
+def _step_us(ops: Iterable[TracedOp], trace: ProfilerTrace) -> float:
+    return sum(max(op.own_us, 0) for op in ops) / (trace.steps or 1)
+
+
 def _notes(trace: ProfilerTrace, rates: Rates) -> Iterator[str]:
     yield f"a gain is the kernel's traced time, times the share that it would lose on {rates.gpu}"
+    yield from gains.calibration_note(rates)
     if trace.gpu is None:
         yield "the trace has no GPU kernels: its times are the CPU's, and float32 counts as TF32"
-        return
-    total = sum(op.own_us for op in trace.ops)
-    shapeless = sum(op.own_us for op in trace.ops if not (op.event.args and op.event.args.dims))
-    if shapeless > 0.05 * total:
+    total = _step_us(trace.ops, trace)
+    least = _NOTABLE_SHARE * total
+    if trace.outside_us > least:
         yield (
-            f"{shapeless / total:.0%} of the time is in kernels whose op has no shapes, as under a "
-            "CUDA graph, and was not audited"
+            f"{duration(trace.outside_us)} of kernels is left out: they were launched before the "
+            "recording, or outside its steps"
         )
+    if (overlap := trace.overlap_us / (trace.steps or 1)) > least:
+        yield f"kernels overlap for {duration(overlap)}, and that time counts once"
+    shapeless = [op for op in trace.ops if op.own_us and _lacks_shapes(op, trace)]
+    if (time := _step_us(shapeless, trace)) > least:
+        yield (
+            f"{time / total:.0%} of the time is in kernels whose op has no shapes, as under a CUDA "
+            "graph, and was not audited: record without CUDA graphs (in vLLM, --enforce-eager)"
+        )
+    misaligned = (op for op in shapeless if any(map(_MISALIGNED_KERNEL.search, op.kernels)))
+    if (time := _step_us(misaligned, trace)) > least:
+        yield f"{duration(time)} of that is in matmuls whose kernels are those for misaligned sizes"
+    if (time := _step_us(filter(_is_opaque, trace.ops), trace)) > least:
+        yield f"{time / total:.0%} of the time is in custom ops or templates, and was not audited"

@@ -4,6 +4,7 @@ import itertools
 import json
 import os
 import re
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -23,12 +24,18 @@ _TASKS = (
     *("IMAGE_CLASSIFICATION", "CTC"),
 )
 # With these, a config could have transformers fetch a kernel's code, or a backbone's weights.
-_FETCHES = re.compile("auto_map|_implementation|use_pretrained_backbone")
+_FETCHES = re.compile(
+    "auto_map|_implementation|use_pretrained_backbone|configuration_files|checkpoint_path"
+)
+_TIMM = "timm_wrapper"
 _BUILT_IN = ("eager", "sdpa", "batched_mm", "grouped_mm")
 
 
 def read(name: str) -> Any:
-    """Load the config of a folder, a file or a Hub id, without running a repository's code."""
+    """Load the config of a folder, a file or a Hub id, as `AutoConfig` does with no remote code.
+
+    Its `names_own_code` says whether the file asked for such code.
+    """
     os.environ["USE_HUB_KERNELS"] = "0"
     try:
         import transformers
@@ -41,13 +48,17 @@ def read(name: str) -> Any:
         settings = json.loads(path.read_bytes(), object_hook=_decode_float)
         if not isinstance(settings, dict):
             raise ValueError("it is not a JSON object")
-        settings = _sanitize(settings)
+        has_own_code, settings = _has_own_code(settings), _sanitize(settings)
     except (OSError, ValueError, RecursionError) as error:
         raise UsageError(f"cannot read {path}: {error}") from None
+    if {"pretrained_cfg", "architecture"} <= settings.keys():
+        settings.setdefault("model_type", _TIMM)
     kind = settings.get("model_type")
+    if kind == _TIMM and not re.fullmatch(r"[\w.]*", str(settings.get("architecture", ""))):
+        raise UsageError(f"the architecture in {path} is no name of a timm model")  # but an address
     if not isinstance(kind, str):
         raise UsageError(
-            f"the config of {name} has no model_type, so it is not one of transformers"
+            f"the config of {name} has no model_type, so it is not one of transformers or timm"
         )
     if kind not in transformers.CONFIG_MAPPING:
         raise UsageError(
@@ -55,7 +66,11 @@ def read(name: str) -> Any:
             "repository's own code is never run: upgrade it, or audit a MODULE:FUNCTION"
         )
     try:
-        return transformers.CONFIG_MAPPING[kind].from_dict(settings)
+        with tempfile.TemporaryDirectory(prefix="padmm-") as folder:
+            Path(folder, _CONFIG).write_text(json.dumps(settings))
+            config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+        config.names_own_code = has_own_code
+        return config
     except Exception as error:  # its validators raise many kinds
         raise UsageError(f"cannot use {path}: {' '.join(str(error).split())[:400]}") from None
 
@@ -67,13 +82,17 @@ def _find_config(name: str) -> Path:
     import huggingface_hub as hub
     from huggingface_hub import errors
 
+    repository, _, tag = name.partition("@")
+    revision = tag or None
     hub.utils.disable_progress_bars()  # type: ignore[attr-defined]
     try:
         # A download would go on retrying for half a minute.
-        hub.get_hf_file_metadata(hub.hf_hub_url(name, _CONFIG))
-        return Path(hub.hf_hub_download(name, _CONFIG))
+        hub.get_hf_file_metadata(hub.hf_hub_url(repository, _CONFIG, revision=revision))
+        return Path(hub.hf_hub_download(repository, _CONFIG, revision=revision))
     except errors.HFValidationError:
         raise UsageError(f"{name} is no folder, and no Hub id") from None
+    except errors.RevisionNotFoundError:
+        why = f"the Hub has no revision {revision} of it"
     except errors.GatedRepoError:
         why = "on the Hub it is gated: get access, and set HF_TOKEN"
     except (errors.RepositoryNotFoundError, errors.EntryNotFoundError):
@@ -81,7 +100,8 @@ def _find_config(name: str) -> Path:
     except Exception as error:  # of its HTTP client, which differs by release
         status = getattr(getattr(error, "response", None), "status_code", None)
         why = f"the Hub answers {status}" if status else "the Hub cannot be reached"
-    if isinstance(cached := hub.try_to_load_from_cache(name, _CONFIG), str):
+    cached = hub.try_to_load_from_cache(repository, _CONFIG, revision=revision)
+    if isinstance(cached, str):
         return Path(cached)
     raise UsageError(f"{name} is no folder, and {why}")
 
@@ -89,6 +109,11 @@ def _find_config(name: str) -> Path:
 def _decode_float(value: dict[str, Any]) -> Any:
     """Decode the object that transformers writes for infinity. Older releases write a bare word."""
     return float(str(value["__float__"])) if value.keys() == {"__float__"} else value
+
+
+def _has_own_code(settings: dict[str, Any]) -> bool:
+    nested = (each for each in settings.values() if isinstance(each, dict))
+    return bool(settings.get("auto_map")) or any(map(_has_own_code, nested))
 
 
 def _sanitize(settings: dict[str, Any]) -> dict[str, Any]:
@@ -121,16 +146,23 @@ def nested_configs(config: Any) -> Iterator[Any]:
 
 
 def model_class(config: Any) -> Any:
-    """Return the class that the config names, or else the usual one for its model type."""
+    """Return the class that the config names, or else its model type's class for that task."""
     import transformers
     from transformers.models.auto import modeling_auto
 
-    tables = [getattr(modeling_auto, f"MODEL_FOR_{task}_MAPPING_NAMES", {}) for task in _TASKS]
-    tables.append(modeling_auto.MODEL_MAPPING_NAMES)
-    usual = (table.get(config.model_type) for table in tables)
-    for name in [*(config.architectures or ()), *usual]:
+    named = list(config.architectures or ())
+    tables = [table for key, table in vars(modeling_auto).items() if key.endswith("_MAPPING_NAMES")]
+    tables = [each for each in tables if isinstance(each, dict)]
+    tasks = [table for table in tables if any(name in table.values() for name in named)]
+    if config.model_type != _TIMM or config.num_labels:  # or else it has no classifier
+        tasks += (getattr(modeling_auto, f"MODEL_FOR_{task}_MAPPING_NAMES", {}) for task in _TASKS)
+    tasks.append(modeling_auto.MODEL_MAPPING_NAMES)
+    for name in [*named, *(table.get(config.model_type) for table in tasks)]:
         kind = getattr(transformers, name[0] if isinstance(name, tuple) else name or "?", None)
-        if isinstance(kind, type) and issubclass(kind, transformers.PreTrainedModel):
+        if not (isinstance(kind, type) and issubclass(kind, transformers.PreTrainedModel)):
+            continue
+        # A named class may be another model type's, as for a mistral with layer_types.
+        if name not in named or isinstance(config, kind.config_class or object):
             return kind
     raise UsageError(f"transformers has no model class for a {config.model_type} config")
 

@@ -59,13 +59,22 @@ def make_subject(name: str, options: HfOptions, device: torch.device | None) -> 
     if model.dtype == torch.bfloat16 and any(n % 8 for each in experts for n in each.shape[1:]):
         notes = ["a grouped matmul refuses its experts, so this is float16, which loops over them"]
         model = hf_config.meta_model(config, torch.float16)
+    stock = type(model).__name__
+    if config.names_own_code:
+        notes.append(
+            f"the config names code of its own (auto_map), which is never run: this is "
+            f"transformers' {stock}, which may differ. To audit that code, give a MODULE:FUNCTION"
+        )
+    elif config.architectures and stock not in config.architectures:
+        notes.append(f"the config names {config.architectures[0]}, and this is {stock} instead")
     if getattr(config, "quantization_config", None):
         notes.append("the config's quantisation is not applied")
     # Compiled experts use this one anyway, and choosing it at each call breaks the graph.
     with contextlib.suppress(AttributeError, ValueError):
         model.set_experts_implementation("grouped_mm")
     repeats = layer_cutting.cut_layers(model, _held_configs(model))
-    title = f"hf:{name}, {type(model).__name__} in {dtype_name(model.dtype)}"
+    architecture = getattr(config, "architecture", None) if "Timm" in stock else None
+    title = f"hf:{name}, {architecture or stock} in {dtype_name(model.dtype)}"
     trial = next(_steps(copy.deepcopy(model.train(options.backward)), options))
     obstacle = ""
     if long_steps.is_too_long(lambda: trial.fn(**trial.kwargs)):
@@ -151,11 +160,14 @@ def _make_inputs(model: Any, options: HfOptions) -> tuple[dict[str, Any], str]:
 
     side = setting("image_size", default=224)
     side = (side, side) if isinstance(side, int) else tuple(side)
+    channels = setting("num_channels", default=3)
+    if timm_size := (getattr(config, "pretrained_cfg", None) or {}).get("input_size"):
+        channels, side = timm_size[0], tuple(timm_size[1:])
     frames = (config.num_frames,) if hasattr(config, "num_frames") else ()
     shapes = {
         "input_ids": (batch, length),
         "decoder_input_ids": (batch, length),
-        "pixel_values": (batch, *frames, setting("num_channels", default=3), *side),
+        "pixel_values": (batch, *frames, channels, *side),
         "input_values": (batch, _AUDIO_SAMPLES),
         "input_features": (
             batch,

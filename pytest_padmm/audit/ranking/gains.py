@@ -73,6 +73,11 @@ def rank_step(
     return AuditedStep(name, total, "estimated", rates.gpu, gains, remedies, modules, tuple(notes))
 
 
+def calibration_note(rates: Rates) -> Iterator[str]:
+    if not rates.calibrated:
+        yield f"the rates of {rates.gpu} are uncalibrated: run padmm calibrate on it"
+
+
 def _remedies(gains: Iterable[Gain], known: KnownSizes) -> Iterator[CodeChange]:
     """Yield the remedies that change the model's sizes or dtypes."""
     for gain in gains:

@@ -127,4 +127,5 @@ def _shard_matmuls(
 
 
 def _is_linear(kernel: CountedKernel) -> bool:
-    return kernel.kind == "matmul" and kernel.shape[0] == 1
+    """Return whether a matmul may be a layer's. An outer product, as of rotary angles, is not."""
+    return kernel.kind == "matmul" and kernel.shape[0] == 1 and kernel.shape[2] > 1
