@@ -304,9 +304,53 @@ def test_a_repositorys_code_is_never_run(config, tmp_path, capsys):
     assert main(["audit", config(own | {"model_type": "ours"})]) == 4
     assert "has no architecture 'ours'" in capsys.readouterr().err
     known = config(LLAMA | own | {"attn_implementation": "someone/kernel"})
-    (model,) = hf_steps.make_subject(known[3:], hf_steps.HfOptions(), None).models
-    assert model.config._attn_implementation == "sdpa"
+    subject = hf_steps.make_subject(known[3:], hf_steps.HfOptions(), None)
+    assert subject.models[0].config._attn_implementation == "sdpa"
+    assert any("auto_map" in each and "LlamaForCausalLM" in each for each in subject.notes)
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("task", ["CausalLM", "SequenceClassification"])
+def test_the_class_is_the_one_that_transformers_picks(task, config):
+    import transformers
+
+    kinds = ["sliding_attention", "full_attention", "sliding_attention"]
+    own = {"model_type": "mistral", "architectures": [f"MistralFor{task}"], "layer_types": kinds}
+    folder = config(LLAMA | own | {"head_dim": 64})[3:]
+    with torch.device("meta"):
+        auto = getattr(transformers, f"AutoModelFor{task}")
+        expected = auto.from_config(transformers.AutoConfig.from_pretrained(folder))
+    assert hf_config.model_class(hf_config.read(folder)) is type(expected)
+
+
+@pytest.mark.parametrize(("classes", "kind"), [(1001, "ForImageClassification"), (0, "Model")])
+def test_a_timm_config_gets_its_model_and_its_image_size(classes, kind, config):
+    pytest.importorskip("timm")
+    settings = {"architecture": "test_vit", "num_classes": classes}
+    settings |= {"pretrained_cfg": {"input_size": [3, 160, 160]}}
+    settings |= {"model_args": {"checkpoint_path": "never read"}}
+    subject = hf_steps.make_subject(config(settings)[3:], hf_steps.HfOptions(batch=2), None)
+    assert type(subject.models[0]).__name__ == f"TimmWrapper{kind}"
+    assert "test_vit in bfloat16" in subject.title
+    assert next(iter(subject.steps())).kwargs["pixel_values"].shape == (2, 3, 160, 160)
+    assert ((64, 1001) in [each.features for each in subject.matrices]) == bool(classes)
+
+
+def test_a_revision_is_read(tmp_path, monkeypatch):
+    pytest.importorskip("transformers")
+    from huggingface_hub import constants
+
+    repository = tmp_path / "models--some--model"
+    (repository / "refs").mkdir(parents=True)
+    for layers, revision in enumerate(["main", "v1"], 1):
+        (repository / "refs" / revision).write_text(commit := str(layers) * 40)
+        (folder := repository / "snapshots" / commit).mkdir(parents=True)
+        (folder / "config.json").write_text(json.dumps(LLAMA | {"num_hidden_layers": layers}))
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    names = ["some/model", "some/model@v1", f"some/model@{'2' * 40}"]
+    assert [hf_config.read(each).num_hidden_layers for each in names] == [1, 2, 2]
+    assert main(["audit", "hf:some/model@v2"]) == 4
 
 
 @pytest.mark.parametrize(
@@ -314,6 +358,7 @@ def test_a_repositorys_code_is_never_run(config, tmp_path, capsys):
     [
         ({}, "", "has no model_type"),
         ([], "", "cannot read"),
+        ({"architecture": "local-dir:other", "pretrained_cfg": {}}, "", "no name of a timm model"),
         (LLAMA | {"num_hidden_layers": 10**9}, "", "the limit is 1,024"),
         (
             {"model_type": "swin", "depths": [2, 2, 200000, 2]},
