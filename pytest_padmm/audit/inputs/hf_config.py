@@ -146,25 +146,42 @@ def nested_configs(config: Any) -> Iterator[Any]:
 
 
 def model_class(config: Any) -> Any:
-    """Return the class that the config names, or else its model type's class for that task."""
-    import transformers
+    """Return the class that the config names, or else the usual one for its model type."""
     from transformers.models.auto import modeling_auto
 
-    named = list(config.architectures or ())
-    tables = [table for key, table in vars(modeling_auto).items() if key.endswith("_MAPPING_NAMES")]
-    tables = [each for each in tables if isinstance(each, dict)]
-    tasks = [table for table in tables if any(name in table.values() for name in named)]
-    if config.model_type != _TIMM or config.num_labels:  # or else it has no classifier
-        tasks += (getattr(modeling_auto, f"MODEL_FOR_{task}_MAPPING_NAMES", {}) for task in _TASKS)
-    tasks.append(modeling_auto.MODEL_MAPPING_NAMES)
-    for name in [*named, *(table.get(config.model_type) for table in tasks)]:
-        kind = getattr(transformers, name[0] if isinstance(name, tuple) else name or "?", None)
-        if not (isinstance(kind, type) and issubclass(kind, transformers.PreTrainedModel)):
-            continue
-        # A named class may be another model type's, as for a mistral with layer_types.
-        if name not in named or isinstance(config, kind.config_class or object):
+    is_headless = config.model_type == _TIMM and not config.num_labels
+    tasks = () if is_headless else _TASKS
+    tables = [getattr(modeling_auto, f"MODEL_FOR_{task}_MAPPING_NAMES", {}) for task in tasks]
+    tables.append(modeling_auto.MODEL_MAPPING_NAMES)
+    named = (_for_model_type(name, config) for name in config.architectures or ())
+    for name in [*named, *(table.get(config.model_type) for table in tables)]:
+        if kind := _class_named(name):
             return kind
     raise UsageError(f"transformers has no model class for a {config.model_type} config")
+
+
+def _class_named(name: Any) -> Any:
+    import transformers
+
+    kind = getattr(transformers, name[0] if isinstance(name, tuple) else name or "?", None)
+    is_model = isinstance(kind, type) and issubclass(kind, transformers.PreTrainedModel)
+    return kind if is_model else None
+
+
+def _for_model_type(name: str, config: Any) -> Any:
+    """Replace another model type's class by the config's own for the same task.
+
+    A mistral config with `layer_types` is a ministral one, yet names a Mistral class.
+    """
+    from transformers.models.auto import modeling_auto
+
+    kind = _class_named(name)
+    if kind is None or isinstance(config, kind.config_class or object):
+        return name
+    tables = (each for key, each in vars(modeling_auto).items() if key.endswith("_MAPPING_NAMES"))
+    tasks = (table for table in tables if name in table.values())
+    own = [table[config.model_type] for table in tasks if config.model_type in table]
+    return own[0] if own and name not in own else name
 
 
 def meta_model(config: Any, dtype: torch.dtype) -> Any:

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 
-class Span(NamedTuple):
+class KernelSpan(NamedTuple):
     start: float | None  # None if it is not known to be on the GPU's clock
     duration: float
     is_background: bool  # a copy or a collective, which costs nothing while another kernel runs
 
 
-def shared_times(spans: Sequence[Span]) -> list[float]:
+def shared_times(spans: Sequence[KernelSpan]) -> list[float]:
     """Return each span's time, with each moment split evenly among the spans that it belongs to."""
     edges = []
     for index, (start, duration, _) in enumerate(spans):

@@ -15,7 +15,7 @@ import msgspec
 from ...errors import UsageError
 from ...rules.gpus import Gpu
 from . import trace_gpu
-from .overlap import Span, shared_times
+from .overlap import KernelSpan, shared_times
 
 MAX_BYTES = 512 << 20
 _OPS, _LAUNCHES = ("cpu_op", "operator"), ("cuda_runtime", "cuda_driver", "runtime")
@@ -219,10 +219,10 @@ def _with_kernels(
     return ProfilerTrace(ops, trace_gpu.of(device), len(steps.with_work), outside_us, overlap_us)
 
 
-def _span(kernel: TraceEvent) -> Span:
+def _span(kernel: TraceEvent) -> KernelSpan:
     is_placed = kernel.args is not None and kernel.args.stream is not None
     is_hidden = kernel.cat != "kernel" or bool(_COLLECTIVE.search(kernel.name))
-    return Span(float(kernel.ts) if is_placed else None, kernel.dur, is_hidden)
+    return KernelSpan(float(kernel.ts) if is_placed else None, kernel.dur, is_hidden)
 
 
 def _short_name(kernel: str) -> str:
