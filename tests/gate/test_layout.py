@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import pickle
 
 import pytest
 from conftest import DATA
@@ -9,13 +10,14 @@ from msgspec.structs import replace
 
 from pytest_padmm.cost.counts import CountedKernel, Counts, Stall
 from pytest_padmm.cost.order import Event, format_events
-from pytest_padmm.cost.price.rates import SHIPPED, read
+from pytest_padmm.cost.price.rates import rates_for
 from pytest_padmm.gate import store
 from pytest_padmm.gate.compare.cost import COST
 from pytest_padmm.gate.schema.baselines import Entry, Place, StoredCost, Versions
 from pytest_padmm.gate.schema.results import TestResult
+from pytest_padmm.rules.gpus import GPUS
 
-RATES = read(SHIPPED)
+RATES = rates_for(GPUS["sm_90"])
 VERSIONS = Versions("2.14.0", None, None, None)
 KERNELS = [CountedKernel("aten", "add", "float32", (n,), {"plain": n << 20}) for n in range(1, 201)]
 
@@ -67,6 +69,10 @@ def test_other_rates_and_moved_lines_change_nothing(update):
     assert update(rates=slow, host_syncs=(Stall(".item()", "train.py:14"),)) == before
     changes = added(before, update(rates=slow, host_syncs=(Stall(".cpu()", "train.py:14"),)))
     assert len(changes) == 2
+
+
+def test_a_step_from_another_process_is_stored_alike(update):
+    assert update(pickle.loads(pickle.dumps(KERNELS))) == update()
 
 
 def test_equal_kernels_keep_their_places(update):

@@ -4,6 +4,7 @@ A cost starts with its totals. Its order names each kernel by a digest of the ke
 lines end where their own words say, so a change to one kernel leaves all other lines alone.
 """
 
+import functools
 import hashlib
 import itertools
 import json
@@ -11,6 +12,8 @@ import re
 import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any
+
+import msgspec
 
 from ... import files
 from ...cost.order import RUNS_KERNEL
@@ -22,6 +25,7 @@ _ID_DIGITS, _WORDS_ON_A_LINE = 4, 16  # the latter on average
 _BY_INDEX = re.compile(rf"\b({'|'.join(RUNS_KERNEL)}):(\d+)")
 _BY_ID = re.compile(r"(\w+:)?(#\w+)")
 _USUAL_EVENT = "launch:"  # which is left out
+_fields = functools.cache(msgspec.structs.fields)
 
 
 class MixedEntry(ValueError):
@@ -30,7 +34,7 @@ class MixedEntry(ValueError):
 
 def packed(entry: Entry) -> Json:
     """Return an entry as a file holds it."""
-    data: Json = json.loads(files.as_json(entry, order="sorted"))
+    data: Json = json.loads(files.as_json(_without_defaults(entry), order="sorted"))
     data.pop("totals", None)
     for name, cost in data.get("cost", {}).items():
         counts = cost.pop("counts")
@@ -53,6 +57,23 @@ def unpack(entry: Json) -> None:
         ids = [kernel.pop("id") for kernel in counts["kernels"] if "id" in kernel]
         if isinstance(counts.get("order"), list):
             counts["order"] = _with_indices(" ".join(counts["order"]), ids)
+
+
+def _without_defaults(value: Any) -> Any:
+    """Turn records into dicts. msgspec would keep a default that is a copy, as after pickling."""
+    if isinstance(value, msgspec.Struct):
+        return {
+            field.encode_name: _without_defaults(each)
+            for field in _fields(type(value))
+            if (each := getattr(value, field.name)) != _default(field)
+        }
+    if isinstance(value, dict):
+        return {key: _without_defaults(each) for key, each in value.items()}
+    return list(map(_without_defaults, value)) if isinstance(value, (list, tuple)) else value
+
+
+def _default(field: msgspec.structs.FieldInfo) -> Any:
+    return field.default if field.default_factory is msgspec.NODEFAULT else field.default_factory()
 
 
 def _ids(kernels: list[Json]) -> Iterator[str]:
