@@ -1,8 +1,11 @@
 """Inductor's scheduled graph, Dynamo's graph breaks, and the ops that run between graphs."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
+
+import torch
 
 from . import simulating
 from .private import Private, members
@@ -28,6 +31,8 @@ METRICS = Private("torch._dynamo.utils:get_metrics_context")
 TENSOR_TEXT = Private("torch._tensor_str:_str")
 AUTOGRAD_NODE = Private("torch._C:_current_autograd_node")
 NEXT_SEQUENCE_NUMBER = Private("torch._C._autograd:_get_sequence_nr")
+_HAS_KERNEL = Private("torch._C:_dispatch_has_kernel_for_dispatch_key")
+_DISPATCH_KEY = Private("torch._C:DispatchKey")
 _MODES = members(
     "torch.utils._python_dispatch:",
     *("_get_current_dispatch_mode_stack", "_pop_mode", "_push_mode"),
@@ -53,7 +58,41 @@ def observer(observe: Observer) -> Any:
         observe(op, args, kwargs, result)
         return result
 
-    return simulating.intercept_outside_graphs(run)
+    return intercept_kernels(run)
+
+
+def intercept_kernels(handler: Callable[[Any, Any, dict[str, Any]], Any]) -> Any:
+    """Return a dispatch mode whose handler sees the parts of a composite op, and not the op."""
+
+    def run(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if _is_composite(op) and (key := _composite_key(op, args)):
+            with mode:  # inference mode skips autograd's step, at which such an op is taken apart
+                return op._op_dk(key, *args, **kwargs)
+        return handler(op, args, kwargs)
+
+    mode = simulating.intercept_outside_graphs(run)
+    return mode
+
+
+@functools.cache
+def _is_composite(op: Any) -> bool:
+    """Return whether CUDA has no kernel for an op, but runs other ops in its place."""
+    if op.namespace == "prim":
+        return False
+    has_kernel = functools.partial(_HAS_KERNEL.get(), op.name())
+    has_own = has_kernel("CUDA") or has_kernel("CompositeExplicitAutograd")
+    return has_kernel("CompositeImplicitAutograd") and not has_own
+
+
+def _composite_key(op: Any, args: Any) -> Any:
+    """Return the dispatch key at which to take an op apart. None for a tensor's subclass."""
+    first, keys = args[0] if args else None, _DISPATCH_KEY.get()
+    if not isinstance(first, torch.Tensor):
+        return keys.CompositeImplicitAutograd
+    if type(first) not in (torch.Tensor, torch.nn.Parameter) or first.is_nested:
+        return None
+    is_replaced = first.is_meta and _HAS_KERNEL.get()(op.name(), "AutogradMeta")
+    return keys.AutogradMeta if is_replaced else keys.CompositeImplicitAutograd
 
 
 def is_active(mode: Any) -> bool:

@@ -12,6 +12,7 @@ from scipy.optimize import least_squares
 
 from ..cost.counts import CountedKernel
 from ..cost.price import estimate
+from ..cost.price.classes import ODD_LENGTH, classes
 from ..cost.price.rates import FORMAT, Rates, Roofline
 from ..errors import UsageError
 from .readings import CaseReading, Readings
@@ -74,8 +75,8 @@ def fit(
         assumed.append("matmul 8-bit: twice the rate of half")
     if older := rooflines.get("matmul half rows aligned to 4 bytes"):
         # It is the same older kernel, with loads that are four times as wide.
-        rooflines[estimate.ODD_LENGTH] = replace(older, tflops=2 * older.tflops)
-        assumed.append(f"{estimate.ODD_LENGTH}: twice the rate of rows aligned to 4 bytes")
+        rooflines[ODD_LENGTH] = replace(older, tflops=2 * older.tflops)
+        assumed.append(f"{ODD_LENGTH}: twice the rate of rows aligned to 4 bytes")
     return Rates(FORMAT, measured.gpu, True, rooflines, tuple(assumed))
 
 
@@ -94,7 +95,7 @@ def _classes_of(
         return []
     if params.get("op") in ("transpose", "broadcast_add", "to_host", "flat_sort"):
         return []  # the counts do not tell these from their op's usual use
-    names = estimate.classes(kernels[0])
+    names = classes(kernels[0])
     # A matmul of a layout that was not measured takes the rates of all that were.
     wider = names[1:] if "tf32 n" in names[0] else names[1:-1]
     return [(name, kernels) for name in (names[0], *wider)]

@@ -223,6 +223,7 @@ class Compiler:
             bool(options.get("is_inference")),
             self._target.is_real_gpu,
             lowering.in_place,
+            self._target.capability or (9, 0),
             copies if phase == "forward" else (),
         )
         self.meter.follow(compiled, lowered)

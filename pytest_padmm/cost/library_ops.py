@@ -2,13 +2,15 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from ..rules.matmul_ops import MATMUL_OPS
-from .counts import ALIGNED, SECTOR, CountedKernel, KernelKind
+from .aten_ops import aten_kernels
+from .counts import ALIGNED, IMPLICIT, SECTOR, CountedKernel
+from .op_call import OpCall as OpCall
+from .op_call import Operand as Operand
+from .op_call import total_bytes
 
 # Torch's own, and custom ops with the same arguments, such as transformers' fallback.
 _GROUPED = re.compile(r"(?:\w+::)?_?(?:scaled_)?grouped_mm")
@@ -16,33 +18,7 @@ _ATTENTION = re.compile(
     r"(?:scaled_dot_product_|higher_order::)?(cudnn|flash|efficient|flex)_attention(_\w+ward)?\Z"
 )
 _PUBLIC = ("scaled", "higher_order")
-# They read only the elements that they write.
-GATHERS = ("embedding", "index", "index_select", "gather", "take")
-# They do not read their first argument.
-_OVERWRITES = {"fill", "zero", "copy", "normal", "uniform", "new_zeros", "new_ones", "new_full"}
-_OVERWRITES |= {f"{name}_like" for name in ("zeros", "ones", "full", "rand", "randn")}
-
-
-class Operand(NamedTuple):
-    size: tuple[int, ...]
-    stride: tuple[int, ...]
-    dtype: str
-    itemsize: int
-    offset: int = 0
-
-    @property
-    def bytes(self) -> int:
-        """The bytes that are read. A broadcast dimension is read once."""
-        sizes = (n if step else min(n, 1) for n, step in zip(self.size, self.stride, strict=True))
-        return math.prod(sizes) * self.itemsize
-
-
-class OpCall(NamedTuple):
-    name: str  # as ATen's without its underscores at either end, or `namespace::name`
-    inputs: Sequence[Operand]
-    outputs: Sequence[Operand]
-    arguments: Mapping[str, Any]  # by the schema's names
-    tf32: tuple[bool, bool] = (False, False)  # whether matmuls may use it, and convolutions
+_WEIGHT_ONLY = {"weight_int8pack_mm": "int8", "weight_int4pack_mm": "int4"}
 
 
 def kernels_of(call: OpCall) -> list[CountedKernel]:
@@ -57,29 +33,13 @@ def kernels_of(call: OpCall) -> list[CountedKernel]:
         return _convolution(call)
     if found := _ATTENTION.match(call.name):
         return [_attention(call, found[1], found[2] == "_backward")]
-    every = [*call.inputs, *call.outputs]
-    sizes = [each.bytes for each in every]
-    if call.name in _OVERWRITES:
-        sizes[0] = 0
-    if call.name in GATHERS and call.outputs:
-        sizes[0] = min(sizes[0], call.outputs[0].bytes)
-    largest = max(every, key=lambda each: each.bytes)
-    kind: KernelKind = "opaque" if "::" in call.name else "aten"
-    # A table's gradient is only filled with zeros, and the work is in the rows that are added.
-    shape = (math.prod((every[0] if call.name == "embedding_dense_backward" else largest).size),)
-    name = "column_sum" if call.name == "sum" and _keeps_columns(call) else call.name
-    if not any(sizes):
-        return []
-    return [CountedKernel(kind, name, largest.dtype, shape, {"plain": sum(sizes)})]
-
-
-def _keeps_columns(call: OpCall) -> bool:
-    summed, rank = call.arguments.get("dim"), len(call.inputs[0].size)
-    return bool(summed and rank) and all(axis % rank != rank - 1 for axis in summed or ())
+    if call.name in _WEIGHT_ONLY:
+        return [_weight_only_matmul(call)]
+    return aten_kernels(call)
 
 
 def _traffic(*operands: Operand) -> dict[str, int]:
-    return {"plain": sum(each.bytes for each in operands)}
+    return {"plain": total_bytes(*operands)}
 
 
 def _precision(dtype: str, tf32: bool) -> str:
@@ -91,13 +51,32 @@ def _are_matrices(call: OpCall) -> bool:
     return len(ranks) == 3 and set(ranks) <= {2, 3}
 
 
+def is_one_grouped_kernel(call: OpCall) -> bool:
+    """Return whether a grouped matmul has a kernel. If not, the host reads the groups and loops."""
+    is_narrow = call.inputs[0].dtype == "bfloat16" or call.inputs[0].itemsize == 1
+    return is_narrow and "::" not in call.name and call.capability[0] in (9, 10)
+
+
+def is_grouped_loop(call: OpCall) -> bool:
+    is_grouped = bool(_GROUPED.match(call.name)) and _are_matrices(call)
+    return is_grouped and len(call.inputs) > 2 and not is_one_grouped_kernel(call)
+
+
+def _weight_only_matmul(call: OpCall) -> CountedKernel:
+    x, result = call.inputs[0], call.outputs[0]
+    shape = (1, x.elements // max(x.size[-1], 1), x.size[-1], result.size[-1])
+    traffic, traits = _traffic(*call.inputs, result), (f"{_WEIGHT_ONLY[call.name]}_weights",)
+    flops = 2 * math.prod(shape)
+    return CountedKernel("matmul", call.name, x.dtype, shape, traffic, flops, {}, traits, "nt")
+
+
 def _grouped(call: OpCall) -> list[CountedKernel]:
-    """Count a grouped matmul: one kernel for torch's op in a narrow dtype, else one a group."""
+    """Count a grouped matmul: one kernel, or else one for each group."""
     whole = _matmul(call, 0)
     a, b, result = *call.inputs[:2], call.outputs[0]
-    if a.itemsize <= 2 and "::" not in call.name:
-        return [whole]
     groups = max([each.size[0] for each in (a, b, result) if len(each.size) == 3] or [1]) or 1
+    if is_one_grouped_kernel(call):
+        return [replace(whole, arithmetic={"group": groups})]
     # The operands' ranks tell which of the batch, M, K and N is shared out.
     axis = {(3, 3): 0, (2, 3): 1, (2, 2): 2, (3, 2): 3}[len(a.size), len(b.size)]
     shape = tuple(-(-n // groups) if at == axis else n for at, n in enumerate(whole.shape))
@@ -150,6 +129,7 @@ def _convolution(call: OpCall) -> list[CountedKernel]:
         ops = [
             op for op, wanted in zip(names, call.arguments["output_mask"], strict=False) if wanted
         ]
+    biased = y
     if call.arguments.get("transposed"):
         x, y = y, x
     outputs, each_group, *window = weight.size
@@ -160,11 +140,32 @@ def _convolution(call: OpCall) -> list[CountedKernel]:
     traits: tuple[str, ...] = ()
     if not last:
         traits = ("channels_first", "1d") if len(window) == 1 else ("channels_first",)
+    if len(window) == 3:
+        traits += ("3d",)
+    if call.arguments.get("transposed"):
+        traits += ("transposed",)
+    if math.prod(call.arguments.get("stride") or [1]) > 1:
+        traits += ("strided",)
     dtype = _precision(x.dtype, call.tf32[1])
-    return [
+    kernels = [
         CountedKernel("convolution", op, dtype, shape, _traffic(x, weight, y), flops, traits=traits)
         for op in ops
     ]
+    adds_own_bias = each_group == 1 < inputs and not last  # ATen's depthwise kernel
+    return kernels if adds_own_bias else [*kernels, *_bias_kernels(call, biased)]
+
+
+def _bias_kernels(call: OpCall, y: Operand) -> list[CountedKernel]:
+    """Count the kernel that adds a convolution's bias after cuDNN's, or sums its gradient."""
+    size = (y.size[1], *[1] * (len(y.size) - 2))
+    bias = y._replace(size=size, stride=(1,) * len(size))
+    if call.name == "convolution" and len(call.inputs) > 2:
+        own = OpCall("add", [y, bias], [y], {}, is_pointwise=True)
+    elif call.name != "convolution" and any(call.arguments["output_mask"][2:]):
+        own = OpCall("sum", [y], [bias], {"dim": [0, *range(2, len(y.size))]})
+    else:
+        return []
+    return [replace(each, traits=(*each.traits, IMPLICIT)) for each in aten_kernels(own)]
 
 
 def _attention(call: OpCall, backend: str, backward: bool) -> CountedKernel:
@@ -181,6 +182,11 @@ def _attention(call: OpCall, backend: str, backward: bool) -> CountedKernel:
         "dropout": call.arguments.get("dropout_p"),
     }
     flops = (10 if backward else 4) * batch * heads * queries * keys * size
+    terms = {}
+    if (shares := call.arguments.get("kept_blocks")) is not None:
+        scores = batch * heads * queries * keys
+        terms = {"score": int(scores * sum(shares)), "masked score": int(scores * shares[0])}
+        flops = int(flops * sum(shares))
     return CountedKernel(
         "attention",
         f"{backend}_attention_backward" if backward else f"{backend}_attention",
@@ -188,5 +194,6 @@ def _attention(call: OpCall, backend: str, backward: bool) -> CountedKernel:
         (batch, heads, queries, keys, size),
         _traffic(*call.inputs, *call.outputs),
         flops // 2 if given["causal"] else flops,
+        terms,
         traits=tuple(name for name, value in given.items() if value),
     )

@@ -12,7 +12,16 @@ from .._torch import compiling, dynamo, gpu_facts, private, simulating
 from ..errors import CannotTell, RecompileLimitError
 from ..rules.gpus import Gpu
 from ..source_lines import printed_frames, user_line
-from . import attention, autocast, autograd, cuda_graphs, devices, properties, triton_interpreter
+from . import (
+    attention,
+    autocast,
+    autograd,
+    cuda_graphs,
+    cuda_kernels,
+    devices,
+    properties,
+    triton_interpreter,
+)
 from .memory import Memory
 from .ops import Ops
 
@@ -74,6 +83,7 @@ class Simulation:
             dynamo.COMPILE_FRAME.wrap(self._compile_frame),
             devices.shown_to_python(self.ops, self._audience.users),
             self.ops.intercepted(),
+            cuda_kernels.as_on_cuda(),
         )
 
     def tracing(self) -> private.Patch:

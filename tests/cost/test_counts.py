@@ -177,16 +177,17 @@ def test_flex_attention_counts_as_attention(new, inductor):
         ("flex_attention", (2, 4, 256, 256, 64)),
         ("flex_attention_backward", (2, 4, 256, 256, 64)),
     ]
-    assert cost.caveats == ["flex attention is priced as flash attention with no mask"]
+    assert not cost.caveats
 
 
-def test_a_recurrent_layer_is_called_a_guess(new, inductor):
-    lstm = nn.LSTM(8, 8, device=new.device)
+@pytest.mark.padmm(targets=["sm_90"])
+def test_a_recurrent_layer_on_cpu_tensors_is_called_a_guess(inductor):
+    lstm = nn.LSTM(8, 8)
 
     def read(x):
         return lstm(x)
 
-    cost = inductor(lambda x: read(x.sin()), new(2, 1, 8, dtype=torch.float32)).cost
+    cost = inductor(lambda x: read(x.sin()), torch.zeros(2, 1, 8)).cost
     assert "recurrent" in cost.caveats[0]
 
 

@@ -6,21 +6,19 @@ Each class of kernels has its own four rates. Arithmetic is counted in whole til
 """
 
 import math
-import re
 from collections.abc import Iterable
 
 from msgspec.structs import replace
 
 from ...rules import policy
 from ..counts import ALIGNED, SECTOR, CountedKernel, copied_elements, row_lengths
+from .classes import CHANNEL_TILE, LEAST_CHANNELS, classes, convolution_form
+from .classes import itemsize as itemsize
 from .rates import Rates, Roofline
 
-_MATMUL_TILE, _ATTENTION_TILE, _HEAD_TILE, _CHANNEL_TILE, _LEAST_CHANNELS = 64, 128, 64, 64, 8
-_LONG_WINDOW, _SERIAL_TERMS = 40, 6144
+_MATMUL_TILE, _ATTENTION_TILE, _HEAD_TILE = 64, 128, 64
 # Of Inductor's timing of a padded matmul, from the timings in tests/data/h100_steps.json.
 _TRANSPOSING_SHARE, _TRIAL_LAUNCHES_US = 0.075, 200.0  # a share of the memory's bandwidth
-ODD_LENGTH = "matmul half aligned rows of odd length"
-_LAST_RESORT = {"fused": "fused", "aten": "aten", "opaque": "aten"}
 
 
 def total_us(kernels: Iterable[CountedKernel], rates: Rates) -> float:
@@ -62,10 +60,8 @@ def is_likely_padded(matmul: CountedKernel, rates: Rates) -> bool:
 
 
 def _as_counted_us(kernel: CountedKernel, rates: Rates) -> float:
-    name = next((each for each in classes(kernel) if each in rates.rooflines), None)
-    return roofline_us(
-        kernel, rates.rooflines[name or _LAST_RESORT.get(kernel.kind, "matmul half")]
-    )
+    name = next((each for each in classes(kernel) if each in rates.rooflines), "matmul half")
+    return roofline_us(kernel, rates.rooflines[name])
 
 
 def aligned(matmul: CountedKernel) -> CountedKernel:
@@ -87,69 +83,6 @@ def _padded(matmul: CountedKernel) -> CountedKernel:
 def padding_us(matmul: CountedKernel, rates: Rates) -> float:
     copy = CountedKernel("fused", "pad", matmul.dtype, (0, 1), {"unaligned": matmul.pad_bytes})
     return time_us(copy, rates) if matmul.pad_bytes else 0.0
-
-
-def precision(dtype: str) -> str:
-    if dtype in ("bfloat16", "float16"):
-        return "half"
-    if dtype in ("tf32", "float64"):
-        return dtype
-    return "8-bit" if itemsize(dtype) == 1 else "float32"
-
-
-def itemsize(dtype: str) -> int:
-    bits = re.search(r"\d+", dtype)
-    return max(int(bits[0]) // 8, 1) if bits else 1
-
-
-def classes(kernel: CountedKernel) -> list[str]:
-    """Return the names under which to look up a kernel's rates, the most exact first."""
-    unit = precision(kernel.dtype)
-    match kernel.kind:
-        case "matmul":
-            names, least = [f"matmul {unit}"], min(kernel.alignment, default=SECTOR)
-            if unit == "half" and least < ALIGNED:
-                names.append(f"matmul half rows aligned to {2 if least <= 2 else 4} bytes")
-                names.append(f"{names[-1]} {kernel.layout}")
-                side = "in the result" if kernel.alignment[-1] < ALIGNED else "in operands only"
-                names.append(f"{names[-1]} {side}")
-            elif unit == "half" and kernel.odd_size and "padded" not in kernel.traits:
-                names.append(ODD_LENGTH)
-            elif unit == "half" and min(kernel.alignment[:2], default=SECTOR) < SECTOR:
-                names.append(f"matmul half rows aligned to {ALIGNED} bytes")
-            elif unit == "tf32":
-                names.append(f"matmul tf32 {kernel.layout if least >= ALIGNED else 'misaligned'}")
-            return names[::-1]
-        case "attention":
-            op = kernel.op.replace("flex", "flash")  # which no microbenchmark measures
-            return [f"{op} {unit}", f"{op} half"]
-        case "convolution":
-            form = convolution_form(kernel)
-            order = "channels-first" if "channels_first" in kernel.traits else "channels-last"
-            # Only dense ones are measured in wider dtypes, which the others' time depends less on.
-            if form == "dense" and unit != "half":
-                return [f"convolution dense {unit}", f"matmul {unit}"]
-            return [f"{kernel.op} {form} {order} half", f"matmul {unit}"]
-        case "aten":
-            return [f"aten {kernel.op}", "aten"]
-    return [_LAST_RESORT[kernel.kind]]
-
-
-def convolution_form(kernel: CountedKernel) -> str:
-    """Predict which of cuDNN's kernels a convolution gets, as the microbenchmarks show.
-
-    A grouped 1-D convolution with a long window runs one group at a time. With longer sums still,
-    the forward kernel has no tensor cores, and takes as long as one thread's sum.
-    """
-    _, inputs, _, groups, _, window = kernel.shape
-    if groups == 1:
-        return "few-channel" if inputs < _LEAST_CHANNELS else "dense"
-    if groups == inputs or "1d" not in kernel.traits:
-        return "depthwise" if groups == inputs else "dense"
-    each = inputs // max(groups, 1)
-    if kernel.op == "convolution" and each % _CHANNEL_TILE and each * window >= _SERIAL_TERMS:
-        return "serial"
-    return "long grouped" if window >= _LONG_WINDOW else "grouped"
 
 
 def roofline_us(kernel: CountedKernel, rates: Roofline) -> float:
@@ -174,7 +107,9 @@ def operations(kernel: CountedKernel, weights: dict[str, float]) -> float:
             batch, heads, queries, keys, size = kernel.shape
             tile = _ATTENTION_TILE if queries > _MATMUL_TILE else _MATMUL_TILE
             queries, keys = _whole(queries, tile), _whole(keys, tile)
-            if "causal" in kernel.traits:  # the tiles on the diagonal are computed in full
+            if "score" in kernel.arithmetic:
+                keys = kernel.arithmetic["score"] // max(batch * heads * kernel.shape[2], 1)
+            elif "causal" in kernel.traits:  # the tiles on the diagonal are computed in full
                 keys = min(keys, (queries + tile) // 2)
             # The softmax, a bias and dropout each cost as much as a larger head would.
             more = sum(weights.get(each, 0) for each in ("softmax", *kernel.traits))
@@ -187,11 +122,14 @@ def operations(kernel: CountedKernel, weights: dict[str, float]) -> float:
             if convolution_form(kernel) == "serial":
                 return inputs * window
             each = inputs // max(groups, 1)
-            each = _whole(each, _LEAST_CHANNELS if each < _LEAST_CHANNELS else _CHANNEL_TILE // 2)
-            return 2.0 * batch * positions * window * each * _whole(outputs, _CHANNEL_TILE)
+            each = _whole(each, LEAST_CHANNELS if each < LEAST_CHANNELS else CHANNEL_TILE // 2)
+            return 2.0 * batch * positions * window * each * _whole(outputs, CHANNEL_TILE)
         case "fused":
             return sum(count * weights.get(name, 1) for name, count in kernel.arithmetic.items())
-    return kernel.shape[0]
+        case "opaque" if kernel.flops:
+            return kernel.flops
+    terms = {"element": kernel.shape[0], **kernel.arithmetic}
+    return terms["element"] + sum(n * weights.get(term, 0) for term, n in terms.items())
 
 
 def _bytes(kernel: CountedKernel, weights: dict[str, float]) -> float:

@@ -108,7 +108,7 @@ def _scaled(name: str, roofline: Roofline, measured: Gpu, wanted: Gpu) -> Roofli
     """Scale a class's rates from one GPU to another, by their peaks."""
     theirs = measured.peak_tflops
     factors = {unit: peak / theirs[unit] for unit, peak in wanted.peak_tflops.items()}
-    words = name.replace("8-bit", "half").split()
+    words = name.replace(" 8-bit", " half").split()
     unit = next((each for each in PRECISIONS if each in words), "float32")
     wide = factors["float32"] / factors["float64"]
     return replace(

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from ..counts import CountedKernel, CountedStep
 from . import chrome_trace, estimate
+from .classes import convolution_form
 from .memory_text import does_not_fit, what_fills
 from .rates import Rates
 from .slow_paths import SlowPath, SlowPaths
@@ -96,11 +97,9 @@ class Cost:
         if not self.rates.calibrated:
             yield f"the rates of {self.rates.gpu} are uncalibrated: they follow public figures"
         for kernel in self.kernels:
-            if kernel.kind == "opaque":
+            if not kernel.is_priced:
                 yield f"{kernel.op} is estimated from the bytes of its arguments alone"
-            elif kernel.kind == "attention" and kernel.op.startswith("flex"):
-                yield "flex attention is priced as flash attention with no mask"
-            elif kernel.kind == "convolution" and estimate.convolution_form(kernel) in _ERRATIC:
+            elif kernel.kind == "convolution" and convolution_form(kernel) in _ERRATIC:
                 yield "a long grouped 1-D convolution may be far from its estimate, as cuDNN likes"
 
     def __repr__(self) -> str:

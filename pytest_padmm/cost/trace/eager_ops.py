@@ -11,10 +11,11 @@ from ..._torch import counting, eager, simulating
 from ...rules.operands import dtype_name
 from ...simulate.memory import Memory
 from ..counts import IMPLICIT, CountedKernel, Stall
-from ..library_ops import OpCall, Operand, kernels_of
+from ..library_ops import OpCall, Operand, is_grouped_loop, kernels_of
 from ..order import Event
 from . import op_calls
 from .allocations import Allocations, Storage
+from .described_calls import described_op, described_triton_kernel
 from .locations import SourceLocation, SourceLocator
 from .totals import EagerOp
 
@@ -31,8 +32,9 @@ class EagerOps:
         is_on_gpu: Callable[[torch.Tensor], bool],
         simulated: Memory | None,
         allocations: Allocations,
+        capability: Callable[[], tuple[int, int]],
     ) -> None:
-        self._allocations = allocations
+        self._allocations, self._capability = allocations, capability
         self._locator, self._is_on_gpu, self._simulated = locator, is_on_gpu, simulated
         self._forward_ops: dict[int, SourceLocation] = {}  # by autograd's sequence number
         self._from_list: StorageWeakRef | None = None  # of what `torch.tensor` filled last
@@ -62,12 +64,15 @@ class EagerOps:
             reason = op_calls.copy_reason(to_host="to_host" in traits)
         elif name in _INDEXING and self._has_index_on_host(arguments):
             reason = op_calls.copy_reason(to_host=False)
+        call = described_op(self._call(name, arguments, given, made), op, arguments, result)
+        if is_grouped_loop(call):
+            reason = f"{name}()"
         location = self._locate(node)
         syncs = [Stall(reason, location.source, location.module)] if reason else []
         if not op_calls.launches(op):
             return EagerOp(syncs=syncs)
 
-        kernels = _kernels(name, arguments, given, made)
+        kernels = kernels_of(call)
         if not made and (size := _written_bytes(op, arguments)):
             kernels = [replace(each, traffic=each.traffic | {"in_place": size}) for each in kernels]
         if _copies_weight(name, given):
@@ -78,22 +83,30 @@ class EagerOps:
         reads, writes = self._storages(given), self._storages(made, are_results=True)
         return EagerOp(kernels, syncs, host_events, location.module, reads, writes)
 
-    def count_triton(self, kernel: Any, arguments: object, node: Any) -> EagerOp | None:
+    def count_triton(self, kernel: Any, args: Any, kwargs: Any, node: Any) -> EagerOp | None:
         """Count a hand-written Triton kernel, which writes into its arguments."""
-        while hasattr(kernel, "fn"):  # through its autotuner and heuristics
+        while not hasattr(kernel, "src"):  # through its autotuner and heuristics
             kernel = kernel.fn
+        arguments = dict(zip(kernel.arg_names, args, strict=False)) | kwargs
         given = list(filter(self._is_on_gpu, eager.tensors(arguments)))
         if not given:
             return None
         location = self._locate(node)
-        kernels = _placed(_kernels(f"triton::{kernel.__name__}", {}, given, []), (), location, node)
+        call = self._call(f"triton::{kernel.__name__}", {}, given, [])
+        kernels = kernels_of(described_triton_kernel(call, kernel, arguments))
+        kernels = _placed(kernels, (), location, node)
         return EagerOp(kernels, module=location.module, inputs=self._storages(given))
 
     def count_stand_in_copy(self, tensor: torch.Tensor) -> EagerOp:
         """Count the copy to the host of a CPU tensor that stands for one on the GPU."""
-        location, kernels = self._locate(None), _kernels("to_copy", {}, [tensor], [tensor])
+        location = self._locate(None)
+        kernels = kernels_of(self._call("to_copy", {}, [tensor], [tensor]))
         kernels = _placed(kernels, ("to_host", "pageable", IMPLICIT), location, None)
         return EagerOp(kernels, [Stall(op_calls.STAND_IN_COPY, location.source, location.module)])
+
+    def _call(self, name: str, arguments: dict[str, Any], given: Tensors, made: Tensors) -> OpCall:
+        inputs, outputs = ([_operand(t) for t in side if _is_dense(t)] for side in (given, made))
+        return OpCall(name, inputs, outputs, arguments, op_calls.tf32(), self._capability())
 
     def _copy_traits(
         self, name: str, arguments: dict[str, Any], given: Tensors, made: Tensors
@@ -145,11 +158,6 @@ def _host_events(op: Any, given: Tensors, node: Any) -> list[Event]:
     if op_calls.name_of(op).startswith(("foreach", "fused_", "amp_foreach")):
         events.append(Event("tensors", len(given)))
     return events
-
-
-def _kernels(name: str, args: dict[str, Any], given: Tensors, made: Tensors) -> list[CountedKernel]:
-    inputs, outputs = ([_operand(t) for t in side if _is_dense(t)] for side in (given, made))
-    return kernels_of(OpCall(name, inputs, outputs, args, op_calls.tf32()))
 
 
 def _placed(

@@ -71,6 +71,7 @@ class FusedKernel:
                 arithmetic[name] += elements if varies else -(-elements // _ELEMENTS_OF_A_THREAD)
                 is_wide |= varies and name.endswith("64")
             arithmetic["index"] += elements * counting.index_operations(node)
+            arithmetic["scalar access"] += elements * self._scalar_accesses(node)
             arithmetic["contended"] += self._contended(node)
         traffic, dtype = self._traffic()
         if self._reduced > _LONGEST_ROW_IN_REGISTERS and _ACROSS.isdisjoint(traffic):
@@ -130,6 +131,17 @@ class FusedKernel:
                 in_order = is_innermost and [*dep.ranges][-1] in dep.index.free_symbols
                 total += adds // ((_WARP if in_order else 1) * max(lines, 1))
         return total
+
+    def _scalar_accesses(self, node: Any) -> int:
+        """Count the loads and stores that Triton cannot vectorise, as their rows are symbolic."""
+        inner = {*self._written, *self._graph.removed_buffers}
+        loads = (dep for dep in node.read_writes.reads if dep.name not in inner)
+        stores = (d for d in node.read_writes.writes if d.name not in self._graph.removed_buffers)
+        is_multiple = self._graph.sizevars.statically_known_multiple_of
+        rows = [[*dep.ranges.values()][-1:] for dep in filter(_is_access, (*loads, *stores))]
+        return sum(
+            bool(n.free_symbols) and not is_multiple(n, ALIGNED) for row in rows for n in row
+        )
 
     def _bytes_of(self, buffer: str) -> int:
         itemsize: int = self._graph.get_dtype(buffer).itemsize

@@ -34,7 +34,7 @@ class SourceLocator:
     def __init__(self) -> None:
         self._module_of: dict[str, str] = {}  # by trace
         self._source_of: dict[str, str] = {}
-        self.met_recurrent_layer = False  # outside a graph, where Dynamo leaves them
+        self.met_recurrent_layer = False  # with CPU tensors, which get a loop and not cuDNN's op
         self._names: dict[torch.nn.Module, dict[int, str]] = {}
 
     def of_node(self, meta: Mapping[str, Any]) -> SourceLocation:
@@ -64,7 +64,8 @@ class SourceLocator:
         frames = list(traceback.walk_stack(sys._getframe(1)))
         owners = (f.f_locals.get("self") for f, _ in frames if "self" in f.f_code.co_varnames)
         modules = [each for each in (innermost, *owners) if isinstance(each, torch.nn.Module)]
-        self.met_recurrent_layer |= any(isinstance(each, torch.nn.RNNBase) for each in modules)
+        if modules and isinstance(modules[0], torch.nn.RNNBase):
+            self.met_recurrent_layer |= next(modules[0].parameters()).is_cpu
         lines = portable_lines((frame.f_code.co_filename, line) for frame, line in frames)
         return SourceLocation(self._within(modules) if modules else "", lines[0] if lines else "")
 

@@ -41,7 +41,9 @@ class Meter:
         self.dynamo = DynamoEvents(self.locator)
         self.before_action: Callable[[], None] = lambda: None
         memory = simulation.ops.memory if simulation else None
-        self._eager_ops = EagerOps(self.locator, self._is_on_gpu, memory, self.allocations)
+        self._eager_ops = EagerOps(
+            self.locator, self._is_on_gpu, memory, self.allocations, self._capability
+        )
         self._streams = StreamCalls(self._note_stream_call)
         self._counter = GraphCounter()
         self._graphs: list[tuple[Any, LoweredGraph]] = []
@@ -50,6 +52,8 @@ class Meter:
         self._mode: Any = None
         self._patches: contextlib.ExitStack | None = None
         self._is_in_step = False
+        if simulation:
+            simulation.ops.on_guess = self._note_guess
 
     @property
     def is_recording(self) -> bool:
@@ -66,7 +70,9 @@ class Meter:
             raise CannotTell(UNKNOWN)
         with self._guarded(), self.paused():
             if self._error is None:
-                return CallTotals(actions, held, self._counter, _workspace_bytes(self._capability))
+                return CallTotals(
+                    actions, held, self._counter, _workspace_bytes(self._capability())
+                )
         # An error that quotes Inductor's IR runs to pages.
         cause = textwrap.shorten(repr(self._error), 200)
         raise private.changed(f"counting the cost fails ({cause})") from self._error
@@ -150,11 +156,15 @@ class Meter:
             self.actions.append(Action(what, stream, is_replayed, self.allocations.tick))
             self.allocations.tick += 1
 
-    @property
     def _capability(self) -> tuple[int, int]:
         if self._simulation:
             return self._simulation.gpu.capability
         return torch.cuda.get_device_capability() if torch.cuda.is_initialized() else (9, 0)
+
+    def _note_guess(self, guess: str) -> None:
+        if self.is_recording:
+            caveat = f"the step depends on values that do not exist, so we took {guess}"
+            self.actions.append(Action(EagerOp(caveats=[caveat]), self._current_stream()))
 
     def _current_stream(self) -> int:
         if self._simulation:
@@ -187,21 +197,39 @@ class Meter:
     def _run_graph(self, run: Callable[..., Any], graph: LoweredGraph, args: list[Any]) -> Any:
         outputs: list[Storage | None] = []
         replayed: set[int] = set()
+        found: dict[object, int] = {}
         with self.paused():
             with self._guarded():
-                sizes = tuple(each if isinstance(each, int) else None for each in args)
+                sizes = self._integers(graph, args)
                 on_host = [t for t in eager.tensors(args) if t.ndim and not self._is_on_gpu(t)]
                 is_pinned = bool(on_host) and all(tensor.is_pinned() for tensor in on_host)
                 inputs, caller = list(map(self._storage, args)), self._caller(graph)
                 tf32 = op_calls.tf32()
                 self.note(
-                    GraphRun(graph, sizes, tf32, caller, inputs, outputs, is_pinned, replayed)
+                    GraphRun(
+                        graph, sizes, tf32, caller, inputs, outputs, is_pinned, replayed, found
+                    )
                 )
-            with graph.parts.running(replayed):
+            ops = self._simulation and self._simulation.ops
+            finding = ops.finding_sizes(found) if ops else contextlib.nullcontext()
+            with graph.parts.running(replayed), finding:
                 results = run(args)
             with self._guarded():
                 outputs += (self._storage(each, is_result=True) for each in results)
         return results
+
+    def _integers(self, graph: LoweredGraph, args: list[Any]) -> tuple[int | None, ...]:
+        """Return a graph's integer arguments, and the sum of each that counts a mask's blocks."""
+        found = [each if isinstance(each, int) else None for each in args]
+        for index in graph.block_counts:
+            counts = args[index]
+            if self._simulation:
+                counts = self._simulation.ops.memory.known_values(counts)
+            if counts is not None and not (
+                counts.is_cuda and torch.cuda.is_current_stream_capturing()
+            ):
+                found[index] = int(counts.sum())
+        return tuple(found)
 
     def _caller(self, graph: LoweredGraph) -> SourceLocation:
         """Locate a graph's call. Backward graphs run in the reverse order of their forward ones."""
@@ -223,7 +251,7 @@ class Meter:
         with self._guarded():
             if self._is_users_call and not kw.get("warmup"):
                 node = counting.AUTOGRAD_NODE.get()()
-                self.note(self._eager_ops.count_triton(kernel, (args, kw), node))
+                self.note(self._eager_ops.count_triton(kernel, args, kw, node))
         with self.paused():
             return real(kernel, *args, **kw)
 

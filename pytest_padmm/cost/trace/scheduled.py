@@ -2,9 +2,10 @@
 
 import collections
 import dataclasses
+import functools
 import math
 import operator
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,11 +16,13 @@ from torch.fx import Node, map_arg
 from ..._torch import compiling, counting, eager
 from ...matmuls.records import Graph
 from ...rules.operands import dtype_name
+from ..aten_ops import GATHERS
 from ..counts import ALIGNED, CountedKernel, Stall, copied_elements, row_lengths
-from ..library_ops import GATHERS, OpCall, Operand, kernels_of
+from ..library_ops import OpCall, Operand, is_grouped_loop, kernels_of
 from ..scratch import scratch_bytes
-from . import op_calls
+from . import block_masks, op_calls
 from .cuda_graphs import CudaGraphParts
+from .described_calls import described_op, described_triton_kernel
 from .fused import FusedKernel
 from .locations import SourceLocation, SourceLocator
 from .memory import Block
@@ -28,6 +31,7 @@ _MOST_OPS_IN_A_NAME = 3
 _UNNAMED = ("view", "unsafe_view", "permute", "t", "transpose", "expand", "slice", "unsqueeze")
 _ROWS_IN_A_PARTIAL_SUM = 16
 _ALIGNED_LAYER = "alignment/padded_linear.py"  # in the stack trace of what `align` adds
+_LARGEST_BOUND = 1 << 31  # a larger one only says that the size is an integer
 _TIMED = ("timed", "cached")
 
 
@@ -64,20 +68,32 @@ class LoweredGraph:
     is_inference: bool
     is_timed: bool  # a real GPU's timings decided on its padding
     in_place: Mapping[str, str]  # the buffers that a kernel writes over one that it reads
+    capability: tuple[int, int]
     hidden_copies: Sequence[CountedKernel | Stall] = ()  # as `hidden_copies.py` finds them
+
+    @functools.cached_property
+    def block_counts(self) -> list[int]:
+        """The positions of the inputs that count the blocks of a flex attention's mask."""
+        return block_masks.inputs_that_count_blocks(self.scheduled.graph)
 
 
 def count(
     lowered: LoweredGraph,
     sizes: Sequence[int | None],
+    found: Mapping[Any, int],
     tf32: tuple[bool, bool],
     locator: SourceLocator,
 ) -> GraphCounts:
-    """Count one run of a graph. `sizes` has its integer arguments, the values of its symbols."""
+    """Count one run of a graph. `sizes` has its integer arguments, the values of its symbols.
+
+    `found` has the values of the symbols that depend on values, if the run was simulated.
+    """
     graph = lowered.scheduled
     given = zip(map(graph.graph_inputs.get, graph.graph_input_names), sizes, strict=False)
     symbols = {each: n for each, n in given if n is not None and getattr(each, "is_Symbol", False)}
-    return _Schedule(lowered, symbols, tf32, locator).counted()
+    named = zip(graph.graph_input_names, sizes, strict=False)
+    sums = {name: n for name, n in named if n is not None}
+    return _Schedule(lowered, {**found, **symbols}, tf32, locator, sums).counted()
 
 
 def _is(node: Any, *kinds: str) -> bool:
@@ -91,7 +107,9 @@ class _Schedule:
         symbols: Mapping[Any, int],
         tf32: tuple[bool, bool],
         locator: SourceLocator,
+        sums: Mapping[str, int],
     ) -> None:
+        self._sums = sums
         graph = self._graph = facts.scheduled
         self._facts, self._symbols, self._tf32, self._locator = facts, symbols, tf32, locator
         self._counts = GraphCounts(inputs=list(graph.graph_input_names))
@@ -112,12 +130,25 @@ class _Schedule:
 
     def _hint(self, size: Any) -> int:
         if not (isinstance(size, int) or size.is_Integer):
-            size = size.expand(identity=True).xreplace(self._symbols)
+            size = self._graph.sizevars.shape_env.replace(size.expand(identity=True))
+            size = size.xreplace(self._symbols)
         if isinstance(size, int) or size.is_Integer:
             return int(size)
-        if self._graph.sizevars.shape_env.size_hint(size, allow_none=True) is None:
-            self._counts.caveats.append("a size depends on values, and is counted as a guess")
+        shape_env = self._graph.sizevars.shape_env
+        for symbol in filter(shape_env.is_unbacked_symint, size.free_symbols):
+            self._note_unknown_size(symbol)
+            # A mask's bound is the size at which it keeps everything.
+            if (most := shape_env.var_to_range[symbol].upper) < _LARGEST_BOUND:
+                size = size.subs(symbol, most)
         return int(self._graph.sizevars.optimization_hint(size))
+
+    def _note_unknown_size(self, symbol: Any) -> None:
+        bound = (each for each in self._graph.graph.nodes if _has_size(each, symbol))
+        source = next(filter(None, (self._locator.of_node(each.meta).source for each in bound)), "")
+        where = f" at {source}" if source else ""
+        self._counts.caveats.append(
+            f"a size{where} depends on values, and is counted as its bound or as a guess"
+        )
 
     def counted(self) -> GraphCounts:
         with compiling.VIRTUALIZED.get().set_graph_handler(self._graph):
@@ -190,9 +221,7 @@ class _Schedule:
 
     def _elements(self, node: Node) -> int:
         values = eager.tensors([each.meta.get("val") for each in (node, *node.all_input_nodes)])
-        sizes = (
-            (n.node.expr if isinstance(n, torch.SymInt) else n for n in t.shape) for t in values
-        )
+        sizes = (map(_expr, t.shape) for t in values)
         return max((math.prod(map(self._hint, each)) for each in sizes), default=0)
 
     def _last_sums(self, node: Any, kernel: CountedKernel) -> list[CountedKernel]:
@@ -235,6 +264,7 @@ class _Schedule:
             return
         arguments: dict[str, Any] = {}
         traits: tuple[str, ...] = ()
+        describe: Callable[[OpCall], OpCall] = OpCall._replace
         if _is(call, "DynamicScalar"):
             self._sync(op_calls.item_reason(given[0].get_dtype()), location)
             return
@@ -245,14 +275,19 @@ class _Schedule:
                     self._sync(op_calls.copy_reason(_on_gpu(given[0])), location)
             name = "to_copy"
         elif _is(call, "UserDefinedTritonKernel"):
-            name = f"triton::{call.get_kernel_and_metadata()[0].__name__}"
+            triton_kernel = call.get_kernel_and_metadata()[0]
+            name = f"triton::{triton_kernel.__name__}"
+            values = _examples(origin.kwargs.get("kwargs", {}) if origin else {})
+            describe = functools.partial(
+                described_triton_kernel, kernel=triton_kernel, values=values
+            )
         elif hasattr(op, "overloadpacket"):
             if not op_calls.launches(op):
                 return
             if origin and hasattr(origin.target, "overloadpacket"):
                 arguments = eager.named_arguments(origin.target, origin.args, origin.kwargs)
-            values = map_arg(tuple(arguments.values()), lambda each: each.meta.get("val"))
-            examples = dict(zip(arguments, values, strict=True))
+            examples, result = _examples(arguments), origin and origin.meta.get("val")
+            describe = functools.partial(described_op, op=op, values=examples, result=result)
             if reason := op_calls.sync_reason(op, examples, [each.get_dtype() for each in given]):
                 self._sync(reason, location)
             name = op_calls.name_of(op)
@@ -264,17 +299,35 @@ class _Schedule:
             arguments = eager.named_arguments(inner, after, origin.kwargs)
         else:
             name = f"higher_order::{getattr(op, '__name__', type(call).__name__)}"
+            if origin and block_masks.is_flex_attention(origin):
+                arguments["kept_blocks"] = self._kept_blocks(origin, location)
         inputs, outputs = ([self._operand(each) for each in side] for side in (given, made))
-        for kernel in kernels_of(OpCall(name, inputs, outputs, arguments, self._tf32)):
+        counted = describe(
+            OpCall(name, inputs, outputs, arguments, self._tf32, self._facts.capability)
+        )
+        if is_grouped_loop(counted):
+            self._sync(f"{name}()", location)
+        for kernel in kernels_of(counted):
             if kernel.kind == "matmul":
                 yield self._with_padding(kernel)
             else:
                 yield replace(kernel, traits=(*kernel.traits, *traits))
 
+    def _kept_blocks(self, node: Node, location: SourceLocation) -> tuple[float, float] | None:
+        shares = block_masks.kept_shares(node, self._sums, lambda size: self._hint(_expr(size)))
+        if shares is None:
+            self._counts.caveats.append(
+                f"the block mask at {location.source or '?'} depends on values, and is taken to "
+                "keep everything"
+            )
+        return shares
+
     def _subgraphs(self, call: Any, subgraphs: list[Any]) -> Iterator[CountedKernel]:
         facts = dataclasses.replace(self._facts, static_inputs=(), hidden_copies=())
         parts = (dataclasses.replace(facts, scheduled=each.graph) for each in subgraphs)
-        inner = [_Schedule(g, self._symbols, self._tf32, self._locator).counted() for g in parts]
+        inner = [
+            _Schedule(g, self._symbols, self._tf32, self._locator, {}).counted() for g in parts
+        ]
         if counting.is_control_flow(call):
             self._counts.caveats.append(
                 "torch.cond and while_loop count as their largest body, once"
@@ -374,11 +427,27 @@ class _Schedule:
                     counts.overwrites[name] = self._owner(self._in_place[name])
 
 
+def _expr(size: Any) -> Any:
+    return size.node.expr if isinstance(size, torch.SymInt) else size
+
+
+def _examples(arguments: Any) -> dict[str, Any]:
+    """Replace the nodes among some arguments by their fake tensors."""
+    values = map_arg(tuple(arguments.values()), lambda each: each.meta.get("val"))
+    return dict(zip(arguments, values, strict=True))
+
+
 def _is_tensor(value: Any) -> bool:
     try:
         return value.get_dtype() is not None and value.get_size() is not None
     except (AttributeError, NotImplementedError):
         return False
+
+
+def _has_size(node: Node, symbol: Any) -> bool:
+    value = node.meta.get("val")
+    sizes = [value, *(n for tensor in eager.tensors(value) for n in tensor.shape)]
+    return any(isinstance(n, torch.SymInt) and symbol in n.node.expr.free_symbols for n in sizes)
 
 
 def _is_op(value: Any) -> bool:

@@ -26,6 +26,7 @@ class GraphRun(NamedTuple):
     outputs: list[Storage | None]
     is_pinned: bool  # the host's tensors among its inputs are in pinned memory
     replayed_parts: set[int]  # those that Inductor ran as CUDA graphs
+    sizes_found: dict[object, int]  # by symbol, those that depend on values
 
 
 class EagerOp(NamedTuple):
@@ -35,6 +36,7 @@ class EagerOp(NamedTuple):
     module: str = ""
     inputs: Sequence[Storage] = ()
     outputs: Sequence[Storage] = ()
+    caveats: Sequence[str] = ()
 
 
 class Action(NamedTuple):
@@ -54,9 +56,11 @@ class GraphCounter:
         self._counted: dict[object, GraphCounts] = {}
 
     def count(self, run: GraphRun) -> GraphCounts:
-        key = (id(run.graph), run.sizes, run.tf32)
+        key = (id(run.graph), run.sizes, run.tf32, *run.sizes_found.items())
         if key not in self._counted:
-            self._counted[key] = scheduled.count(run.graph, run.sizes, run.tf32, self._locator)
+            self._counted[key] = scheduled.count(
+                run.graph, run.sizes, run.sizes_found, run.tf32, self._locator
+            )
         return self._counted[key]
 
 
@@ -120,6 +124,7 @@ class CallTotals:
         for kernel in op.kernels:
             self._add_kernel(kernel, is_replayed)
         self._syncs += op.syncs
+        self.caveats |= dict.fromkeys(op.caveats)
         if op.syncs and not any(each.kind.startswith("sync") for each in op.host_events):
             self._events.append(Event("sync", self._stream))
         self._lifetimes.step += 1

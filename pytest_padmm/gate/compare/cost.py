@@ -17,6 +17,7 @@ from ...cost.price.timeline import Timeline, price
 from ...rules.gpus import GPUS
 from ..schema.baselines import StoredCost
 from ..schema.results import Status, TestResult
+from . import older_cost
 from .kernel_pairs import KernelPair, changed_kernels, new_stalls
 from .kind import CheckKind, Reading
 
@@ -27,7 +28,7 @@ _STALLS = {"graph_breaks": "graph break", "host_syncs": "host sync", "recompiles
 
 
 def record(cost: Cost, target: str) -> StoredCost:
-    first_call = replace(_grouped(cost.first_call), order="")
+    first_call = older_cost.first_call(_grouped(cost.first_call), cost.caveats)
     return StoredCost(_grouped(cost.counts), target, cost.rates, first_call)
 
 
@@ -82,7 +83,14 @@ class CostJudgement:
     def status(self) -> Status:
         if self.slower or self.memory > 0:
             return "slower"
+        if self.unpriced:
+            return "changed"
         return "faster" if self.better else "same"
+
+    @property
+    def unpriced(self) -> list[KernelPair]:
+        """The kernels that were added or altered, and whose time we cannot tell."""
+        return [each for each in self.pairs if each.now and not each.now.is_priced]
 
     @property
     def step_us(self) -> tuple[float, float]:

@@ -23,7 +23,7 @@ _INDENT = " " * 11
 class CauseText(NamedTuple):
     """A cause in words, which the terminal and the pages lay out."""
 
-    added_us: float
+    added_us: float | None  # None if it is not known
     title: str
     details: Sequence[str] = ()
 
@@ -31,8 +31,8 @@ class CauseText(NamedTuple):
 def findings(before: StoredCost, now: StoredCost, context: Context) -> Iterator[Finding]:
     name, rates = context.name, rates_of(now)
     judged = judge(*older_cost.comparable(before, now), rates, context.threshold)
-    is_worse = judged.status == "slower"
-    remark = older_cost.NOT_COMPARED if now.counts.order and not before.counts.order else None
+    is_worse = judged.status in ("slower", "changed")
+    remark = older_cost.remark(before, now)
     if not (is_worse or before.counts.kernels or now.counts.kernels):
         yield Finding("cost", name, "empty", f"cost check {name} has nothing to look at: no kernel")
         return
@@ -42,7 +42,8 @@ def findings(before: StoredCost, now: StoredCost, context: Context) -> Iterator[
     subject = "cost" if name in ("1", "watched") else f"cost {name}"
     text = [headline(f"{subject} on {now.target}", judged, rates.calibrated)]
     for cause in explain(judged):
-        text.append(f"{duration(cause.added_us, '+'):>9}  {cause.title}")
+        added = "?" if cause.added_us is None else duration(cause.added_us, "+")
+        text.append(f"{added:>9}  {cause.title}")
         text += (_INDENT + detail for detail in cause.details)
     if judged.memory:
         is_the_cause = judged.memory > 0 and not judged.slower
@@ -56,7 +57,21 @@ def explain(judged: CostJudgement) -> list[CauseText]:
     """Return the causes of a change in the step's time, largest first."""
     stalls = [*structural_causes(judged), *stall_causes(judged.new_stalls)]
     found = costliest_first(with_waiting(causes(judged.pairs, stalls), judged))
-    return list(_shown(found if judged.status == "slower" else found[::-1], judged.step_us[1]))
+    shown = _shown(found[::-1] if judged.status == "faster" else found, judged.step_us[1])
+    return [*_unpriced(judged.unpriced), *shown]
+
+
+def _unpriced(pairs: Sequence[KernelPair]) -> Iterator[CauseText]:
+    """Name each op that was added or altered and has no price, and say how to give it one."""
+    for op, pair in {each.either.op: each for each in pairs}.items():
+        where = ", ".join(filter(None, (pair.either.source, pair.either.module)))
+        how = "changed" if pair.before or pair.is_known else "is new"
+        title = f"{op} {how}, and its time cannot be estimated" + (f" ({where})" if where else "")
+        advice = (
+            "give it a formula with torch.utils.flop_counter.register_flop_formula (0 FLOPs if it "
+            "only moves its bytes), or time it and update the baseline"
+        )
+        yield CauseText(None, title, [advice])
 
 
 def duration(time_us: float, sign: str = "") -> str:
