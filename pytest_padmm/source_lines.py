@@ -15,7 +15,11 @@ Frame = tuple[str, int | None]  # a file and a line
 _PRINTED = re.compile(r'File "(.+)", line (\d+)')
 _TOOLS = ("torch", "triton", "pytest_padmm")
 _SPECS = filter(None, map(importlib.util.find_spec, _TOOLS))
-_NOT_USERS = (contextlib.__file__, *(f"{Path(str(each.origin)).parent}{os.sep}" for each in _SPECS))
+_DECORATORS = map(importlib.util.find_spec, ("contextlib", "warnings", "typing_extensions"))
+_NOT_USERS = (
+    *(str(each.origin) for each in _DECORATORS if each),
+    *(f"{Path(str(each.origin)).parent}{os.sep}" for each in _SPECS),
+)
 _GENERATED = "<"
 _hidden: list[Frame] = []
 

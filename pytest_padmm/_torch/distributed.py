@@ -15,6 +15,7 @@ _WORLD = Private(_C10D + "_world")
 _RESOLVE_GROUP = Private(_C10D + "_resolve_process_group")
 FAKE_BACKEND = Private("torch.testing._internal.distributed.fake_pg:")  # its import registers it
 START_PROCESSES = Private("torch.multiprocessing.spawn:start_processes")
+members("torch.distributed:ProcessGroup.", "unbox", "_set_default_backend")
 members("torch.distributed:Work.", "boxed", "unbox")
 
 _FSDP_GROUPS = str(Private("torch.distributed.fsdp._fully_shard._fsdp_param_group:"))
@@ -34,9 +35,10 @@ MAKE_WRAPPER = ("__new__",)
 
 
 def rename_backend(group: Any, backend: str) -> None:
-    """Set what `get_backend` answers for a group."""
+    """Set what `get_backend` answers for a fake group."""
     groups = _WORLD.get().pg_map
     if group in groups:
+        group._set_default_backend(group.BackendType.CUSTOM)  # which 2.11 leaves undefined
         groups[group] = (backend, *groups[group][1:])
 
 

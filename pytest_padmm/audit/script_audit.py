@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from ..compile.targets import target, unmet_need
 from ..errors import UsageError
 from ..gate.schema.audits import Findings
+from ..rules.cluster import Cluster
 from ..run.compiled import Recipe
 from ..run.step_run import StepRun
 from ..script.process import run_script
@@ -17,12 +18,22 @@ from .search.whole_model import Progress
 
 
 def audit_script(
-    path: str, argv: list[str], simulated: str | None, baselines: Path, progress: Progress
+    path: str,
+    argv: list[str],
+    cluster: Cluster,
+    simulated: str | None,
+    baselines: Path,
+    progress: Progress,
 ) -> Findings:
     """Run the script on the `simulated` GPU, or else on a real one if there is one."""
     name = simulated or ("sm_90" if unmet_need("cuda") else "cuda")
     if need := unmet_need(name):
         raise UsageError(f"a script needs a GPU, real or simulated, and {need}")
-    result = run_script(ScriptRequest(path, tuple(argv), name), progress)
+    result = run_script(ScriptRequest(path, tuple(argv), name, cluster=cluster), progress)
     run = StepRun(Recipe(run_script, target(name), GpuLock(), baselines=baselines), result)
-    return replace(estimate_run(run), subject=path, notes=tuple(result.notes))
+    findings = estimate_run(run)
+    (step,) = findings.steps
+    assert step.whole is not None
+    title = f"step of one rank of {cluster.gpus}" if cluster.gpus > 1 else step.name
+    step = replace(step, name=title, whole=replace(step.whole, batch=result.batch))
+    return replace(findings, subject=path, steps=(step,), notes=tuple(result.notes))

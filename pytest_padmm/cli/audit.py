@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 from .. import launch, source_lines
 from ..errors import CannotTell, CompileError, ScriptError, TorchChangedError, UsageError
-from ..rules.gpus import GPUS
+from ..rules.cluster import GPUS_PER_NODE, MOST_GPUS, Cluster
+from ..rules.gpus import BY_NAME, GPUS, target_named
 from . import arguments
 
 if TYPE_CHECKING:
@@ -34,10 +35,20 @@ def declare(parser: argparse.ArgumentParser) -> None:
         "--tp", type=shards, default=1, metavar="N", help="add the sizes on each of N GPUs"
     )
     parser.add_argument(
-        "--target", choices=GPUS, help="estimate for this GPU, even beside a real one"
+        "--target",
+        type=target_named,
+        choices=GPUS,
+        metavar="GPU",
+        help=f"estimate for this GPU, even beside a real one: {', '.join(BY_NAME)}",
     )
     parser.add_argument("--save", type=Path, metavar="PLAN", help="write the plan for `pinned`")
     arguments.add_reports(parser)
+    group, gpus = (
+        parser.add_argument_group("for a script"),
+        functools.partial(_parse_count, MOST_GPUS),
+    )
+    group.add_argument("--gpus", type=gpus, metavar="N", help="run it as rank 0 of N")
+    group.add_argument("--gpus-per-node", type=gpus, metavar="N", help=f"default: {GPUS_PER_NODE}")
     group, count = (
         parser.add_argument_group("for hf:"),
         functools.partial(_parse_count, _MAX_TOKENS),
@@ -105,6 +116,8 @@ def _audit(args: argparse.Namespace) -> "Findings":
         raise UsageError(f"{path} is a folder: for a transformers model, write hf:{path}")
     if is_file and path.suffix.lower() == ".py":
         return _audit_script(args)
+    if args.gpus or args.gpus_per_node:
+        raise UsageError("--gpus is for a script, which says how its model is shared out")
     if args.pytest_args:
         raise UsageError("only a script takes arguments after --")
     if is_file and args.backward:
@@ -144,7 +157,10 @@ def _audit_script(args: argparse.Namespace) -> "Findings":
             raise UsageError(f"--{name} is not for a script, which runs as it is written")
     if args.tp > 1:
         raise UsageError("--tp is not for a script, which runs as it is written")
-    return audit_script(args.subject, args.pytest_args, args.target, _baselines(), _progress)
+    cluster = Cluster(args.gpus or 1, args.gpus_per_node or GPUS_PER_NODE)
+    return audit_script(
+        args.subject, args.pytest_args, cluster, args.target, _baselines(), _progress
+    )
 
 
 def _baselines() -> Path:

@@ -6,6 +6,8 @@ import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import torch
+
 from .._torch import dynamo
 from ..cost.counts import CountedStep
 from ..cost.trace.captures import ManualCaptures
@@ -14,10 +16,19 @@ from ..cost.trace.streams import observable_events
 from ..cost.trace.totals import Action
 from ..cost.trace.warm_up import WarmUp
 from ..matmuls.records import Graph
+from ..rules.cluster import ONE_GPU, Cluster
+from ..simulate.process_group import FakeRanks
 from ..simulate.program import ProgramSimulation
 from ..timing.lock import GpuLock
 from .targets import Target
 from .watch import observing
+
+
+class RankBatch(NamedTuple):
+    """What a rank's model is given in one step."""
+
+    size: int
+    unit: str  # "tokens" or "samples"
 
 
 class WarmStep(NamedTuple):
@@ -26,6 +37,7 @@ class WarmStep(NamedTuple):
     counted: CountedStep
     graphs: list[Graph]
     notes: list[str]
+    batch: RankBatch | None = None
 
 
 class StepCalls:
@@ -34,6 +46,7 @@ class StepCalls:
     def __init__(self, meter: Meter, start: int) -> None:
         """Dynamo's stalls count from the mark `start` on, and earlier ones if their graph runs."""
         self._meter, self.warm_up = meter, WarmUp()
+        self.batch: RankBatch | None = None
         self._start, self._last_mark = start, len(meter.dynamo)
         self._first_stalls = meter.dynamo.stalls(self._start)
 
@@ -52,7 +65,7 @@ class StepCalls:
         runs = collections.Counter(map(id, lowered))
         graphs = {id(each): _with_calls(each.record, runs[id(each)]) for each in lowered}
         counted = self.warm_up.counted(stalls, self._first_stalls, is_recurrent)
-        return WarmStep(counted, list(graphs.values()), notes)
+        return WarmStep(counted, list(graphs.values()), notes, self.batch)
 
 
 class Program:
@@ -86,16 +99,22 @@ class Program:
 
 
 @contextlib.contextmanager
-def running(target: Target, lock: GpuLock, is_script: bool = False) -> Iterator[Program]:
+def running(
+    target: Target, lock: GpuLock, cluster: Cluster = ONE_GPU, is_script: bool = False
+) -> Iterator[Program]:
     """Give a block the target's GPU as "cuda". A script sees it from its first import on."""
-    gpu = target.simulated_gpu
-    simulation = ProgramSimulation(gpu, to_imports=is_script) if gpu else None
+    gpu, ranks = target.simulated_gpu, FakeRanks(cluster)
+    simulation = ProgramSimulation(gpu, ranks, to_imports=is_script) if gpu else None
     dynamo.build_function_tables()
     with (
+        ranks.patches(),
+        ranks.spawning_rank_zero() if cluster.gpus > 1 else contextlib.nullcontext(),
         observing(target, lock, simulation) as watched,
         observable_events(is_simulated=simulation is not None),
         ManualCaptures(watched.meter).watching(),
     ):
+        if cluster.gpus > 1 and not is_script:
+            torch.distributed.init_process_group("nccl")
         yield Program(target, watched.meter, simulation)
 
 

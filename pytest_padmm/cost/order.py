@@ -6,8 +6,9 @@ Each word is an event's kind and its number. Brackets repeat a run of words, and
 """
 
 import functools
+import itertools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 # Each kind of event, with the meaning of its number.
@@ -24,6 +25,7 @@ KINDS = {
     "host_op": "the bytes that an op on the CPU reads and writes",
     "stream": "the stream that becomes the current one",
     "record": "the CUDA event that the current stream records",
+    "finish": "the CUDA event that the collective which was just launched records",
     "wait": "the CUDA event that the current stream waits for",
     "sync": "the stream that the host waits for",
     "sync_event": "the CUDA event that the host waits for",
@@ -32,6 +34,8 @@ KINDS = {
 RUNS_KERNEL = ("launch", "replayed")
 MOST_EVENTS = 5_000_000
 
+_RECORDS, _AWAITS = ("record", "finish"), ("wait", "sync_event")
+_NEVER_RECORDED = 1  # within the step
 _FIRST_SYMBOL = 0x10000
 # Runs of up to 1, 2, 4 and so on to 2048 symbols that repeat.
 _REPEATED_SYMBOLS = [re.compile(rf"(.{{1,{2**power}}}?)\1+") for power in range(12)]
@@ -50,6 +54,31 @@ class Event(NamedTuple):
 
 def format_events(events: Iterable[Event]) -> str:
     return " ".join(map(str, events))
+
+
+def reuse_cuda_events(events: Sequence[Event]) -> Iterator[Event]:
+    """Give each CUDA event the lowest number that is free, so that repeated layers read alike."""
+    is_awaited, later = [], set[int]()
+    for kind, number in reversed(events):
+        is_awaited.append(number in later)
+        if kind in _AWAITS:
+            later.add(number)
+        elif kind in _RECORDS:
+            later.discard(number)
+    numbers: dict[int, int] = {}  # 0 is left for the events that nothing waits for
+    for event, is_needed in zip(events, reversed(is_awaited), strict=True):
+        if event.kind in _RECORDS and is_needed:
+            taken = set(numbers.values())
+            numbers[event.number] = next(n for n in itertools.count(2) if n not in taken)
+            yield Event(event.kind, numbers[event.number])
+        elif event.kind in _RECORDS:
+            yield Event(event.kind)
+        elif event.kind in _AWAITS:
+            yield Event(event.kind, numbers.get(event.number, _NEVER_RECORDED))
+            if not is_needed:
+                numbers.pop(event.number, None)
+        else:
+            yield event
 
 
 def fold_repeats(order: str) -> str:

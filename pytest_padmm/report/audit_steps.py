@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from ..cost.price.memory_text import size_text
 from ..gate.schema.audits import AuditedStep, CodeChange, Gain, ModuleTime
 from .findings.cost_text import duration
 from .timelines import text_timeline
@@ -14,7 +15,7 @@ _BAR_WIDTH, _LABEL_WIDTH = 30, 56
 def summary(step: AuditedStep) -> Iterator[str]:
     yield f"{step.name}: {duration(step.total_us)}, {basis(step)}"
     if step.whole:
-        yield f"  {limits(step)}"
+        yield from (f"  {line}" for line in figures(step))
     yield f"  {verdict(step)}"
     for code, comment in remedies(step):
         yield f"    {code}  # {comment}"
@@ -25,6 +26,8 @@ def details(step: AuditedStep, with_name: bool) -> Iterator[str]:
     """Yield a chart of the time by module, and then the largest gains."""
     if step.whole:
         yield from (*text_timeline(step.whole.timeline), "")
+    if lines := list(collective_lines(step)):
+        yield from ("estimated collectives", *(f"  {line}" for line in lines), "")
     bars = chart_bars(step, _MOST_BARS)
     if not bars:
         return
@@ -52,11 +55,36 @@ def basis(step: AuditedStep) -> str:
     return f"{_BASES[step.basis]} {step.device}"
 
 
-def limits(step: AuditedStep) -> str:
-    assert step.whole is not None
-    times = f"kernels {duration(step.time_us)}, host {duration(step.whole.host_us)}"
-    gibibytes = step.whole.peak_bytes / 2**30
-    return f"{step.whole.limit} limits it ({times}); peak memory {gibibytes:.2f} GiB"
+def figures(step: AuditedStep) -> Iterator[str]:
+    """Yield a line each for what limits the step, its memory, its rates and its communication."""
+    whole = step.whole
+    assert whole is not None
+    times = f"kernels {duration(step.time_us)}, host {duration(whole.host_us)}"
+    yield f"{whole.limit} limits it ({times}); peak memory {whole.peak_bytes / 2**30:.2f} GiB"
+    if whole.memory:
+        yield whole.memory
+    rates = []
+    if whole.batch and whole.step_us:
+        size, unit = whole.batch
+        rates.append(f"{1e6 * size / whole.step_us:,.0f} {unit} a second ({size:,} a step)")
+        if whole.collectives:
+            rates[0] += " through this rank"
+    if whole.flop_utilisation is not None:
+        rates.append(f"FLOP utilisation {whole.flop_utilisation:.1%}")
+    if rates:
+        yield "; ".join(rates)
+    if whole.collectives:
+        exposed = duration(whole.exposed_communication_us)
+        yield f"communication {duration(whole.communication_us)}, of which {exposed} is exposed"
+
+
+def collective_lines(step: AuditedStep) -> Iterator[str]:
+    for each in step.whole.collectives if step.whole else ():
+        nodes = f" in {each.nodes} nodes" if each.nodes > 1 else ""
+        what = f"{each.calls} x {each.op} over {each.gpus} GPUs{nodes}, {size_text(each.bytes)}"
+        where = ", ".join(filter(None, (each.module, each.source)))
+        most = f", most at {where}" if where else ""
+        yield f"{what}: {duration(each.time_us)}, {duration(each.exposed_us)} exposed{most}"
 
 
 def verdict(step: AuditedStep) -> str:

@@ -10,8 +10,8 @@ from typing import Any
 
 import torch
 
-from .._torch import dynamo, private
-from ..compile.program import StepCalls
+from .._torch import dynamo, eager, private
+from ..compile.program import RankBatch, StepCalls
 from ..cost.trace.meter import Meter
 
 # An optimizer that has not stepped while another took so many steps is no part of the step.
@@ -67,21 +67,51 @@ class ModelCalls:
         self._steps = collections.defaultdict[Hashable, StepCalls](
             lambda: StepCalls(meter, start=0)
         )
+        self._actions = collections.Counter[Hashable]()
+        self._batches: dict[Hashable, RankBatch] = {}
 
-    def ended_step(self) -> StepCalls | None:
-        """Return the step that has a new call, if the action that comes next begins another."""
-        found = _outermost_call()
-        # The flag marks a frame as seen. A reference to it would keep its tensors alive.
-        if found is None or not found[0].f_trace_lines:
+    def note_action(self) -> Hashable | None:
+        """Return the model whose call the next action begins, if it begins one."""
+        if (found := _outermost_call()) is None:
             return None
         frame, callee = found
+        self._actions[callee] += 1
+        # The flag marks a frame as seen. A reference to it would keep its tensors alive.
+        if not frame.f_trace_lines:
+            return None
         frame.f_trace_lines = False
+        if batch := _batch_of(frame):
+            earlier = self._batches.get(callee, RankBatch(0, batch.unit))
+            self._batches[callee] = batch._replace(size=earlier.size + batch.size)
+        return callee
+
+    def take_batch(self) -> RankBatch | None:
+        """Return what the busiest model was given since the last time."""
+        busiest = (self._batches.get(callee) for callee, _ in self._actions.most_common(1))
+        batch = next(busiest, None)
+        self._actions, self._batches = collections.Counter(), {}
+        return batch
+
+    def ended_step(self, callee: Hashable) -> StepCalls | None:
+        """Return the step to which the model's last call was added, now that another begins."""
         actions, step = self._meter.actions, self._steps[callee]
         start, self._starts[callee] = self._starts.get(callee), len(actions)
+        step.batch = self._batches.pop(callee, None)
         if start is None:
             return None
         step.add_call(actions[start:])
         return step
+
+
+def _batch_of(frame: FrameType) -> RankBatch | None:
+    """Count a call's first tensor: its tokens if it holds integers, and else its rows."""
+    arguments = (frame.f_locals.get("args"), frame.f_locals.get("kwargs"))
+    first = next((each for each in eager.tensors(arguments) if each.ndim), None)
+    if first is None or first.is_nested:
+        return None
+    if first.dtype in (torch.int32, torch.int64):
+        return RankBatch(first.numel(), "tokens")
+    return RankBatch(len(first), "samples")
 
 
 def _outermost_call() -> tuple[FrameType, Hashable] | None:

@@ -18,10 +18,12 @@ import psutil
 from ..compile.program import WarmStep
 from ..credentials import without_credentials
 from ..errors import ScriptError
+from ..rules.cluster import Cluster
 from .request import Exchange, ScriptRequest
 from .sandbox import landlock, libraries, writable
 
 _MARK = "PADMM_SCRIPT_FOLDER"  # in the environment of every process that a script starts
+_OF_A_LAUNCHER = Cluster(gpus=2).environment().keys()
 _PROGRESS_S = 15.0
 _TAIL_LINES, _TAIL_BYTES, _MOST_LISTED = 25, 8000, 5
 _NO_LANDLOCK = "this kernel has no Landlock, so native code was not kept from writing to files"
@@ -58,7 +60,8 @@ def _start(request: ScriptRequest, exchange: Exchange) -> subprocess.Popen[bytes
     paths = [exchange.folder, *caches.values(), *writable.system_paths()]
     exchange.request.write_bytes(pickle.dumps((request, paths, landlock.is_supported())))
     environment = {
-        **{k: v for k, v in os.environ.items() if k not in ("RANK", "LOCAL_RANK", "WORLD_SIZE")},
+        **{k: v for k, v in os.environ.items() if k not in _OF_A_LAUNCHER},
+        **request.cluster.environment(),
         **{variable: str(path) for variable, path in caches.items()},
         **libraries.tracker_settings(exchange.temporary),
         _MARK: str(exchange.folder),

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..rules.cluster import ONE_GPU, Cluster
+
 DEFAULT_TIMEOUT_S = 600.0
 
 
@@ -16,6 +18,7 @@ class ScriptRequest:
     is_module: bool = False
     timeout_s: float = DEFAULT_TIMEOUT_S
     gpu_index: int = 0
+    cluster: Cluster = ONE_GPU
 
 
 class Exchange:

@@ -7,6 +7,7 @@ import re
 import runpy
 import sys
 import traceback
+from collections.abc import Hashable
 from pathlib import Path
 from typing import NoReturn
 
@@ -28,7 +29,7 @@ def run_until_warm(request: ScriptRequest, exchange: Exchange) -> NoReturn:
     target = targets.target(request.target)
     for seed in (random.seed, np.random.seed, torch.manual_seed):
         seed(0)
-    with running(target, GpuLock(), is_script=True) as program:
+    with running(target, GpuLock(), request.cluster, is_script=True) as program:
         watcher = _StepWatcher(program, exchange)
         try:
             with watcher.optimizers.watching(), program.meter.recording(), program.meter.in_step():
@@ -36,7 +37,7 @@ def run_until_warm(request: ScriptRequest, exchange: Exchange) -> NoReturn:
                 watcher.check()
         except CannotTell as error:
             traceback.print_exception(cause := error.__cause__ or error)
-            hint = f"the simulated GPU cannot tell {error.what}"
+            hint = f"{'we' if target.is_real_gpu else 'the simulated GPU'} cannot tell {error.what}"
             exchange.failure.write_text(f"raised {type(cause).__name__}; {hint}")
         except BaseException as error:
             traceback.print_exc()
@@ -93,17 +94,20 @@ class _StepWatcher:
     def _check(self) -> None:
         if os.getpid() != self._pid:  # a data loader's worker
             self._meter.take()
-        elif self.optimizers.has_step_ended():
+            return
+        if self.optimizers.has_step_ended():
             self._training.add_call(self._meter.take())
+            self._training.batch = self._model_calls.take_batch()
             self._report(len(self._training.warm_up.calls))
             if self._training.warm_up.is_done:
                 self._write(self._training, self._exchange.result)
                 _exit()
-        elif not (self._has_inference_result or self._training.warm_up.calls):
-            self._check_inference()
+        callee = self._model_calls.note_action()
+        if callee is not None and not (self._has_inference_result or self.optimizers.exist):
+            self._check_inference(callee)
 
-    def _check_inference(self) -> None:
-        if not self.optimizers.exist and (step := self._model_calls.ended_step()):
+    def _check_inference(self, callee: Hashable) -> None:
+        if step := self._model_calls.ended_step(callee):
             self._report(len(step.warm_up.calls))
             kernels = step.warm_up.calls[-1].counts.kernels
             if step.warm_up.is_done and kernels:

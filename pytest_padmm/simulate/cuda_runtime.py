@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import time
+from collections.abc import Iterator
 from typing import Any
 from unittest import mock
 
@@ -104,8 +105,8 @@ def _make_generator(device: Any = "cpu") -> torch.Generator:
 class CudaRuntime:
     """The state that the driver would keep: the current stream and the default generator."""
 
-    def __init__(self, gpu: Gpu) -> None:
-        self._gpu = gpu
+    def __init__(self, gpu: Gpu, local_gpus: int) -> None:
+        self._gpu, self._local_gpus = gpu, local_gpus
         self.current_stream = 0
 
     def patches(self) -> private.Patch:
@@ -117,7 +118,7 @@ class CudaRuntime:
             "CUDAGraph": SimulatedCudaGraph,
             "graph": _capture,
             "graph_pool_handle": lambda: (0, next(_stream_ids)),
-            "default_generators": (generator,),
+            "default_generators": (generator,) * self._local_gpus,
             "mem_get_info": lambda device=None: (memory, memory),
             "memory_summary": lambda *args, **kwargs: "",
             "empty_cache": lambda: None,
@@ -145,7 +146,14 @@ class CudaRuntime:
             *(mock.patch.object(torch.cuda, name, value) for name, value in public.items()),
             *(mock.patch.object(owner, name, value) for owner, name, value in elsewhere),
             *(name.replace(value) for name, value in bindings.items()),
+            self._counting_local_gpus(),
         )
+
+    @contextlib.contextmanager
+    def _counting_local_gpus(self) -> Iterator[None]:
+        """Tell whoever is told of a GPU of all those in the node. Each is the simulated one."""
+        with gpu_facts.DEVICE_COUNT.wrap(lambda real: min(real(), 1) * self._local_gpus):
+            yield
 
     def _set_stream(self, stream_id: int, **device: int) -> None:
         self.current_stream = stream_id

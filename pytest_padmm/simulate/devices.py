@@ -11,13 +11,14 @@ import torch
 from torch.fx import GraphModule, Node
 from torch.overrides import TorchFunctionMode
 
-from .._torch import eager, private, simulating
+from .._torch import distributed, eager, private, simulating
 from ..source_lines import is_user_module
 from .memory import Memory
 from .ops import Ops
 from .properties import CUDA
 
 _META = torch.device("meta")
+_TOLD_PACKAGES = ("torch.optim.", "torch.distributed.", "torch.nn.parallel.")
 _ON_THE_GPU = {"device": CUDA, "is_cuda": True, "is_cpu": False, "is_meta": False}
 
 
@@ -35,7 +36,10 @@ def shown_to_python(ops: Ops, to_users: bool) -> private.Patch:
         def get(tensor: torch.Tensor) -> Any:
             if ops.is_computing or eager.is_fake(tensor) or not _is_told(to_users):
                 return truth(tensor)
-            return _ON_THE_GPU[name] if ops.memory.is_on_gpu(tensor) else truth(tensor)
+            with ops.computing():
+                local = distributed.local_tensor(tensor)
+                is_on_gpu = not eager.is_fake(local) and ops.memory.is_on_gpu(local)
+            return _ON_THE_GPU[name] if is_on_gpu else truth(tensor)
 
         return property(get)
 
@@ -52,8 +56,10 @@ def _is_told(to_users: bool) -> bool:
     # Dynamo has an optimizer make its state for real, in the midst of tracing.
     if frame.f_code.co_name in simulating.MAKE_OPTIMIZER_STATE and not is_user_module(module):
         return False
+    if frame.f_code.co_name in distributed.MAKE_WRAPPER:
+        return False
     formats = frame.f_code.co_name == "__format__"  # which has no number for a meta tensor
-    is_models = is_user_module(module) or module.startswith("torch.optim.") or formats
+    is_models = is_user_module(module) or module.startswith(_TOLD_PACKAGES) or formats
     return (to_users and is_models) or module == simulating.TRACES_OPTIMIZERS
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
-from .._torch import autotuning, compiling, eager, simulating
+from .._torch import autotuning, compiling, distributed, eager, simulating
 from . import devices, guesses, interpreter
 from .ops import Ops, reads_values
 from .properties import CUDA
@@ -182,7 +182,7 @@ class SimulatedGraph:
 def _only_computes(node: Node, unknown: set[Node]) -> bool:
     """Return whether a node is one of torch's plain ops, and overwrites no known value."""
     op: Any = node.target
-    if op is operator.getitem:
+    if op is operator.getitem or distributed.is_functional(op):
         return True
     if getattr(op, "namespace", None) not in ("aten", "prims", "inductor") or reads_values(op):
         return False

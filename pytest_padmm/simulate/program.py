@@ -17,9 +17,24 @@ from ..source_lines import is_user_module
 from . import properties
 from .cuda_runtime import CudaRuntime
 from .host_ops import ProgramOps
+from .process_group import FakeRanks
 from .simulation import Simulation
 
 _CACHED_FUNCTION = type(functools.cache(print))
+
+
+class _RankOps(ProgramOps):
+    """A program's ops, with the collectives of its fake process groups."""
+
+    def __init__(self, ranks: FakeRanks) -> None:
+        super().__init__()
+        self._collectives = ranks.collectives
+
+    def run(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if op.namespace != "c10d":
+            return super().run(op, args, kwargs)
+        with self.intercepted():
+            return self._collectives.run(op, *args, **kwargs)
 
 
 class ProgramSimulation(Simulation):
@@ -28,10 +43,10 @@ class ProgramSimulation(Simulation):
     `to_imports` says whether a module that asks for a GPU while it is imported is told of one.
     """
 
-    def __init__(self, gpu: Gpu, to_imports: bool) -> None:
+    def __init__(self, gpu: Gpu, ranks: FakeRanks, to_imports: bool) -> None:
         super().__init__(gpu)
-        self.ops = self._ops = ProgramOps()
-        self._runtime = CudaRuntime(gpu)
+        self.ops = self._ops = _RankOps(ranks)
+        self._runtime = CudaRuntime(gpu, ranks.cluster.local_gpus)
         self._audience = properties.Audience(users=True, imports=to_imports, data_loaders=True)
 
     @property

@@ -129,5 +129,5 @@ def test_a_script_that_hangs_is_stopped_with_all_that_it_started(write, gpu_step
 def test_misuse(write, gpu_step):
     with pytest.raises(ScriptError, match=r"there is no script gone\.py"):
         gpu_step.script("gone.py")
-    with pytest.raises(ValueError, match="several GPUs"):
-        gpu_step.script(write(""), gpus=8)
+    with pytest.raises(ValueError, match="12 GPUs do not fill nodes of 8"):
+        gpu_step.script(write(""), gpus=12)

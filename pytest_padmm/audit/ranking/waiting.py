@@ -5,11 +5,14 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from ...cost.counts import Counts
+from ...cost.counts import CountedKernel, Counts
 from ...cost.order import Event, format_events
+from ...cost.price import estimate
+from ...cost.price.memory_text import size_text, what_fills
 from ...cost.price.step import Cost
 from ...cost.price.timeline import price
-from ...gate.schema.audits import AuditedStep, Gain, StepTime
+from ...gate.schema.audits import AuditedStep, CollectiveTime, Gain, StepTime
+from ...rules.gpus import known_gpu
 from .gains import MIN_SHARE
 
 _SYNC_ADVICE = "keep the value on the GPU, read it less often, or copy with non_blocking=True"
@@ -19,10 +22,49 @@ _GRAPH_ADVICE = 'compile the whole step, with mode="reduce-overhead" for CUDA gr
 
 def add_timeline(step: AuditedStep, cost: Cost) -> AuditedStep:
     timeline = cost.timeline
-    whole = StepTime(cost.step_us, cost.host_us, timeline.limit, cost.peak_bytes, timeline.bars())
+    whole = StepTime(
+        cost.step_us,
+        cost.host_us,
+        timeline.limit,
+        cost.peak_bytes,
+        timeline.bars(),
+        _memory(cost),
+        _flop_utilisation(cost),
+        communication_us=cost.communication_us,
+        exposed_communication_us=cost.exposed_communication_us,
+        collectives=tuple(sorted(_collectives(cost), key=lambda each: -each.exposed_us)),
+    )
     found = (each for each in _gains(cost) if each.gain_us >= MIN_SHARE * cost.step_us)
     gains = sorted((*step.gains, *found), key=lambda each: -each.gain_us)
     return replace(step, whole=whole, gains=tuple(gains))
+
+
+def _memory(cost: Cost) -> str:
+    if not (cost.rates.memory_bytes and cost.peak_bytes):
+        return ""
+    verdict = "fits in" if cost.fits else "does not fit in"
+    return f"it {verdict} {size_text(cost.rates.memory_bytes)}; {what_fills(cost.counts)}"
+
+
+def _flop_utilisation(cost: Cost) -> float | None:
+    """Return the share of the step that its FLOPs would take at the peak for their precision."""
+    if not (cost.flops and (gpu := known_gpu(cost.rates.gpu))):
+        return None
+    peaks = gpu.peak_tflops | {"8-bit": 2 * gpu.peak_tflops["half"]}
+    at_peak_us = sum(k.flops / peaks[estimate.precision(k.dtype)] / 1e6 for k in cost.kernels)
+    return at_peak_us / cost.step_us
+
+
+def _collectives(cost: Cost) -> Iterator[CollectiveTime]:
+    groups = collections.defaultdict[tuple[str, int, int], list[tuple[CountedKernel, float]]](list)
+    for kernel, exposed_us in cost.timeline.exposed:
+        groups[kernel.op, kernel.shape[1], kernel.shape[2]].append((kernel, exposed_us))
+    for key, calls in groups.items():
+        lead, _ = max(calls, key=lambda call: call[1])
+        size = sum(kernel.bytes_moved for kernel, _ in calls)
+        time_us = sum(estimate.time_us(kernel, cost.rates) for kernel, _ in calls)
+        times = time_us, sum(exposed_us for _, exposed_us in calls)
+        yield CollectiveTime(*key, len(calls), size, *times, lead.module, lead.source)
 
 
 def _gains(cost: Cost) -> Iterator[Gain]:

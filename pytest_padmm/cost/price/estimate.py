@@ -12,8 +12,10 @@ from msgspec.structs import replace
 
 from ...rules import policy
 from ..counts import ALIGNED, SECTOR, CountedKernel, copied_elements, row_lengths
+from . import collectives
 from .classes import CHANNEL_TILE, LEAST_CHANNELS, classes, convolution_form
 from .classes import itemsize as itemsize
+from .classes import precision as precision
 from .rates import Rates, Roofline
 
 _MATMUL_TILE, _ATTENTION_TILE, _HEAD_TILE = 64, 128, 64
@@ -22,11 +24,14 @@ _TRANSPOSING_SHARE, _TRIAL_LAUNCHES_US = 0.075, 200.0  # a share of the memory's
 
 
 def total_us(kernels: Iterable[CountedKernel], rates: Rates) -> float:
-    return sum(each.calls * time_us(each, rates) for each in kernels)
+    """Sum the kernels' times. Collectives may run beside them, and are left out."""
+    return sum(each.calls * time_us(each, rates) for each in kernels if each.kind != "collective")
 
 
 def time_us(kernel: CountedKernel, rates: Rates) -> float:
     """Estimate one call. A matmul that awaits Inductor's timing takes the way that is predicted."""
+    if kernel.kind == "collective":
+        return collectives.time_us(kernel, rates.gpu)
     if memory := next((each for each in ("pinned", "pageable") if each in kernel.traits), None):
         megabytes = kernel.shape[0] * itemsize(kernel.dtype) / 1e6
         return rates.host["copy"] + megabytes * rates.host[f"{memory} megabyte"]

@@ -12,6 +12,7 @@ _LAUNCHES = {
     "convolution": "attention or convolution",
     "aten": "other kernel",
     "opaque": "other kernel",
+    "collective": "other kernel",
 }
 
 
@@ -34,7 +35,7 @@ def work_of(event: Event, kernels: Sequence[CountedKernel]) -> dict[str, float]:
             return {"foreach tensor": event.number}
         case "host_op":
             return {"CPU op": 1, "CPU megabyte": event.number / 1e6}
-        case "record" | "wait":
+        case "record" | "finish" | "wait":
             return {"CUDA event": 1}
         case "sync" | "sync_event" | "sync_device":
             return {"sync": 1}

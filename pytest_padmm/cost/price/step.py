@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from ..counts import CountedKernel, CountedStep
-from . import chrome_trace, estimate
+from . import chrome_trace, collectives, estimate
 from .classes import convolution_form
 from .memory_text import does_not_fit, what_fills
 from .rates import Rates
@@ -25,8 +25,16 @@ class Cost:
         counts = self.counts = step.counts
         self.first_call, self.rates = step.first_call, rates
         self.kernels: list[CountedKernel] = [
-            replace(each, estimated_us=estimate.time_us(each, rates)) for each in counts.kernels
+            replace(each, estimated_us=estimate.time_us(each, rates))
+            for each in counts.kernels
+            if each.kind != "collective"
         ]
+        self.collectives = [
+            collectives.describe(each, rates.gpu)
+            for each in counts.kernels
+            if each.kind == "collective"
+        ]
+        self.communication_us = sum(each.estimated_us for each in self.collectives)
         self.estimated_us = sum(each.estimated_us for each in self.kernels)
         self.peak_bytes = counts.peak_bytes
         self.peak_by_use = dict(sorted(counts.peak_by_use.items(), key=lambda each: -each[1]))
@@ -55,6 +63,11 @@ class Cost:
         """The host's time to launch one step, without its waits for the GPU."""
         return self.timeline.host_us
 
+    @property
+    def exposed_communication_us(self) -> float:
+        """The part of the collectives' time that no kernel hides."""
+        return self.timeline.exposed_us
+
     def assert_within(self, ms: float | None = None, gib: float | None = None) -> None:
         """Fail if the step takes more than `ms`, or its peak memory is over `gib`."""
         __tracebackhide__ = True
@@ -63,7 +76,7 @@ class Cost:
         for name, budget in (("ms", ms), ("gib", gib)):
             if budget is not None and not (isinstance(budget, (int, float)) and budget > 0):
                 raise ValueError(f"{name} must be a positive number, got {budget!r}")
-        if not self.kernels:
+        if not self.counts.kernels:
             raise AssertionError("the step ran no kernel, so no budget can be checked")
         faults = []
         if ms is not None and not self.is_warm:
@@ -96,6 +109,7 @@ class Cost:
             yield does_not_fit(self.counts, self.rates)
         if not self.rates.calibrated:
             yield f"the rates of {self.rates.gpu} are uncalibrated: they follow public figures"
+        yield from collectives.caveats(self.collectives, self.rates.gpu)
         for kernel in self.kernels:
             if not kernel.is_priced:
                 yield f"{kernel.op} is estimated from the bytes of its arguments alone"

@@ -2,14 +2,19 @@
 
 A kernel starts when the host has launched it and its stream is free. The host runs ahead until a
 sync makes it wait. The step is repeated, so that it starts where the one before left the clocks.
+
+The collectives of one process group run one after another, whichever streams they are on.
 """
 
+import bisect
 import collections
+import functools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..counts import CountedKernel, Counts
+from ..counts import ASYNC, CountedKernel, Counts
 from ..order import RUNS_KERNEL, Event
 from . import estimate, host
 from .rates import Rates
@@ -46,13 +51,49 @@ class Bar(NamedTuple):
 class Timeline:
     step_us: float  # from one warm step to the next
     host_us: float  # the host's work, without its waits
-    busy_us: float  # the busiest stream's kernels, with the gaps between them
+    busy_us: float  # the busiest stream's kernels, with their gaps and without collectives
     spans: list[Span]  # of one step, which starts at 0
+    steady_spans: list[Span]  # of a later one, for which the host may be far ahead
 
     @property
     def limit(self) -> str:
-        """The side that limits the step: "the GPU" or "the host"."""
-        return "the GPU" if self.busy_us >= _BUSY_SHARE * self.step_us else "the host"
+        """What limits the step: "the GPU", "communication" or "the host"."""
+        if self.busy_us >= _BUSY_SHARE * self.step_us:
+            return "the GPU"
+        is_linked = self.busy_us + self.exposed_us >= _BUSY_SHARE * self.step_us
+        return "communication" if is_linked else "the host"
+
+    @property
+    def exposed_us(self) -> float:
+        return sum(time_us for _, time_us in self.exposed)
+
+    @functools.cached_property
+    def exposed(self) -> list[tuple[CountedKernel, float]]:
+        """Each collective, with its time beside no kernel and no collective that began earlier."""
+        on_gpu = sorted(
+            (span.start_us, span.start_us + span.duration_us, at, span.kernel)
+            for at, span in enumerate(self.steady_spans)
+            if span.kernel and span.track != HOST
+        )
+        ends, covered = [-math.inf], [0.0]  # the kernels' time up to each end of a busy stretch
+        for start_us, end_us, _, kernel in on_gpu:
+            if kernel.kind != "collective" and end_us > ends[-1]:
+                covered.append(covered[-1] + end_us - max(start_us, ends[-1]))
+                ends.append(end_us)
+
+        def covered_until(time_us: float) -> float:
+            at = bisect.bisect_left(ends, time_us)
+            if at == len(ends):
+                return covered[-1]
+            return max(covered[at] - (ends[at] - time_us), covered[at - 1])
+
+        found, last_us = [], -math.inf
+        for start_us, end_us, _, kernel in on_gpu:
+            if kernel.kind == "collective":
+                start_us, last_us = max(start_us, last_us), max(end_us, last_us)
+                hidden_us = covered_until(last_us) - covered_until(start_us)
+                found.append((kernel, max(last_us - start_us - hidden_us, 0.0)))
+        return found
 
     def bars(self) -> tuple[Bar, ...]:
         """Join the spans that no drawing could tell apart."""
@@ -77,7 +118,8 @@ def price(counts: Counts, rates: Rates, kernel_us: KernelPrice = estimate.time_u
         if not spans or any(each.is_wait for each in clocks.spans):
             spans = clocks.spans
     step_us = max(now - before.get(track, 0.0) for track, now in clocks.now.items())
-    return Timeline(step_us, clocks.host_us, max(clocks.busy_us.values(), default=0), spans)
+    busy_us = max(clocks.busy_us.values(), default=0)
+    return Timeline(step_us, clocks.host_us, busy_us, spans, clocks.spans)
 
 
 class _Clocks:
@@ -85,6 +127,8 @@ class _Clocks:
         self._kernels, self._rates = counts.kernels, rates.host
         self._durations = [kernel_us(each, rates) for each in counts.kernels]
         self._recorded: dict[int, float] = {}  # the time at which each CUDA event completes
+        self._groups = collections.defaultdict[tuple[int, ...], float](float)  # when each is free
+        self._collective_end_us = 0.0
         self.now = collections.defaultdict[str, float](float, {HOST: 0.0})
         self.start_step()
 
@@ -103,6 +147,8 @@ class _Clocks:
             self._stream = _stream(event.number)
         elif event.kind == "record":
             self._recorded[event.number] = max(now[self._stream], now[HOST])
+        elif event.kind == "finish":
+            self._recorded[event.number] = self._collective_end_us
         elif event.kind == "wait":
             now[self._stream] = max(now[self._stream], self._recorded.get(event.number, 0.0))
         elif event.kind == "sync":
@@ -120,10 +166,24 @@ class _Clocks:
             gap_us = self._rates["replayed gap" if event.kind == "replayed" else "gap"]
             start_us = max(now[self._stream] + gap_us, now[HOST])
             duration_us = self._durations[event.number]
+            if kernel.kind == "collective":
+                self._communicate(kernel, start_us, duration_us, event.kind == "replayed")
+                return
             self._occupy(Span(self._stream, str(kernel), start_us, duration_us, kernel))
             self.busy_us[self._stream] += gap_us + duration_us
             if "pageable" in kernel.traits and kernel.bytes_moved > 2 * _STAGED_BYTES:
                 self._wait_until(now[self._stream])  # even if the copy is non-blocking
+
+    def _communicate(
+        self, kernel: CountedKernel, ready_us: float, duration_us: float, is_replayed: bool
+    ) -> None:
+        """Run a collective. A CUDA graph keeps no waits, so one within it overlaps nothing."""
+        group, track = kernel.shape[1:], self._stream
+        start_us = max(ready_us, self._groups[group])
+        self._groups[group] = self._collective_end_us = start_us + duration_us
+        if ASYNC in kernel.traits and not is_replayed:
+            track = f"group {list(self._groups).index(group)}"
+        self._occupy(Span(track, str(kernel), start_us, duration_us, kernel))
 
     def _wait_until(self, end_us: float) -> None:
         start_us = self.now[HOST]

@@ -50,7 +50,7 @@ class EagerOps:
         made = list(eager.tensors(result))
         host_events = _host_events(op, given, node)
         if not any(map(self._is_on_gpu, (*given, *made))):
-            touched = sum(_operand(each).bytes for each in (*given, *made) if _is_dense(each))
+            touched = sum(operand_of(each).bytes for each in (*given, *made) if _is_dense(each))
             host_op = Event("host_op", touched) if op_calls.launches(op) else Event("view")
             return EagerOp(host_events=[host_op, *host_events])
 
@@ -67,7 +67,7 @@ class EagerOps:
         call = described_op(self._call(name, arguments, given, made), op, arguments, result)
         if is_grouped_loop(call):
             reason = f"{name}()"
-        location = self._locate(node)
+        location = self.locate(node)
         syncs = [Stall(reason, location.source, location.module)] if reason else []
         if not op_calls.launches(op):
             return EagerOp(syncs=syncs)
@@ -91,7 +91,7 @@ class EagerOps:
         given = list(filter(self._is_on_gpu, eager.tensors(arguments)))
         if not given:
             return None
-        location = self._locate(node)
+        location = self.locate(node)
         call = self._call(f"triton::{kernel.__name__}", {}, given, [])
         kernels = kernels_of(described_triton_kernel(call, kernel, arguments))
         kernels = _placed(kernels, (), location, node)
@@ -99,13 +99,13 @@ class EagerOps:
 
     def count_stand_in_copy(self, tensor: torch.Tensor) -> EagerOp:
         """Count the copy to the host of a CPU tensor that stands for one on the GPU."""
-        location = self._locate(None)
+        location = self.locate(None)
         kernels = kernels_of(self._call("to_copy", {}, [tensor], [tensor]))
         kernels = _placed(kernels, ("to_host", "pageable", IMPLICIT), location, None)
         return EagerOp(kernels, [Stall(op_calls.STAND_IN_COPY, location.source, location.module)])
 
     def _call(self, name: str, arguments: dict[str, Any], given: Tensors, made: Tensors) -> OpCall:
-        inputs, outputs = ([_operand(t) for t in side if _is_dense(t)] for side in (given, made))
+        inputs, outputs = ([operand_of(t) for t in side if _is_dense(t)] for side in (given, made))
         return OpCall(name, inputs, outputs, arguments, op_calls.tf32(), self._capability())
 
     def _copy_traits(
@@ -141,7 +141,7 @@ class EagerOps:
         on_gpu = filter(self._is_on_gpu, tensors)
         return list(filter(None, (self._allocations.of(each, are_results) for each in on_gpu)))
 
-    def _locate(self, node: Any) -> SourceLocation:
+    def locate(self, node: Any) -> SourceLocation:
         """Locate the running op. A backward op is where its forward op was."""
         if node:
             return self._forward_ops.get(counting.sequence_number(node), SourceLocation())
@@ -175,7 +175,7 @@ def _written_bytes(op: Any, arguments: dict[str, Any]) -> int:
     names = simulating.written_arguments(op)
     # A fused optimizer declares the gradients as written, and writes them only to unscale them.
     written = eager.tensors([arguments.get(name) for name in names if name != "grads"])
-    return sum(_operand(each).bytes for each in written if _is_dense(each))
+    return sum(operand_of(each).bytes for each in written if _is_dense(each))
 
 
 def _copies_weight(name: str, given: Tensors) -> bool:
@@ -195,6 +195,6 @@ def _is_dense(tensor: torch.Tensor) -> bool:
     return tensor.layout == torch.strided and not tensor.is_nested
 
 
-def _operand(tensor: torch.Tensor) -> Operand:
+def operand_of(tensor: torch.Tensor) -> Operand:
     dtype, offset = tensor.dtype, int(tensor.storage_offset())
     return Operand(tuple(tensor.shape), tensor.stride(), dtype_name(dtype), dtype.itemsize, offset)

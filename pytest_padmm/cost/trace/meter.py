@@ -11,12 +11,14 @@ import torch
 
 from ..._torch import autotuning, counting, dynamo, eager, gpu_facts, private, simulating
 from ...errors import CannotTell
+from ...simulate import collectives
 from ...simulate.simulation import Simulation
 from ..counts import Stall
 from ..order import Event
 from . import op_calls
 from .allocations import Allocations, Storage
 from .dynamo_events import DynamoEvents
+from .eager_collectives import EagerCollectives
 from .eager_ops import EagerOps
 from .locations import SourceLocation, SourceLocator
 from .scheduled import LoweredGraph
@@ -45,6 +47,9 @@ class Meter:
             self.locator, self._is_on_gpu, memory, self.allocations, self._capability
         )
         self._streams = StreamCalls(self._note_stream_call)
+        self._collectives = EagerCollectives(
+            self.locator, self.allocations, self.note, lambda: self._is_users_call
+        )
         self._counter = GraphCounter()
         self._graphs: list[tuple[Any, LoweredGraph]] = []
         self._callers = collections.defaultdict[str, list[SourceLocation]](list)  # by compile
@@ -152,6 +157,7 @@ class Meter:
     ) -> None:
         if what is not None:
             self.before_action()
+            self._collectives.before(what)
             stream = self._current_stream() if stream is None else stream
             self.actions.append(Action(what, stream, is_replayed, self.allocations.tick))
             self.allocations.tick += 1
@@ -167,6 +173,8 @@ class Meter:
             self.actions.append(Action(EagerOp(caveats=[caveat]), self._current_stream()))
 
     def _current_stream(self) -> int:
+        if self._collectives.stream:
+            return self._collectives.stream
         if self._simulation:
             return self._simulation.current_stream
         return int(torch.cuda.current_stream().stream_id) if torch.cuda.is_initialized() else 0
@@ -182,6 +190,7 @@ class Meter:
             counting.TENSOR_TEXT.wrap_uncompiled(self._print),
             simulating.lists_made_on_cpu(),
             self._streams.watching(),
+            self._collectives.watching(),
         ]
         if self._simulation and not self._simulation.ops.memory.has_meta:
             # A CPU tensor stands for the GPU's here, so these methods would run no op.
@@ -243,6 +252,10 @@ class Meter:
         with self._guarded():
             node = counting.AUTOGRAD_NODE.get()()
             if (self._is_in_step or node) and not counting.COMPILE_CONTEXT.get()():
+                call = collectives.parse_call(op, args, kwargs)
+                if call and self._is_on_gpu(call.outputs[0]):
+                    self._collectives.add(call, result, self._eager_ops.locate(node), node)
+                    return
                 arguments = eager.named_arguments(op, args, kwargs)
                 self.note(self._eager_ops.count(op, arguments, result, node))
 

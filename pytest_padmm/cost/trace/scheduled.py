@@ -13,14 +13,16 @@ import torch
 from msgspec.structs import replace
 from torch.fx import Node, map_arg
 
-from ..._torch import compiling, counting, eager
+from ..._torch import compiling, counting, distributed, eager
 from ...matmuls.records import Graph
 from ...rules.operands import dtype_name
 from ..aten_ops import GATHERS
 from ..counts import ALIGNED, CountedKernel, Stall, copied_elements, row_lengths
 from ..library_ops import OpCall, Operand, is_grouped_loop, kernels_of
+from ..order import Event
 from ..scratch import scratch_bytes
 from . import block_masks, op_calls
+from .collectives import GraphCollectives
 from .cuda_graphs import CudaGraphParts
 from .described_calls import described_op, described_triton_kernel
 from .fused import FusedKernel
@@ -40,7 +42,7 @@ class GraphCounts:
     """The counts of one graph. Steps are numbered from 1, and module paths are relative."""
 
     # The kernels and the syncs in order, each after the CUDA graph part that it is in, if any.
-    items: list[tuple[int | None, CountedKernel | Stall]] = field(default_factory=list)
+    items: list[tuple[int | None, CountedKernel | Stall | Event]] = field(default_factory=list)
     left_out: list[Stall] = field(default_factory=list)  # what no CUDA graph can hold
     caveats: list[str] = field(default_factory=list)
     blocks: dict[str, Block] = field(default_factory=dict)  # by buffer
@@ -122,6 +124,7 @@ class _Schedule:
         }
         self._nodes = graph.scheduler.nodes if graph.scheduler else []
         self._removed = graph.scheduler.removed_ops if graph.scheduler else ()
+        self._collectives, self._events = GraphCollectives(), list[Event]()
         self._in_place = facts.in_place
         self._results = collections.defaultdict[str, list[Any]](list)  # of ops that have several
         for node in self._nodes:
@@ -179,6 +182,8 @@ class _Schedule:
             module, source = kernel.module or location.module, kernel.source or location.source
             placed = replace(kernel, phase=self._phase, module=module, source=source)
             counts.items.append((parts.part_of(node), placed))
+        counts.items += ((parts.part_of(node), each) for each in self._events)
+        self._events.clear()
         counts.items += ((None, each) for each in self._syncs)
         self._syncs.clear()
         if node in parts.left_out:
@@ -261,6 +266,12 @@ class _Schedule:
         if op_calls.synchronizes(op):
             self._sync(op_calls.SYNCHRONIZE, location)
         if not any(map(_on_gpu, (*given, *made))):
+            return
+        if origin and distributed.is_functional(op):
+            sides = ([self._operand(each) for each in side] for side in (given, made))
+            kernels, events = self._collectives.count(origin, *sides)
+            self._events += events
+            yield from kernels
             return
         arguments: dict[str, Any] = {}
         traits: tuple[str, ...] = ()

@@ -30,6 +30,11 @@ def observable_events(is_simulated: bool) -> private.Patch:
     return mock.patch.object(torch, "Event", stand_in_class(torch.Event, make))
 
 
+def event_number(event: Any) -> int:
+    """Keep the number on the event. A weak reference to one crashes torch 2.11's collector."""
+    return int(vars(event).setdefault("padmm_number", next(_numbers)))
+
+
 class StreamCalls:
     def __init__(self, note: NoteStreamCall) -> None:
         self._note = note
@@ -45,20 +50,16 @@ class StreamCalls:
             ]
         return private.together(*patches)
 
-    def _number(self, event: Any) -> int:
-        """Keep the number on the event. A weak reference to one crashes torch 2.11's collector."""
-        return int(vars(event).setdefault("padmm_number", next(_numbers)))
-
     def _on_stream(self, kind: str) -> Callable[..., None]:
         def call(real: Callable[..., None], event: Any, stream: Any = None) -> None:
             stream_id = None if stream is None else stream.stream_id
-            self._note(Event(kind, self._number(event)), stream_id, None)
+            self._note(Event(kind, event_number(event)), stream_id, None)
             real(event, stream)
 
         return call
 
     def _synchronize_event(self, real: Callable[..., None], event: Any) -> None:
-        self._note(Event("sync_event", self._number(event)), None, "an event's synchronize()")
+        self._note(Event("sync_event", event_number(event)), None, "an event's synchronize()")
         real(event)
 
     def _synchronize_stream(self, real: Callable[..., None], stream: Any) -> None:

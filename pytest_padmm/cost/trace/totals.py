@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from ..counts import IMPLICIT, CountedKernel, Counts, Stall
-from ..order import Event, format_events
+from ..order import Event, format_events, reuse_cuda_events
 from ..scratch import scratch_bytes
 from . import scheduled
 from .allocations import Storage
@@ -105,7 +105,7 @@ class CallTotals:
             peak.by_module,
             host_syncs=tuple(self._syncs),
             cuda_graph_skips=tuple(self._skips),
-            order=format_events(self._events),
+            order=format_events(reuse_cuda_events(self._events)),
             peak_by_use=peak.by_use,
         )
 
@@ -139,7 +139,7 @@ class CallTotals:
     def _renumbered(self, event: Event) -> Event:
         if event.kind == "sync":
             return Event("sync", self._stream_number(event.number))
-        if event.kind in ("record", "wait", "sync_event"):
+        if event.kind in ("record", "finish", "wait", "sync_event"):
             number = self._cuda_events.setdefault(event.number, len(self._cuda_events))
             return Event(event.kind, number)
         return event
@@ -157,6 +157,10 @@ class CallTotals:
             self._copy_into_cuda_graph(run)
         last_part = None
         for part, item in counts.items:
+            if isinstance(item, Event):
+                if not (is_replayed or part in run.replayed_parts):
+                    self._events.append(self._renumbered(item))
+                continue
             if isinstance(item, Stall):
                 self._syncs.append(placed(item))
                 self._events.append(Event("sync", self._stream))

@@ -18,6 +18,7 @@ from ...rules.gpus import GPUS
 from ..schema.baselines import StoredCost
 from ..schema.results import Status, TestResult
 from . import older_cost
+from .communication import Communication, compare_communication, without_collectives
 from .kernel_pairs import KernelPair, changed_kernels, new_stalls
 from .kind import CheckKind, Reading
 
@@ -71,6 +72,7 @@ class CostJudgement:
     kernels_us: tuple[float, float]  # before and now
     timelines: tuple[Timeline, Timeline] | None  # None if a side has none
     pairs: list[KernelPair]
+    communication: Communication
     new_stalls: dict[str, list[Stall]]  # by their kind, such as "graph break"
     # Each of these is 1 if it grew past the threshold, and -1 if it shrank as far.
     step: int
@@ -100,8 +102,9 @@ class CostJudgement:
 
     @property
     def added_waiting_us(self) -> float:
-        """The change in the step's time that the kernels' own times do not account for."""
-        return self.step_us[1] - self.step_us[0] - (self.kernels_us[1] - self.kernels_us[0])
+        """The change in the step's time that kernels and collectives do not account for."""
+        working_us = self.kernels_us[1] - self.kernels_us[0] + self.communication.added_exposed_us
+        return self.step_us[1] - self.step_us[0] - working_us
 
 
 def rates_of(now: StoredCost) -> Rates:
@@ -119,25 +122,29 @@ def judge(before: Counts, now: Counts, rates: Rates, threshold: float) -> CostJu
     if before.order and now.order:
         timelines = price(before, rates), price(now, rates)
         step = beyond(*(price(each, rates, _us_whatever_the_timing).step_us for each in sides))
+    communication = compare_communication(sides, timelines, rates, threshold)
+    before, now = local = without_collectives(before), without_collectives(now)
     kernels = beyond(
-        *(sum(k.calls * _us_whatever_the_timing(k, rates) for k in each.kernels) for each in sides)
+        *(sum(k.calls * _us_whatever_the_timing(k, rates) for k in each.kernels) for each in local)
     )
     no_longer_fits = rates.fits(before.peak_bytes) and not rates.fits(now.peak_bytes)
     memory = 1 if no_longer_fits else beyond(before.peak_bytes, now.peak_bytes)
     pairs, stalls = changed_kernels(before.kernels, now.kernels, rates), _new_stalls(before, now)
     has_costlier_kernels = kernels > 0 or _has_new_slow_path(pairs, before, now, rates)
+    has_costlier_kernels |= communication.change > 0
     return CostJudgement(
-        before,
-        now,
+        *sides,
         (estimate.total_us(before.kernels, rates), estimate.total_us(now.kernels, rates)),
         timelines,
         pairs,
+        communication,
         stalls,
         step,
         kernels,
         memory,
         slower=step > 0 or bool(stalls) or (has_costlier_kernels and step >= 0),
-        better=-1 in (step, kernels, memory) or bool(_new_stalls(now, before)),
+        better=-1 in (step, kernels, memory, communication.change)
+        or bool(_new_stalls(now, before)),
     )
 
 

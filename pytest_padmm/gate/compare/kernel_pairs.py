@@ -66,7 +66,7 @@ def changed_kernels(
     known = {each.work for each in before}
     found = []
     for was, kernel in _pairs(before, now):
-        was_us, now_us = (estimate.total_us([k] if k else [], rates) for k in (was, kernel))
+        was_us, now_us = (k.calls * estimate.time_us(k, rates) if k else 0 for k in (was, kernel))
         is_known = kernel is not None and kernel.work in known
         path = None if is_known or not kernel else _new_slow_path(was, kernel, *paths)
         found.append(KernelPair(was, kernel, now_us - was_us, is_known, path))

@@ -121,14 +121,34 @@ class ModuleTime(Record, frozen=True):
     gain_us: float
 
 
+class CollectiveTime(Record, frozen=True):
+    """The calls of one kind of collective, over one size of group."""
+
+    op: str
+    gpus: int
+    nodes: int
+    calls: int
+    bytes: int
+    time_us: float
+    exposed_us: float
+    module: str  # of the most exposed call
+    source: str
+
+
 class StepTime(Record, frozen=True):
     """A warm step as a whole, estimated."""
 
     step_us: float
     host_us: float
-    limit: str  # "the host" or "the GPU"
+    limit: str  # "the host", "the GPU" or "communication"
     peak_bytes: int
     timeline: tuple[Bar, ...]
+    memory: str = ""  # whether the peak fits the GPU, and what fills it
+    flop_utilisation: float | None = None  # of the GPU's peak, with what is recomputed
+    batch: tuple[int, str] | None = None  # a rank's tokens or samples in the step
+    communication_us: float = 0.0
+    exposed_communication_us: float = 0.0
+    collectives: tuple[CollectiveTime, ...] = ()  # the most exposed first
 
 
 class AuditedStep(Record, frozen=True):

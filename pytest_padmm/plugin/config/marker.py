@@ -5,11 +5,13 @@ from typing import Any, NamedTuple
 
 import pytest
 
+from ...rules.cluster import GPUS_PER_NODE, Cluster
 from ...rules.gpus import TARGETS
 from . import options
 
 HELP = (
-    "padmm(targets=None, capability=None, memory_gb=None, threshold=None, nightly=False): "
+    "padmm(targets=None, capability=None, memory_gb=None, threshold=None, nightly=False, "
+    "gpus=1, gpus_per_node=8): "
     "where a pytest-padmm test runs, and the slowdown in percent that fails it"
 )
 
@@ -20,6 +22,12 @@ class Marker(NamedTuple):
     memory_gb: float | None = None
     threshold: float | None = None
     nightly: bool = False
+    gpus: int = 1
+    gpus_per_node: int = GPUS_PER_NODE
+
+    @property
+    def cluster(self) -> Cluster:
+        return Cluster(self.gpus, self.gpus_per_node)
 
 
 def read(item: pytest.Item) -> Marker:
@@ -47,7 +55,14 @@ def read(item: pytest.Item) -> Marker:
         raise pytest.UsageError(f"{where}: memory_gb is a number, got {memory!r}")
     if given.get("threshold") is not None:
         given["threshold"] = options.parse_percent(given["threshold"], f"{where}(threshold=)")
-    return Marker(**given)
+    marker = Marker(**given)
+    try:
+        has_ranks = marker.cluster.gpus > 1
+    except ValueError as error:
+        raise pytest.UsageError(f"{where}: {error}") from None
+    if has_ranks and "gpu_step" not in getattr(item, "fixturenames", ()):
+        raise pytest.UsageError(f"{where}(gpus=) needs the gpu_step fixture")
+    return marker
 
 
 def threshold(item: pytest.Item) -> float:

@@ -12,6 +12,7 @@ from ...gate.compare.kernel_pairs import KernelPair
 from ...gate.compare.kind import Context
 from ...gate.schema.baselines import StoredCost
 from ...gate.schema.results import Finding
+from .communication_causes import communication_causes
 from .cost_causes import Cause, causes, costliest_first, stall_causes
 from .host_causes import structural_causes, with_waiting
 
@@ -56,7 +57,8 @@ def findings(before: StoredCost, now: StoredCost, context: Context) -> Iterator[
 def explain(judged: CostJudgement) -> list[CauseText]:
     """Return the causes of a change in the step's time, largest first."""
     stalls = [*structural_causes(judged), *stall_causes(judged.new_stalls)]
-    found = costliest_first(with_waiting(causes(judged.pairs, stalls), judged))
+    found = with_waiting(causes(judged.pairs, stalls), judged)
+    found = costliest_first([*found, *communication_causes(judged.communication)])
     shown = _shown(found[::-1] if judged.status == "faster" else found, judged.step_us[1])
     return [*_unpriced(judged.unpriced), *shown]
 
@@ -96,6 +98,9 @@ def headline(subject: str, judged: CostJudgement, calibrated: bool) -> str:
         return f"{subject}: {times} in kernels, {estimated}, {change}"
     was, now = map(duration, judged.kernels_us)
     kernels = f"{now}, unchanged" if was == now else f"{was} -> {now}"
+    if any(judged.communication.total_us):
+        exposed = " -> ".join(map(duration, judged.communication.exposed_us))
+        kernels += f"; exposed communication {exposed}"
     limit = judged.timelines[1].limit
     return (
         f"{subject}: {times} a step, {estimated}, {change} (kernels {kernels}; {limit} limits it)"

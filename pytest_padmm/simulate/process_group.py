@@ -1,0 +1,99 @@
+"""Make this process rank 0 of a cluster, in which every process group is torch's fake one."""
+
+import contextlib
+import functools
+import inspect
+import os
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+from unittest import mock
+
+import torch
+import torch.distributed as dist
+from torch.distributed import HashStore, Store  # type: ignore[attr-defined]
+
+from .._torch import distributed, private, simulating
+from ..rules.cluster import Cluster
+from .collectives import FakeCollectives
+from .stand_in_class import stand_in_class
+
+
+class FakeRanks:
+    """The other ranks, which never start. Nothing opens a port."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster, self.collectives = cluster, FakeCollectives()
+        self._undo = contextlib.ExitStack()
+        self._has_kernels = False
+
+    @contextlib.contextmanager
+    def patches(self) -> Iterator[None]:
+        with (
+            mock.patch.dict(os.environ, self.cluster.environment()),
+            mock.patch.object(dist, "TCPStore", stand_in_class(Store, _make_store)),
+            distributed.RENDEZVOUS.replace(self._rendezvous),
+            distributed.MAKE_GROUP.wrap(self._make_group),
+            self._undo,
+        ):
+            yield
+
+    def spawning_rank_zero(self) -> private.Patch:
+        """Have `torch.multiprocessing.spawn` call its function here, for rank 0 alone."""
+
+        def start(
+            fn: Callable[..., Any], args: Any = (), nprocs: int = 1, *_: Any, **__: Any
+        ) -> None:
+            self._check_count("starts", nprocs, self.cluster.local_gpus)
+            fn(0, *args)
+
+        return private.together(
+            distributed.START_PROCESSES.replace(start),
+            mock.patch.object(torch.multiprocessing, "start_processes", start),
+        )
+
+    def _check_count(self, verb: str, ranks: int, expected: int) -> None:
+        if ranks != expected:
+            given = f"gpus={self.cluster.gpus}"
+            raise ValueError(f"the program {verb} {ranks} ranks, and was given {given}")
+
+    def _rendezvous(self, url: str, rank: int, ranks: int, **_: Any) -> Iterator[Any]:
+        yield _make_store(), max(rank, 0), self.cluster.gpus if ranks < 0 else ranks
+
+    def _make_group(self, real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Make a fake group that answers to the name of the backend that was asked for."""
+        given = inspect.signature(real).bind(*args, **kwargs).arguments
+        if not given["global_ranks_in_group"]:
+            self._check_count("asks for", given["group_size"], self.cluster.gpus)
+            self._undo.callback(_destroy_groups, sys.excepthook)
+        self._install_kernels()
+        backend = given["backend"]
+        devices = ("cuda",) if backend == "nccl" else ("cpu", "cuda")
+        fake = dist.Backend(",".join(f"{device}:fake" for device in devices))
+        group, store = real(**given | {"backend": fake, "backend_options": None, "device_id": None})
+        distributed.rename_backend(group, backend)
+        return group, store
+
+    def _install_kernels(self) -> None:
+        if self._has_kernels:
+            return
+        self._has_kernels = True
+        distributed.FAKE_BACKEND.get()
+        names = (name for name in simulating.ops_with_kernel("CPU") if name.startswith("c10d::"))
+        kernels = {name: functools.partial(self.collectives.run, _op_named(name)) for name in names}
+        for key in ("CPU", "CUDA"):
+            self._undo.enter_context(simulating.kernels(key, kernels))
+
+
+def _op_named(name: str) -> Any:
+    return getattr(torch.ops.c10d, name.removeprefix("c10d::")).default
+
+
+def _make_store(*args: Any, **kwargs: Any) -> Any:
+    return HashStore()
+
+
+def _destroy_groups(excepthook: Any) -> None:
+    if dist.is_initialized():
+        dist.destroy_process_group()
+    sys.excepthook = excepthook
