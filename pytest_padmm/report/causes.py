@@ -19,7 +19,7 @@ def text(findings: Iterable[Finding], start: Path | None = None) -> str:
     for finding in distinct(findings):
         lines.append(finding.message)
         if finding.accepted:
-            lines.append(f"  {acceptance(finding.accepted)}, {_MEANS[finding.accepted.by]}")
+            lines.append(f"  {acceptance_and_means(finding.accepted)}")
     return with_short_paths("\n".join(lines), start)
 
 
@@ -46,6 +46,10 @@ def distinct(findings: Iterable[Finding]) -> list[Finding]:
 
 def acceptance(accepted: Accepted) -> str:
     return f"accepted in {accepted.commit[:7] or 'the working tree'}"
+
+
+def acceptance_and_means(accepted: Accepted) -> str:
+    return f"{acceptance(accepted)}, {_MEANS[accepted.by]}"
 
 
 def about_base(message: str) -> str:

@@ -2,120 +2,140 @@
 
 import collections
 import difflib
+import functools
 import textwrap
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass
 
-from ..cost.price.timeline import Bar
-from ..gate.compare import cost, latency_verdicts, older_cost
-from ..gate.schema.baselines import StoredCost
 from ..gate.schema.reports import Report, TestRecord
-from ..gate.schema.results import TestResult
-from . import causes
+from ..gate.schema.results import Finding
+from . import causes, changes
+from .changes import Change, CostChange, LatencyChange
+from .markup import Note, notes
 from .terminal import is_shown, totals
-
-
-@dataclass(frozen=True)
-class LatencyChange:
-    """A latency beside its baseline."""
-
-    name: str
-    judged: latency_verdicts.LatencyJudgement
-    verdict: str
-
-
-@dataclass(frozen=True)
-class CostChange:
-    """A cost beside its baseline: each module's estimate, before and now."""
-
-    name: str
-    modules: dict[str, tuple[float, float]]
-    step_us: tuple[float, float]
-    timelines: dict[str, tuple[Bar, ...]]  # "baseline" and "now", unless a side has none
-
-    @property
-    def ratio(self) -> float:
-        before, now = self.step_us
-        return now / before if before else 1.0
-
-    def largest(self, count: int) -> dict[str, tuple[float, float]]:
-        """Return the modules that changed most, then the slowest. A last row sums up the rest."""
-
-        def rank(module: str) -> tuple[float, float]:
-            before, now = self.modules[module]
-            return -round(abs(now - before), 3), -now
-
-        rows = [(module, self.modules[module]) for module in sorted(self.modules, key=rank)]
-        if len(rows) > count:
-            rest = dict(rows[count - 1 :])
-            rows[count - 1 :] = [(f"({len(rest)} others)", _sum_sides(rest.values()))]
-        return dict(rows)
-
-
-def _sum_sides(times: Collection[tuple[float, float]]) -> tuple[float, float]:
-    return sum(before for before, _ in times), sum(now for _, now in times)
 
 
 @dataclass
 class Item:
-    """A test as the reports show it."""
+    """A test as the reports show it. `text` is all of it, for a terminal."""
 
     name: str
     test: TestRecord
     text: str
-    latencies: list[LatencyChange] = field(default_factory=list)
-    costs: list[CostChange] = field(default_factory=list)
-    code: list[str] = field(default_factory=list)  # a unified diff of the generated code's outline
+
+    @functools.cached_property
+    def findings(self) -> list[Finding]:
+        return causes.distinct(filter(is_shown, self.test.findings))
+
+    @functools.cached_property
+    def costs(self) -> list[CostChange]:
+        """The costs that changed, and those that an update changed."""
+        found = [self._change(each) for each in self.findings if _is_changed_cost(each)]
+        return [each for each in found if isinstance(each, CostChange)] or _updated_costs(self.test)
+
+    @functools.cached_property
+    def latencies(self) -> list[LatencyChange]:
+        timed = {each.name: each for each in self.test.findings if each.kind == "latency"}
+        found = map(self._change, timed.values())
+        return [each for each in found if isinstance(each, LatencyChange) and each.side != "now"]
+
+    @property
+    def error(self) -> str:
+        """The part of its failure that no finding gives."""
+        if self.test.outcome != "failed" and self.test.findings:
+            return ""
+        advice = self.test.result.advice if self.test.result else []
+        texts = [causes.text(self.test.findings), *(each.message for each in self.test.findings)]
+        known = {_without_folders(line) for line in "\n".join([*texts, *advice]).splitlines()}
+        if not any(map(is_shown, self.test.findings)):
+            known = set(advice)
+        lines = self.test.detail.splitlines()
+        return "\n".join(line for line in lines if _without_folders(line) not in known).strip()
+
+    @property
+    def base_failure(self) -> str:
+        return next((each.message for each in self.findings if each.status == "no base"), "")
+
+    @property
+    def notes(self) -> list[Note]:
+        """The findings that are no change in cost."""
+        others = (e for e in self.findings if not _is_changed_cost(e) and e.status != "no base")
+        return notes(causes.with_short_paths(each.message) for each in others)
+
+    @property
+    def acceptances(self) -> list[str]:
+        accepted = filter(None, (each.accepted for each in self.test.findings))
+        return list(dict.fromkeys(map(causes.acceptance_and_means, accepted)))
+
+    @property
+    def advice(self) -> list[tuple[str, str]]:
+        """What to do about its failure: each sentence, with the text to type if there is any."""
+        lines = self.test.result.advice if self.test.result and self.test.acceptable else []
+        parts = (line.partition(": ") for line in lines)
+        return [(words, typed) for words, _, typed in parts if not words.startswith("compared")]
+
+    @property
+    def code(self) -> list[str]:
+        """A unified diff of the generated code's outline."""
+        lines: list[str] = []
+        if result := self.test.result:
+            for name, new in result.observed.padding.items():
+                side = "base" if name in result.base.padding else "baseline"
+                old = result.base.padding.get(name) or result.stored.padding.get(name)
+                if old and old.outline and new.outline:
+                    lines += difflib.unified_diff(
+                        old.outline, new.outline, side, "now", lineterm=""
+                    )
+        return lines
+
+    def _change(self, finding: Finding) -> Change | None:
+        result = self.test.result
+        if not (result and finding.name in result.observed.of(finding.kind)):
+            return None
+        return changes.change(result, finding.kind, finding.name, finding.against_base)
+
+
+def _is_changed_cost(finding: Finding) -> bool:
+    return finding.kind == "cost" and finding.status in ("slower", "faster")
+
+
+def _without_folders(line: str) -> str:
+    """Make a line the same whether or not its paths were shortened."""
+    return " ".join(word.rpartition("/")[2].lstrip("(") for word in line.split())
+
+
+def _updated_costs(test: TestRecord) -> list[CostChange]:
+    if not (test.result and test.result.replaced) or test.result.base.checks:
+        return []
+    names = test.result.replaced.cost.keys() & test.result.observed.cost.keys()
+    found = (changes.change(test.result, "cost", name) for name in sorted(names))
+    return [e for e in found if isinstance(e, CostChange) and e.judged.status != "same"]
 
 
 def worst_first(report: Report) -> list[Item]:
-    """List wrong results, then regressions by their size, then tests that only have remarks."""
+    """List wrong results, regressions and accepted changes by their size, then other remarks."""
     items = []
     for name, test in report.tests.items():
         if test.outcome == "failed" or (test.outcome == "passed" and not test.findings):
             text = test.detail
         else:
             text = causes.text(filter(is_shown, test.findings))
-        if text:
+        if text or _updated_costs(test):
             items.append(Item(name, test, text))
-            if test.result:
-                _add_changes(items[-1], test.result)
     return sorted(items, key=_rank)
-
-
-def _add_changes(item: Item, result: TestResult) -> None:
-    before, now = result.stored, result.observed
-    for finding in result.findings:
-        name = finding.name
-        if finding.kind == "latency" and name in before.latency and name in now.latency:
-            judged = latency_verdicts.judge(before.latency[name][0], now.latency[name][0], 0)
-            item.latencies.append(LatencyChange(name, judged, finding.status))
-        if finding.kind == "cost" and is_shown(finding) and name in before.cost.keys() & now.cost:
-            item.costs.append(_cost_change(name, before.cost[name], now.cost[name]))
-    for name, new in now.padding.items():
-        old = before.padding.get(name)
-        if old and old.outline and new.outline:
-            diff = difflib.unified_diff(old.outline, new.outline, "baseline", "now", lineterm="")
-            item.code += diff
-
-
-def _cost_change(name: str, before: StoredCost, now: StoredCost) -> CostChange:
-    judged = cost.judge(*older_cost.comparable(before, now), cost.rates_of(now), threshold=0)
-    sides = zip(("baseline", "now"), judged.timelines or (), strict=False)
-    timelines = {side: timeline.bars() for side, timeline in sides}
-    return CostChange(name, cost.by_module(before, now), judged.step_us, timelines)
 
 
 def _rank(item: Item) -> tuple[bool, bool, float, str]:
     is_regression = item.test.acceptable or any(each.is_regression for each in item.test.findings)
-    ratios = [each.judged.ratio for each in item.latencies] + [each.ratio for each in item.costs]
+    ratios = [each.ratio for each in item.latencies] + [each.ratio for each in item.costs]
     return item.test.outcome != "failed", is_regression, -max(ratios, default=1.0), item.name
 
 
 def listing(report: Report) -> Iterator[str]:
     """Yield the report as lines for a terminal."""
     for item in worst_first(report):
-        yield f"{item.test.outcome}: {item.name}\n{textwrap.indent(item.text, '  ')}"
+        if item.text:
+            yield f"{item.test.outcome}: {item.name}\n{textwrap.indent(item.text, '  ')}"
     yield from totals(report)
     yield headline(report)
 
@@ -123,6 +143,8 @@ def listing(report: Report) -> Iterator[str]:
 def headline(report: Report) -> str:
     outcomes = collections.Counter(test.outcome for test in report.tests.values())
     counts = [f"{count} {outcome}" for outcome, count in sorted(outcomes.items())]
+    if accepted := sum(any(f.accepted for f in test.findings) for test in report.tests.values()):
+        counts.append(f"{accepted} with an accepted change")
     if report.other_failures:
         counts.append(f"{len(report.other_failures)} other failed")
     return f"padmm {'failed' if report.is_red else 'passed'}: {', '.join(counts) or 'no tests'}"

@@ -5,19 +5,22 @@ import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import jinja2
 
 from .. import files
 from ..gate.schema import reports
 from ..gate.schema.reports import Report
-from . import items, terminal, timelines
+from . import items, markup, table, terminal, timelines
+from .changes import CostChange, LatencyChange
 from .findings.cost_text import duration
+from .markup import fenced as fenced
 
 # GitHub takes 65,536 characters in a comment, and 1 MiB in a step's summary.
-_MOST_BYTES, _MOST_OF_ONE_TEXT = 65_000, 6_000
+_MOST_BYTES = 65_000
 _MOST_PLOTS = 40
-_MOST_BARS, _BAR_WIDTH = 8, 40
+_MOST_ROWS_IN_MARKDOWN, _MOST_ROWS_IN_HTML, _MOST_NOTES = 40, 500, 40
 
 
 def publish(report: Report, paths: Iterable[Path]) -> None:
@@ -36,16 +39,46 @@ def publish(report: Report, paths: Iterable[Path]) -> None:
 def markdown(report: Report) -> str:
     """Render the report, leaving out tests from the end until it fits a comment."""
     page, shown = template("report.md"), items.worst_first(report)
-    head = {"headline": items.headline(report), "totals": "\n".join(terminal.totals(report))}
+    head = _head(report, shown, _MOST_ROWS_IN_MARKDOWN)
     room = _MOST_BYTES - _size(page.render(head, sections=[], more=len(shown)))
+    while room < 0:  # the names or the notes are very long
+        head |= {name: head[name][: len(head[name]) // 2] for name in ("rows", "warnings", "notes")}
+        room = _MOST_BYTES - _size(page.render(head, sections=[], more=len(shown)))
     sections = []
     for item in shown:
-        section = template("item.md").render(item=item)
+        section = template("item.md").render(head, item=item)
         room -= _size(section)
         if room < 0:
             break
         sections.append(section)
     return page.render(head, sections=sections, more=len(shown) - len(sections))
+
+
+def _head(report: Report, shown: list[items.Item], most_rows: int) -> dict[str, Any]:
+    """Return what both pages have: the table, and the notes on the run."""
+    rows = table.rows(report, [item.name for item in shown])
+    return {
+        "headline": items.headline(report),
+        "rows": rows[:most_rows],
+        "hidden_rows": rows[most_rows:],
+        "verdicts": {row.test: row.verdict for row in reversed(rows)},
+        "caption": _caption(report, rows[:most_rows]),
+        "warnings": markup.notes(terminal.warnings(report))[:_MOST_NOTES],
+        "notes": markup.notes(terminal.remarks_on_run(report))[:_MOST_NOTES],
+    }
+
+
+def _caption(report: Report, rows: list[table.TableRow]) -> str:
+    sentences = []
+    if report.base:
+        base = report.base
+        sentences.append(f"Against {base.commit[:7]}, the merge base with {base.revision}.")
+    rates = [row.change.rates for row in rows if isinstance(row.change, CostChange)]
+    if gpus := sorted({e.gpu if e.calibrated else f"{e.gpu} (uncalibrated)" for e in rates}):
+        is_mixed = any(isinstance(row.change, LatencyChange) for row in rows)
+        subject = "Figures that are not measured" if is_mixed else "Times and memory"
+        sentences.append(f"{subject} are estimates for the {' and the '.join(gpus)}.")
+    return " ".join(sentences)
 
 
 def _size(text: str) -> int:
@@ -59,45 +92,33 @@ def html(report: Report) -> str:
     latencies = [(item, change) for item in shown for change in item.latencies][:_MOST_PLOTS]
     costs = [(item, change) for item in shown for change in item.costs][:_MOST_PLOTS]
     return template("report.html").render(
+        _head(report, shown, _MOST_ROWS_IN_HTML),
         report=report,
-        headline=items.headline(report),
-        totals="\n".join(terminal.totals(report)),
         items=shown,
         overview=plots.intervals(latencies) if latencies else None,
         plots={(item.name, change.name): plots.distributions(change) for item, change in latencies},
         timelines={
-            (item.name, change.name): plots.timelines(change.timelines)
+            (item.name, change.name, change.side): plots.timelines(change.timelines)
             for item, change in costs
             if change.timelines
         },
-        charts={(item.name, change.name): plots.modules(change) for item, change in costs},
+        charts={(item.name, each.name, each.side): plots.modules(each) for item, each in costs},
     )
 
 
-def _text_chart(change: items.CostChange) -> str:
-    """Draw the chart by module as text, since a comment cannot hold an image."""
-    rows = change.largest(_MOST_BARS)
-    most = max((max(times) for times in rows.values()), default=0) or 1
+def _text_timelines(change: CostChange) -> str:
+    """Draw the timelines as text, since a comment cannot hold an image."""
     end_us = max((bar.end_us for bars in change.timelines.values() for bar in bars), default=0)
     lines: list[str] = []
     for side, bars in change.timelines.items():
         title, *tracks = timelines.text_timeline(bars, end_us)
         lines += [side if lines else f"{title}\n{side}", *tracks]
-    lines.append("estimated, by module")
-    for module, times in rows.items():
-        lines.append(module)
-        for label, time in zip(("baseline", "now"), times, strict=True):
-            bar = "#" * round(_BAR_WIDTH * time / most)
-            lines.append(f"  {label:8} {duration(time):>9} {bar}".rstrip())
     return "\n".join(lines)
 
 
-def fenced(text: str, language: str = "text", most: int = _MOST_OF_ONE_TEXT) -> str:
-    """Put text in a code block, with a fence longer than any run of backticks inside it."""
-    if len(text) > most:
-        text = text[:most] + "\n[cut]"
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}{language}\n{text}\n{fence}"
+def _sentence(text: str) -> str:
+    """Start with a capital, unless the first word is a name."""
+    return text[0].upper() + text[1:] if re.match(r"[a-z]+[ ,]", text) else text
 
 
 def template(name: str) -> jinja2.Template:
@@ -113,5 +134,15 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters |= {"fenced": fenced, "text_chart": _text_chart}
+    environment.filters |= {
+        "fenced": fenced,
+        "md": markup.markdown_text,
+        "md_code": markup.markdown_code,
+        "cell": markup.markdown_cell,
+        "text": markup.html_text,
+        "sentence": _sentence,
+        "duration": duration,
+        "text_timelines": _text_timelines,
+        "count_verdicts": table.count_verdicts,
+    }
     return environment

@@ -10,12 +10,14 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
 from ..cost.price.timeline import Bar
-from .items import CostChange, Item, LatencyChange
+from .changes import CostChange, LatencyChange
+from .findings.cost_text import duration
+from .items import Item
 
 _COLOURS = {"slower": "#c62828", "faster": "#2e7d32", "inconclusive": "#b26a00"}
 _NEUTRAL = "#546e7a"
 _WAITING = "#ffcc80"
-_SIDE_COLOURS = {"baseline": _NEUTRAL, "now": "#1565c0"}
+_SIDE_COLOURS = {"now": "#1565c0"}  # the other side is neutral
 _LABEL_LENGTH, _MOST_MODULES = 60, 16
 
 
@@ -59,7 +61,8 @@ def timelines(sides: Mapping[str, Sequence[Bar]]) -> str:
         spans = [(bar.start_us, bar.end_us - bar.start_us) for bar in own]
         axes.broken_barh(spans, (row - 0.35, 0.7), facecolors=colours, linewidth=0)
     axes.set_yticks(range(len(rows)), [f"{side} {track}".strip() for side, track in rows])
-    axes.set(xlabel="estimated microseconds; amber is a wait for the GPU", xlim=(0, None))
+    axes.set(xlabel="estimated time; amber is a wait for the GPU", xlim=(0, None))
+    axes.xaxis.set_major_formatter(_format_time)
     axes.invert_yaxis()
     return _data_url(figure)
 
@@ -68,7 +71,8 @@ def distributions(change: LatencyChange) -> str:
     figure = Figure(figsize=(9, 1.9), layout="constrained")
     axes = figure.subplots()
     sides = change.judged.before, change.judged.now
-    for side, (label, colour) in zip(sides, _SIDE_COLOURS.items(), strict=True):
+    for side, label in zip(sides, (change.side, "now"), strict=True):
+        colour = _SIDE_COLOURS.get(label, _NEUTRAL)
         axes.ecdf(side.quantiles_us or [side.median_us], label=label, color=colour, marker=".")
     axes.set(xlabel="microseconds", ylabel="share of calls")
     axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
@@ -79,13 +83,19 @@ def modules(change: CostChange) -> str:
     rows = change.largest(_MOST_MODULES)
     figure = Figure(figsize=(9, 1 + 0.35 * len(rows)), layout="constrained")
     axes = figure.subplots()
-    for side, (label, colour) in enumerate(_SIDE_COLOURS.items()):
+    for side, label in enumerate((change.side, "now")):
+        colour = _SIDE_COLOURS.get(label, _NEUTRAL)
         places = [row + 0.4 * side - 0.2 for row in range(len(rows))]
         axes.barh(places, [each[side] for each in rows.values()], 0.4, label=label, color=colour)
     axes.set_yticks(range(len(rows)), list(map(_label, rows)), parse_math=False)
-    axes.set(xlabel="estimated microseconds", ylim=(len(rows) - 0.5, -0.5))
+    axes.set(xlabel="estimated time of each module's kernels", ylim=(len(rows) - 0.5, -0.5))
+    axes.xaxis.set_major_formatter(_format_time)
     axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
     return _data_url(figure)
+
+
+def _format_time(time_us: float, _: object) -> str:
+    return duration(time_us) if time_us else "0"
 
 
 def _data_url(figure: Figure) -> str:

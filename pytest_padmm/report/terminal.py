@@ -12,9 +12,9 @@ from typing import NamedTuple
 from ..gate.compare.kinds import BY_TOPIC
 from ..gate.schema.base import BaseSummary
 from ..gate.schema.reports import Report, TestRecord
-from ..gate.schema.results import Finding
+from ..gate.schema.results import Finding, TestResult
 from ..rules.gpus import GPUS, TARGETS
-from . import causes
+from . import causes, changes
 
 _BLIND_SPOTS = {
     "cpu": "timed decisions, Triton code or latency",
@@ -28,8 +28,10 @@ UNCOLLECTED = "stored checks were not made, since a module was skipped:"
 _MOST_LINES = 9  # under the heading
 _FOLDING_ORDER = (
     "written", "targets", "checks", "gone", "skips", "notes", "remarks", "uncollected",
-    "unrecorded", "base",
+    "unrecorded", "base", "builds",
 )  # fmt: skip
+_WARNINGS = ("dependencies", "builds", "unrecorded", "uncollected")
+_MOST_UPDATES = 8
 _MOST_LISTED, _MOST_FAILURES, _LINES_PER_FAILURE = 20, 4, 2
 
 
@@ -41,6 +43,7 @@ class Summary:
     gone: list[str] = field(default_factory=list)  # stored tests and checks that no longer exist
     dropped: bool = False  # their baselines were removed
     written: list[str] = field(default_factory=list)
+    updated: dict[str, TestResult] = field(default_factory=dict)  # the tests that were recorded
     start: Path | None = None  # the folder that pytest was started in
     record: str = _RECORD_COMMAND  # the command that records this run's missing baselines
 
@@ -67,13 +70,28 @@ def lines(summary: Summary, verbose: bool = False) -> list[str]:
         if not verbose and len(shown[name]) > 1 and sum(map(len, shown.values())) > _MOST_LINES:
             shown[name] = [topics[name].folded]
     failures = _remarks(failed).lines if verbose else _regressions(failed)
-    every = itertools.chain(*shown.values(), failures)
+    accepted = list(_accepted(tests))
+    if len(accepted) > _MOST_UPDATES and not verbose:
+        accepted[_MOST_UPDATES:] = [f"and {len(accepted) - _MOST_UPDATES} more, which -v lists"]
+    every = itertools.chain(*shown.values(), _updates(summary, verbose), accepted, failures)
     return [causes.with_short_paths(line, summary.start) for line in every]
 
 
 def totals(report: Report) -> Iterator[str]:
-    for topic in _totals(report, _RECORD_COMMAND).values():
-        yield from map(causes.with_short_paths, topic.lines)
+    yield from remarks_on_run(report)
+    yield from warnings(report)
+
+
+def remarks_on_run(report: Report) -> Iterator[str]:
+    for name, topic in _totals(report, _RECORD_COMMAND).items():
+        if name not in _WARNINGS:
+            yield from map(causes.with_short_paths, topic.lines)
+
+
+def warnings(report: Report) -> Iterator[str]:
+    """Yield what a reader must see, though it is about no single test."""
+    topics = _totals(report, _RECORD_COMMAND)
+    yield from (line for name in _WARNINGS for line in topics[name].lines)
     if others := report.other_failures:
         yield f"FAILED: {len(others)} that use none of the fixtures:"
         yield from _indented_list(
@@ -82,7 +100,47 @@ def totals(report: Report) -> Iterator[str]:
     yield from (f"FAILED: {error}" for error in report.errors)
 
 
-def base_notes(base: BaseSummary) -> Iterator[str]:
+def _build_notes(report: Report) -> list[str]:
+    results = filter(None, (test.result for test in report.tests.values()))
+    return list(dict.fromkeys(each.other_build for each in results if each.other_build))
+
+
+def _accepted(tests: dict[str, TestRecord]) -> Iterator[str]:
+    """Yield a line for each accepted change, which the remarks may have no room for."""
+    for name, test in sorted(tests.items()):
+        for each in test.findings:
+            if each.accepted:
+                change = each.message.partition("\n")[0].removesuffix(":")
+                yield f"{causes.acceptance_and_means(each.accepted)}: {name}: {change}"
+
+
+def _updates(summary: Summary, verbose: bool) -> Iterator[str]:
+    """Say what an update changed in time and memory, largest change first."""
+    found = []
+    for name, result in summary.updated.items():
+        checks = [each for each in changes.timed_checks(result) if each in result.recorded.checks]
+        for kind, check in checks:
+            change = changes.change(result, kind, check, against_base=False)
+            label = f"{name}, {kind} {check}" if len(checks) > 1 else name
+            found.append((label, change, change.side == "now"))
+    listed = []
+    for label, change, is_new in sorted(found, key=lambda each: -abs(each[1].ratio - 1)):
+        is_estimate = isinstance(change, changes.CostChange)
+        figures = f"{change.time_text}{' a step, estimated' if is_estimate else ''}"
+        if change.memory_text:
+            figures += f"; peak memory {change.memory_text}"
+        if is_new or "->" in figures:
+            listed.append((is_new, f"{'new' if is_new else 'changed'}: {label}: {figures}"))
+    listed.sort(key=lambda each: each[0])
+    most = len(listed) if verbose else _MOST_UPDATES
+    yield from (line for _, line in listed[:most])
+    if len(listed) > most:
+        yield f"and {len(listed) - most} more, which -v lists"
+    if unchanged := len(found) - len(listed):
+        yield f"time and memory are unchanged in {unchanged} of {len(found)} recorded checks"
+
+
+def _base_notes(base: BaseSummary) -> Iterator[str]:
     line = f"compared with {base.commit[:7]}, the merge base with {base.revision}"
     if base.is_unchanged:
         line += ", from which the working tree does not differ"
@@ -91,7 +149,7 @@ def base_notes(base: BaseSummary) -> Iterator[str]:
     yield from (f"no selected test matches Padmm-Accept: {text}" for text in base.unused_trailers)
 
 
-def dependency_notes(report: Report) -> Iterator[str]:
+def _dependency_notes(report: Report) -> Iterator[str]:
     if report.base and report.base.dependencies:
         yield (
             f"the branch changes its pinned dependencies ({'; '.join(report.base.dependencies)}), "
@@ -143,8 +201,9 @@ def _totals(report: Report, record: str) -> dict[str, _Topic]:
         skips += (f"{n} {outcome}: {why}" for why, n in reasons.most_common())
     return {
         "targets": _targets(report),
-        "base": _folding_to_first(list(base_notes(report.base)) if report.base else []),
-        "dependencies": _folding_to_first(list(dependency_notes(report))),
+        "base": _folding_to_first(list(_base_notes(report.base)) if report.base else []),
+        "dependencies": _folding_to_first(list(_dependency_notes(report))),
+        "builds": _folding_to_first(_build_notes(report)),
         "checks": _check_counts(findings, report.shard),
         "unrecorded": _folding_to_first(unrecorded),
         "notes": _folding_to_first(notes),

@@ -68,14 +68,18 @@ def _compare_test(before: TestRecord, now: TestRecord, threshold: float) -> Test
     result, found = None, list(_error_findings(before.error, now.error))
     if before.result and now.result:
         found += _check_findings(before.result, now.result, threshold)
-        stored = before.result.observed
         result = replace(
             now.result,
             findings=found,
-            stored=stored,
+            stored=before.result.observed,
             recorded=Entry(),
+            replaced=None,
             base=Entry(),
+            other_build=builds.difference(
+                before.result.versions, now.result.versions, "the first run"
+            ),
             threshold=threshold,
+            advice=[],
         )
 
     details = [each.message for each in found if each.is_regression]
@@ -90,9 +94,6 @@ def _compare_test(before: TestRecord, now: TestRecord, threshold: float) -> Test
         details += (f"now {reason}" for reason in now.cannot_tell)
 
     test = TestRecord("passed", "", result, error=now.error, times=now.times and result is not None)
-    if before.result and now.result:
-        note = builds.difference(before.result.versions, now.result.versions, "the first run")
-        test = replace(test, notes=(note,) if note else ())
     if details:
         return replace(test, outcome="failed", detail="\n".join(details), script=now.script)
     if now.outcome in _UNCHECKED and (now.cannot_tell or not now.acceptable):

@@ -57,7 +57,7 @@ def test_markdown_is_worst_first_and_appended_to_the_steps_summary(regressed):
     assert text.startswith("## padmm failed: 2 failed")
     assert text.index("x slower [6.9") < text.index("x slower [1.")
     assert "padding of" not in text
-    assert "````text\ntest_a.py::test_speed[<script>" in text
+    assert "### Slower: ```` test_a.py::test_speed[<script>" in text
     assert "-empty_strided_cpu((4, 8), (8, 1), torch.float32)" in text
     assert (regressed.path / "summary").read_text() == "earlier\n" + text
 

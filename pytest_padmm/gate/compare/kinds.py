@@ -3,6 +3,7 @@
 from typing import Any
 
 from ..schema.baselines import StoredRatio
+from ..schema.results import Finding
 from .cost import COST
 from .kind import CheckKind
 from .latency import LATENCY
@@ -12,6 +13,12 @@ RATIO = CheckKind[StoredRatio]("ratio", lambda now: None if now.disturbance else
 KINDS: tuple[CheckKind[Any], ...] = (PADDING, COST, LATENCY, RATIO)
 # The kind of check that produces each `Finding.kind`.
 BY_TOPIC = {topic: kind for kind in KINDS for topic in kind.topics}
+
+
+def finding_check(finding: Finding) -> tuple[str, str]:
+    """Return the kind and the name of the check that made a finding."""
+    kind = BY_TOPIC[finding.kind].name if finding.kind in BY_TOPIC else finding.kind
+    return kind, finding.name
 
 
 def is_timed(topic: str) -> bool:

@@ -72,6 +72,7 @@ class TestResult(Struct):
     observed: Entry = field(default_factory=Entry)
     stored: Entry = field(default_factory=Entry)  # what it was compared with
     base: Entry = field(default_factory=Entry)  # likewise, from the merge base
+    other_build: str | None = None  # says how the torch or cuDNN of `stored` differs
     threshold: float = 0.0  # percent
     advice: list[str] = []  # the last lines of its failure, which say what to do
     # The sizes, strides and dtypes that each check's function was given, by `<kind> <name>`.

@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from ...gate.compare.kind import Context
-from ...gate.compare.kinds import BY_TOPIC
+from ...gate.compare.kinds import BY_TOPIC, finding_check
 from ...gate.schema.results import Accepted, Finding, TestResult
 from ...report.findings.kinds import FINDINGS
 from ..config import node_ids, options
@@ -54,14 +54,8 @@ class AgainstBase:
         """Mark a change against the base as accepted, if the branch accepts it."""
         if not (finding.against_base and finding.is_regression):
             return finding
-        result, check = self._result, (BY_TOPIC[finding.kind].name, finding.name)
-        if finding.status != "no base" and not self._differs_from_baseline(check):
-            commit: str | None = ""
-            if not (self._options.update or check in result.recorded.checks):
-                store = self._item.config.stash[STORES][0]
-                commit = self._base.update_of(store, result.place, result.versions.series, check)
-            if commit is not None:
-                return replace(finding, accepted=Accepted("baseline", commit))
+        if finding.status != "no base" and (commit := self._update_of(finding)) is not None:
+            return replace(finding, accepted=Accepted("baseline", commit))
         if commit := self._base.trailer_for(self._item.nodeid):
             return replace(finding, accepted=Accepted("trailer", commit))
         return finding
@@ -73,19 +67,30 @@ class AgainstBase:
         if any(each.status == "no base" for each in failing):
             return [trailer]
         stored = self._result.stored.checks
-        if any((BY_TOPIC[each.kind].name, each.name) in stored for each in failing):
-            return [f"{compared}; the stored baseline misses a gain that the base has", trailer]
+        if any(finding_check(each) in stored for each in failing):
+            return [
+                compared,
+                "an update cannot accept this, since the stored baseline already matches",
+                trailer,
+            ]
         if any(each.status == "lost" for each in failing):
             return [compared, trailer]
         update = node_ids.update_command(self._item, "--padmm-update")
         return [compared, trailer, f"or store a baseline with: {update}"]
 
-    def _differs_from_baseline(self, check: tuple[str, str]) -> bool:
-        return any(
-            (BY_TOPIC[each.kind].name, each.name) == check
-            for each in self._result.findings
-            if each.is_regression and not each.against_base
-        )
+    def _update_of(self, finding: Finding) -> str | None:
+        """Do as `Base.update_of`, if the check's baseline now agrees with the branch."""
+        result, check = self._result, finding_check(finding)
+        if self._options.update or check in result.recorded.checks:
+            return ""
+        # A deleted baseline accepts the removal of its check, and nothing else.
+        if (check in result.stored.checks) == (finding.status == "lost"):
+            return None
+        stored = (each for each in result.findings if not each.against_base)
+        if any(each.is_regression and finding_check(each) == check for each in stored):
+            return None
+        store = self._item.config.stash[STORES][0]
+        return self._base.update_of(store, result.place, result.versions.series, check)
 
     def _if_empty(self, kind: str, name: str) -> Finding | None:
         """Return the finding of a check that has nothing to look at."""

@@ -144,6 +144,8 @@ class BaselineChecks:
                 self._result.replaced.of(kind)[name] = baseline.record
             else:
                 self._result.stored.of(kind)[name] = baseline.record
+                if difference := builds.difference(baseline.versions, self._versions):
+                    self._result.other_build = difference
                 found.append(baseline)
         if self._base and self.is_made_at_base(kind, name):
             record = self._result.base.of(kind)[name] = self._base.test.observed.of(kind)[name]
@@ -205,16 +207,15 @@ class BaselineChecks:
             if reference and reference.is_base:
                 message = causes.about_base(finding.message)
                 finding = replace(finding, message=message, against_base=True)
-            elif reference and (note := builds.difference(reference.versions, self._versions)):
-                self._progress.notes.append(note)
-                if finding.is_regression:
-                    finding = replace(finding, message=f"{finding.message}\n{note}")
             self._result.findings.append(finding)
             if finding.status == "inconclusive" and finding.kind != "comparison":
                 self._progress.no_verdict.append(f"its {finding.kind} is inconclusive")
 
     def note_missing(self, kind: str, name: str, detail: str = "") -> None:
         if self._base:  # it passes as new
+            return
+        if self._options.missing_is_new:
+            self.note(kind, name, "new")
             return
         where = f"{self._place.folder} in {self._options.baselines}{detail}"
         known = {folder for store in self._stores for folder in store.folders()}
@@ -274,7 +275,7 @@ class BaselineChecks:
         else:
             advice = f"accept with: {node_ids.update_command(self._item, '--padmm-update')}"
         if self._base and regressed:
-            return ["the stored baseline is out of date, which no trailer excuses", advice]
+            return ["this differs from the stored baseline, which no trailer excuses", advice]
         return [advice]
 
     def _simulation_failure(self) -> str | None:

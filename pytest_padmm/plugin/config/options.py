@@ -34,6 +34,7 @@ class Options(NamedTuple):
     inconclusive: str
     autotuner: str
     shard: tuple[int, int] | None
+    missing_is_new: bool = False  # `padmm nightly` compares such a check with an earlier commit
     base: str | None = None
     at_base: "BaseRequest | None" = None  # set in the pytest that `base` starts
 
@@ -75,6 +76,7 @@ def declare(parser: pytest.Parser) -> None:
     add("--padmm-explain", "find the setting that fixes each failed value check")
     group.addoption("--padmm-update", action="store_true", help="record selected tests' baselines")
     group.addoption("--padmm-update-new", action="store_true", help="record only missing baselines")
+    group.addoption("--padmm-missing-is-new", action="store_true", help=argparse.SUPPRESS)
     group.addoption("--padmm-at-base", help=argparse.SUPPRESS)
 
 
@@ -101,6 +103,7 @@ def read(config: pytest.Config) -> Options:
         inconclusive=(value("padmm_inconclusive") or "skip").lower(),
         autotuner=(value("padmm_autotuner") or "steady").lower(),
         shard=_parse_shard(value("padmm_shard")),
+        missing_is_new=config.getoption("padmm_missing_is_new") and not value("padmm_missing"),
         base=value("padmm_base") or None,
     )
     if request := config.getoption("padmm_at_base"):

@@ -111,19 +111,23 @@ class Tally:
         summary.start = started.dir
         arguments = (without_credentials(str(each)) for each in started.args)
         summary.record = shlex.join(["pytest", *arguments, "--padmm-update-new"])
-        passed = [
-            sent
+        passed = {
+            name: sent
             for name, sent in gated.items()
             if sent.completed and self._tests[name].outcome[0] in ("passed", "skipped")
-        ]
+        }
         try:
-            updates = Updates(self._config, self._store, results.values(), passed, inventory)
+            updates = Updates(
+                self._config, self._store, results.values(), [*passed.values()], inventory
+            )
             summary.gone = updates.obsolete_names()
             summary.dropped = succeeded and not self._errors and updates.is_full_update
             for path in updates.write(drop=summary.dropped):
                 summary.written.append(os.path.relpath(path, started.dir))
         except BaselineError as error:
             summary.report.errors.append(str(error))
+        if summary.written:
+            summary.updated = {name: results[name] for name in passed if name in results}
         return summary
 
     def _tests_in_skipped_modules(

@@ -1,0 +1,104 @@
+"""The merge base, trailers, pinned dependencies and the cache of the base's results."""
+
+import pytest
+from git_folder import GitFolder
+
+from pytest_padmm.errors import UsageError
+from pytest_padmm.gate.schema.base import BaseResults
+from pytest_padmm.launch import dependencies
+from pytest_padmm.launch.base_cache import BaseCache
+from pytest_padmm.launch.history import GitHistory, accepted
+
+
+@pytest.mark.parametrize(
+    ("depth", "revision", "cause"),
+    [
+        (["--depth=1"], "origin/main", "unknown revision .* shallow clone, .*fetch-depth: 0"),
+        (["--depth=1", "--no-single-branch"], "origin/main", "shallow clone lacks the history"),
+        (["--depth=3", "--no-single-branch"], "origin/main", None),
+        ([], "main", "did you mean origin/main"),
+        ([], "--all", "unknown revision"),
+        ([], "^origin/main", "unknown revision"),
+        ([], "origin/unrelated", "no commit in common"),
+    ],
+)
+def test_the_merge_base_needs_the_branchs_whole_history(depth, revision, cause, tmp_path):
+    git = GitFolder(tmp_path / "origin", {"a": ""})
+    git.git("branch", "unrelated", git.git("commit-tree", "-m", "root", "HEAD^{tree}"))
+    git.commit(message="first")
+    git.commit(message="second")
+    git.git("clone", "-q", *depth, git.path.as_uri(), tmp_path / "clone")
+    history = GitHistory(tmp_path / "clone")
+    if cause is None:
+        assert history.merge_base(revision) == git.base
+    else:
+        with pytest.raises(UsageError, match=cause):
+            history.merge_base(revision)
+
+
+@pytest.mark.parametrize(
+    ("message", "texts"),
+    [
+        ("Widen\n\nPadmm-Accept: a\nSigned-off-by: b\npadmm-accept:  c[d] ", ["a", "c[d]"]),
+        ("Squash\n\n* Widen\r\n\r\nPadmm-Accept: a\r\n\r\n* Rename", ["a"]),
+        ("Explain how Padmm-Accept: a works", []),
+        ("Document\n\nTo accept it, write\nPadmm-Accept: a\nin a commit.", []),
+        ("Document\n\n    Padmm-Accept: a", []),
+    ],
+)
+def test_what_counts_as_a_trailer(message, texts):
+    assert list(accepted(message)) == texts
+
+
+LOCK = "[[package]]\nname = 'torch'\nversion = '{}'\n"
+OWN = "[[package]]\nname = 'own'\nversion = '{}'\nsource = {{ editable = '.' }}\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "is_pin"),
+    [
+        ("requirements-dev.txt", "numpy\ntorch=={} \\\n  --hash=sha256:0", True),
+        ("requirements/ci.in", "torch[extra]=={}  # why", True),
+        ("requirements.txt", "torch==1  # since {}", False),
+        ("pyproject.toml", "[project]\ndependencies = ['torch=={}']", True),
+        ("pyproject.toml", "[dependency-groups]\ndev = ['torch=={}']", True),
+        ("pyproject.toml", "[tool.poetry.dependencies]\ntorch = {{ version = '{}' }}", True),
+        ("pyproject.toml", "[project]\nversion = '{}'\ndependencies = ['torch']", False),
+        ("uv.lock", LOCK, True),
+        ("sub/poetry.lock", LOCK, True),
+        ("uv.lock", OWN, False),
+        ("Pipfile.lock", '{{"default": {{"torch": {{"version": "=={}"}}}}}}', True),
+        ("environment.yml", "dependencies:\n  - pip:\n    - torch=={}", True),
+        ("setup.py", "setup(install_requires=['torch=={}'])", True),
+        (".github/workflows/padmm.yml", "run: pip install 'torch=={}'", True),
+        ("notes.txt", "torch=={}", False),
+    ],
+)
+def test_a_changed_pin_is_named(name, text, is_pin, tmp_path):
+    git = GitFolder(tmp_path, {name: text.format("2.13")})
+    git.write({name: text.format("2.14")})
+    history = GitHistory(tmp_path)
+    found = list(dependencies.changes(history, git.base, history.changes(git.base)))
+    assert found == ([f"{name}: torch 2.13 -> 2.14"] if is_pin else [])
+
+
+def test_the_cache_follows_the_commit_the_environment_and_the_files_read(tmp_path):
+    def cache(commit="a", packages="torch 2.14", **variables):
+        return BaseCache(commit, {"XDG_CACHE_HOME": str(tmp_path), **variables}, packages)
+
+    (data := tmp_path / "data").write_text("1")
+    results = BaseResults({"test_a.py": []})
+    cache().add(results, [data])
+    data.write_text("1")
+    assert cache(GITHUB_SHA="b").read() == results
+    for other in (cache("b"), cache(packages="torch 2.15"), cache(BATCH="8")):
+        assert other.read() == BaseResults()
+    data.write_text("2")
+    assert cache().read() == BaseResults()
+
+    (file,) = tmp_path.rglob("*.json")
+    file.write_text("{")
+    cache().add(results, [])
+    assert cache().read() == results
+    cache(XDG_CACHE_HOME=str(data)).add(results, [])
+    assert cache(XDG_CACHE_HOME=str(data)).read() == BaseResults()
