@@ -86,13 +86,19 @@ class CostChange:
         if timelines := self.judged.timelines:
             text += f", and {timelines[1].limit} limits it. "
             text += f"Its kernels take {_time_text(*self.judged.kernels_us)}"
+        if any(self.judged.communication.total_us):
+            exposed = _time_text(*self.judged.communication.exposed_us)
+            text += f", and the communication that they do not hide takes {exposed}"
         return f"{text}."
 
     @property
     def causes(self) -> list[tuple[str, CauseText]]:
         """The causes by cost, each with that cost in words. Memory leads if only it has changed."""
         judged = self.judged
-        found = [(duration(each.added_us, "+"), each) for each in cost_text.explain(judged)]
+        found = [
+            ("unknown" if each.added_us is None else duration(each.added_us, "+"), each)
+            for each in cost_text.explain(judged)
+        ]
         if judged.memory:
             added = judged.now.peak_bytes - judged.before.peak_bytes
             size = f"{'+' if added > 0 else '-'}{memory_text.size_text(abs(added))}"
@@ -164,7 +170,7 @@ def _sum_sides(times: Collection[tuple[float, float]]) -> tuple[float, float]:
 
 def _time_text(before_us: float, now_us: float) -> str:
     before, now = duration(before_us), duration(now_us)
-    percent = f"{now_us / before_us - 1:+.1%}" if before_us else "new"
+    percent = f"{now_us / before_us - 1:+.1%}" if before_us else "from nothing"
     if before == now or percent[1:] == "0.0%":
         return now
     return f"{before} -> {now} ({percent})"

@@ -11,7 +11,7 @@ from ..gate.schema.reports import Report, TestRecord
 from ..gate.schema.results import Finding
 from . import causes, changes
 from .changes import Change, CostChange, LatencyChange
-from .markup import Note, notes
+from .markup import Bullet, notes
 from .terminal import is_shown, totals
 
 
@@ -57,7 +57,7 @@ class Item:
         return next((each.message for each in self.findings if each.status == "no base"), "")
 
     @property
-    def notes(self) -> list[Note]:
+    def notes(self) -> list[Bullet]:
         """The findings that are no change in cost."""
         others = (e for e in self.findings if not _is_changed_cost(e) and e.status != "no base")
         return notes(causes.with_short_paths(each.message) for each in others)
@@ -96,7 +96,7 @@ class Item:
 
 
 def _is_changed_cost(finding: Finding) -> bool:
-    return finding.kind == "cost" and finding.status in ("slower", "faster")
+    return finding.kind == "cost" and finding.status in ("slower", "faster", "changed")
 
 
 def _without_folders(line: str) -> str:

@@ -15,20 +15,20 @@ _WORD = re.compile(r"(\(?)(.*?)([,.:;)]*)")  # with the punctuation around it
 
 
 @dataclass
-class Note:
+class Bullet:
     """A line of text, and the lines that are indented under it."""
 
     title: str
     details: list[str] = field(default_factory=list)
 
 
-def notes(lines: Iterable[str]) -> list[Note]:
-    found: list[Note] = []
+def notes(lines: Iterable[str]) -> list[Bullet]:
+    found: list[Bullet] = []
     for line in "\n".join(lines).splitlines():
         if found and line.startswith(" "):
             found[-1].details.append(line.strip())
         elif line.strip():
-            found.append(Note(line.strip()))
+            found.append(Bullet(line.strip()))
     return found
 
 

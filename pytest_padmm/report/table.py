@@ -124,6 +124,8 @@ def _regression(regressions: list[Finding], findings: list[Finding], change: Cha
     first = min(of_base or regressions, key=lambda each: each.kind == "padding")
     if first.kind == "error":
         return "larger error"
+    if (first.kind, first.status) == ("cost", "changed"):
+        return "changed, at an unknown cost"
     if first.status == "slower" and isinstance(change, CostChange) and change.judged.memory > 0:
         return "slower, more memory" if change.judged.slower else "more memory"
     return _FAILURES[first.status]
