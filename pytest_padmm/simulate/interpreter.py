@@ -150,7 +150,8 @@ def with_strides(tensor: Any, strides: Sequence[int] | None) -> Any:
 
 def finds_sizes(gm: GraphModule) -> bool:
     """Return whether a graph has a size that depends on values."""
-    return any(node.meta.get(simulating.NEW_SYMBOLS) for node in gm.graph.nodes)
+    symbols = (node.meta.get(simulating.NEW_SYMBOLS) or () for node in gm.graph.nodes)
+    return any(symbol.is_integer for each in symbols for symbol in each)
 
 
 def _symbol_values(example: Any, result: Any) -> dict[Any, int]:
