@@ -19,7 +19,8 @@ def gate(
 ) -> Report:
     """Run `pytest --padmm` in `start`, with its output on stderr and its report in `folder`."""
     path = folder / "report.json"
-    command = [python, "-m", "pytest", "--padmm", f"--padmm-report={path}", *options]
+    command = [python, "-m", "pytest", "--padmm", f"--padmm-report={path}"]
+    command += ["--override-ini=padmm_base=", *options]
     variables = {**os.environ, **environment, "GITHUB_STEP_SUMMARY": ""}
     status = subprocess.run(command, cwd=start, env=variables, stdout=2).returncode
     if not path.exists():

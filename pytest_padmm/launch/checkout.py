@@ -29,6 +29,7 @@ class Checkout:
         folders |= {each.resolve() for each in folders}
         self._environment = {each for each in folders if not self._tree.is_relative_to(each)}
         self._tracked: set[Path] = set()
+        self._mirrored: set[Path] = set()  # ignored files and folders
         try:
             self._check_out(history, commit, self.top)
             self._write_redirect()
@@ -61,30 +62,28 @@ class Checkout:
         return variables | {"PYTHONPATH": os.pathsep.join(paths)}
 
     def outside_reads(self) -> set[Path]:
-        """Return the user's files that Python has opened for this commit, but that it lacks.
+        """Return the user's files that Python has opened for this commit, from outside of it.
 
         These are ignored files, the sources of editable packages, and anything else in the tree.
         """
         found = set()
         for name in self._reads.read_bytes().split(b"\0")[:-1]:
             path = Path(os.fsdecode(name))
-            if path.is_relative_to(self.top):
-                if path not in self._tracked:
-                    found.add(self._tree / path.relative_to(self.top))
-            else:
+            if not path.is_relative_to(self._folder):
                 found.add(path)
+            elif path not in self._tracked and self._mirrored & {path, *path.parents}:
+                found.add(self._tree / path.relative_to(self.top))
         return {path for path in found if path.is_file()}
+
+    def has_own(self, path: Path) -> bool:
+        """Return whether the commit has its own copy of one of the tree's files."""
+        return self.path(path) in self._tracked
 
     def _is_shared(self, path: Path) -> bool:
         return any(path.is_relative_to(each) for each in (*self._environment, PACKAGE))
 
     def _check_out(self, history: GitHistory, commit: str, folder: Path) -> None:
-        # The clone is for programs that ask git for their version. The files come from the user's
-        # repository, which has its filters, its large files and the remote of a partial clone.
-        history.git(
-            "clone", "--quiet", "--shared", "--no-checkout", "--template=", ".", str(folder)
-        )
-        (folder / ".git" / "HEAD").write_text(f"{commit}\n")
+        history.lend(commit, folder)
         history.export(commit, folder, folder / ".git" / "index")
         for line in history.paths("ls-tree", "-r", "-t", commit):
             facts, _, name = line.partition("\t")
@@ -97,7 +96,7 @@ class Checkout:
                 self._check_out(submodule, content, folder / name)
             elif mode == _LINK and (folder / name).is_symlink():
                 self._repoint(folder / name, history.top / name)
-        ignored_files.mirror(history, folder, self.path)
+        self._mirrored.update(ignored_files.mirror(history, folder, self.path))
 
     def _repoint(self, link: Path, original: Path) -> None:
         """Fix a link that is absolute, or that leads out of the tree."""
@@ -107,7 +106,7 @@ class Checkout:
             link.symlink_to(self.path(target))
 
     def _write_redirect(self) -> None:
-        moves = {self._tree: self.top, PACKAGE: PACKAGE}
+        moves = {self._tree: self.top, self._folder: self._folder, PACKAGE: PACKAGE}
         moves |= {folder: folder for folder in self._environment}
         moves |= installed.replace_copies(self._tree, self.top, self._tracked)
         if PACKAGE.is_relative_to(self._tree):

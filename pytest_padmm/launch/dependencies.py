@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath
 from typing import Any
 
+from ..credentials import without_credentials
 from .history import GitHistory
 from .installed import normalized
 
@@ -38,7 +39,7 @@ def changes(history: GitHistory, base: str, changed_files: Iterable[str]) -> Ite
         if len(packages) > _MOST_LISTED:
             listed.append(f"and {len(packages) - _MOST_LISTED} more")
         if listed:
-            yield f"{name}: {', '.join(listed)}"
+            yield without_credentials(f"{name}: {', '.join(listed)}")
 
 
 def _may_pin(name: str) -> bool:

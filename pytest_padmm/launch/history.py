@@ -62,8 +62,7 @@ class GitHistory:
 
     def merge_base(self, revision: str) -> str:
         """Return the merge base of HEAD and `revision`, if all commits since then are here."""
-        shallow = self.top / self.git("rev-parse", "--git-path", "shallow")
-        cut = set(shallow.read_text().split()) if shallow.exists() else set()
+        cut = self._cut_commits()
         if not self.commit("HEAD"):
             raise UsageError(f"the repository in {self.top} has no commit yet")
         if not (commit := self.commit(revision)):
@@ -99,11 +98,33 @@ class GitHistory:
             found[line[3:]] = "M" if os.path.lexists(self.top / line[3:]) else "D"
         return found
 
+    def lend(self, commit: str, folder: Path) -> None:
+        """Start a repository at a commit, with this one's objects and tags, for `git describe`."""
+        hashes = self.git("rev-parse", "--show-object-format")
+        self.git("init", "--quiet", "--template=", f"--object-format={hashes}", str(folder))
+        files = {
+            "HEAD": commit,
+            "objects/info/alternates": str(self._own_file("objects").resolve()),
+            "packed-refs": self.git("for-each-ref", "--format=%(objectname) %(refname)"),
+            "shallow": "\n".join(self._cut_commits()),
+        }
+        for name, text in files.items():
+            if text:
+                (folder / ".git" / name).write_bytes(os.fsencode(f"{text}\n"))
+
     def export(self, commit: str, folder: Path, index: Path) -> None:
         """Write a commit's files, or those of `commit:path`, to a folder."""
         folder.mkdir(parents=True, exist_ok=True)
         words = ("read-tree", "--reset", "-u", "--no-recurse-submodules", commit)
         self.git(f"--work-tree={folder}", *words, index=index)
+
+    def _own_file(self, name: str) -> Path:
+        return self.top / self.git("rev-parse", "--git-path", name)
+
+    def _cut_commits(self) -> set[str]:
+        """Return the commits whose parents a shallow clone lacks."""
+        path = self._own_file("shallow")
+        return set(path.read_text().split()) if path.exists() else set()
 
 
 def accepted(message: str) -> Iterator[str]:

@@ -13,8 +13,11 @@ _MOST_COPIED_BYTES, _LARGEST_COPY_BYTES = 512 << 20, 32 << 20
 _MOST_FILES = 2000  # a larger folder is linked as a whole
 
 
-def mirror(history: GitHistory, checkout: Path, counterpart: Callable[[Path], Path]) -> None:
-    """Copy small files, so that a write stays in the checkout, and link the others."""
+def mirror(history: GitHistory, checkout: Path, counterpart: Callable[[Path], Path]) -> list[Path]:
+    """Copy small files, so that a write stays in the checkout, and link the others.
+
+    Return the files and folders that were added.
+    """
     room = _MOST_COPIED_BYTES
 
     def add(source: Path, copy: Path) -> None:
@@ -36,12 +39,20 @@ def mirror(history: GitHistory, checkout: Path, counterpart: Callable[[Path], Pa
         else:
             copy.symlink_to(source)
 
-    listing = ("--porcelain", "--no-renames", "--ignored=matching", "--untracked-files=normal")
-    for line in history.paths("status", *listing):
-        if line.startswith("!!"):
-            # Another program may delete a file meanwhile, and some cannot be read.
-            with contextlib.suppress(FileNotFoundError, PermissionError, NotADirectoryError):
-                add(history.top / line[3:], checkout / line[3:])
+    # The first listing joins a folder's files into one entry, and the second has empty folders.
+    names = _ignored(history, "traditional")
+    names += (name for name in _ignored(history, "matching") if name.endswith("/"))
+    for name in dict.fromkeys(names):
+        # Another program may delete a file meanwhile, and some cannot be read.
+        with contextlib.suppress(FileNotFoundError, PermissionError, NotADirectoryError):
+            if not any(each.is_symlink() for each in (checkout / name).parents):
+                add(history.top / name, checkout / name)
+    return [checkout / name for name in names]
+
+
+def _ignored(history: GitHistory, mode: str) -> list[str]:
+    words = ("--porcelain", "--no-renames", f"--ignored={mode}", "--untracked-files=normal")
+    return [line[3:] for line in history.paths("status", *words) if line.startswith("!!")]
 
 
 def _is_linked_whole(folder: Path) -> bool:

@@ -82,7 +82,7 @@ class CostChange:
     @property
     def summary(self) -> str:
         """The change as sentences, which start in the middle of one."""
-        text = f"the step takes {self.time_text}"
+        text = f"the step {'takes' if '->' in self.time_text else 'still takes'} {self.time_text}"
         if timelines := self.judged.timelines:
             text += f", and {timelines[1].limit} limits it. "
             text += f"Its kernels take {_time_text(*self.judged.kernels_us)}"

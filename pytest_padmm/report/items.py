@@ -143,8 +143,8 @@ def listing(report: Report) -> Iterator[str]:
 def headline(report: Report) -> str:
     outcomes = collections.Counter(test.outcome for test in report.tests.values())
     counts = [f"{count} {outcome}" for outcome, count in sorted(outcomes.items())]
-    if accepted := sum(any(f.accepted for f in test.findings) for test in report.tests.values()):
-        counts.append(f"{accepted} with an accepted change")
     if report.other_failures:
         counts.append(f"{len(report.other_failures)} other failed")
-    return f"padmm {'failed' if report.is_red else 'passed'}: {', '.join(counts) or 'no tests'}"
+    text = f"padmm {'failed' if report.is_red else 'passed'}: {', '.join(counts) or 'no tests'}"
+    accepted = sum(any(each.accepted for each in test.findings) for test in report.tests.values())
+    return f"{text} ({accepted} with an accepted change)" if accepted else text

@@ -70,8 +70,8 @@ def lines(summary: Summary, verbose: bool = False) -> list[str]:
         if not verbose and len(shown[name]) > 1 and sum(map(len, shown.values())) > _MOST_LINES:
             shown[name] = [topics[name].folded]
     failures = _remarks(failed).lines if verbose else _regressions(failed)
-    accepted = list(_accepted(tests))
-    if len(accepted) > _MOST_UPDATES and not verbose:
+    accepted = [] if shown["remarks"] == topics["remarks"].lines else list(_accepted(tests))
+    if len(accepted) > _MOST_UPDATES:
         accepted[_MOST_UPDATES:] = [f"and {len(accepted) - _MOST_UPDATES} more, which -v lists"]
     every = itertools.chain(*shown.values(), _updates(summary, verbose), accepted, failures)
     return [causes.with_short_paths(line, summary.start) for line in every]
@@ -106,7 +106,7 @@ def _build_notes(report: Report) -> list[str]:
 
 
 def _accepted(tests: dict[str, TestRecord]) -> Iterator[str]:
-    """Yield a line for each accepted change, which the remarks may have no room for."""
+    """Yield a line for each accepted change, for when the remarks are folded."""
     for name, test in sorted(tests.items()):
         for each in test.findings:
             if each.accepted:

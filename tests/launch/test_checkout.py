@@ -99,6 +99,7 @@ def test_ignored_files_are_read_and_never_written(most_files, git, monkeypatch):
         import os
         print(open("data/a/small").read(), open("data/a/large").read(), os.path.exists("untracked"))
         os.remove("data/b")
+        open("untracked", "w").close(), open("untracked").close()
         for name in ("small", "large", "new"):
             open(f"data/a/{name}", "a").write("x")
         print(open("data/a/large").read())

@@ -102,3 +102,10 @@ def test_the_cache_follows_the_commit_the_environment_and_the_files_read(tmp_pat
     assert cache().read() == results
     cache(XDG_CACHE_HOME=str(data)).add(results, [])
     assert cache(XDG_CACHE_HOME=str(data)).read() == BaseResults()
+
+
+def test_a_credential_in_a_pin_is_not_shown(tmp_path):
+    git = GitFolder(tmp_path, {"requirements.txt": ""})
+    git.write({"requirements.txt": "lib @ https://me:SECRET@host/lib.whl?token=SECRET"})
+    found = dependencies.changes(GitHistory(tmp_path), git.base, ["requirements.txt"])
+    assert list(found) == ["requirements.txt: lib absent -> @ https://host/lib.whl"]

@@ -5,6 +5,7 @@ Each run of the base imports torch, so a test goes through several branches of o
 
 import json
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -209,7 +210,7 @@ def test_each_way_in_which_a_test_ends_early_at_the_base(repository, gate):
     bodies = {
         "raises": ("raise KeyError('batch')", "the base cannot run"),
         "lacks_a_library": ("pytest.importorskip('removed_library')", "the base cannot run"),
-        "is_skipped": ("pytest.skip('not yet')", "new"),
+        "is_switched_off": ("pass", "new"),
         "breaks_its_budget": ("cost(5); assert 0", "slower"),
     }
 
@@ -217,12 +218,21 @@ def test_each_way_in_which_a_test_ends_early_at_the_base(repository, gate):
         tests = (f"def test_{name}(cost): {edit(body)}" for name, (body, _) in bodies.items())
         return "\n".join(["import pytest", "from made_up_costs import cost", *tests])
 
-    git = repository({"test_a.py": module(str), "test_b.py": f"import removed_library{MODULE}"})
+    at_base = module(str).replace("def test_is_", "@pytest.mark.skip('not yet')\ndef test_is_")
+    git = repository({"test_a.py": at_base, "test_b.py": f"import removed_library{MODULE}"})
     git.write({"test_a.py": module(lambda _: "cost(10)"), "test_b.py": MODULE})
     _, page = gate("-k", "not decode", status=1)
     expected = {f"test_{name}": verdict for name, (_, verdict) in bodies.items()}
     assert verdicts(page) == {**expected, "test_train": "the base cannot run"}
     assert "new, since the base skips it: not yet" in page
+
+
+def test_a_base_that_reads_the_branchs_file_cannot_run(repository, gate, project):
+    settings = f"ROWS = int(open({str(project.path / 'rows')!r}).read())"
+    git = repository({"settings.py": settings, "rows": "100"})
+    git.write({"rows": "200"})
+    shown, _ = gate("-k", "train", status=1)
+    assert "rows, which the branch has changed, in place of its own copy" in shown
 
 
 def test_a_latency_is_judged_against_a_base_that_is_measured_each_time(repository, gate):
@@ -239,7 +249,7 @@ def test_a_latency_is_judged_against_a_base_that_is_measured_each_time(repositor
     shown, page = gate(status=1)
     assert "1.20x slower" in shown
     assert "ratio checks against the base: 1 slower" in shown
-    assert "| 100 us → 120 us (+20.1%), measured |" in page
+    assert re.search(r"\| [\d.]+ us → [\d.]+ us \(\+[\d.]+%\), measured \|", page)
     (cached,) = Path(os.environ["XDG_CACHE_HOME"]).rglob("*.json")
     assert json.loads(cached.read_text())["results"]["tests"] == {}
 

@@ -2,14 +2,13 @@
 
 from msgspec import Struct, field
 
-from .baselines import Entry, Versions
+from .baselines import Entry
 
 
 class BaseTest(Struct, frozen=True):
     observed: Entry = field(default_factory=Entry)
-    versions: Versions | None = None  # None if it made no check
     failure: str | None = None  # why it could not run to its end
-    skip: str | None = None  # why its author had it skipped
+    skip: str | None = None  # why a mark skips it, or expects it to fail
 
 
 class BaseResults(Struct):

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 import pytest
 from msgspec.structs import replace
 
+from ...credentials import without_credentials
 from ...gate.compare.kind import Context
 from ...gate.compare.kinds import BY_TOPIC, finding_check
 from ...gate.schema.results import Accepted, Finding, TestResult
@@ -33,7 +34,7 @@ class AgainstBase:
             if (kind, name) in judged:
                 continue
             if failure:
-                why = textwrap.indent(failure, "  ")
+                why = textwrap.indent(without_credentials(failure), "  ")
                 text = f"the base, {self._base.commit[:7]}, cannot run this test:\n{why}"
                 yield Finding(kind, name, "no base", text, against_base=True)
             elif empty := self._if_empty(kind, name):

@@ -24,8 +24,8 @@ class Collection(msgspec.Struct):
     """The answer: what the base has in the requested modules."""
 
     ids: dict[str, str] = {}  # pytest's id for each test with checks, by `<module>::<test>`
-    failed: dict[str, str] = {}  # modules and folders, each with the error
-    skipped: dict[str, str] = {}  # likewise, with the reason
+    switched_off: set[str] = set()  # those of them that a mark always skips
+    failed: dict[str, str] = {}  # the modules and folders that were not collected, each with why
 
 
 def read(path: Path) -> BaseRequest:

@@ -6,7 +6,7 @@ from typing import Any
 
 import pytest
 
-from ..config import base_request, node_ids
+from ..config import base_request, marker, node_ids, options
 from ..config.base_request import BaseRequest, Collection
 
 COLLECTION = "collection.json"
@@ -24,7 +24,7 @@ class AtBase:
             lines = report.longreprtext.splitlines()[-_ERROR_LINES:]
             self._found.failed[report.nodeid] = "\n".join(lines)
         elif report.skipped and isinstance(report.longrepr, tuple):
-            self._found.skipped[report.nodeid] = report.longrepr[2].removeprefix("Skipped: ")
+            self._found.failed[report.nodeid] = report.longrepr[2]
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None, Any, Any]:
@@ -38,5 +38,12 @@ class AtBase:
         result = yield
         items[:] = [item for key, item in checking.items() if key in request.tests]
         self._found.ids = {key: item.nodeid for key, item in checking.items()}
+        self._found.switched_off = {key for key, item in checking.items() if is_switched_off(item)}
         base_request.write(Path(request.folder, COLLECTION), self._found)
         return result
+
+
+def is_switched_off(item: pytest.Item) -> bool:
+    """Return whether a mark skips the test, whatever its surroundings."""
+    is_for_later = marker.read(item).nightly and not item.config.stash[options.KEY].nightly
+    return is_for_later or item.get_closest_marker("skip") is not None

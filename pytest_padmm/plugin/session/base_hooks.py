@@ -17,7 +17,8 @@ from ...gate.schema.results import Inventory
 from ...launch import dependencies
 from ...launch.history import GitHistory
 from ..checks.base import BASE, Base
-from ..config import base_request, marker, node_ids, options, targets
+from ..config import base_request, node_ids, options, targets
+from .at_base import is_switched_off
 from .base_run import BaseRun
 
 _SELECTION = "selection.json"
@@ -53,10 +54,8 @@ class BaseSelector:
         chosen = self._config.stash[options.KEY]
         if not (chosen.watch or "padmm_target" in getattr(item, "fixturenames", ())):
             return False
-        if marker.read(item).nightly and not chosen.nightly:
-            return False
         conditions = [each for mark in item.iter_markers("skipif") for each in mark.args]
-        if item.get_closest_marker("skip") or any(each is True for each in conditions):
+        if is_switched_off(item) or any(each is True for each in conditions):
             return False
         target = item.callspec.params.get("padmm_target") if hasattr(item, "callspec") else None
         return target is None or target in targets.chosen(self._config)

@@ -4,13 +4,12 @@ import argparse
 import os
 import subprocess
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
 import msgspec
 import pytest
 
-from ...credentials import without_credentials
 from ...errors import BaselineError, UsageError
 from ...gate.compare.kinds import is_timed
 from ...gate.schema import reports
@@ -25,7 +24,6 @@ from ..config import base_request, node_ids, options
 from .at_base import COLLECTION
 
 _OUTPUT_LINES = 12
-_MISSING_MODULE = "could not import"  # how `importorskip` starts its reason
 
 
 class BaseRun:
@@ -62,10 +60,10 @@ class BaseRun:
                 paths = {name: str(checkout.path(Path(files[name]))) for name in sorted(needed)}
                 found, lasting = self._run(checkout, paths, unknown, targets)
                 reads = checkout.outside_reads()
-                self._require_own_files(reads)
+                self._require_own_files(checkout, reads)
                 cache.add(lasting, reads)
             except (UsageError, BaselineError) as error:
-                failed = BaseTest(failure=without_credentials(str(error)))
+                failed = BaseTest(failure=str(error))
                 found = BaseResults(tests=dict.fromkeys(unknown, failed))
             known.update(found)
         return known
@@ -80,7 +78,7 @@ class BaseRun:
             str(folder), tree, str(checkout.top), files, tests, *settings
         )
         base_request.write(folder / "request.json", request)
-        ending = self._run_pytest(checkout)
+        status, ending = self._run_pytest(checkout)
         if not ((folder / COLLECTION).exists() and (folder / "report.json").exists()):
             raise UsageError(ending)
         for path in (folder / COLLECTION, folder / "report.json"):  # name files as the branch does
@@ -96,24 +94,27 @@ class BaseRun:
         for module in files:
             own = [key for key in listed.ids if _module(key) == module]
             wanted = [key for key in tests if _module(key) == module]
-            if obstacle := _obstacle(module, listed):
-                found.tests |= dict.fromkeys(wanted, obstacle)
+            if error := _collection_error(module, listed):
+                found.tests |= dict.fromkeys(wanted, BaseTest(failure=error))
             else:
                 found.modules[module] = lasting.modules[module] = own
             for key in set(own) & tests:
-                name = listed.ids[key]
-                record = records.tests.get(name)
-                if record is None and not chosen.watch:
-                    found.tests[key] = BaseTest(failure=ending)
-                    continue
-                record = record or TestRecord("passed")  # a watched test that compiled nothing
-                found.tests[key] = _base_test(record, records.other_failures.get(name))
-                if _is_repeatable(record) and name not in records.other_failures:
+                name, is_off = listed.ids[key], key in listed.switched_off
+                if name in records.tests:
+                    record = records.tests[name]
+                elif name in records.other_failures:
+                    record = TestRecord("failed", records.other_failures[name])
+                elif chosen.watch and status in (0, 1):  # it compiled nothing
+                    record = TestRecord("passed")
+                else:
+                    record = TestRecord("failed", ending)
+                found.tests[key] = _base_test(record, is_off)
+                if _is_repeatable(record, is_off):
                     lasting.tests[key] = found.tests[key]
         return found, lasting
 
-    def _run_pytest(self, checkout: Checkout) -> str:
-        """Run pytest with the user's arguments, and describe how it ended."""
+    def _run_pytest(self, checkout: Checkout) -> tuple[int, str]:
+        """Run pytest with the user's arguments. Return its status, and describe how it ended."""
         config, folder = self._config, self._base.folder
         start = checkout.path(config.invocation_params.dir)
         start.mkdir(parents=True, exist_ok=True)
@@ -121,9 +122,10 @@ class BaseRun:
             f"--padmm-at-base={folder / 'request.json'}",
             f"--rootdir={checkout.path(config.stash[node_ids.ROOT])}",
             f"--basetemp={folder / 'pytest'}",
-            f"--override-ini=cache_dir={folder / 'pytest-cache'}",
             *("--maxfail=0", "--continue-on-collection-errors", "--tb=short", "--color=no"),
         ]
+        if config.pluginmanager.has_plugin("cacheprovider"):
+            own.append(f"--override-ini=cache_dir={folder / 'pytest-cache'}")
         if config.inipath and checkout.path(config.inipath) == config.inipath:
             own.append(f"--config-file={config.inipath}")  # it lies above the repository
         words = [checkout.word(str(each)) for each in config.invocation_params.args]
@@ -141,15 +143,12 @@ class BaseRun:
         )
         output = done.stdout.decode(errors="replace").replace(f"{checkout.top}{os.sep}", "")
         last = output.strip().splitlines()[-_OUTPUT_LINES:]
-        return "\n".join([f"pytest exited with status {done.returncode}:", *last])
+        return done.returncode, "\n".join([f"pytest exited with status {done.returncode}:", *last])
 
-    def _require_own_files(self, reads: set[Path]) -> None:
-        foreign = sorted(
-            path for path in reads & self._changed if not path.is_relative_to(installed.PACKAGE)
-        )
-        if foreign:
+    def _require_own_files(self, checkout: Checkout, reads: set[Path]) -> None:
+        if path := min(filter(checkout.has_own, reads & self._changed), default=None):
             raise UsageError(
-                f"it read {foreign[0]}, which the branch has changed, in place of its own copy: "
+                f"it read {path}, which the branch has changed, in place of its own copy: "
                 "name that file by a relative path"
             )
 
@@ -162,39 +161,32 @@ def _may_exist(key: str, files: Collection[str], known: BaseResults) -> bool:
     return _module(key) in files and key in known.modules.get(_module(key), [key])
 
 
-def _obstacle(module: str, listed: base_request.Collection) -> BaseTest | None:
-    """Return the result of each test of a module that was not collected."""
-
-    def around(reasons: dict[str, str]) -> Iterator[str]:
-        for node, reason in reasons.items():
-            if node in ("", ".") or f"{module}/".startswith(f"{_module(node)}/"):
-                yield reason
-
-    if error := next(around(listed.failed), None):
-        return BaseTest(failure=without_credentials(f"{module} could not be collected:\n{error}"))
-    if reason := next(around(listed.skipped), None):
-        return _base_test(TestRecord("skipped", reason), None)
+def _collection_error(module: str, listed: base_request.Collection) -> str | None:
+    for node, error in listed.failed.items():
+        if node in ("", ".") or f"{module}/".startswith(f"{_module(node)}/"):
+            return f"{module} was not collected:\n{error}"
     return None
 
 
-def _base_test(record: TestRecord, other_failure: str | None) -> BaseTest:
-    test = BaseTest(record.result.observed, record.result.versions) if record.result else BaseTest()
-    is_forced_skip = record.outcome == "skipped" and (
-        record.detail in record.cannot_tell or record.detail.startswith(_MISSING_MODULE)
-    )
-    if other_failure or record.outcome == "failed" or is_forced_skip:
-        return msgspec.structs.replace(test, failure=other_failure or record.detail)
-    if record.outcome != "passed":
+def _base_test(record: TestRecord, is_switched_off: bool) -> BaseTest:
+    """Convert a test's record. A skip with a condition is a failure, since the branch ran it."""
+    test = BaseTest(record.result.observed) if record.result else BaseTest()
+    if record.outcome == "passed":
+        return test
+    if record.outcome == "xfailed" or is_switched_off:
         return msgspec.structs.replace(test, skip=record.detail)
-    return test
+    why = f"it was skipped: {record.detail}" if record.outcome == "skipped" else record.detail
+    return msgspec.structs.replace(test, failure=why)
 
 
-def _is_repeatable(record: TestRecord) -> bool:
-    """Return whether a test ran to its end with no GPU. A skip may depend on anything."""
+def _is_repeatable(record: TestRecord, is_switched_off: bool) -> bool:
+    """Return whether a result needed no GPU, and no passing trouble can have caused it."""
     on_gpu = record.result and record.result.place.folder not in set(TARGETS) - {"cuda"}
-    is_timed_test = any(is_timed(each.kind) for each in record.findings)
-    ended = record.outcome == "passed" or (record.outcome != "failed" and record.result is not None)
-    return ended and not (on_gpu or is_timed_test)
+    if on_gpu or any(is_timed(each.kind) for each in record.findings):
+        return False
+    if record.outcome == "skipped":
+        return is_switched_off or record.detail in record.cannot_tell
+    return record.outcome != "failed"
 
 
 def _own_arguments(config: pytest.Config) -> list[str]:
