@@ -7,6 +7,8 @@ from typing import Any
 
 import msgspec
 
+from . import op_cases
+
 
 class Microbenchmark(msgspec.Struct, frozen=True):
     family: str
@@ -16,9 +18,15 @@ class Microbenchmark(msgspec.Struct, frozen=True):
 def microbenchmarks() -> list[Microbenchmark]:
     families = {
         "matmul": _matmuls,
-        "aten": _aten_ops,
+        "weight-only matmul": _weight_only_matmuls,
+        "aten": op_cases.on_rows,
+        "image": op_cases.on_images,
+        "lookup": op_cases.lookups,
+        "tensor list": op_cases.tensor_lists,
+        "recurrent": op_cases.recurrent_layers,
         "convolution": _convolutions,
         "attention": _attentions,
+        "flex attention": _flex_attentions,
         "compiled": _compiled,
     }
     listed = [Microbenchmark(name, each) for name, cases in families.items() for each in cases()]
@@ -27,6 +35,8 @@ def microbenchmarks() -> list[Microbenchmark]:
 
 
 def _is_rare(family: str, params: dict[str, Any]) -> bool:
+    if family == "weight-only matmul":
+        return True
     return family == "matmul" and ("groups" in params or "8" in params["dtype"])
 
 
@@ -45,7 +55,7 @@ def _matmuls() -> Iterator[dict[str, Any]]:
     layouts = ("nt", "nn", "tn")
     draw = random.Random(0)
     widths = (64, 128, 320, 512, 640, 896, 1280, 1792, 2560, 3328, 4608, 7168, 12288, 40960)
-    rows = (1, 8, 32, 128, 384, 1024, 1536, 2560, 5120, 10240, 24576, 131072)
+    rows = (1, 4, 8, 24, 56, 128, 200, 384, 640, 1024, 1536, 2560, 5120, 10240, 24576, 131072)
 
     def draw_shapes(count: int, max_terms: float) -> Iterator[tuple[int, int, int, str]]:
         """Yield sizes of a linear layer's forward matmul, or of one of its two gradients."""
@@ -56,13 +66,18 @@ def _matmuls() -> Iterator[dict[str, Any]]:
                 layout = draw.choice(layouts)
                 yield (n, m, k, layout) if layout == "tn" else (m, k, n, layout)
 
-    for m, k, n, layout in draw_shapes(260, 4e11):
+    for m, k, n, layout in draw_shapes(700, 4e11):
         yield _matmul(m, k, n, "bfloat16", layout, bias=int(layout == "nt" and draw.random() < 0.5))
     for dtype, count, max_terms in [
-        ("float16", 20, 2e11), ("tf32", 40, 1e11), ("float32", 60, 3e10), ("float64", 20, 2e10),
+        ("float16", 20, 2e11), ("tf32", 120, 1e11), ("float32", 140, 3e10), ("float64", 20, 2e10),
     ]:  # fmt: skip
         for m, k, n, layout in draw_shapes(count, max_terms):
             yield _matmul(m, k, n, dtype, layout)
+    for dtype, (m, k, n, _) in itertools.product(
+        ("float8_e4m3fn", "int8"), list(draw_shapes(60, 4e11))
+    ):
+        if m > 16 and k % 16 == n % 16 == 0:
+            yield _matmul(m, k, n, dtype)
     cubes = [(side,) * 3 for side in (256, 1024, 2048, 4096, 8192)]
     for (m, k, n), dtype in itertools.product(
         [*cubes, (32, 4096, 8192), (8192, 1024, 4096)], ("bfloat16", "float8_e4m3fn", "int8")
@@ -85,7 +100,7 @@ def _matmuls() -> Iterator[dict[str, Any]]:
         yield _matmul(m, k, n + extra, bias=1)
         yield _matmul(m, k + extra, n, bias=1)
     batches = [(256, 384, 64), (96, 640, 64), (48, 1024, 128), (512, 128, 64), (768, 50, 32)]
-    batches += [(256, 201, 64), (8, 2048, 128)]
+    batches += [(256, 201, 64), (8, 2048, 128), (4096, 24, 128), (2048, 56, 32)]
     for (batch, s, d), dtype in itertools.product(batches, ("bfloat16", "float32", "tf32")):
         yield _matmul(s, d, s, dtype, "nt", batch=batch)
         yield _matmul(s, s, d, dtype, "nn", batch=batch)
@@ -93,25 +108,24 @@ def _matmuls() -> Iterator[dict[str, Any]]:
     for m, k, n in [(32, 1, 640), (64, 1, 2048), (7, 13, 5), (8, 1280, 3)]:
         yield from (_matmul(m, k, n, dtype) for dtype in ("bfloat16", "float32"))
     for (m, k, n), groups, dtype, layout in itertools.product(
-        [(6144, 1280, 5120), (6144, 2560, 1280), (1024, 512, 512)],
-        (4, 16),
+        [
+            (6144, 1280, 5120),
+            (6144, 2560, 1280),
+            (1024, 512, 512),
+            (24576, 1792, 896),
+            (256, 2560, 4608),
+        ],
+        (4, 16, 64),
         ("bfloat16", "float32"),
         layouts,
     ):
         yield _matmul(m, k, n, dtype, layout, groups=groups)
 
 
-def _aten_ops() -> Iterator[dict[str, Any]]:
-    for op, power in itertools.product(("add", "copy", "fill", "sum", "cast"), range(8, 28)):
-        yield {"op": op, "rows": 1 << (power - 8), "columns": 256, "dtype": "float32"}
-    ops = ["dropout", "dropout_backward", "rand", "softmax", "layer_norm", "gelu", "transpose"]
-    ops += ["column_sum", "cat", "index", "index_add", "embedding_backward", "cumsum", "topk"]
-    ops += ["large_embedding_backward"]
-    ops += ["sort", "add", "broadcast_add", "max_pool", "max_pool_backward", "avg_pool"]
-    for op, rows, dtype in itertools.product(ops, (64, 2048, 32768), ("bfloat16", "float32")):
-        yield {"op": op, "rows": rows, "columns": 1024, "dtype": dtype}
-    for op, rows in itertools.product(("flat_sort", "histogram", "to_host"), (1, 8, 64, 1024)):
-        yield {"op": op, "rows": rows, "columns": 1024, "dtype": "float32"}
+def _weight_only_matmuls() -> Iterator[dict[str, Any]]:
+    shapes = [(2560, 2560), (1280, 12288), (7168, 4608)]
+    for bits, m, (k, n) in itertools.product((8, 4), (1, 8, 48, 320), shapes):
+        yield {"m": m, "k": k, "n": n, "bits": bits}
 
 
 def _convolutions() -> Iterator[dict[str, Any]]:
@@ -170,7 +184,25 @@ def _convolutions() -> Iterator[dict[str, Any]]:
         yield case(80, channels, channels, [side, side], window, groups=channels)
     yield case(1536, 3, 1024, [2, 16, 16], [2, 16, 16], 16, last=False)
     yield case(1024, 3, 1536, [2, 14, 14], [2, 14, 14], 14, last=False)
-    yield case(4, 64, 64, [16, 32, 32], 3, last=False)
+    for last, (channels, frames, side) in itertools.product(
+        (True, False), [(48, 12, 48), (96, 8, 32), (192, 4, 16), (384, 4, 8)]
+    ):
+        yield case(6, channels, channels, [frames, side, side], 3, last=last)
+    # The strided ones also stand for transposed convolutions, whose passes are these in reverse.
+    draw = random.Random(5)
+    for index in range(200):
+        inputs = draw.choice((16, 32, 64, 96, 128, 192, 256, 384, 512, 768, 1024))
+        outputs = max(int(inputs * draw.choice((0.25, 0.5, 1, 1, 1, 2, 4))), 16)
+        side = draw.choice([n for n in (6, 12, 16, 24, 32, 48, 64, 96, 192) if n * inputs < 25000])
+        batch = max(int(2 ** draw.uniform(19, 25.5)) // (side**2 * max(inputs, outputs)), 1)
+        window, stride = draw.choice([(1, 1), (1, 1), (3, 1), (3, 1), (3, 1), (3, 2), (4, 2)])
+        dtype = "tf32" if index % 5 < 2 else "bfloat16"
+        size = [side, side] if index % 7 else [side * side]
+        groups = 1
+        if index % 10 in (3, 8) and len(size) == 2:
+            window, outputs = draw.choice((3, 3, 5, 7)), inputs
+            groups = inputs if index % 40 > 10 else inputs // 8
+        yield case(batch, inputs, outputs, size, window, stride, groups, draw.random() < 0.5, dtype)
 
 
 def _attentions() -> Iterator[dict[str, Any]]:
@@ -188,6 +220,20 @@ def _attentions() -> Iterator[dict[str, Any]]:
         (16, 16, 640, 32, {}), (12, 16, 160, 64, {"keys": 1280}), (16, 32, 1, 128, {"keys": 2048}),
         (24, 16, 384, 64, {"bias": 2}), (24, 16, 384, 64, {"bias": 2, "dropout": 1}),
     ]  # fmt: skip
+    draw = random.Random(6)
+    for index in range(48):
+        heads, size = draw.choice((6, 10, 20, 40)), draw.choice((64, 64, 128))
+        more: dict[str, Any] = {draw.choice(("causal", "bias", "keys")): 1}
+        if index % 2:  # a step of decoding
+            more = {"keys": draw.choice((160, 640, 1536, 3072, 6144))}
+            more |= draw.choice(({}, {"groups": 2}, {"bias": 1}))
+            shapes.append((draw.choice((1, 3, 12, 40)), heads, 1, size, more))
+        else:
+            queries = draw.choice((56, 96, 192, 288, 576, 1152, 3072))
+            more = {"keys": draw.choice((80, queries))} if "keys" in more else more
+            shapes.append(
+                (max(int(2 ** draw.uniform(9, 14)) // queries, 1), heads, queries, size, more)
+            )
     backends = [("cudnn", "bfloat16"), ("flash", "bfloat16")]
     backends += [("efficient", "bfloat16"), ("efficient", "float32")]
     unsupported = {"flash": "bias", "efficient": "groups"}
@@ -199,6 +245,14 @@ def _attentions() -> Iterator[dict[str, Any]]:
             continue
         sizes = {"batch": batch, "heads": heads, "queries": queries, "head_size": size}
         yield {"backend": backend, "dtype": dtype, **sizes, **more}
+
+
+def _flex_attentions() -> Iterator[dict[str, Any]]:
+    shapes = [(2, 20, 6144, 6144, 64), (1, 20, 3072, 3072, 128), (6, 10, 1024, 1024, 64)]
+    shapes += [(12, 20, 1, 3072, 128), (2, 10, 1, 6144, 64)]
+    for shape, window in itertools.product(shapes, (256, 768, 1 << 20)):
+        names = ("batch", "heads", "queries", "keys", "head_size")
+        yield {**dict(zip(names, shape, strict=True)), "window": window}
 
 
 def _compiled() -> Iterator[dict[str, Any]]:
@@ -230,6 +284,15 @@ def _compiled() -> Iterator[dict[str, Any]]:
         case("mixed_layer_norm", 12800, 1280, True), case("mixed_layer_norm", 115200, 160, True),
         case("mixed_layer_norm", 38400, 640), case("layer_norm", 6144, 3410, True),
     ]  # fmt: skip
+    pointwise += [case(op, rows, 1280) for op in ("swiglu", "gelu", "cast") for rows in (96, 2560)]
+    reductions += [
+        case("layer_norm", 24, 2560), case("rms_norm", 640, 4608), case("rms_norm", 12288, 1792),
+        case("layer_norm", 2560, 640, True), case("softmax", 24, 120000),
+        case("cross_entropy", 2560, 40960, True),
+        case("batch_norm", 24576, 320, True), case("layer_norm", 12288, 640),
+    ]  # fmt: skip
+    for op in ("add", "bias", "swiglu", "cast", "rms_norm", "layer_norm", "softmax", "row_sum"):
+        pointwise.append({**case(op, 12288, 5120), "dynamic": True})
     # Interleaved, since reductions take longer to compile and workers get consecutive cases.
     mixed = itertools.zip_longest(reductions, pointwise[::2], pointwise[1::2])
     yield from filter(None, itertools.chain.from_iterable(mixed))

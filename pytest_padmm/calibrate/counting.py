@@ -2,16 +2,16 @@
 
 import contextlib
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 from msgspec.structs import replace
 
+from ..compile.program import Program, running
 from ..compile.targets import target
 from ..cost.counts import CountedKernel
 from ..cost.library_ops import OpCall, Operand, kernels_of
 from ..cost.price.rates import Rates
-from ..cost.trace.meter import Meter
 from ..run.compiled import Compiled, Recipe
 from ..timing.lock import GpuLock
 from ..values.calls import Call
@@ -20,41 +20,76 @@ from .fit import fit
 from .host import fit_host
 from .readings import CaseReading, Readings
 
+Counted = tuple[CaseReading, Sequence[CountedKernel]]
 _SIMULATED = "sm_90"  # these counts are the same on any GPU
 
 
 def fit_readings(measured: Readings) -> Rates:
     """Fit rates to saved readings. This needs no GPU."""
-    good = [each for each in measured.readings if not each.error]
-    rates = fit(measured, [(each, count_kernels(each)) for each in good])
+    rates = fit(measured, list(count_readings(measured.readings)))
     return replace(rates, host=fit_host(measured.host)) if measured.host else rates
 
 
-def count_kernels(reading: CaseReading) -> Sequence[CountedKernel]:
-    case = reading.case
-    if case.family == "attention":
-        return _attention(reading.phase == "backward", **case.params)
-    if case.family == "compiled":
-        return _compiled(**case.params)
-    is_grouped = case.family == "matmul" and "groups" in case.params
-    if is_grouped or case.params.get("op") in ("to_host", "histogram"):
-        return []
-    workload = workloads.build(case, "meta")[reading.phase]
-    meter = Meter(works=True)
-    with meter.recording(), meter.in_step():
-        workload()
-    kernels = meter.count(meter.take(), ()).counts.kernels
-    if case.params["dtype"] in ("tf32", "float32") and case.family != "aten":
-        return [replace(each, dtype=case.params["dtype"]) for each in kernels]
-    return kernels
+def count_readings(readings: Sequence[CaseReading]) -> Iterator[Counted]:
+    """Yield each reading that did not fail, with its kernels."""
+    eager = []
+    for reading in (each for each in readings if not each.error):
+        family, params = reading.case.family, reading.case.params
+        if family == "attention":
+            yield reading, _attention(reading.phase == "backward", **params)
+        elif family == "flex attention":
+            yield reading, _flex_attention(reading.phase == "both", **params)
+        elif family == "weight-only matmul":
+            yield reading, _weight_only_matmul(**params)
+        elif family == "compiled":
+            yield reading, _compiled(**params)
+        else:
+            eager.append(reading)
+    with running(target(_SIMULATED), GpuLock()) as program:
+        counted = [(reading, _eager(reading, program)) for reading in eager]
+    yield from counted
 
 
-def _compiled(op: str, rows: int, columns: int, backward: bool) -> Sequence[CountedKernel]:
+def _eager(reading: CaseReading, program: Program) -> Sequence[CountedKernel]:
+    case, meter = reading.case, program.meter
+    with program.on_target():
+        workload = workloads.build(case, "cuda")[reading.phase]
+        with meter.recording(), meter.in_step():
+            workload()
+    return meter.count(meter.take(), ()).counts.kernels
+
+
+def _compiled(
+    op: str, rows: int, columns: int, backward: bool, dynamic: bool = False
+) -> Sequence[CountedKernel]:
     fn = functools.partial(workloads.FUSED[op])
     arguments = workloads.fused_arguments("meta", rows, columns, backward)
-    recipe = Recipe(fn, target(_SIMULATED), GpuLock())
+    recipe = Recipe(fn, target(_SIMULATED), GpuLock(), compile_options={"dynamic": dynamic})
     with contextlib.closing(Compiled(recipe, Call(fn, tuple(arguments), {}, backward))) as run:
         return run.cost.first_call.kernels
+
+
+def _flex_attention(
+    backward: bool, batch: int, heads: int, queries: int, keys: int, head_size: int, window: int
+) -> Sequence[CountedKernel]:
+    query, key = (_operand("bfloat16", batch, heads, n, head_size) for n in (queries, keys))
+    mask = workloads.window_mask("cpu", queries, keys, window)
+    counts = (mask.kv_num_blocks, mask.full_kv_num_blocks)
+    shares = [int(each.sum()) / mask.kv_indices.numel() for each in counts if each is not None]
+    name, inputs = "higher_order::flex_attention", [query, key, key]
+    call = OpCall(name, inputs, [query], {"kept_blocks": shares})
+    if backward:
+        call = call._replace(name=f"{name}_backward", inputs=[*inputs, query], outputs=inputs)
+    return kernels_of(call)
+
+
+def _weight_only_matmul(m: int, k: int, n: int, bits: int) -> Sequence[CountedKernel]:
+    inputs = [_operand("bfloat16", m, k), _operand("int8", n, k * bits // 8)]
+    return kernels_of(OpCall(f"weight_int{bits}pack_mm", inputs, [_operand("bfloat16", m, n)], {}))
+
+
+def _operand(dtype: str, *size: int) -> Operand:
+    return Operand(size, (1,) * len(size), dtype, getattr(torch, dtype).itemsize)
 
 
 def _attention(
@@ -62,10 +97,7 @@ def _attention(
     keys: int = 0, groups: int = 0, causal: int = 0, bias: int = 0, dropout: int = 0,
 ) -> Sequence[CountedKernel]:  # fmt: skip
     """Describe the attention kernel by hand, since meta tensors reach no fused backend."""
-
-    def operand(*size: int) -> Operand:
-        return Operand(size, (1,) * len(size), dtype, getattr(torch, dtype).itemsize)
-
+    operand = functools.partial(_operand, dtype)
     query = operand(batch, heads, queries, head_size)
     key = operand(batch, groups or heads, keys or queries, head_size)
     name = f"scaled_dot_product_{backend}_attention"

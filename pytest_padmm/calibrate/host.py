@@ -23,8 +23,11 @@ _WAIT_CYCLES = 60_000_000  # about 30 ms, in which the host queues a chain of ke
 _CHAIN = 100
 
 
-def measure_host() -> list[HostReading]:
-    """Time the host before the gaps, since a process launches more slowly after a profile."""
+def measure_host(when_ready: Callable[[], object] = lambda: None) -> list[HostReading]:
+    """Time the host before the gaps, since a process launches more slowly after a profile.
+
+    `when_ready` is called once all is compiled, and may wait for a quiet machine.
+    """
     workloads, work = {}, {}
     limit = dynamo.PATCH_DYNAMO_CONFIG.get()(recompile_limit=len(HOST_WORKLOADS))
     with limit, running(target("cuda"), GpuLock()) as program:
@@ -34,6 +37,7 @@ def measure_host() -> list[HostReading]:
             work[name] = collections.Counter[str]()
             for event in counts.events:
                 work[name].update(host.work_of(event, counts.kernels))
+        when_ready()
         rounds = [list(map(_launch_us, workloads.values())) for _ in range(_ROUNDS)]
     times = map(statistics.median, zip(*rounds, strict=True))
     readings = [

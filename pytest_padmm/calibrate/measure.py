@@ -16,6 +16,7 @@ from multiprocessing.connection import Connection
 
 import torch
 
+from .._torch import dynamo
 from ..timing import meters
 from ..timing.l2_flush import L2Flush, Workload
 from . import workloads
@@ -26,8 +27,10 @@ _REPEATS = 2
 _CASES_PER_TRACE = 48
 _MAX_PHASES = 3
 _TIMEOUT_S = 60
+_MOST_CACHED_BYTES = 2 << 30
 # Roughly how long a first call takes, to share the cases out evenly.
 _FIRST_CALL_S = {"matmul": 0.01, "aten": 0.02, "convolution": 0.4, "compiled": 2.4, "cudnn": 1.5}
+_FIRST_CALL_S |= {"flex attention": 5.0, "recurrent": 0.2}
 
 
 def measure(
@@ -89,6 +92,7 @@ def _work(cases: list[Microbenchmark], device: str, warm_up_s: float, pipe: Conn
     flush = L2Flush(torch.device(device), cold_l2=True, rest_s=0)
     deadline = time.monotonic() + warm_up_s
     warm, failed = [], []
+    dynamo.PATCH_DYNAMO_CONFIG.get()(recompile_limit=len(cases)).__enter__()
     for case in cases:
         try:
             if time.monotonic() > deadline:
@@ -97,6 +101,8 @@ def _work(cases: list[Microbenchmark], device: str, warm_up_s: float, pipe: Conn
                 call()
             flush.wait()
             warm.append(case)
+            if torch.cuda.memory_reserved() > _MOST_CACHED_BYTES:
+                torch.cuda.empty_cache()
         except Exception as error:
             failed.append(_failure(case, error))
     with contextlib.suppress(meters.NoProfiler):  # the profiler's first start is slow too
@@ -127,16 +133,26 @@ def _read(
     return [each for half in halves for each in _read(half, device, flush, tries - 1)]
 
 
+def _scratch_bytes(call: Workload) -> int:
+    torch.cuda.reset_peak_memory_stats()
+    results = call()
+    scratch = torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
+    del results
+    return scratch
+
+
 def _trace(cases: list[Microbenchmark], device: str, flush: L2Flush) -> Iterator[CaseReading]:
     """Build each case inside the trace, so that only one case's tensors exist at a time."""
     current: list[Workload] = []
     names: list[list[str]] = []
+    scratch: list[list[int]] = []
 
     def prepare(case: Microbenchmark) -> None:
         current.clear()
         phases = workloads.build(case, device)
         names.append(list(phases))
         current.extend(phases.values())
+        scratch.append(list(map(_scratch_bytes, current)))
 
     def twice(phase: int) -> None:
         """Run cold, after the flush, and then warm."""
@@ -147,7 +163,7 @@ def _trace(cases: list[Microbenchmark], device: str, flush: L2Flush) -> Iterator
     timed = [functools.partial(twice, n) for n in range(_MAX_PHASES) for _ in range(_REPEATS)]
     calls = [call for case in cases for call in (functools.partial(prepare, case), *timed)]
     traces = iter(meters.trace(flush, calls))
-    for case, phases in zip(cases, names, strict=True):
+    for case, phases, sizes in zip(cases, names, scratch, strict=True):
         _, *own = itertools.islice(traces, 1 + len(timed))
         for index, phase in enumerate(phases):
             repeats = own[index * _REPEATS : (index + 1) * _REPEATS]
@@ -155,4 +171,4 @@ def _trace(cases: list[Microbenchmark], device: str, flush: L2Flush) -> Iterator
             kernels = [kernel.name[:96] for kernel in repeats[-1][: len(repeats[-1]) // 2]]
             cold = [each[: len(each) // 2] for each in times]
             warm = [each[len(each) // 2 :] for each in times]
-            yield CaseReading(case, phase, kernels, cold, warm)
+            yield CaseReading(case, phase, kernels, cold, warm, sizes[index])

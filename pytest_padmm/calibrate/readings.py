@@ -12,6 +12,7 @@ class CaseReading(msgspec.Struct, omit_defaults=True):
     # For each repeat, the time of each kernel: after an L2 flush, and straight after that call.
     cold_us: list[list[float]] = []
     warm_us: list[list[float]] = []
+    scratch_bytes: int = 0  # allocated while it runs, beyond its results
     error: str = ""
 
 

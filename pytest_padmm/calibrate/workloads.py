@@ -1,6 +1,7 @@
 """Turn a microbenchmark into calls that can be timed, one for each of its phases."""
 
 import functools
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -8,12 +9,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.attention.flex_attention import BlockMask, create_block_mask, flex_attention
 
-from .._torch import ops
-from ..timing.l2_flush import Workload
+from .._torch import fused_ops, ops
+from . import op_workloads
 from .cases import Microbenchmark
+from .op_workloads import Phases, random_tensor, with_backward
 
-Phases = dict[str, Workload]
 aten = torch.ops.aten
 _BACKENDS = {
     "cudnn": SDPBackend.CUDNN_ATTENTION,
@@ -29,13 +31,6 @@ def build(case: Microbenchmark, device: str) -> Phases:
     return _FAMILIES[case.family](device, **case.params)
 
 
-def _random(device: str, dtype: str, *size: int) -> Tensor:
-    """Return random values, since a GPU multiplies zeros faster."""
-    wanted = getattr(torch, "float32" if dtype == "tf32" else dtype)
-    drawn = wanted if wanted.itemsize > 1 else torch.bfloat16
-    return torch.randn(size, device=device, dtype=drawn).to(wanted)
-
-
 def _matmul(
     device: str, m: int, k: int, n: int, dtype: str, layout: str,
     bias: int = 0, batch: int = 0, groups: int = 0,
@@ -43,8 +38,8 @@ def _matmul(
     def operand(letter: str, rows: int, columns: int, count: int = batch) -> Tensor:
         lead = [count] if count else []
         if letter == "t":
-            return _random(device, dtype, *lead, columns, rows).mT
-        return _random(device, dtype, *lead, rows, columns)
+            return random_tensor(device, dtype, *lead, columns, rows).mT
+        return random_tensor(device, dtype, *lead, rows, columns)
 
     if groups:  # the m rows are shared out; in a weight's gradient they are what is summed
         ends = torch.arange(1, groups + 1, device=device, dtype=torch.int32) * (m // groups)
@@ -60,61 +55,19 @@ def _matmul(
         one, scaled_mm = torch.ones((), device=device), ops.SCALED_MM_FUNCTION.get()
         return {"forward": lambda: scaled_mm(a, b, one, one, out_dtype=torch.bfloat16)}
     if bias:
-        return {"forward": functools.partial(torch.addmm, _random(device, dtype, n), a, b)}
+        return {"forward": functools.partial(torch.addmm, random_tensor(device, dtype, n), a, b)}
     return {"forward": lambda: a @ b}
-
-
-def _aten(device: str, op: str, rows: int, columns: int, dtype: str) -> Phases:
-    x, y = (_random(device, dtype, rows, columns) for _ in "xy")
-    index, mask = torch.randint(rows, (rows,), device=device), x > 0
-    image = x.view(-1, 1, 32, columns // 32)
-    if op == "max_pool_backward":
-        pooled, where = F.max_pool2d(image, 3, 2, 1, return_indices=True)
-        window = ([3, 3], [2, 2], [1, 1], [1, 1], False)
-        backward = aten.max_pool2d_with_indices_backward
-        return {"forward": lambda: backward(pooled, image, *window, where)}
-    calls: Phases = {
-        "add": lambda: x + y,
-        "broadcast_add": lambda: x + y[0],
-        "copy": x.clone,
-        "fill": lambda: x.fill_(1),
-        "sum": x.sum,
-        "cast": x.bfloat16,
-        "dropout": lambda: torch.native_dropout(x, 0.1, True),
-        "dropout_backward": lambda: aten.native_dropout_backward(x, mask, 1.1),
-        "rand": lambda: torch.rand_like(x),
-        "softmax": lambda: x.softmax(-1),
-        "layer_norm": lambda: F.layer_norm(x, (columns,)),
-        "gelu": lambda: F.gelu(x),
-        "transpose": lambda: x.t().contiguous(),
-        "column_sum": lambda: x.sum(0),
-        "cat": lambda: torch.cat([x, y], 1),
-        "index": lambda: x[index],
-        "index_add": lambda: y.index_put_((index,), x, accumulate=True),
-        "embedding_backward": lambda: aten.embedding_dense_backward(x, index, rows, -1, False),
-        "large_embedding_backward": lambda: aten.embedding_dense_backward(
-            x[: rows // 8], index[: rows // 8], rows, -1, False
-        ),
-        "cumsum": lambda: x.cumsum(-1),
-        "topk": lambda: x.topk(2),
-        "sort": x.sort,
-        "flat_sort": lambda: x.view(-1).sort(),
-        "histogram": lambda: x.histc(8, -4, 4),
-        "to_host": x.cpu,
-        "max_pool": lambda: F.max_pool2d(image, 3, 2, 1),
-        "avg_pool": lambda: F.avg_pool2d(image, 2),
-    }
-    return {"forward": calls[op]}
 
 
 def _convolution(
     device: str, batch: int, inputs: int, outputs: int, size: list[int], kernel: list[int],
     stride: int, groups: int, channels_last: bool, padding: int, dtype: str,
 ) -> Phases:  # fmt: skip
-    x = _random(device, dtype, batch, inputs, *size)
-    weight = _random(device, dtype, outputs, inputs // groups, *kernel)
+    x = random_tensor(device, dtype, batch, inputs, *size)
+    weight = random_tensor(device, dtype, outputs, inputs // groups, *kernel)
     if channels_last:
-        x, weight = (each.contiguous(memory_format=torch.channels_last) for each in (x, weight))
+        layout = torch.channels_last if len(size) == 2 else torch.channels_last_3d
+        x, weight = (each.contiguous(memory_format=layout) for each in (x, weight))
     rank = len(size)
     options = ([stride] * rank, [padding] * rank, [1] * rank, False, [0] * rank, groups)
     forward = functools.partial(aten.convolution, x, weight, None, *options)
@@ -133,12 +86,14 @@ def _attention(
 ) -> Phases:  # fmt: skip
     keys = keys or queries
     q, k, v = (
-        _random(device, dtype, batch, length, count, head_size).transpose(1, 2).requires_grad_()
+        random_tensor(device, dtype, batch, length, count, head_size)
+        .transpose(1, 2)
+        .requires_grad_()
         for length, count in [(queries, heads), *[(keys, groups or heads)] * 2]
     )
     inputs, mask = [q, k, v], None
     if bias:
-        mask = _random(device, dtype, batch, heads if bias == 2 else 1, queries, keys)
+        mask = random_tensor(device, dtype, batch, heads if bias == 2 else 1, queries, keys)
         if bias == 2:
             inputs.append(mask.requires_grad_())
 
@@ -150,12 +105,50 @@ def _attention(
 
     if backend == "cudnn" and head_size > 128:  # only some releases have its backward pass
         return {"forward": torch.no_grad()(forward)}
-    output = forward()
-    gradient = torch.randn_like(output)
-    backward = functools.partial(
-        torch.autograd.grad, output, inputs, gradient, retain_graph=True, allow_unused=True
+    return with_backward(forward, *inputs) if queries > 16 else {"forward": forward}
+
+
+def _flex_attention(
+    device: str, batch: int, heads: int, queries: int, keys: int, head_size: int, window: int
+) -> Phases:
+    q, k, v = (
+        random_tensor(device, "bfloat16", batch, heads, length, head_size)
+        for length in (queries, keys, keys)
     )
-    return {"forward": forward, "backward": backward}
+    mask = window_mask(device, queries, keys, window)
+    forward = functools.partial(_compiled_flex_attention(), q, k, v, block_mask=mask)
+    if queries < keys:
+        return {"forward": forward}
+    for each in (q, k, v):
+        each.requires_grad_()
+    gradient = torch.randn_like(q)
+    return {"forward": forward, "both": lambda: torch.autograd.grad(forward(), (q, k, v), gradient)}
+
+
+def window_mask(device: str, queries: int, keys: int, window: int) -> BlockMask:
+    """Return a causal mask. Its window is a tensor, so that all windows share one kernel."""
+    reach = torch.full((), window, device=device)
+
+    def keeps(batch: Tensor, head: Tensor, query: Tensor, key: Tensor) -> Tensor:
+        distance = query + (keys - queries) - key
+        return (distance >= 0) & (distance < reach)
+
+    return create_block_mask(keeps, None, None, queries, keys, device)
+
+
+@functools.cache
+def _compiled_flex_attention() -> Callable[..., Any]:
+    return torch.compile(flex_attention, dynamic=False, fullgraph=True)
+
+
+def _weight_only_matmul(device: str, m: int, k: int, n: int, bits: int) -> Phases:
+    x = random_tensor(device, "bfloat16", m, k)
+    if bits == 8:
+        weight, scales = random_tensor(device, "int8", n, k), random_tensor(device, "bfloat16", n)
+        return {"forward": lambda: fused_ops.INT8_WEIGHT_MM.get()(x, weight, scales)}
+    packed = torch.randint(1 << 30, (n // 8, k // 128, 32, 4), device=device, dtype=torch.int32)
+    scales = random_tensor(device, "bfloat16", k // 128, n, 2)
+    return {"forward": lambda: fused_ops.INT4_WEIGHT_MM.get()(x, packed, 128, scales)}
 
 
 def _chain(step: Callable[[Tensor], Tensor], times: int, dtype: torch.dtype) -> Any:
@@ -224,19 +217,27 @@ FUSED: dict[str, Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]] = {
 
 
 def fused_arguments(device: str, rows: int, columns: int, backward: bool) -> list[Tensor]:
-    x, y = (_random(device, "bfloat16", rows, columns) for _ in "xy")
-    w, index = _random(device, "float32", columns), torch.randint(rows, (rows,), device=device)
+    x, y = (random_tensor(device, "bfloat16", rows, columns) for _ in "xy")
+    w, index = (
+        random_tensor(device, "float32", columns),
+        torch.randint(rows, (rows,), device=device),
+    )
     return [x.requires_grad_(backward), y, w.requires_grad_(backward), index]
 
 
 @functools.cache
-def _compile(op: str) -> Callable[..., Tensor]:
-    return torch.compile(FUSED[op], dynamic=False, fullgraph=True)
+def _compile(op: str, dynamic: bool) -> Callable[..., Tensor]:
+    # With a code object of its own, a function finds none of the other's graphs.
+    fn: Any = FUSED[op]
+    own = types.FunctionType(fn.__code__.replace(), fn.__globals__, closure=fn.__closure__)
+    return torch.compile(own, dynamic=dynamic, fullgraph=True)
 
 
-def _compiled(device: str, op: str, rows: int, columns: int, backward: bool) -> Phases:
+def _compiled(
+    device: str, op: str, rows: int, columns: int, backward: bool, dynamic: bool = False
+) -> Phases:
     arguments = fused_arguments(device, rows, columns, backward)
-    forward = functools.partial(_compile(op), *arguments)
+    forward = functools.partial(_compile(op, dynamic), *arguments)
     if not backward:
         return {"forward": forward}
     gradient = torch.randn_like(forward())
@@ -247,7 +248,13 @@ def _compiled(device: str, op: str, rows: int, columns: int, backward: bool) -> 
 
 _FAMILIES: dict[str, Callable[..., Phases]] = {
     "matmul": _matmul,
-    "aten": _aten,
+    "weight-only matmul": _weight_only_matmul,
+    "aten": op_workloads.on_rows,
+    "image": op_workloads.on_images,
+    "lookup": op_workloads.lookup,
+    "tensor list": op_workloads.tensor_list,
+    "recurrent": op_workloads.recurrent_layer,
+    "flex attention": _flex_attention,
     "convolution": _convolution,
     "attention": _attention,
     "compiled": _compiled,

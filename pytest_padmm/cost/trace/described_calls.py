@@ -17,7 +17,7 @@ from ..op_call import OpCall
 
 def described_op(call: OpCall, op: Any, values: Mapping[str, Any], result: Any) -> OpCall:
     """Describe a call of an op. `values` has its arguments by name, with tensors or fake ones."""
-    is_pointwise = torch.Tag.pointwise in op.tags and "::" not in call.name
+    is_pointwise = _is_pointwise(op) and "::" not in call.name
     call = call._replace(is_pointwise=is_pointwise, is_in_place=eager.writes_arguments(op))
     if is_pointwise or family_of(call.name):
         return call
@@ -40,6 +40,14 @@ def described_triton_kernel(call: OpCall, kernel: Any, values: Mapping[str, Any]
     if formula := flop_registry.get(kernel):
         return call._replace(formula_flops=_flops(call, formula, [], {"kwargs": values}, None))
     return call._replace(digest=_source_digest(kernel.src))
+
+
+@functools.cache
+def _is_pointwise(op: Any) -> bool:
+    """Go by torch's tag, which an op's in-place form may lack."""
+    plain = getattr(getattr(torch.ops, op.namespace), eager.op_name(op), op.overloadpacket)
+    forms = (op, getattr(plain, op.name().partition(".")[2] or "default", op))
+    return any(torch.Tag.pointwise in each.tags for each in forms)
 
 
 def _flops(call: OpCall, formula: Any, args: Any, kwargs: Any, result: Any) -> int | None:
