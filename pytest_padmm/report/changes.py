@@ -76,8 +76,9 @@ class CostChange:
 
     @property
     def memory_text(self) -> str:
-        peaks = self.judged.before.peak_bytes, self.judged.now.peak_bytes
-        return _memory_text(*peaks, self.rates.memory_bytes)
+        now = self.now.counts.peak_bytes
+        before = self.judged.before.peak_bytes or now  # an older baseline's is not compared
+        return _memory_text(before, now, self.rates.memory_bytes)
 
     @property
     def summary(self) -> str:
@@ -153,7 +154,11 @@ def change(result: TestResult, kind: str, name: str, against_base: bool = True) 
     earlier = ((side, each.of(kind)[name]) for side, each in entries if name in each.of(kind))
     side, before = next(earlier, ("now", now))
     if kind == "cost":
-        return CostChange(name, before, now, side, result.threshold)
+        found = CostChange(name, before, now, side, result.threshold)
+        # Only a part of the step is compared with an older baseline, so show the whole of it.
+        if not before.counts.order and found.judged.status == "same":
+            return CostChange(name, now, now, "now", result.threshold)
+        return found
     if before[0].method != now[0].method:
         side, before = "now", now
     statuses = (

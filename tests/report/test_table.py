@@ -47,7 +47,7 @@ def rendered(content, kind):
 def tables(page):
     def cells(row):
         found = re.findall(r"<t[dh]\b[^>]*>(.*?)</t[dh]>", row, re.DOTALL)
-        return [html.unescape(re.sub("<[^>]*>", "", each)).replace("\xa0", " ") for each in found]
+        return [html.unescape(re.sub("<[^>]*>", "", each)) for each in found]
 
     every = re.findall("<table>(.*?)</table>", page, re.DOTALL)
     return [list(map(cells, each.split("</tr>")[:-1])) for each in every]
