@@ -22,6 +22,13 @@ from torch.distributed.tensor.parallel import (
 )
 from torch.nn.parallel import DistributedDataParallel
 
+from pytest_padmm.compile import targets
+from pytest_padmm.compile.gpu_rates import rates_on
+from pytest_padmm.compile.program import running
+from pytest_padmm.cost.price.step import Cost
+from pytest_padmm.rules.cluster import Cluster
+from pytest_padmm.timing.lock import GpuLock
+
 
 class Size(NamedTuple):
     width: int = 64
@@ -248,3 +255,29 @@ STEPS = {
     "compiled_sequence_parallel": functools.partial(tensor_parallel, compiled=True, sequence=True),
     "compiled_experts": functools.partial(experts, compiled=True),
 }
+
+# The steps that benchmarks/many_gpus.py measures on a real GPU.
+MEASURED_GPUS = 8
+_WIDE, _DEEP = Size(4096, 128, 2, 2, 2048, 32000), Size(1024, 64, 6, 16, 1024, 16384)
+_MIDDLE = Size(2048, 128, 3, 4, 2048, 32000)
+MEASURED = {
+    "ddp": ("ddp", _DEEP),
+    "ddp_no_sync": ("ddp_no_sync", _MIDDLE),
+    "fsdp": ("fsdp", _WIDE),
+    "hybrid_fsdp": ("hybrid_fsdp", _MIDDLE),
+    "tensor_parallel": ("tensor_parallel", _WIDE),
+    "sequence_parallel": ("sequence_parallel", _WIDE._replace(batch=4)),
+    "fsdp_and_tensor_parallel": ("fsdp_and_tensor_parallel", _WIDE),
+    "experts": ("experts", _MIDDLE),
+    "compiled_ddp": ("compiled_ddp", _MIDDLE._replace(layers=2)),
+    "compiled_fsdp": ("compiled_fsdp", _DEEP),
+    "compiled_sequence_parallel": ("compiled_sequence_parallel", _WIDE),
+}
+
+
+def cost_of(make_step, size, gpus, target="sm_90", gpus_per_node=8):
+    """Return the cost of a rank's warm step."""
+    on = targets.target(target)
+    with running(on, GpuLock(), Cluster(gpus, gpus_per_node)) as program:
+        _, result = program.warm_up(make_step(size))
+    return Cost(result.counted, rates_on(on, None))

@@ -18,6 +18,16 @@ START_PROCESSES = Private("torch.multiprocessing.spawn:start_processes")
 members("torch.distributed:ProcessGroup.", "unbox", "_set_default_backend")
 members("torch.distributed:Work.", "boxed", "unbox")
 
+_CLEAR_DTENSOR_CACHES = (
+    Private("torch.distributed.tensor.debug:_clear_sharding_prop_cache"),
+    Private("torch.distributed.tensor._redistribute:_gen_transform_infos.cache_clear"),
+    Private("torch.distributed.tensor._redistribute:clear_redistribute_planner_cache"),
+)
+_DTENSOR_RANDOM = Private("torch.distributed.tensor._random:")
+Private("torch.distributed.tensor._random:_rng_tracker")
+DTENSOR_RANDOM_OP = Private(
+    "torch._prims.rng_prims:run_dtensor_rng_op.__class__.__call__", since=(2, 14)
+)
 _FSDP_GROUPS = str(Private("torch.distributed.fsdp._fully_shard._fsdp_param_group:"))
 
 _IS_WRAPPER = Private("torch.utils._python_dispatch:is_traceable_wrapper_subclass_type")
@@ -40,6 +50,14 @@ def rename_backend(group: Any, backend: str) -> None:
     if group in groups:
         group._set_default_backend(group.BackendType.CUSTOM)  # which 2.11 leaves undefined
         groups[group] = (backend, *groups[group][1:])
+
+
+def forget_meshes() -> None:
+    """Clear what `DTensor` remembers, since an equal mesh of a later test has other groups."""
+    if "torch.distributed.tensor" in sys.modules:
+        for clear in _CLEAR_DTENSOR_CACHES:
+            clear.get()()
+        _DTENSOR_RANDOM.get()._rng_tracker = None
 
 
 def group_named(name: Any) -> Any:

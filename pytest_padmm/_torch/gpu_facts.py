@@ -36,6 +36,7 @@ members("triton:", "compile", "compiler.ASTSource")
 TOLD_OF_GPU = (
     *("torch._inductor.", "torch.utils._triton", "torch.amp.", "torch.nn.functional"),
     *("torch._dynamo.variables.torch", "torch._meta_registrations", "torch._utils"),
+    *("torch.distributed.tensor.", "torch.distributed.fsdp.", "torch.distributed.algorithms."),
 )
 # Modules whose cached functions remember facts about the GPU. A test fails if another cached
 # function reads one.

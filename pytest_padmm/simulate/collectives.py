@@ -146,7 +146,9 @@ def _fill(output: torch.Tensor, source: torch.Tensor) -> None:
     """Repeat or cut the source to fill the output."""
     if not (output.numel() and source.numel()):
         return
-    flat = source.reshape(-1)[: output.numel()].clone()  # it may be a part of the output
+    flat = source.reshape(-1)[: output.numel()]
+    if flat.untyped_storage() is output.untyped_storage():
+        flat = flat.clone()
     repeats, rest = divmod(output.numel(), len(flat))
     if rest or not output.is_contiguous():
         output.copy_(flat.repeat(repeats + 1)[: output.numel()].view(output.shape))

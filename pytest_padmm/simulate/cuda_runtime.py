@@ -98,6 +98,11 @@ class _GpuGenerator(_CpuGenerator):
         return clone
 
 
+def _philox_state(*args: Any, **kwargs: Any) -> torch.Tensor:
+    """Return a seed and an offset, as a GPU's generator has, and as `DTensor` takes apart."""
+    return torch.zeros(16, dtype=torch.uint8, device="cpu")
+
+
 def _make_generator(device: Any = "cpu") -> torch.Generator:
     return _GpuGenerator() if torch.device(device).type == "cuda" else _CpuGenerator(device)
 
@@ -133,13 +138,13 @@ class CudaRuntime:
             accelerator["accelerator_setStream"]: lambda stream: torch.cuda.set_stream(stream),
             cuda_runtime.SYNCHRONIZE_ACCELERATOR: lambda device: torch.cuda.synchronize(),
             cuda_runtime.DEFAULT_GENERATOR: lambda device: generator,
-            gpu_facts.RANDOM_STATE["get_rng_state"]: lambda *_, **__: generator.get_state(),
+            gpu_facts.RANDOM_STATE["get_rng_state"]: _philox_state,
             gpu_facts.RANDOM_STATE["set_rng_state"]: lambda *_, **__: None,
         }
         elsewhere = [
             (torch, "Generator", stand_in_class(_CpuGenerator, _make_generator)),
             (torch, "Stream", stand_in_class(torch.Stream, SimulatedStream)),
-            (torch.cuda.random, "get_rng_state", lambda *_: generator.get_state()),
+            (torch.cuda.random, "get_rng_state", _philox_state),
             (torch.Tensor, "record_stream", lambda tensor, stream: None),
         ]
         return private.together(

@@ -34,6 +34,7 @@ class FakeRanks:
             mock.patch.object(dist, "TCPStore", stand_in_class(Store, _make_store)),
             distributed.RENDEZVOUS.replace(self._rendezvous),
             distributed.MAKE_GROUP.wrap(self._make_group),
+            distributed.DTENSOR_RANDOM_OP.wrap(_run_random_op),
             self._undo,
         ):
             yield
@@ -85,6 +86,14 @@ class FakeRanks:
             self._undo.enter_context(simulating.kernels(key, kernels))
 
 
+def _run_random_op(real: Callable[..., Any], wrapper: Any, *args: Any, **kwargs: Any) -> Any:
+    """Call a random op without the wrapper that offsets its generator, and hides it from modes."""
+    if torch.compiler.is_compiling() or distributed.is_faking():
+        return real(wrapper, *args, **kwargs)
+    _, _, op, *arguments = args
+    return op(*arguments, **kwargs)
+
+
 def _op_named(name: str) -> Any:
     return getattr(torch.ops.c10d, name.removeprefix("c10d::")).default
 
@@ -96,4 +105,5 @@ def _make_store(*args: Any, **kwargs: Any) -> Any:
 def _destroy_groups(excepthook: Any) -> None:
     if dist.is_initialized():
         dist.destroy_process_group()
+    distributed.forget_meshes()
     sys.excepthook = excepthook
