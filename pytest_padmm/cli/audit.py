@@ -129,8 +129,9 @@ def _audit(args: argparse.Namespace) -> "Findings":
     if is_file and trace_file.is_trace(path):
         if args.save:
             raise UsageError("a plan comes from timings, and a trace cannot be run again")
-        rates = rates_for(GPUS[args.target or "sm_90"], _baselines())
-        return trace_audit.audit_trace(trace_file.read(path), args.subject, rates, args.tp)
+        trace = trace_file.read(path)
+        gpu = GPUS[args.target] if args.target else trace.gpu or GPUS["sm_90"]
+        return trace_audit.audit_trace(trace, args.subject, rates_for(gpu, _baselines()), args.tp)
     rows = shapes_table.read(path, _progress) if is_file else None
 
     import torch

@@ -9,6 +9,7 @@ from .timelines import text_timeline
 
 _BASES = {"estimated": "estimated for", "measured": "measured on", "traced": "traced on"}
 _MOST_REMEDIES, _MOST_GAINS, _MOST_BARS = 3, 8, 8
+_NOTABLE_UNAUDITED = 0.05  # of a step
 _BAR_WIDTH, _LABEL_WIDTH = 30, 56
 
 
@@ -87,7 +88,22 @@ def collective_lines(step: AuditedStep) -> Iterator[str]:
         yield f"{what}: {duration(each.time_us)}, {duration(each.exposed_us)} exposed{most}"
 
 
+def is_partly_audited(step: AuditedStep) -> bool:
+    return step.unaudited_us > _NOTABLE_UNAUDITED * step.time_us
+
+
 def verdict(step: AuditedStep) -> str:
+    if not is_partly_audited(step):
+        return _gain(step)
+    rest = f"{min(step.unaudited_us / step.time_us, 0.99):.0%} of the time was not audited"
+    if step.unaudited_us >= step.time_us:
+        rest = "none of the time was audited"
+    if step.gains or step.remedies:
+        return f"{_gain(step)}, and {rest}"
+    return f"cannot tell what there is to gain: {rest}"
+
+
+def _gain(step: AuditedStep) -> str:
     if not (step.gains or step.remedies):
         return "nothing to gain"
     kinds = sorted({*map(_basis_of, step.gains), *map(_basis_of, step.remedies)})

@@ -163,6 +163,7 @@ class AuditedStep(Record, frozen=True):
     modules: tuple[ModuleTime, ...] = ()
     notes: tuple[str, ...] = ()
     whole: StepTime | None = None  # beside `time_us`, which is the kernels'
+    unaudited_us: float = 0.0  # the part of a traced time whose sizes the trace does not show
 
     @property
     def total_us(self) -> float:
