@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 from typing import NamedTuple
 
 import torch
@@ -95,7 +96,7 @@ def training(model, size, parts=1, resting=contextlib.nullcontext):
     for weight in model.parameters():
         groups.setdefault(getattr(weight, "device_mesh", None), []).append(weight)
     groups = [{"params": each} for each in groups.values()]
-    optimizer = torch.optim.AdamW(groups, 1e-5, fused=size.device == "cuda")
+    optimizer = torch.optim.AdamW(groups, 1e-5, fused=True)
 
     def step():
         for part in range(1, parts + 1):
@@ -131,7 +132,7 @@ def shard(model, mesh, reduce_dtype=torch.bfloat16, blocks=True, **options):
     return fully_shard(model, mesh=mesh, mp_policy=policy)
 
 
-def fsdp(size, compiled=False, replicas=1, prefetch=True, **options):
+def fsdp(size, compiled=False, replicas=1, prefetch=True, before_head=None, **options):
     gpus = dist.get_world_size()
     shape, names = (replicas, gpus // replicas), ("replicate", "shard")
     mesh = init_device_mesh(size.device, shape, mesh_dim_names=names)
@@ -140,6 +141,8 @@ def fsdp(size, compiled=False, replicas=1, prefetch=True, **options):
     shard(model, mesh if replicas > 1 else mesh["shard"], **options)
     for block in () if prefetch else model.blocks:
         block.set_modules_to_backward_prefetch([block])
+    if before_head:
+        model.head.register_forward_pre_hook(lambda *_: before_head(model))
     return training(model, size)
 
 
@@ -235,6 +238,21 @@ def compiled_by_hand(size):
         return functional.reduce_scatter_tensor(whole.sin(), "sum", 0, dist.group.WORLD) + 1
 
     return functools.partial(step, x)
+
+
+def captured(make_step, size):
+    """Return a step that runs once, is then captured in a CUDA graph, and replayed from then on."""
+    step, graph, calls = make_step(size), torch.cuda.CUDAGraph(), itertools.count()
+
+    def replay():
+        if (call := next(calls)) == 0:
+            return step()
+        if call == 1:
+            with torch.cuda.graph(graph):
+                step()
+        return graph.replay()
+
+    return replay
 
 
 STEPS = {

@@ -38,5 +38,5 @@ PIN_MEMORY = Private("torch:ops.aten._pin_memory.default")
 def default_device() -> torch.device | None:
     """Return the device of the `with torch.device(...)` that the running op came through."""
     code = _APPLY_DEFAULT_DEVICE.get().__code__
-    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()) if frame.f_code is code)
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)) if frame.f_code is code)
     return next((frame.f_locals["self"].device for frame in frames), None)

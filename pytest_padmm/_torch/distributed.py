@@ -67,7 +67,7 @@ def group_named(name: Any) -> Any:
 
 def sharded_module() -> str | None:
     """Return the path of the module for which FSDP2 is starting a collective, if it is."""
-    for frame, _ in traceback.walk_stack(sys._getframe()):
+    for frame, _ in traceback.walk_stack(sys._getframe(1)):
         if frame.f_globals.get("__name__") == _FSDP_GROUPS and "self" in frame.f_code.co_varnames:
             path = getattr(frame.f_locals["self"], "_module_fqn", None) or ""
             return ".".join(name for name in path.split(".") if name != "_orig_mod")

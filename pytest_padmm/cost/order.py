@@ -32,6 +32,7 @@ KINDS = {
     "sync_device": "nothing: the host waits for every stream",
 }
 RUNS_KERNEL = ("launch", "replayed")
+ORDERS_STREAMS = ("stream", "record", "finish", "wait")  # which a CUDA graph holds too
 MOST_EVENTS = 5_000_000
 
 _RECORDS, _AWAITS = ("record", "finish"), ("wait", "sync_event")

@@ -115,7 +115,7 @@ def _batch_of(frame: FrameType) -> RankBatch | None:
 
 
 def _outermost_call() -> tuple[FrameType, Hashable] | None:
-    for frame, _ in reversed(list(traceback.walk_stack(sys._getframe()))):
+    for frame, _ in reversed(list(traceback.walk_stack(sys._getframe(1)))):
         if (callee := dynamo.model_called_in(frame)) is not None:
             return frame, id(callee)
     return None

@@ -97,7 +97,8 @@ class _StepWatcher:
             return
         if self.optimizers.has_step_ended():
             self._training.add_call(self._meter.take())
-            self._training.batch = self._model_calls.take_batch()
+            # The replay of a CUDA graph calls no model.
+            self._training.batch = self._model_calls.take_batch() or self._training.batch
             self._report(len(self._training.warm_up.calls))
             if self._training.warm_up.is_done:
                 self._write(self._training, self._exchange.result)

@@ -63,6 +63,7 @@ class FinishedWork(dist.Work):
     def is_completed(self) -> bool:
         return True
 
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def get_future(self) -> "FinishedFuture":
         future = FinishedFuture(self, self._outputs)
         self._outputs, self.has_future = [], True

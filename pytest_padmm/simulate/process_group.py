@@ -81,7 +81,8 @@ class FakeRanks:
         self._has_kernels = True
         distributed.FAKE_BACKEND.get()
         names = (name for name in simulating.ops_with_kernel("CPU") if name.startswith("c10d::"))
-        kernels = {name: functools.partial(self.collectives.run, _op_named(name)) for name in names}
+        run = torch.compiler.disable(self.collectives.run)
+        kernels = {name: functools.partial(run, _op_named(name)) for name in names}
         for key in ("CPU", "CUDA"):
             self._undo.enter_context(simulating.kernels(key, kernels))
 

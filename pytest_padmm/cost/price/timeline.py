@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..counts import ASYNC, CountedKernel, Counts
-from ..order import RUNS_KERNEL, Event
+from ..order import ORDERS_STREAMS, RUNS_KERNEL, Event
 from . import estimate, host
 from .rates import Rates
 
@@ -128,7 +128,7 @@ class _Clocks:
         self._durations = [kernel_us(each, rates) for each in counts.kernels]
         self._recorded: dict[int, float] = {}  # the time at which each CUDA event completes
         self._groups = collections.defaultdict[tuple[int, ...], float](float)  # when each is free
-        self._collective_end_us = 0.0
+        self._collective_end_us, self._is_in_replay = 0.0, False
         self.now = collections.defaultdict[str, float](float, {HOST: 0.0})
         self.start_step()
 
@@ -158,6 +158,10 @@ class _Clocks:
         elif event.kind == "sync_device":
             self._wait_until(max(now.values()))
 
+        if event.kind not in ORDERS_STREAMS:
+            self._is_in_replay = "replay" in event.kind
+        elif self._is_in_replay:
+            return
         if work_us := host.host_us(event, self._kernels, self._rates):
             name = f"launch {kernel.op}" if kernel else event.kind.replace("_", " ")
             self._occupy(Span(HOST, name, now[HOST], work_us, kernel))
@@ -167,7 +171,7 @@ class _Clocks:
             start_us = max(now[self._stream] + gap_us, now[HOST])
             duration_us = self._durations[event.number]
             if kernel.kind == "collective":
-                self._communicate(kernel, start_us, duration_us, event.kind == "replayed")
+                self._communicate(kernel, start_us, duration_us)
                 return
             self._occupy(Span(self._stream, str(kernel), start_us, duration_us, kernel))
             self.busy_us[self._stream] += gap_us + duration_us
@@ -175,13 +179,12 @@ class _Clocks:
                 self._wait_until(now[self._stream])  # even if the copy is non-blocking
 
     def _communicate(
-        self, kernel: CountedKernel, ready_us: float, duration_us: float, is_replayed: bool
+        self, kernel: CountedKernel, ready_us: float, duration_us: float
     ) -> None:
-        """Run a collective. A CUDA graph keeps no waits, so one within it overlaps nothing."""
         group, track = kernel.shape[1:], self._stream
         start_us = max(ready_us, self._groups[group])
         self._groups[group] = self._collective_end_us = start_us + duration_us
-        if ASYNC in kernel.traits and not is_replayed:
+        if ASYNC in kernel.traits:
             track = f"group {list(self._groups).index(group)}"
         self._occupy(Span(track, str(kernel), start_us, duration_us, kernel))
 

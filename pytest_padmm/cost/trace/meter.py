@@ -158,7 +158,7 @@ class Meter:
         if what is not None:
             self.before_action()
             self._collectives.before(what)
-            stream = self._current_stream() if stream is None else stream
+            stream = self.current_stream() if stream is None else stream
             self.actions.append(Action(what, stream, is_replayed, self.allocations.tick))
             self.allocations.tick += 1
 
@@ -170,9 +170,10 @@ class Meter:
     def _note_guess(self, guess: str) -> None:
         if self.is_recording:
             caveat = f"the step depends on values that do not exist, so we took {guess}"
-            self.actions.append(Action(EagerOp(caveats=[caveat]), self._current_stream()))
+            stream, tick = self.current_stream(), self.allocations.tick
+            self.actions.append(Action(EagerOp(caveats=[caveat]), stream, tick=tick))
 
-    def _current_stream(self) -> int:
+    def current_stream(self) -> int:
         if self._collectives.stream:
             return self._collectives.stream
         if self._simulation:

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from ..counts import IMPLICIT, CountedKernel, Counts, Stall
-from ..order import Event, format_events, reuse_cuda_events
+from ..order import ORDERS_STREAMS, Event, format_events, reuse_cuda_events
 from ..scratch import scratch_bytes
 from . import scheduled
 from .allocations import Storage
@@ -119,8 +119,8 @@ class CallTotals:
             self._multiplying.add((kernel.phase, self._stream))
 
     def _add_eager(self, op: EagerOp, is_replayed: bool) -> None:
-        if not is_replayed:
-            self._events += map(self._renumbered, op.host_events)
+        events = (each for each in op.host_events if not is_replayed or each.kind in ORDERS_STREAMS)
+        self._events += map(self._renumbered, events)
         for kernel in op.kernels:
             self._add_kernel(kernel, is_replayed)
         self._syncs += op.syncs
@@ -128,6 +128,8 @@ class CallTotals:
         if op.syncs and not any(each.kind.startswith("sync") for each in op.host_events):
             self._events.append(Event("sync", self._stream))
         self._lifetimes.step += 1
+        if [each.op for each in op.kernels] == ["foreach_zero"]:
+            return  # or the gradients that it clears before a forward pass would count as weights
         for storage in op.inputs:
             self._lifetimes.read(storage, self._lifetimes.step)
         for storage in op.outputs:
@@ -158,8 +160,7 @@ class CallTotals:
         last_part = None
         for part, item in counts.items:
             if isinstance(item, Event):
-                if not (is_replayed or part in run.replayed_parts):
-                    self._events.append(self._renumbered(item))
+                self._events.append(self._renumbered(item))
                 continue
             if isinstance(item, Stall):
                 self._syncs.append(placed(item))
