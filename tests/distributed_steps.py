@@ -34,7 +34,7 @@ from pytest_padmm.timing.lock import GpuLock
 class Size(NamedTuple):
     width: int = 64
     head: int = 16
-    layers: int = 2
+    layers: int = 1
     batch: int = 2
     tokens: int = 16
     vocabulary: int = 128

@@ -34,18 +34,30 @@ def gather_a_weight(model):
 accumulating = partial(ddp, parts=2, bucket_cap_mb=25)
 # The step before, its changed arguments, and the cause.
 HARMFUL = {
-    "extra all-gather": (fsdp, {"before_head": gather_a_weight}, r"a new all_gather \(.*py:\d+, head"),
-    "lost prefetch": (fsdp, {"prefetch": False}, r"overlap was lost: .* all_gather \(.*py:\d+, blocks"),
+    "extra all-gather": (
+        fsdp,
+        {"before_head": gather_a_weight},
+        r"a new all_gather \(.*py:\d+, head",
+    ),
+    "lost prefetch": (
+        fsdp,
+        {"prefetch": False},
+        r"overlap was lost: .* all_gather \(.*py:\d+, blocks",
+    ),
     "reduction in float32": (
         fsdp,
         {"reduce_dtype": torch.float32},
         r"reduce_scatter is in float32, and was in bfloat16 \(.*py:\d+, blocks",
     ),
     "blocks are not wrapped": (fsdp, {"blocks": False}, "a larger all_gather"),
-    "resharding": (partial(fsdp, reshard_after_forward=False), {"reshard_after_forward": True}, "more calls of all_gather"),
+    "resharding": (
+        partial(fsdp, reshard_after_forward=False),
+        {"reshard_after_forward": True},
+        r"a new all_gather \(.*py:\d+, blocks",
+    ),
     "barrier": (fsdp, {"before_head": lambda model: dist.barrier()}, "a new host sync: a barrier"),
     "lost no_sync": (accumulating, {"no_sync": False}, r"more calls of all_reduce \(.*py:\d+"),
-    "one bucket": (accumulating, {"bucket_cap_mb": 10_000}, "overlap was lost: .* all_reduce"),
+    "one bucket": (accumulating, {"bucket_cap_mb": 10_000}, "a larger all_reduce"),
     "early wait": (by_hand, {"overlap": False}, r"overlap was lost: .* all_reduce \(.*py:\d+"),
     "layers across nodes": (
         fsdp_and_tensor_parallel,
@@ -63,7 +75,9 @@ def cost(make_step, gpus, **changes):
 def check(before, now):
     stored = msgspec.json.encode(COST.storable(record(before, "sm_90")))
     context = Context("1", 3, ("", ""))
-    (finding,) = findings(msgspec.json.decode(stored, type=StoredCost), record(now, "sm_90"), context)
+    (finding,) = findings(
+        msgspec.json.decode(stored, type=StoredCost), record(now, "sm_90"), context
+    )
     return finding
 
 

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from distributed_steps import MEASURED, MEASURED_GPUS, STEPS, Size, cost_of
+from distributed_steps import STEPS, Size, cost_of
 
 TESTS = Path(__file__).parents[1]
 FOUR = ("hybrid_fsdp", "fsdp_and_tensor_parallel")
@@ -45,7 +45,9 @@ def test_the_collectives_are_those_of_real_processes(name, over_gloo):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", ["ddp_compressed", "fsdp_and_tensor_parallel", "by_hand", "compiled_fsdp"])
+@pytest.mark.parametrize(
+    "name", ["ddp_compressed", "fsdp_and_tensor_parallel", "by_hand", "compiled_fsdp"]
+)
 def test_a_real_gpu_runs_the_same_rank(name, gpu):
     size = Size(1024, 64, 2, 4, 512, 8192)
     real, simulated = (cost_of(STEPS[name], size, 4, target) for target in ("cuda", "h200"))

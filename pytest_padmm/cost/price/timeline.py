@@ -178,9 +178,7 @@ class _Clocks:
             if "pageable" in kernel.traits and kernel.bytes_moved > 2 * _STAGED_BYTES:
                 self._wait_until(now[self._stream])  # even if the copy is non-blocking
 
-    def _communicate(
-        self, kernel: CountedKernel, ready_us: float, duration_us: float
-    ) -> None:
+    def _communicate(self, kernel: CountedKernel, ready_us: float, duration_us: float) -> None:
         group, track = kernel.shape[1:], self._stream
         start_us = max(ready_us, self._groups[group])
         self._groups[group] = self._collective_end_us = start_us + duration_us

@@ -6,7 +6,7 @@ import gc
 import math
 import weakref
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -41,6 +41,19 @@ class Allocations:
         storage = self._record(tensor.untyped_storage(), is_result)
         storage.is_weight |= isinstance(tensor, torch.nn.Parameter)
         return storage
+
+    def freed_since(self, start: int) -> list[Storage]:
+        """Return the storages that were both made and freed from a tick on."""
+        return [each for each in self.seen if each.made_at >= start and each.freed_at != math.inf]
+
+    def repeat(self, storages: list[Storage], start: int) -> dict[Storage | None, Storage]:
+        """Make and free twins of some storages, as if the tick `start` were now."""
+        shift, twins = self.tick - start, dict[Storage | None, Storage]()
+        for each in storages:
+            freed_at = None if each.freed_at is None else each.freed_at + shift
+            twins[each] = replace(each, made_at=each.made_at + shift, freed_at=freed_at)
+        self.seen += twins.values()
+        return twins
 
     def forget(self) -> None:
         self.seen, self._alive = [], {}

@@ -52,35 +52,53 @@ class EagerCollectives:
             private.wrap_public(FinishedFuture, "then", self._run_callback),
         )
 
-    def add(self, call: CollectiveCall, result: Any, location: SourceLocation, node: Any) -> None:
+    def add(
+        self, call: CollectiveCall, result: Any, location: SourceLocation, node: Any, on_gpu: bool
+    ) -> None:
         """Record a collective that just started. `node` is autograd's, in a backward pass."""
-        phase = "backward" if node else "forward"
-        if node and not any(location):
-            location = self._last_location
-        if node and node.name().endswith("AccumulateGrad"):  # DDP's, which `backward()` starts
-            location = location._replace(source=self._locator.here().source or location.source)
-        if (module := distributed.sharded_module()) is not None:
-            if phase == "forward":
-                self._sources[module] = location.source
-            location = SourceLocation(module, self._sources.get(module, location.source))
+        phase, location = "backward" if node else "forward", self._locate(location, node)
+        is_barrier = call.kind == "barrier" and dist.get_backend(call.group) != "gloo"
+        if not (on_gpu or is_barrier):
+            self._note(
+                EagerOp(
+                    caveats=[f"the {call.kind} of CPU tensors at {location.source} is not priced"]
+                )
+            )
+            return
         sides = ([operand_of(each) for each in side] for side in (call.inputs, call.outputs))
         kernel = count_collective(call.kind, call.group, *sides)
         work: Any = dist.Work.unbox(result[-1] if isinstance(result, tuple) else result)
         is_async = call.arguments["async_op"] and isinstance(work, FinishedWork)
         traits = ("eager", ASYNC) if is_async else ("eager",)
         kernel = replace(kernel, traits=traits, phase=phase, **location._asdict())
-        syncs = [Stall("a barrier", **location._asdict())] if call.kind == "barrier" else []
-        buffers = list(filter(None, map(self._allocations.of, (*call.inputs, *call.outputs))))
+        syncs = [Stall("a barrier", **location._asdict())] if is_barrier else []
+        buffers = (
+            list(filter(None, map(self._allocations.of, (*call.inputs, *call.outputs))))
+            if on_gpu
+            else []
+        )
         self._note(EagerOp([kernel], syncs, module=location.module, inputs=buffers))
         if is_async:
             self._note(EagerOp(host_events=[Event("finish", event_number(work))]))
             self._unwaited |= dict.fromkeys(buffers, work)
 
+    def _locate(self, location: SourceLocation, node: Any) -> SourceLocation:
+        """Improve on an op's location, since hooks start most collectives."""
+        if node and not location.source:
+            location = self._last_location
+        if node and node.name().endswith("AccumulateGrad"):  # DDP's, which `backward()` starts
+            location = location._replace(source=self._locator.here().source or location.source)
+        if (module := distributed.sharded_module()) is None:
+            return location
+        if not node:
+            self._sources.setdefault(module, location.source)
+        return SourceLocation(module, self._sources.get(module, location.source))
+
     def before(self, what: GraphRun | EagerOp) -> None:
         """Note the waits that an action implies."""
         if isinstance(what, GraphRun):
             self._last_location = what.caller
-        elif what.kernels and (what.kernels[0].module or what.kernels[0].source):
+        elif what.kernels and what.kernels[0].source:
             self._last_location = SourceLocation(what.kernels[0].module, what.kernels[0].source)
         if not (self._unwaited or self._in_callback):
             return

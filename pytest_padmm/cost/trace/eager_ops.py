@@ -7,7 +7,7 @@ import torch
 from msgspec.structs import replace
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from ..._torch import counting, eager, simulating
+from ..._torch import counting, distributed, eager, simulating
 from ...rules.operands import dtype_name
 from ...simulate.memory import Memory
 from ..counts import IMPLICIT, CountedKernel, Stall
@@ -144,7 +144,8 @@ class EagerOps:
     def locate(self, node: Any) -> SourceLocation:
         """Locate the running op. A backward op is where its forward op was."""
         if node:
-            return self._forward_ops.get(counting.sequence_number(node), SourceLocation())
+            found = self._forward_ops.get(counting.sequence_number(node))
+            return found or SourceLocation(distributed.sharded_module() or "")
         location = self._locator.here()
         self._forward_ops.setdefault(counting.NEXT_SEQUENCE_NUMBER.get()() - 1, location)
         return location

@@ -113,7 +113,7 @@ class Lifetimes:
                 self.name(storage, self.allocate(Block(storage.bytes, self.step, -1, GIVEN)))
         for storage, block in self._by_storage.items():
             freed_at, is_older = storage.freed_at, storage.made_at < start
-            if freed_at is not None and (freed_at <= start or self._is_used_after(freed_at, block)):
+            if freed_at is not None and freed_at <= start:
                 continue  # a CUDA graph replays the use of it
             block.first = 0 if is_older else min(block.first, self._end(storage.made_at) + 1)
             if freed_at is not None and freed_at <= end + 1:
@@ -123,10 +123,6 @@ class Lifetimes:
                 block.last = math.inf
             if storage.is_weight:
                 block.use = "weights"
-
-    def _is_used_after(self, tick: float, block: Block) -> bool:
-        first_used = block.first if block.first_used is None else block.first_used
-        return block.last >= 0 and math.isfinite(tick) and self._end(tick) < first_used
 
     def _end(self, tick: float) -> int:
         """Return the end of the last action before a tick."""

@@ -254,8 +254,12 @@ class Meter:
             node = counting.AUTOGRAD_NODE.get()()
             if (self._is_in_step or node) and not counting.COMPILE_CONTEXT.get()():
                 call = collectives.parse_call(op, args, kwargs)
-                if call and self._is_on_gpu(call.outputs[0]):
-                    self._collectives.add(call, result, self._eager_ops.locate(node), node)
+                if call:
+                    location, on_gpu = (
+                        self._eager_ops.locate(node),
+                        self._is_on_gpu(call.outputs[0]),
+                    )
+                    self._collectives.add(call, result, location, node, on_gpu)
                     return
                 arguments = eager.named_arguments(op, args, kwargs)
                 self.note(self._eager_ops.count(op, arguments, result, node))

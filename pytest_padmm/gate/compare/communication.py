@@ -1,7 +1,9 @@
 """Compare the collectives of two steps, and the part of them that no kernel hides."""
 
 import collections
+import statistics
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -12,6 +14,12 @@ from ...cost.price.timeline import Timeline
 from .kernel_pairs import KernelPair, changed_kernels
 
 _STEP_SHARE = 0.01  # of the step, below which a change in time is no finding
+_Key = tuple[bytes, str]
+
+
+class Exposure(NamedTuple):
+    added_us: float
+    kernel: CountedKernel  # whose exposed time grew most
 
 
 @dataclass(frozen=True)
@@ -19,9 +27,10 @@ class Communication:
     """A step's collectives, before and now. `change` is 1 if they got worse, and -1 if better."""
 
     pairs: list[KernelPair]
+    pairs_exposed_us: list[float]  # what each adds to the exposed time
+    unchanged: dict[str, Exposure]  # what the other collectives add to it, by their op
     total_us: tuple[float, float]
     exposed_us: tuple[float, float]
-    most_exposed: CountedKernel | None  # the collective whose exposed time grew most
     change: int
 
     @property
@@ -55,19 +64,49 @@ def compare_communication(
         return sent[new] > factor * sent[old] or is_longer or is_exposed
 
     change = 1 if is_worse(0, 1) else -1 if is_worse(1, 0) else 0
-    most_exposed = _most_exposed(*timelines) if timelines else None
     pairs = changed_kernels(before, now, rates)
-    return Communication(pairs, total_us, exposed_us, most_exposed, change)
+    return Communication(pairs, *_added_exposure(pairs, timelines), total_us, exposed_us, change)
 
 
 def _total_us(kernels: list[CountedKernel], rates: Rates) -> float:
     return sum(each.calls * estimate.time_us(each, rates) for each in kernels)
 
 
-def _most_exposed(before: Timeline, now: Timeline) -> CountedKernel | None:
-    added = collections.defaultdict[tuple[str, str, str], float](float)
-    for sign, timeline in ((-1, before), (1, now)):
-        for kernel, time_us in timeline.exposed:
-            added[kernel.op, kernel.phase, kernel.module] += sign * time_us
-    kernels = (kernel for kernel, _ in now.exposed)
-    return max(kernels, key=lambda each: added[each.op, each.phase, each.module], default=None)
+def _added_exposure(
+    pairs: list[KernelPair], timelines: tuple[Timeline, Timeline] | None
+) -> tuple[list[float], dict[str, Exposure]]:
+    """Share out the added exposed time: to each changed pair, and by op to the other calls."""
+    if timelines is None:
+        return [each.added_us for each in pairs], {}
+    before, now = map(_exposed_by_kernel, timelines)
+    rest = collections.defaultdict[_Key, float](float)
+    for sign, side in ((-1, before), (1, now)):
+        for key, times in side.items():
+            rest[key] += sign * sum(times)
+    by_pair = []
+    for pair in pairs:
+        by_pair.append(0.0)
+        for sign, side, kernel in ((-1, before, pair.before), (1, now, pair.now)):
+            if kernel:
+                added_us = sign * kernel.calls * statistics.fmean(side.get(_key(kernel), [0]))
+                by_pair[-1] += added_us
+                rest[_key(kernel)] -= added_us
+    kernels = {_key(k): k for timeline in timelines for k, _ in timeline.exposed}
+    by_op: dict[str, Exposure] = {}
+    for key in sorted(rest, key=rest.__getitem__):
+        kernel = kernels.get(key)
+        if kernel:
+            earlier_us = by_op[kernel.op].added_us if kernel.op in by_op else 0.0
+            by_op[kernel.op] = Exposure(earlier_us + rest[key], kernel)
+    return by_pair, by_op
+
+
+def _exposed_by_kernel(timeline: Timeline) -> dict[_Key, list[float]]:
+    times = collections.defaultdict[_Key, list[float]](list)
+    for kernel, time_us in timeline.exposed:
+        times[_key(kernel)].append(time_us)
+    return times
+
+
+def _key(kernel: CountedKernel) -> _Key:
+    return kernel.work, kernel.module

@@ -12,31 +12,32 @@ _LEAST_SHARE = 0.02  # of the communication
 
 
 def communication_causes(changed: Communication) -> list[Cause]:
-    """Blame added exposed time on the collectives that changed, and the rest on lost overlap."""
+    """Give each cause the exposed time that it adds, which is what the step gets longer by."""
+    by_why = collections.defaultdict[str, list[tuple[KernelPair, float]]](list)
+    for pair, exposed_us in zip(changed.pairs, changed.pairs_exposed_us, strict=True):
+        by_why[_why(pair)].append((pair, exposed_us))
+    causes = [_cause(why, pairs) for why, pairs in by_why.items()]
     least_us = _LEAST_SHARE * max(changed.total_us)
-    by_why = collections.defaultdict[str, list[KernelPair]](list)
-    for pair in changed.pairs:
-        by_why[_why(pair)].append(pair)
-    added_us = changed.total_us[1] - changed.total_us[0]
-    share = min(max(changed.added_exposed_us / added_us, 0), 1) if added_us else 0
-    causes = [_cause(why, pairs, share) for why, pairs in by_why.items()]
-    rest_us = changed.added_exposed_us - share * added_us
-    if rest_us > least_us and (kernel := changed.most_exposed):
-        why = f"overlap was lost: kernels hide less of {kernel.op}"
-        stall = Stall(why, kernel.source, kernel.module)
-        causes.append(Cause(why, stall=stall, waiting_us=rest_us, details=[_describe(kernel)]))
-    elif rest_us < -least_us:
-        causes.append(Cause("kernels hide more of the communication", waiting_us=rest_us))
+    for op, (added_us, kernel) in changed.unchanged.items():
+        if added_us > least_us:
+            why = f"overlap was lost: kernels hide less of {op}"
+            stall = Stall(why, kernel.source, kernel.module)
+            causes.append(Cause(why, stall=stall, waiting_us=added_us, details=[_describe(kernel)]))
+        elif added_us < -least_us:
+            causes.append(Cause(f"kernels hide more of {op}", waiting_us=added_us))
     return causes
 
 
-def _cause(why: str, pairs: list[KernelPair], exposed_share: float) -> Cause:
-    lead, calls = pairs[0], sum(each.either.calls for each in pairs)
-    added_us = sum(each.added_us for each in pairs)
+def _cause(why: str, pairs: list[tuple[KernelPair, float]]) -> Cause:
+    (lead, _), calls = pairs[0], sum(pair.either.calls for pair, _ in pairs)
+    added_ms, exposed_us = (
+        sum(pair.added_us for pair, _ in pairs) / 1000,
+        sum(us for _, us in pairs),
+    )
     example = " -> ".join(_describe(each) for each in (lead.before, lead.now) if each)
-    time = f"{added_us / 1000:+.3g} ms of communication, {1 - exposed_share:.0%} of it hidden"
+    times = f"{added_ms:+.2f} ms of communication, and {exposed_us / 1000:+.2f} ms exposed"
     stall = Stall(why, lead.either.source, lead.either.module, calls)
-    return Cause(why, stall=stall, waiting_us=exposed_share * added_us, details=[example, time])
+    return Cause(why, stall=stall, waiting_us=exposed_us, details=[example, times])
 
 
 def _why(pair: KernelPair) -> str:
