@@ -2,23 +2,27 @@
 
 import contextlib
 import hashlib
+import json
 import os
 import platform
 import re
 import sys
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 import msgspec
 
 from .. import files
-from ..errors import BaselineError
+from ..errors import BaselineError, UsageError
 from ..gate.schema.base import BaseResults
+from . import ignored_files
+from .history import GitHistory
 
 # Variables that differ between two runs of a CI job or two shells, and that no step depends on.
 _PASSING = re.compile(
-    r"(GITHUB|RUNNER|ACTIONS|CI|GITLAB|CIRCLE|BUILDKITE|SSH|XDG|TERM|TMUX|VSCODE|DBUS|SYSTEMD|GIT)(_.*)?"
+    r"(GITHUB|RUNNER|ACTIONS|CI|GITLAB|CIRCLE|BUILDKITE|GIT)(_.*)?"
+    r"|(SSH|XDG|TERM|TMUX|VSCODE|DBUS|SYSTEMD)(_.*)?"
     r"|(PYTEST_(CURRENT|XDIST|DEBUG)|COV_CORE|Image).*|.*(CACHE_DIR|SESSION_ID|_PID|TOKEN)"
     r"|_|PWD|OLDPWD|SHLVL|TMPDIR|COLUMNS|LINES|HOSTNAME|WINDOWID|INVOCATION_ID|JOURNAL_STREAM"
 )
@@ -26,46 +30,76 @@ _PASSING = re.compile(
 _VERSION_FILE = re.compile(r".*/(_*version_*\.py|[^/]*\.(egg|dist)-info/[^/]*)")
 _KEPT_S = 30 * 24 * 3600
 _WHOLE_BYTES = 64 << 20  # a larger file is known by its size and its time
+_TREE = "<tree>"  # stands for the working tree's path, so that clones share the cache
 
 
 class _Cached(msgspec.Struct):
     results: BaseResults
     reads: dict[str, str]  # a digest of each file that the base read and that its commit lacks
+    ignored: set[str]  # the ignored files that there were, since it may have looked for another
 
 
 class BaseCache:
     """The file for one commit in one environment. `facts` are its packages and settings."""
 
-    def __init__(self, commit: str, variables: Mapping[str, str], facts: object) -> None:
+    def __init__(
+        self, history: GitHistory, commit: str, variables: Mapping[str, str], facts: object
+    ) -> None:
+        self._history = history
         lasting = sorted(item for item in variables.items() if not _PASSING.fullmatch(item[0]))
         described = repr((sys.version, platform.machine(), lasting, facts))
+        digest = hashlib.sha256(ascii(described.replace(str(history.top), _TREE)).encode())
         home = Path(variables.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
-        digest = hashlib.sha256(described.encode()).hexdigest()[:24]
-        self._path = home / "pytest-padmm" / f"{commit}-{digest}.json"
+        self._path = home / "pytest-padmm" / f"{commit}-{digest.hexdigest()[:24]}.json"
+        # Both are the start of a path in JSON.
+        self._in_tree = json.dumps(f"{history.top}/", ensure_ascii=False)[:-1].encode(
+            errors="replace"
+        )
+        self._portable = f'"{_TREE}/'.encode()
 
     def read(self) -> BaseResults:
-        return self._read().results
+        """Return the results, and discard them if a file that they depend on has changed."""
+        cached = self._read()
+        if cached.results.modules and not cached.ignored >= ignored_files.listing(self._history):
+            self.clear()
+            return BaseResults()
+        return cached.results
+
+    def clear(self) -> None:
+        with contextlib.suppress(OSError):
+            self._path.unlink()
 
     def add(self, results: BaseResults, reads: Iterable[Path]) -> None:
-        """Add results, and remove old files. A cache that cannot be written is done without."""
-        with contextlib.suppress(BaselineError, OSError):
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            with files.locked(self._path):
-                cached = self._read()
-                cached.results.update(results)
-                lasting = (path for path in reads if not _VERSION_FILE.fullmatch(str(path)))
-                cached.reads |= {str(path): _digest(path) for path in lasting}
-                files.save(self._path, files.as_json(cached), "cache")
+        """Add results. A cache that cannot be written is done without."""
+        lasting = (path for path in reads if not _VERSION_FILE.fullmatch(str(path)))
+        with contextlib.suppress(BaselineError, UsageError, OSError), self._updating() as cached:
+            cached.results.update(results)
+            cached.reads |= {str(path): _digest(path) for path in lasting}
+
+    def finish(self) -> None:
+        """Note the ignored files that the run itself has written, and remove old results."""
+        self.add(BaseResults(), ())
+        with contextlib.suppress(OSError):
             for path in self._path.parent.glob("*-*.json"):
                 if path.stat().st_mtime < time.time() - _KEPT_S:
                     path.unlink()
 
+    @contextlib.contextmanager
+    def _updating(self) -> Iterator[_Cached]:
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        with files.locked(self._path):
+            yield (cached := self._read())
+            cached.ignored |= ignored_files.listing(self._history)
+            text = files.as_json(cached).replace(self._in_tree, self._portable)
+            files.save(self._path, text, "cache")
+
     def _read(self) -> _Cached:
         with contextlib.suppress(OSError, msgspec.DecodeError):
-            cached = msgspec.json.decode(self._path.read_bytes(), type=_Cached)
+            text = self._path.read_bytes().replace(self._portable, self._in_tree)
+            cached = msgspec.json.decode(text, type=_Cached)
             if all(_digest(Path(path)) == digest for path, digest in cached.reads.items()):
                 return cached
-        return _Cached(BaseResults(), {})
+        return _Cached(BaseResults(), {}, set())
 
 
 def _digest(path: Path) -> str:

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import re
 import shutil
 from collections.abc import Callable
 from pathlib import Path
@@ -11,6 +12,8 @@ from .history import GitHistory
 
 _MOST_COPIED_BYTES, _LARGEST_COPY_BYTES = 512 << 20, 32 << 20
 _MOST_FILES = 2000  # a larger folder is linked as a whole
+_NO_INPUT = re.compile(r"(^|/)(\.|__pycache__)|\.(egg|dist)-info|\.(log|md|html|xml)$")
+_READ_NATIVELY = (".so", ".safetensors", ".h5", ".hdf5", ".parquet", ".arrow", ".model", ".mdb")
 
 
 def mirror(history: GitHistory, checkout: Path, counterpart: Callable[[Path], Path]) -> list[Path]:
@@ -48,6 +51,20 @@ def mirror(history: GitHistory, checkout: Path, counterpart: Callable[[Path], Pa
             if not any(each.is_symlink() for each in (checkout / name).parents):
                 add(history.top / name, checkout / name)
     return [checkout / name for name in names]
+
+
+def listing(history: GitHistory) -> set[str]:
+    """Name the ignored files that may be inputs. Those that native code reads get their size."""
+    found = set()
+    for name in _ignored(history, "traditional"):
+        path = history.top / name
+        is_listed_whole = path.is_symlink() or not path.is_dir() or _is_linked_whole(path)
+        for each in [path] if is_listed_whole else filter(Path.is_file, path.rglob("*")):
+            relative = each.relative_to(history.top).as_posix()
+            if not _NO_INPUT.search(relative):
+                is_native = each.suffix in _READ_NATIVELY and each.is_file()
+                found.add(f"{relative} {each.stat().st_size}" if is_native else relative)
+    return found
 
 
 def _ignored(history: GitHistory, mode: str) -> list[str]:

@@ -82,26 +82,35 @@ def test_a_changed_pin_is_named(name, text, is_pin, tmp_path):
     assert found == ([f"{name}: torch 2.13 -> 2.14"] if is_pin else [])
 
 
-def test_the_cache_follows_the_commit_the_environment_and_the_files_read(tmp_path):
-    def cache(commit="a", packages="torch 2.14", **variables):
-        return BaseCache(commit, {"XDG_CACHE_HOME": str(tmp_path), **variables}, packages)
-
-    (data := tmp_path / "data").write_text("1")
+def test_the_cache_follows_the_commit_the_environment_and_the_ignored_files(tmp_path):
+    files = {".gitignore": "data/", "data/read": "1", "data/weights.safetensors": "1"}
+    git, clone = (GitFolder(tmp_path / name, files) for name in ("first", "second"))
     results = BaseResults({"test_a.py": []})
-    cache().add(results, [data])
-    data.write_text("1")
-    assert cache(GITHUB_SHA="b").read() == results
+
+    def cache(commit="a", packages="torch 2.14", folder=git.path, **variables):
+        variables = {"XDG_CACHE_HOME": str(tmp_path), "PYTHONPATH": str(folder), **variables}
+        return BaseCache(GitHistory(folder), commit, variables, packages)
+
+    cache().add(results, [git.path / "data/read"])
+    git.write({"data/written by the run": ""})
+    cache().finish()
+    git.write({"data/read": "1", "data/run.log": ""})
+    assert cache(GITHUB_SHA="b").read() == cache(folder=clone.path).read() == results
     for other in (cache("b"), cache(packages="torch 2.15"), cache(BATCH="8")):
         assert other.read() == BaseResults()
-    data.write_text("2")
-    assert cache().read() == BaseResults()
+    for change in ({"data/read": "2"}, {"data/new": ""}, {"data/weights.safetensors": "22"}):
+        cache().add(results, [git.path / "data/read"])
+        assert cache().read() == results
+        git.write(change)
+        assert cache().read() == BaseResults()
 
-    (file,) = tmp_path.rglob("*.json")
-    file.write_text("{")
     cache().add(results, [])
-    assert cache().read() == results
-    cache(XDG_CACHE_HOME=str(data)).add(results, [])
-    assert cache(XDG_CACHE_HOME=str(data)).read() == BaseResults()
+    (file,) = tmp_path.glob("pytest-padmm/*.json")
+    file.write_text("{")
+    assert cache().read() == BaseResults()
+    unwritable = cache(XDG_CACHE_HOME=str(file))
+    unwritable.add(results, [])
+    assert unwritable.read() == BaseResults()
 
 
 def test_a_credential_in_a_pin_is_not_shown(tmp_path):

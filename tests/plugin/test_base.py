@@ -128,7 +128,7 @@ def test_a_stored_baseline_is_judged_too_and_its_update_accepts(repository, gate
 
     git.reset()
     git.write({"settings.py": "ROWS = 107\nGIB = 65.8"})
-    result = project.run("--padmm", "--padmm-update")
+    result = project.run("--padmm", "--padmm-update", "--padmm-base=main")
     result.stdout.fnmatch_lines(
         [
             "changed: test_a.py::test_train[[]cpu]: * ms -> * ms (+*%) a step, estimated; "

@@ -45,11 +45,14 @@ class BaseRun:
         """Return the results of `tests`. `files` has the path of each module that the base has."""
         chosen, top = self._options, self._base.history.top
         facts = (
-            (str(top), str(self._config.invocation_params.dir), installed.other_packages(top)),
+            (str(self._config.invocation_params.dir), installed.other_packages(top)),
             (targets, chosen.nightly, chosen.watch, chosen.autotuner, _own_arguments(self._config)),
         )
-        cache = BaseCache(self._base.commit, self._variables, facts)
-        known = BaseResults() if self._config.getoption("cacheclear", False) else cache.read()
+        cache = BaseCache(self._base.history, self._base.commit, self._variables, facts)
+        self._config.add_cleanup(cache.finish)
+        if self._config.getoption("cacheclear", False):
+            cache.clear()
+        known = cache.read()
         unknown = {key for key in tests - known.tests.keys() if _may_exist(key, files, known)}
         needed = {_module(key) for key in unknown} | (files.keys() - known.modules.keys())
         self.was_cached = bool(files) and not needed
