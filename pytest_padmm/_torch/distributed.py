@@ -14,6 +14,11 @@ MAKE_GROUP = Private(_C10D + "_new_process_group_helper")
 _WORLD = Private(_C10D + "_world")
 _RESOLVE_GROUP = Private(_C10D + "_resolve_process_group")
 FAKE_BACKEND = Private("torch.testing._internal.distributed.fake_pg:")  # its import registers it
+SET_UP_MESH = Private("torch.distributed.device_mesh:DeviceMesh._setup_world_group_and_device")
+SYMMETRIC_MEMORY = members(
+    "torch._C._distributed_c10d:_SymmetricMemory.", "empty_strided_p2p", "rendezvous"
+)
+ACCELERATOR = Private("torch._C:_get_accelerator")
 START_PROCESSES = Private("torch.multiprocessing.spawn:start_processes")
 members("torch.distributed:ProcessGroup.", "unbox", "_set_default_backend")
 members("torch.distributed:Work.", "boxed", "unbox")
@@ -36,7 +41,7 @@ _FAKE_MODE_KEY = Private("torch._C:_TorchDispatchModeKey.FAKE")
 _KEYS = Private("torch._C:DispatchKey")
 members("torch:ops.aten.add.Tensor.", "_op_dk")
 
-FUNCTIONAL = "_c10d_functional"
+FUNCTIONAL, SYMMETRIC = "_c10d_functional", "symm_mem"
 # These ops only call others, from their kernel for this dispatch key.
 _COMPOSITE = {FUNCTIONAL: "CompositeExplicitAutograd", "fsdp": "Meta"}
 _COMPOSITE["_dtensor"] = _COMPOSITE[FUNCTIONAL]
@@ -80,7 +85,7 @@ def count_results(op: Any) -> int:
 
 def is_functional(op: Any) -> bool:
     """Return whether an op of a compiled graph starts a collective, or waits for one."""
-    return getattr(op, "namespace", None) in (FUNCTIONAL, "_dtensor")
+    return getattr(op, "namespace", None) in (FUNCTIONAL, "_dtensor", SYMMETRIC)
 
 
 def is_composite(op: Any) -> bool:

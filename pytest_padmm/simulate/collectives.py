@@ -1,7 +1,7 @@
 """Finish each collective of `torch.distributed` at once, with no other rank."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 import torch.distributed as dist
@@ -21,8 +21,14 @@ _KINDS = {
 _SEND = "what send and recv cost, as in a pipeline's schedule, since each waits for another rank"
 
 
+def refuse_symmetric_memory(*args: Any, **kwargs: Any) -> NoReturn:
+    raise CannotTell("what symmetric memory costs, as in asynchronous tensor parallelism")
+
+
 def kind_of(op: Any) -> str | None:
     """Return the kind of collective that an op of `torch.distributed` is, if it is one."""
+    if op.namespace == distributed.SYMMETRIC:
+        refuse_symmetric_memory()
     bare = eager.op_name(op).replace("_", "")
     kind = next((kind for text, kind in _KINDS.items() if text in bare), None)
     if kind == "send":
@@ -40,7 +46,7 @@ class CollectiveCall(NamedTuple):
 
 def parse_call(op: Any, args: Any, kwargs: dict[str, Any]) -> CollectiveCall | None:
     """Read the arguments of an op, if it is one of the collectives that a process group runs."""
-    if op.namespace != "c10d" or not (kind := kind_of(op)):
+    if op.namespace not in ("c10d", distributed.SYMMETRIC) or not (kind := kind_of(op)):
         return None
     arguments = simulating.named(op, args, kwargs)
     buffers = [found for each in arguments.values() if (found := list(eager.tensors(each)))]
@@ -114,6 +120,8 @@ def _check_sizes(call: CollectiveCall) -> None:
     sent, received = (sum(t.nbytes for t in side) for side in (call.inputs, call.outputs))
     whole, part = (received, sent) if call.kind == "all_gather" else (sent, received)
     if call.kind in ("all_gather", "reduce_scatter") and len(call.inputs) == 1:
+        if len(call.outputs) == gpus > 1:  # a list, whose parts may differ in size
+            return
         if whole != gpus * part:
             raise ValueError(f"{call.kind} over {gpus} GPUs: {whole} bytes are not {gpus} x {part}")
     elif "input_split_sizes" in call.arguments:

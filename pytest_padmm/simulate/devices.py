@@ -63,6 +63,20 @@ def _is_told(to_users: bool) -> bool:
     return (to_users and is_models) or module == simulating.TRACES_OPTIMIZERS
 
 
+def shown_to_distributed() -> private.Patch:
+    """Have `torch.distributed` take the GPU by default, as for the mesh of a bare `fully_shard`."""
+
+    def accelerator(real: Callable[..., torch.device], *args: Any, **kwargs: Any) -> torch.device:
+        asker = str(sys._getframe(2).f_globals.get("__name__"))
+        return (
+            torch.device("cuda")
+            if asker.startswith("torch.distributed.")
+            else real(*args, **kwargs)
+        )
+
+    return distributed.ACCELERATOR.wrap(accelerator)
+
+
 def shown_to_tracing(memory: Memory) -> private.Patch:
     """Patch how fake tensors are made from real ones and by ops, so that they are CUDA's.
 

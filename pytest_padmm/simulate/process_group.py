@@ -15,7 +15,7 @@ from torch.distributed import HashStore, Store  # type: ignore[attr-defined]
 
 from .._torch import distributed, private, simulating
 from ..rules.cluster import Cluster
-from .collectives import FakeCollectives
+from .collectives import FakeCollectives, refuse_symmetric_memory
 from .stand_in_class import stand_in_class
 
 
@@ -35,6 +35,7 @@ class FakeRanks:
             distributed.RENDEZVOUS.replace(self._rendezvous),
             distributed.MAKE_GROUP.wrap(self._make_group),
             distributed.DTENSOR_RANDOM_OP.wrap(_run_random_op),
+            distributed.SET_UP_MESH.wrap(self._set_up_mesh),
             self._undo,
         ):
             yield
@@ -57,6 +58,14 @@ class FakeRanks:
         if ranks != expected:
             given = f"gpus={self.cluster.gpus}"
             raise ValueError(f"the program {verb} {ranks} ranks, and was given {given}")
+
+    def _set_up_mesh(self, real: Callable[[Any], Any], mesh: Any) -> Any:
+        if mesh.size() != self.cluster.gpus:
+            raise ValueError(
+                f"a mesh of {mesh.size()} GPUs cannot be used with gpus={self.cluster.gpus}: "
+                "its sizes must multiply to the count of GPUs"
+            )
+        return real(mesh)
 
     def _rendezvous(self, url: str, rank: int, ranks: int, **_: Any) -> Iterator[Any]:
         yield _make_store(), max(rank, 0), self.cluster.gpus if ranks < 0 else ranks
@@ -83,6 +92,8 @@ class FakeRanks:
         names = (name for name in simulating.ops_with_kernel("CPU") if name.startswith("c10d::"))
         run = torch.compiler.disable(self.collectives.run)
         kernels = {name: functools.partial(run, _op_named(name)) for name in names}
+        for name in distributed.SYMMETRIC_MEMORY.values():
+            self._undo.enter_context(name.replace(staticmethod(refuse_symmetric_memory)))
         for key in ("CPU", "CUDA"):
             self._undo.enter_context(simulating.kernels(key, kernels))
 

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from ...cost.counts import CountedKernel, Counts
-from ...cost.order import Event, format_events
+from ...cost.order import ORDERS_STREAMS, RUNS_KERNEL, Event, format_events
 from ...cost.price import estimate
 from ...cost.price.memory_text import size_text, what_fills
+from ...cost.price.rates import Rates
 from ...cost.price.step import Cost
 from ...cost.price.timeline import price
 from ...gate.schema.audits import AuditedStep, CollectiveTime, Gain, StepTime
@@ -17,6 +18,9 @@ from .gains import MIN_SHARE
 
 _SYNC_ADVICE = "keep the value on the GPU, read it less often, or copy with non_blocking=True"
 _PINNED_ADVICE = "pin the memory, as a DataLoader does with pin_memory=True"
+_OVERLAP_ADVICE = (
+    "start it earlier and wait for it later, or send less; all of it can seldom be hidden"
+)
 _GRAPH_ADVICE = 'compile the whole step, with mode="reduce-overhead" for CUDA graphs'
 
 
@@ -101,7 +105,10 @@ def _gains(cost: Cost) -> Iterator[Gain]:
         yield Gain("host sync", why, _SYNC_ADVICE, gain_us, sync.module, sync.source, 1)
     launches = [each for each in counts.events if each.kind == "launch"]
     if launches and price(counts, cost.rates).limit == "the host":
-        kernels = (Event("replayed", index) for index in range(len(counts.kernels)))
+        on_gpu = (each for each in counts.events if each.kind in (*RUNS_KERNEL, *ORDERS_STREAMS))
+        kernels = (
+            each._replace(kind="replayed") if each.kind == "launch" else each for each in on_gpu
+        )
         on_cpu = (each for each in counts.events if each.kind == "host_op")
         order = format_events([*on_cpu, Event("graph"), Event("managed_replay"), *kernels])
         why, skips = f"the host launches {len(launches)} kernels one by one", cost.cuda_graph_skips
@@ -115,3 +122,14 @@ def _gains(cost: Cost) -> Iterator[Gain]:
             source,
             len(launches),
         )
+    if cost.collectives:
+        lead_op = max(_collectives(cost), key=lambda each: each.exposed_us)
+        gain_us = time_us - price(counts, cost.rates, _without_communication_us).step_us
+        why = f"no kernel hides some of the communication, most of it {lead_op.op}"
+        yield Gain(
+            "communication", why, _OVERLAP_ADVICE, gain_us, lead_op.module, lead_op.source, 1
+        )
+
+
+def _without_communication_us(kernel: CountedKernel, rates: Rates) -> float:
+    return 0.0 if kernel.kind == "collective" else estimate.time_us(kernel, rates)

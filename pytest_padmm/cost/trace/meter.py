@@ -78,6 +78,8 @@ class Meter:
                 return CallTotals(
                     actions, held, self._counter, _workspace_bytes(self._capability())
                 )
+        if isinstance(self._error, CannotTell):
+            raise self._error
         # An error that quotes Inductor's IR runs to pages.
         cause = textwrap.shorten(repr(self._error), 200)
         raise private.changed(f"counting the cost fails ({cause})") from self._error
