@@ -51,6 +51,8 @@ def audit_trace(trace: ProfilerTrace, title: str, rates: Rates, shards: int) -> 
     known = KnownSizes(heads=frozenset(_head_sizes(trace)))
     step = gains.rank_step(name, timed, rates, known, notes=_notes(trace, rates))
     step = replace(step, basis="traced", device=trace.gpu.name if trace.gpu else "the CPU")
+    unaudited = (op for op in trace.ops if _lacks_shapes(op, trace) or _is_opaque(op))
+    step = replace(step, unaudited_us=_step_us(unaudited, trace))
     odd_widths = (each for each in step.gains if each.name == gains.MISALIGNED and each.size)
     if gain_us := sum(each.gain_us for each in odd_widths):
         remedy = CodeChange(gains.ALIGN, gain_us, remark="at most: it was not tried")

@@ -138,7 +138,9 @@ def _remarks(findings: Findings) -> Iterator[str]:
     counts = f"{len(findings.matmuls)} misaligned matmuls and {findings.others} others"
     yield counts + where if findings.torch else counts
     if findings.layers and not any(each.refused for each in findings.layers):
-        yield "fp8, int8 and grouped kernels take every layer"
+        is_partial = any(map(audit_steps.is_partly_audited, findings.steps))
+        seen = " that the trace shows" if is_partial else ""
+        yield f"fp8, int8 and grouped kernels take every layer{seen}"
     notes = (*findings.notes, *(note for step in findings.steps for note in step.notes))
     yield from (f"note: {note}" for note in dict.fromkeys(notes))
     if any(row.dropped for row in findings.matmuls):

@@ -12,6 +12,7 @@ from torch.profiler import profile, record_function, schedule
 
 from pytest_padmm.audit.inputs import trace_file
 from pytest_padmm.cli import main
+from pytest_padmm.rules.gpus import BY_NAME
 
 WIDTHS = {1001: 10.0, 2050: 400.0}  # the time that each of its matmuls' kernels is given
 
@@ -98,6 +99,117 @@ def test_an_odd_count_of_tokens_is_nothing_to_gain(tmp_path, audit, capsys):
 def test_kernels_of_no_op_are_owned_up_to(text, audit, capsys):
     audit(with_kernels(json.loads(text), WIDTHS, graphed_us=4900))
     assert "50% of the time is in kernels whose op has no shapes" in capsys.readouterr().out
+
+
+def made_up(*parts, device=None):
+    devices = [{"id": 0, "name": BY_NAME["h100"].name} | (device or {})]
+    return {"traceEvents": [each for part in parts for each in part], "deviceProperties": devices}
+
+
+def span(name, ts, dur, cat="user_annotation", **args):
+    return [{"name": name, "cat": cat, "ts": ts, "dur": dur, "args": args}]
+
+
+def kernel(ts, dur, correlation, name="gemm", stream=7, device=0):
+    return span(name, ts, dur, "kernel", correlation=correlation, stream=stream, device=device)
+
+
+def launch(ts):
+    """The correlation of a launch is its time."""
+    return span("cudaLaunchKernel", ts, 1, "cuda_runtime", correlation=ts)
+
+
+def op(ts, name="aten::mm", n=1024):
+    shapes = {"Input Dims": [[4096, 1024], [1024, n]], "Input type": ["c10::BFloat16"] * 2}
+    return span(name, ts - 1, 3, "cpu_op", **shapes) + launch(ts)
+
+
+def times_by_op(found):
+    return {each["module"]: round(each["time_us"]) for each in found["steps"][0]["modules"]}
+
+
+def test_only_the_kernels_that_the_steps_launched_count(audit, capsys):
+    warm_up = kernel(100, 300, correlation=5) + op(50) + kernel(400, 70, 50)
+    steps = [span(f"ProfilerStep#{n}", 100 * n, 99) for n in (1, 2, 3)]  # the last is empty
+    late = kernel(1000, 40, 110) + kernel(1040, 60, 210)
+    (step,) = audit(made_up(warm_up, *steps, op(110), op(210), late))["steps"]
+    assert (step["name"], step["time_us"]) == ("mean of 2 steps", 50)
+    assert "370 us of kernels is left out" in capsys.readouterr().out
+
+
+def test_streams_that_overlap_count_once_and_hide_a_collective(audit, capsys):
+    ops = op(10), op(20, n=512), op(30, "record_param_comms")
+    kernels = kernel(100, 100, 10), kernel(160, 80, 20, stream=8), kernel(90, 200, 30, "nccl", 9)
+    found = audit(made_up(*ops, *kernels))
+    assert found["steps"][0]["time_us"] == pytest.approx(200)
+    expected = {"mm 4096x1024x1024": 80, "mm 4096x1024x512": 60, "record_param_comms": 60}
+    assert times_by_op(found) == expected
+    assert "kernels overlap for 180 us" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("hidden", [launch(20), op(20, "vllm::fused_moe"), op(20, "triton_tem_0")])
+def test_a_trace_that_hides_its_sizes_is_not_called_clean(hidden, audit, capsys, tmp_path):
+    trace = made_up(op(10), kernel(100, 40, 10), hidden, kernel(200, 960, 20))
+    assert audit(trace, f"--report={tmp_path}/r.html")["steps"][0]["unaudited_us"] == 960
+    text, page = capsys.readouterr().out, (tmp_path / "r.html").read_text()
+    assert "cannot tell what there is to gain: 96% of the time was not audited" in text
+    assert "nothing to gain" not in text + page
+    assert '<section class="clean"' not in page
+
+
+def test_the_kernels_of_a_cuda_graph_are_listed_by_name(audit, capsys):
+    odd = "void cutlass::Kernel2<cutlass_80_tensorop_s16816gemm_bf16_128x64_32x6_tn_align2>(Params)"
+    norm = "void at::(anonymous namespace)::rms_norm<float>(float*)"
+    graph = launch(20), kernel(200, 300, 20, odd), kernel(500, 60, 20, norm)
+    found = audit(made_up(op(10, n=1001), kernel(100, 100, 10), *graph))
+    assert times_by_op(found) == {
+        "cutlass_80_tensorop_s16816gemm_bf16_128x64_32x6": 300,
+        "mm 4096x1024x1001": 100,
+        "rms_norm": 60,
+    }
+    text = capsys.readouterr().out
+    assert "estimated, and 78% of the time was not audited" in text
+    assert "300 us of that is in matmuls whose kernels are those for misaligned sizes" in text
+
+
+@pytest.mark.parametrize("cat", ["user_annotation", "cpu_op"])
+def test_the_compilers_own_marks_are_no_modules(cat, audit):
+    marks = span("Torch-Compiled Region: 0/0", 1, 90, cat) + span("encoder", 0, 99)
+    marks += span("## Call CompiledFxGraph fabc123 ##", 2, 80, cat)
+    kernels = kernel(100, 40, 10), kernel(200, 2, 20, "triton_poi_fused_add_3")
+    assert times_by_op(audit(made_up(marks, op(10), launch(20), *kernels))) == {
+        "encoder: mm 4096x1024x1024": 40,
+        "encoder: triton_poi_fused_add": 2,
+    }
+
+
+def test_a_trace_is_priced_as_its_own_gpu(audit):
+    def gain(name, *flags):
+        trace = made_up(op(10, n=1001), kernel(100, 400, 10, device=1))
+        trace["deviceProperties"].append({"id": 1, "name": BY_NAME[name].name})
+        (step,) = audit(trace, *flags)["steps"]
+        assert step["device"] == BY_NAME[name].name
+        return step["gains"][0]["gain_us"]
+
+    assert gain("a100") == gain("h100", "--target=sm_80") != gain("h100")
+    assert gain("b200") == gain("h100", "--target=sm_100") != gain("h100")
+
+
+@pytest.mark.parametrize(
+    ("device", "name"),
+    [
+        (
+            {"name": "NVIDIA A10G", "computeMajor": 8, "computeMinor": 6, "numSms": 80},
+            "NVIDIA A10G",
+        ),
+        ({"name": "", "computeMajor": 9, "computeMinor": 4, "warpSize": 64}, "an unnamed AMD GPU"),
+        ({"name": None, "computeMajor": "?", "numSms": -1}, "an unnamed GPU"),
+    ],
+)
+def test_an_unknown_gpu_is_called_uncalibrated(device, name, audit, capsys):
+    found = audit(made_up(op(10, n=1001), kernel(100, 400, 10), device=device))
+    assert found["steps"][0]["gains"][0]["size"] == 1001
+    assert f"the rates of {name} are uncalibrated" in capsys.readouterr().out
 
 
 def test_a_bare_list_of_events_with_no_strides_is_read(text, audit):
