@@ -62,7 +62,7 @@ class Repository:
         self.git("commit", "-q", "--allow-empty", "-m", "change")
         return self.git("rev-parse", "HEAD")
 
-    def run(self, module, *words):
+    def run(self, module, *words, **variables):
         """Run a module with no terminal. Return the exit status and everything printed."""
         done = subprocess.run(
             [sys.executable, "-m", module, *words],
@@ -72,6 +72,7 @@ class Repository:
                 "CI": "",
                 "GITHUB_STEP_SUMMARY": "",
                 "PYTEST_ADDOPTS": NO_OTHER_PLUGINS,
+                **variables,
             },
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,

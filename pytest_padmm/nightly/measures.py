@@ -16,6 +16,7 @@ from .titles import titles
 # Increase this when a measure's meaning changes. asv then starts new histories.
 _REVISION = 1
 _LONGEST_NAME = 70
+_UNDECIDED = ("missing", "new", "lost", "inconclusive")
 UNITS = {
     "compile_time": "seconds",
     "error": "relative error",
@@ -59,7 +60,7 @@ def _slowdowns(result: TestResult) -> Iterator[Reading]:
     timed = [each for each in result.findings if is_timed(each.kind)]
     if timed:
         slower = [each for each in timed if each.is_regression]
-        undecided = any(each.status in ("missing", "lost", "inconclusive") for each in timed)
+        undecided = any(each.status in _UNDECIDED for each in timed)
         yield Reading("slowdowns", "", math.nan if undecided and not slower else len(slower))
 
 

@@ -7,9 +7,11 @@ interpreter's packages.
 import atexit
 import functools
 import os
+import re
 import shutil
 import sys
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,10 +21,13 @@ from asv import environment, machine, util
 from .. import launch
 from ..errors import BaselineError, UsageError
 from ..gate.schema.reports import Report
+from ..launch.checkout import Checkout
+from ..launch.history import GitHistory
 from ..rules.gpus import gpu_folder
 from . import measures, suite, tolerances
 
 _PYTEST_OPTIONS = ("-o", "verbosity_test_cases=1", "--tb=line", "-p", "pytest_padmm.plugin.warm_up")
+_TEST = re.compile(r"^test_|_test\.py$|^conftest\.py$")
 
 
 @dataclass
@@ -31,7 +36,10 @@ class History:
 
     # Set when results are filed under PyTorch's commits: the tests run here, with no checkout.
     workloads: Path | None = None
+    tree: GitHistory | None = None  # the user's working tree, unless asv's `repo` is a URL
     started: bool = False
+    # For each environment, a function that runs its gate at a commit, with more options.
+    gates: dict[str, Callable[[str, list[str]], Report]] = field(default_factory=dict)
     reports: dict[tuple[str, str], Report] = field(default_factory=dict)  # by environment, commit
     listed: suite.Tracks = field(default_factory=dict)  # the first commit's benchmarks
 
@@ -72,6 +80,15 @@ def _scratch() -> Path:
     return Path(folder)
 
 
+def _add_generated_files(tree: GitHistory, checkout: Checkout) -> None:
+    """Copy what a build wrote into a package, but git does not ignore. Tests are not copied."""
+    for name in tree.paths("ls-files", "--others", "--exclude-standard"):
+        source, copy = tree.top / name, checkout.top / name
+        is_in_package = (copy.parent / "__init__.py").exists() and not _TEST.search(copy.name)
+        if is_in_package and source.is_file() and not os.path.lexists(copy):
+            shutil.copy2(source, copy)
+
+
 class Gate(environment.Environment):  # type: ignore[misc]
     tool_name = "padmm"
     matches_python_fallback = False
@@ -89,6 +106,8 @@ class Gate(environment.Environment):  # type: ignore[misc]
         if not (isinstance(self._options, list) and all(isinstance(o, str) for o in self._options)):
             raise util.UserError('"padmm" is a list of arguments for pytest, such as ["tests"]')
         self._history, self._installed = history(conf), ""
+        if Path(conf.repo, ".git").exists():
+            self._history.tree = GitHistory.around(Path(conf.repo))
         version = "-of-the-commit" if self._history.workloads else str(torch.__version__)
         self._requirements = {"torch": version}  # in the environment's name, and in each result
         super().__init__(conf, python, self._requirements, variables)
@@ -112,9 +131,10 @@ class Gate(environment.Environment):  # type: ignore[misc]
     def install_project(self, conf: Any, repo: Any, commit_hash: str) -> None:
         reports, key = self._history.reports, (self.name, commit_hash)
         self._installed, self._history.started = "", True
+        self._history.gates[self.name] = functools.partial(self._run_gate, repo)
         try:
             if key not in reports:
-                reports[key] = self._measure(repo, commit_hash)
+                reports[key] = self._run_gate(repo, commit_hash, [])
             tracks = measures.tracks(reports[key])
             if not any(tracks[measure] for measure in tracks.keys() - {"failures"}):
                 raise UsageError("; ".join(["nothing was measured", *reports[key].errors]))
@@ -129,21 +149,33 @@ class Gate(environment.Environment):  # type: ignore[misc]
         suite.write_values(Path(self._path), self._history.listed, tracks)
         self._installed = commit_hash
 
-    def _measure(self, repo: Any, commit: str) -> Report:
-        start = self._history.workloads
-        if start is None:
-            self.checkout_project(repo, commit)
-            start = Path(self._build_root, self._repo_subdir)
+    def _run_gate(self, repo: Any, commit: str, more_options: list[str]) -> Report:
         print(f"\npadmm: measuring {commit[:8]}", file=sys.stderr, flush=True)
-        options = [*_PYTEST_OPTIONS, *self._options]
+        options = [*_PYTEST_OPTIONS, *self._options, *more_options]
         with tempfile.TemporaryDirectory(prefix="padmm-") as folder:
             # Empty kernel caches, so that no commit's compile is sped up by another's.
-            caches = {
+            variables = self.env_vars | {
                 "TORCHINDUCTOR_CACHE_DIR": f"{folder}/inductor",
                 "TRITON_CACHE_DIR": f"{folder}/triton",
             }
-            variables = launch.importing_from(start) | caches | self.env_vars
+            if self._history.workloads or not self._history.tree:
+                start = self._history.workloads or self._asv_checkout(repo, commit)
+                variables = launch.importing_from(start) | variables
+            else:
+                checkout = Checkout(self._history.tree, commit, Path(folder))
+                _add_generated_files(self._history.tree, checkout)
+                start = checkout.top / self._repo_subdir
+                variables = checkout.variables(
+                    os.environ | launch.importing_from(start) | variables
+                )
+                options = list(map(checkout.word, options))
+            if not start.is_dir():
+                raise UsageError(f"the commit has no folder {self._repo_subdir}")
             return launch.gate(sys.executable, start, variables, Path(folder), options)
+
+    def _asv_checkout(self, repo: Any, commit: str) -> Path:
+        self.checkout_project(repo, commit)
+        return Path(self._build_root, self._repo_subdir)
 
     def run(self, args: list[str], **options: Any) -> Any:
         variables = {**options.pop("env", os.environ), **self._global_env_vars}

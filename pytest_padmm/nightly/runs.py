@@ -1,8 +1,9 @@
-"""Make a nightly run: measure with asv, keep the results and publish the site."""
+"""Make a nightly run: measure with asv, publish the site, and find each regression's commit."""
 
 import contextlib
+import functools
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +14,17 @@ from asv.commands.run import Run
 from asv.config import Config
 from asv.console import log
 
-from ..errors import UsageError
+from ..errors import BaselineError, UsageError
+from ..gate.schema import reports
 from ..gate.schema.reports import Report
 from ..launch import git
-from . import plugin
+from . import blame, plugin
 
 
 def run(
-    config: Path, pytorch: Path | None, more_options: Sequence[str]
-) -> tuple[Report | None, Path]:
-    """Return the report, or None if nothing was measured and stored, and the site's folder."""
+    config: Path, pytorch: Path | None, more_options: Sequence[str], search_s: float
+) -> tuple[Report, Path | None]:
+    """Return the report, and the site's folder unless nothing was measured and stored."""
     pytorch = pytorch and pytorch.resolve()
     with _running_asv(config):
         conf = Config.load(config.name)
@@ -30,19 +32,48 @@ def run(
             raise UsageError(f'{config} needs "environment_type": "{plugin.Gate.tool_name}"')
         if isinstance(options := getattr(conf, "padmm", []), list):
             conf.padmm = [*options, *more_options, "-p", "no:padmm-summary"]  # we print our own
+            if not pytorch and Path(conf.repo, ".git").exists():
+                conf.padmm.append("--padmm-missing-is-new")
         commit = _track_pytorch(pytorch, conf) if pytorch else "HEAD"
         plugin.setup()
-        site = Path(conf.html_dir).resolve()
+        history, site = plugin.history(conf), None
         try:
-            failed = Run.run(conf, f"{commit}^!", record_samples=True, show_stderr=True)
+            if not Run.run(conf, f"{commit}^!", record_samples=True, show_stderr=True):
+                Publish.run(conf)
+                site = Path(conf.html_dir).resolve()
         except util.UserError as error:
-            if not plugin.history(conf).started:
+            if not history.started:
                 raise
             log.error(str(error))
-            return None, site
-        Publish.run(conf)
-    reports = plugin.history(conf).reports.values()
-    return None if failed else max(reports, key=lambda report: report.is_red), site
+        if not history.gates:
+            raise UsageError(f"asv started no run with {config}")
+        by_environment = dict.fromkeys(history.gates, _without_tests("pytest did not start"))
+        by_environment |= {name: report for (name, _), report in history.reports.items()}
+        name, report = max(by_environment.items(), key=lambda each: each[1].is_red)
+        if history.tree and not pytorch:
+            measured = {path.name[:8] for path in Path(conf.results_dir).glob("*/*.json")}
+            measure = functools.partial(_measure_again, history.gates[name], report)
+            report = blame.with_commits(report, history.tree, measured, measure, search_s)
+    if site is None:
+        report.errors.append("nothing was measured, or asv could not store it")
+    return report, site
+
+
+def _measure_again(
+    gate: Callable[[str, list[str]], Report], tonight: Report, commit: str, tests: Collection[str]
+) -> Report:
+    """Run some tests at a commit, or all of them if none is named."""
+    # pytest deselects by prefix.
+    others = [name for name in tonight.tests if not any(each.startswith(name) for each in tests)]
+    options = [f"--deselect={name}" for name in others] if tests else []
+    try:
+        return gate(commit, [*options, "--continue-on-collection-errors"])
+    except (UsageError, BaselineError) as error:
+        return _without_tests(str(error))
+
+
+def _without_tests(error: str) -> Report:
+    return Report(reports.FORMAT, {}, {}, [error])
 
 
 @contextlib.contextmanager

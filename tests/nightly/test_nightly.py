@@ -2,6 +2,7 @@
 
 import json
 import math
+import shutil
 import subprocess
 import sys
 
@@ -170,13 +171,27 @@ def test_nightly_is_green_then_red_and_publishes_both(repository):
     assert "test_speed[cpu] PASSED" in shown
     assert shown.count("latency checks: 1 same") == 1
     assert len(list(repository.path.rglob("test_model.py"))) == 1  # or pytest would collect it
-    repository.commit("tests/test_model.py", "100", "110")
+    bad = repository.commit("tests/test_model.py", "100", "110")
     status, shown = repository.run("pytest_padmm", "nightly", "--report", "night.md")
     assert status == 1
-    assert "1.10x slower" in (repository.path / "night.md").read_text()
+    assert f"caused by commit {bad[:7]}" in shown
+    for text in ("1.10x slower", bad[:7]):
+        assert text in (repository.path / "night.md").read_text()
     assert "1.10x slower" in (repository.path / ".asv" / "html" / "report.html").read_text()
     (graph,) = (repository.path / ".asv" / "html").glob("graphs/branch*/**/latency.*.json")
     assert [round(point[1] * 1e6) for point in json.loads(graph.read_text())] == [100, 110]
+
+
+def test_a_package_with_generated_files_and_no_baselines(repository):
+    shutil.rmtree(repository.path / "baselines")
+    (package := repository.path / "src" / "ours").mkdir(parents=True)
+    (package / "__init__.py").write_text("from . import _version, _built")
+    (package / "_version.py").touch()
+    repository.commit(".gitignore", ".asv/", ".asv/\n_version.py")
+    repository.commit("tests/test_model.py", "from", "import ours\nfrom")
+    (package / "_built.py").touch()  # which git neither tracks nor ignores
+    status, shown = repository.run("pytest_padmm", "nightly", CI="true")
+    assert (status, "the history starts here" in shown) == (0, True)
 
 
 @pytest.mark.parametrize("choice", ["no_such_test", "skipped"])
