@@ -6,9 +6,10 @@ Usage: python .github/render.py
 from pathlib import Path
 
 from pytest_padmm.starter import files
+from pytest_padmm.starter.installing import Install
 
 WORKFLOWS = files.workflows(
-    requirements=["torch==2.14.1", "-e '.[dev]'"],
+    install=Install(arguments=["torch==2.14.1", "-e '.[dev]'"]),
     python="3.11",
     tests="suites",
     target="cpu,sm_90",

@@ -15,7 +15,7 @@ jobs:
   # With the repository variable PADMM_GPU_RUNNER unset, everything but latency is tracked.
   asv:
     runs-on: ${{ vars.PADMM_GPU_RUNNER || 'ubuntu-latest' }}
-    timeout-minutes: 60
+    timeout-minutes: 120
     env:
       TARGET: ${{ vars.PADMM_GPU_RUNNER && 'cuda' || 'cpu,sm_90' }}
       RESULTS: ".asv/results"
@@ -33,7 +33,9 @@ jobs:
       - name: Install
         # These versions decide what is compiled. Change them in both padmm workflows together.
         run: |
-          python -m pip install torch==2.14.1 -e '.[dev]'
+          python -m venv --clear "$RUNNER_TEMP/padmm"
+          source "$RUNNER_TEMP/padmm/bin/activate"
+          python -m pip install torch==2.14.1 -e '.[dev]' 'asv>=0.6.6,<0.7'
       - name: Restore the history
         id: restore
         run: |
@@ -42,6 +44,7 @@ jobs:
           git worktree add --force --detach "$RESULTS" "$last"
       - name: Measure
         run: |
+          source "$RUNNER_TEMP/padmm/bin/activate"
           python -m pytest_padmm nightly --report report.json -- --padmm-target="$TARGET"
       - name: Keep the history
         if: ${{ !cancelled() && steps.restore.outcome == 'success' }}

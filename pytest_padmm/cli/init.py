@@ -1,43 +1,61 @@
-"""Write a starter test, asv's config, ignore rules and GitHub workflows. It overwrites nothing."""
+"""Write a test of a script or a model, and GitHub workflows for it. It overwrites nothing."""
 
 import argparse
 import os
 import shlex
 from pathlib import Path
 
-from ..starter import repository
+from ..errors import UsageError
+from ..starter import repository, script
+
+_HF = "hf:"
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "model",
+        "subject",
         nargs="?",
-        type=_hf_subject,
-        metavar="hf:ID_OR_FOLDER",
-        help="a transformers model for the test; default: a small model",
+        type=_subject,
+        default="",
+        metavar="SUBJECT",
+        help="a script with its arguments after --, or hf:ID_OR_FOLDER; default: a small model",
     )
+    parser.add_argument("--gpus", type=int, default=1, metavar="N", help="that the script runs on")
 
 
-def _hf_subject(text: str) -> str:
-    if not (text.startswith("hf:") and (subject := text.removeprefix("hf:"))):
-        raise argparse.ArgumentTypeError(f"expected an id or a folder after hf:, got {text!r}")
-    return subject
+def _subject(text: str) -> str:
+    if text and not (text.endswith(".py") or (text.startswith(_HF) and text != _HF)):
+        raise argparse.ArgumentTypeError(
+            f"expected an id or a folder after hf:, or a .py script, got {text!r}"
+        )
+    return text
 
 
 def run(args: argparse.Namespace) -> int:
     found = repository.find(Path.cwd())
+    hf = args.subject.removeprefix(_HF) if args.subject.startswith(_HF) else None
+    if args.gpus < 1:
+        raise UsageError(f"--gpus is at least 1, got {args.gpus}")
+    program = None
+    if args.subject and not hf:
+        program = script.describe(found, args.subject, args.pytest_args, args.gpus)
+    elif args.pytest_args or args.gpus > 1:
+        raise UsageError("only a script takes --gpus, or arguments after --")
     from ..starter.setting_up import set_up  # which loads torch
 
-    done = set_up(found, args.model)
+    done = set_up(found, hf, program)
     for path, action in done.actions.items():
         print(f"{action} {os.path.relpath(found.root / path)}")
     for note in done.notes:
         print(f"note: {note}")
     root = os.path.relpath(found.root)
     cd = "" if root == "." else f"cd {root} && "
-    print("\nNext, record the baselines and commit them:")
-    print(f"  {cd}{shlex.join(done.record)}")
-    others = (path for path in done.actions if not path.is_relative_to(found.tests))
-    paths = shlex.join(map(str, [found.tests, found.baselines, *others]))
-    print(f"  git add {paths} && git commit -m 'Gate the model with pytest-padmm'")
+    paths = [found.tests, *(path for path in done.actions if not path.is_relative_to(found.tests))]
+    if program and not found.tracks(program.path):
+        paths.append(program.path)
+    print("\nA pull request is compared with its base, so nothing has to be recorded.")
+    print(f"To gate upgrades of torch too, store baselines: {cd}{shlex.join(done.record)}")
+    print("\nNext, commit the files. Then this compares any edit with that commit:")
+    print(f"  {cd}git add {shlex.join(map(str, paths))} && git commit -m 'Gate with pytest-padmm'")
+    print(f"  {shlex.join(['pytest', '--padmm', '--padmm-base', 'HEAD', str(found.tests)])}")
     return 0

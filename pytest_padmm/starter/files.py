@@ -9,7 +9,9 @@ from pathlib import Path
 import jinja2
 
 from .hf_model import HfModel
+from .installing import Install
 from .repository import ASV_CONFIG, Repository
+from .script import Script
 
 Files = dict[Path, str]
 GATE, NIGHTLY = (Path(".github/workflows", name) for name in ("padmm.yml", "padmm-nightly.yml"))
@@ -24,8 +26,13 @@ def _render(template: str, **values: object) -> str:
         trim_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters |= {"literal": json.dumps, "word": shlex.quote}
+    environment.filters |= {"literal": json.dumps, "python": _python_text, "word": shlex.quote}
     return environment.get_template(f"{template}.jinja").render(values)
+
+
+def _python_text(text: str) -> str:
+    """Quote text as Python source, in double quotes if it is ASCII."""
+    return json.dumps(text) if text.isascii() else repr(text)
 
 
 def starter_test(repository: Repository, model: HfModel | None, for_gpus: bool) -> Files:
@@ -39,6 +46,11 @@ def starter_test(repository: Repository, model: HfModel | None, for_gpus: bool) 
         copied = {folder / "config.json": model.config}
     test = _render("hf_model.py", model=model, folder=os.path.relpath(folder, repository.tests))
     return {repository.test_file(model.name): test, **copied}
+
+
+def script_test(repository: Repository, script: Script) -> Files:
+    folder = os.path.relpath(script.folder, repository.tests)
+    return {repository.test_file(script.name): _render("script.py", script=script, folder=folder)}
 
 
 def asv_config(repository: Repository) -> Files:
@@ -66,17 +78,22 @@ def ignore_rules(repository: Repository) -> list[str]:
 
 
 def workflows(
-    requirements: Sequence[str],
+    install: Install,
     python: str,
     tests: str,
     target: str,
     folders: dict[str, str],
-    url: str | None = None,
+    checkout: Sequence[str] = (),
 ) -> Files:
-    """Render both workflows. `target` is for a runner with no GPU.
+    """Render both workflows. `target` is for a runner with no GPU; `checkout` has more settings."""
+    values = {"install": install, "python": python, "tests": tests, "target": target}
+    return {
+        path: _render(path.name, checkout=checkout, **values, **folders) for path in (GATE, NIGHTLY)
+    }
 
-    `requirements` are arguments for pip. They may use `$padmm_url`, which is the secret
-    `PADMM_URL`, or else `url`.
-    """
-    values = {"requirements": requirements, "python": python, "tests": tests, "target": target}
-    return {path: _render(path.name, url=url, **values, **folders) for path in (GATE, NIGHTLY)}
+
+def checkout_settings(repository: Repository) -> list[str]:
+    settings = ["submodules: recursive"] if repository.text(".gitmodules") else []
+    return (
+        [*settings, "lfs: true"] if "filter=lfs" in repository.text(".gitattributes") else settings
+    )

@@ -1,4 +1,4 @@
-"""Arguments for pip that give a CI runner the versions that are installed here."""
+"""Find the versions that are installed here, and where a runner can get them."""
 
 import contextlib
 import importlib.metadata
@@ -12,21 +12,54 @@ from ..credentials import public_url
 from ..launch import git
 
 NAME = "pytest-padmm"
+_TORCH_INDEX = "https://download.pytorch.org/whl"
 
 
-def libraries() -> list[str]:
-    """Pin the libraries that decide what is compiled, without a build label such as +cu128."""
-    pins = []
-    for name in ("torch", "transformers"):
-        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            pins.append(f"{name}=={importlib.metadata.version(name).partition('+')[0]}")
-    return pins
+def version(name: str) -> str:
+    """Return an installed version, with any build label such as +cu128, or an empty string."""
+    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+        return importlib.metadata.version(name)
+    return ""
+
+
+def torch_index(name: str) -> str | None:
+    """Return the index of PyTorch's that has an installed build. PyPI's builds have no label."""
+    release, _, label = version(name).partition("+")
+    if not re.fullmatch(r"cpu|xpu|cu\d+|rocm[\d.]+", label):
+        return None
+    return f"{_TORCH_INDEX}/nightly/{label}" if "dev" in release else f"{_TORCH_INDEX}/{label}"
+
+
+def is_from_elsewhere(name: str) -> bool:
+    """Return whether a package is not PyPI's: it has a label, or came from a URL or conda."""
+    distribution = importlib.metadata.distribution(name)
+    is_from_conda = "conda" in (distribution.read_text("INSTALLER") or "")
+    has_url = distribution.read_text("direct_url.json") is not None
+    return "+" in version(name) or is_from_conda or has_url
+
+
+def _own_record() -> str | None:
+    return importlib.metadata.distribution(NAME).read_text("direct_url.json")
 
 
 def own_url() -> str | None:
     """Return where pip took this package from, since an index may give its name to another."""
-    recorded = importlib.metadata.distribution(NAME).read_text("direct_url.json")
-    return source(recorded) if recorded else None
+    return source(record) if (record := _own_record()) else None
+
+
+def own_requirement() -> tuple[str, str | None, str]:
+    """Return this package's specifier, the URL that it takes as `$padmm_url`, and a note."""
+    if not (url := own_url()):
+        note = f"could not work out which index {NAME} is from: check that the runner's has it"
+        return f"== {version(NAME)}", None, note
+    if url.removeprefix("git+").startswith("file:"):
+        why = "which is on this machine: put a URL that the runner can reach"
+    elif json.loads(_own_record() or "{}").get("url", "").startswith("ssh:"):
+        why = "since a runner has no ssh key: if that needs a token, put the whole URL with it"
+    else:
+        why = "with no credential: if it needs one, put the whole URL with it"
+    note = f"the workflows install {url}, {why} in the repository secret PADMM_URL"
+    return "@ $padmm_url", url, note
 
 
 def source(direct_url: str) -> str:

@@ -20,9 +20,14 @@ class Repository:
     baselines: Path
 
     def test_file(self, name: str) -> Path:
-        return self.tests / self.test_pattern.replace("*", name)
+        """Place a test under a name that no other has, since pytest may refuse two of one name."""
+        file = self.test_pattern.replace("*", name)
+        namesakes = git("-C", str(self.root), "ls-files", "-z", "--", f":(glob)**/{file}")
+        if set(namesakes.split("\0")) <= {"", (self.tests / file).as_posix()}:
+            return self.tests / file
+        return self.test_file(f"{name}_cost")
 
-    def text(self, name: str) -> str:
+    def text(self, name: str | Path) -> str:
         path = self.root / name
         return path.read_text(errors="replace") if path.is_file() else ""
 
@@ -36,12 +41,9 @@ class Repository:
         is_ours = self.asv_setting(ASV_CONFIG, "environment_type") == "padmm"
         return ASV_CONFIG if is_ours or not (self.root / ASV_CONFIG).exists() else SECOND_ASV_CONFIG
 
-    @property
-    def own_requirements(self) -> list[str]:
-        """Arguments for pip that install what the repository's code imports."""
-        listed = ["-r requirements.txt"] if self.text("requirements.txt") else []
-        is_package = self.text("setup.py") or "[build-system]" in self.text("pyproject.toml")
-        return [*listed, "-e ."] if is_package else listed
+    def tracks(self, path: Path) -> bool:
+        """Return whether git has a file, or any in a folder."""
+        return bool(git("-C", str(self.root), "--literal-pathspecs", "ls-files", "--", str(path)))
 
     def ignoring_rule(self, path: Path) -> str:
         """Return the rule by which git ignores a path, or an empty string."""

@@ -1,6 +1,5 @@
 """Set a repository up. Existing files are kept, and `.gitignore` is only added to."""
 
-import importlib.metadata
 import os
 import sys
 from dataclasses import dataclass, field
@@ -8,8 +7,9 @@ from pathlib import Path
 
 from ..compile.targets import unmet_need
 from ..errors import UsageError
-from . import files, hf_model, pins
+from . import files, hf_model, imports, installing, pins, project
 from .repository import Repository
+from .script import Script, missing_on_a_runner
 
 
 @dataclass
@@ -19,21 +19,23 @@ class SetUp:
     notes: list[str] = field(default_factory=list)
 
 
-def set_up(repository: Repository, hf: str | None) -> SetUp:
+def set_up(repository: Repository, hf: str | None, script: Script | None) -> SetUp:
+    """Write a test of the script, of the transformers model, or else of a small model."""
     cannot_simulate, has_gpu = unmet_need("sm_90"), not unmet_need("cuda")
-    if hf and cannot_simulate:
-        raise UsageError(f"hf: needs a simulated GPU, and {cannot_simulate}")
-    model = hf_model.describe(hf) if hf else None
+    if (hf or script) and cannot_simulate:
+        raise UsageError(
+            f"{'hf:' if hf else 'a script'} needs a simulated GPU, and {cannot_simulate}"
+        )
     target, tests = "cpu" if cannot_simulate else "sm_90", str(repository.tests)
-    url, python = pins.own_url(), "{}.{}".format(*sys.version_info)
-    release = "@ $padmm_url" if url else f"== {importlib.metadata.version(pins.NAME)}"
-    requirements = [*pins.libraries(), f'"{pins.NAME}[asv] {release}"']
-    requirements += repository.own_requirements
-    wanted = {
-        **files.starter_test(repository, model, for_gpus=not cannot_simulate),
-        **files.asv_config(repository),
-        **files.workflows(requirements, python, tests, target, files.asv_folders(repository), url),
-    }
+    if script:
+        test = files.script_test(repository, script)
+    else:
+        model = hf_model.describe(hf) if hf else None
+        test = files.starter_test(repository, model, for_gpus=not cannot_simulate)
+    install, python = _install(repository, script), "{}.{}".format(*sys.version_info)
+    folders, checkout = files.asv_folders(repository), files.checkout_settings(repository)
+    workflows = files.workflows(install, python, tests, target, folders, checkout)
+    wanted = {**test, **files.asv_config(repository), **workflows}
     for folder in {parent for path in wanted for parent in (repository.root / path).parents}:
         if os.path.lexists(folder) and not folder.is_dir():
             raise UsageError(f"{folder} is not a folder")
@@ -41,6 +43,7 @@ def set_up(repository: Repository, hf: str | None) -> SetUp:
     # With a GPU, `auto` would record nothing for the runner that has none.
     targets = [f"--padmm-target=cuda,{target}"] if has_gpu else []
     done = SetUp(["pytest", "--padmm", "--padmm-update", *targets, tests])
+    done.notes += missing_on_a_runner(repository, script) if script else ()
     rules = files.ignore_rules(repository)
     for path, text in wanted.items():
         done.actions[path] = _create(repository.root / path, text)
@@ -48,24 +51,33 @@ def set_up(repository: Repository, hf: str | None) -> SetUp:
 
     if cannot_simulate:
         done.notes.append(f"with no GPU the cost is not checked, since {cannot_simulate}")
-    if url and done.actions[files.GATE] == "wrote":
-        done.notes.append(_url_note(url))
-    for path in [*wanted, repository.baselines / target / "*.json"]:
+    if any(done.actions[path] == "wrote" for path in workflows):
+        done.notes += install.notes
+    for path, text in (test | workflows).items():
+        if done.actions[path] == "kept" and repository.text(path) != text:
+            done.notes.append(f"{path} differs from what init would write: delete it to get that")
+    for path in [
+        *wanted,
+        *([script.path] if script else []),
+        repository.baselines / target / "*.json",
+    ]:
         if rule := repository.ignoring_rule(path):
             done.notes.append(f"CI needs {path}, which git ignores by {rule}")
     return done
 
 
-def _url_note(url: str) -> str:
-    if url.removeprefix("git+").startswith("file:"):
-        return (
-            f"the workflows install {url}, which is on this machine: "
-            "put a URL that the runner can reach in the repository secret PADMM_URL"
-        )
-    return (
-        f"the workflows install {url}, with no credential: "
-        "if it needs one, put the whole URL with it in the repository secret PADMM_URL"
-    )
+def _install(repository: Repository, script: Script | None) -> installing.Install:
+    root, start = repository.root, script.path.parent if script else Path()
+    found = project.read(repository, start)
+    sources = [
+        root / each / "conftest.py" for each in (repository.tests, *repository.tests.parents)
+    ]
+    sources += [root / script.path] if script else []
+    folders = [start, found.folder, found.folder / "src", Path(), repository.tests.parent]
+    imported = imports.find(sources, [root / each for each in dict.fromkeys(folders)])
+    if not script and pins.version("transformers"):  # the test is, or may become, of such a model
+        imported.installed.add("transformers")
+    return installing.plan(repository, found, imported)
 
 
 def _create(path: Path, text: str) -> str:

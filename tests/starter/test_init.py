@@ -1,18 +1,23 @@
 """What `padmm init` writes into repositories of several kinds."""
 
+import importlib.metadata
 import json
 import re
 import runpy
 import shutil
 import subprocess
+from pathlib import Path
+from unittest import mock
 
 import pytest
-import torch
+import yaml
 from conftest import ROOT
 
 from pytest_padmm.cli import main
 from pytest_padmm.compile.targets import unmet_need
-from pytest_padmm.starter import hf_model, pins, setting_up
+from pytest_padmm.errors import UsageError
+from pytest_padmm.starter import hf_model, pins, script, setting_up
+from pytest_padmm.starter.repository import Repository
 
 SIMULATED = pytest.mark.skipif(bool(unmet_need("sm_90")), reason="needs a CUDA build and triton")
 
@@ -56,7 +61,7 @@ def test_it_fits_what_is_there_and_is_harmless_the_second_time(root, monkeypatch
     assert "our checks/padmm/small_model_check.py" in made
     assert json.loads(made["asv.padmm.json"])["padmm"][0] == "our checks/padmm"
     nightly = made[".github/workflows/padmm-nightly.yml"]
-    assert f"torch=={torch.__version__.partition('+')[0]} " in nightly
+    assert f"torch=={importlib.metadata.version('torch')} " in nightly
     assert "-r requirements.txt" in nightly
     assert re.search(r"CI needs baselines/.*, which git ignores by .gitignore:2:\*.json", shown)
     assert re.search(r"cd \.\. && pytest --padmm --padmm-update .*'our checks/padmm'", shown)
@@ -90,6 +95,8 @@ LOPSIDED = '{"model_type": "llama", "hidden_size": "wide"}'
     ("files", "argument", "cause"),
     [
         ({}, "gpt2", "expected an id or a folder after hf:"),
+        ({}, "train.py", "there is no script train.py"),
+        ({"pyproject.toml": "", "uv.lock": "[", "setup.py": "#"}, None, "cannot read uv.lock"),
         ({"tests": ""}, None, "tests is not a folder"),
         ({"pytest.ini": "["}, None, "pytest does not start"),
         pytest.param({"m/a": ""}, "hf:m", "there is no config.json in m", marks=SIMULATED),
@@ -190,6 +197,72 @@ def test_a_credential_is_neither_written_nor_printed(url, public, root, monkeypa
     for name in ("padmm.yml", "padmm-nightly.yml"):
         assert f"padmm_url=${{PADMM_URL:-{public}}}" in made[f".github/workflows/{name}"]
         assert "PADMM_URL: ${{ secrets.PADMM_URL }}" in made[f".github/workflows/{name}"]
+
+
+def test_an_address_over_ssh_is_replaced_aloud(monkeypatch):
+    record = {"url": "ssh://git@example.com/b", "vcs_info": {"vcs": "git", "commit_id": "abc"}}
+    monkeypatch.setattr(pins, "_own_record", lambda: json.dumps(record))
+    assert (
+        "git+https://example.com/b@abc, since a runner has no ssh key" in pins.own_requirement()[2]
+    )
+
+
+@SIMULATED
+def test_a_scripts_test_starts_it_as_the_user_did(root, monkeypatch, capsys):
+    names = ("job/train.py", "job/data/a.bin", "job/shapes.txt", "tests/test_job_train.py")
+    fill(root, dict.fromkeys(names, "") | {".gitignore": "*.bin", ".gitmodules": "#"})
+    git("add", "-A")
+    monkeypatch.chdir(root / "job")
+    odd = ['a "b" \\n ${{ c }}', "é\U0001f600", "--max_tokens=4", "--data=data/a.bin", "--"]
+    assert (
+        main(["init", "train.py", "--gpus=2", "--", *odd, f"--shapes={root}/job/shapes.txt"]) == 0
+    )
+    shown = capsys.readouterr().out
+    assert "the arguments name data/a.bin, which git does not have" in shown
+    assert "a runner lacks job/data/" in shown
+    assert "submodules: recursive" in contents(root)[".github/workflows/padmm.yml"]
+
+    monkeypatch.chdir(root)
+    gpu_step, cost_baseline = mock.Mock(), mock.Mock()
+    test = runpy.run_path(root / "tests/padmm/test_job_train_cost.py")["test_job_train"]
+    test(gpu_step, cost_baseline, monkeypatch)
+    gpu_step.script.assert_called_once_with("train.py", *odd, "--shapes=shapes.txt", gpus=2)
+    cost_baseline.check.assert_called_once_with(gpu_step.script.return_value)
+    assert Path.cwd() == root / "job"
+
+    assert main(["init", "train.py", "--", "--other"]) == 0
+    assert "test_job_train_cost.py differs from what init would write" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "word", ["--hf_token=SECRET", "wandb.api_key=SECRET", "--data=https://me:SECRET@host/a"]
+)
+def test_a_credential_among_the_arguments_is_refused(word, root):
+    fill(root, {"train.py": ""})
+    with pytest.raises(UsageError, match="argument 2 may hold a credential") as refusal:
+        script.describe(Repository(root, root, "", root), "train.py", ["--eos_token=2", word], 1)
+    assert "SECRET" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("without_gpu", "with_gpu", "runner", "passes"),
+    [
+        ("success", "skipped", "", True),
+        ("success", "success", "h100", True),
+        ("success", "skipped", "h100", False),
+        ("success", "cancelled", "h100", False),
+        ("failure", "success", "h100", False),
+        ("skipped", "skipped", "", False),
+    ],
+)
+def test_the_required_job_passes_only_if_the_others_ran(without_gpu, with_gpu, runner, passes):
+    workflow = yaml.safe_load((ROOT / ".github/workflows/padmm.yml").read_text())
+    assert "merge_group" in workflow[True]  # YAML reads `on` as True
+    assert workflow["permissions"] == {"contents": "read"}
+    (step,) = workflow["jobs"]["padmm"]["steps"]
+    variables = dict(zip(step["env"], (without_gpu, with_gpu, runner), strict=True))
+    done = subprocess.run(["/bin/bash", "-e", "-c", step["run"]], env=variables)
+    assert (done.returncode == 0) == passes
 
 
 def test_our_workflows_are_those_of_the_templates():

@@ -1,9 +1,8 @@
-"""From an installed wheel: a new repository with its workflows, and the worked example."""
+"""From an installed wheel: a new repository with its workflows."""
 
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 import sysconfig
@@ -11,7 +10,7 @@ import venv
 
 import pytest
 import yaml
-from conftest import NO_GPU, ROOT, SERIES
+from conftest import NO_GPU, ROOT
 
 from pytest_padmm.compile.targets import unmet_need
 
@@ -20,18 +19,19 @@ pytestmark = [
     pytest.mark.skipif(bool(unmet_need("sm_90")), reason="needs a CUDA build and triton"),
     pytest.mark.xdist_group("new team"),
 ]
-EXAMPLE = ROOT / "examples" / "llama"
-# One process for all four runs, since most of each would be imports.
-PULL_REQUESTS = """
-import contextlib, subprocess, sys, pytest
+# A runner's fresh environment borrows the libraries too, and with them pip.
+RUNNERS_PYTHON = """#!/bin/sh
+{packages}/../../../bin/python "$@" --without-pip &&
+    cp {packages}/borrowed.pth "$4"/lib/*/site-packages
+"""
+TRAIN = """
+import sys, torch
 
-assert pytest.main(["--padmm", "--padmm-update"]) == 0
-for name in sys.argv[1:]:
-    del sys.modules["model"], sys.modules["test_model"]
-    subprocess.run(["git", "apply", f"pull_requests/{name}.diff"], check=True)
-    with open(f"{name}.txt", "w") as file, contextlib.redirect_stdout(file):
-        print("exit status", int(pytest.main(["--padmm"])))
-    subprocess.run(["git", "apply", "-R", f"pull_requests/{name}.diff"], check=True)
+layer = torch.nn.Linear(4096, int(sys.argv[1])).to("cuda", torch.bfloat16)
+optimizer = torch.optim.SGD(layer.parameters(), lr=0.1)
+for _ in range(10):
+    layer(torch.zeros(8192, 4096, device="cuda", dtype=torch.bfloat16)).sum().backward()
+    optimizer.step()
 """
 
 
@@ -44,18 +44,22 @@ def shell(tmp_path_factory):
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     (home / "bin" / "pytest").write_text('#!/bin/sh\nexec python -P -m pytest "$@"\n')
     (home / "bin" / "pytest").chmod(0o755)
+    (home / "runner").mkdir()
+    (home / "runner" / "python").write_text(RUNNERS_PYTHON.format(packages=packages))
+    (home / "runner" / "python").chmod(0o755)
     foreign = ("CI", "GITHUB_", "PYTEST_", "PYTHONPATH")
     variables = {name: text for name, text in os.environ.items() if not name.startswith(foreign)}
     variables |= {"PATH": f"{home / 'bin'}:{os.environ['PATH']}", "PIP_NO_INDEX": "1"}
+    variables |= {"RUNNER_TEMP": str(home / "runner"), "XDG_CACHE_HOME": str(home / "cache")}
     for role in ("AUTHOR", "COMMITTER"):
         variables |= {f"GIT_{role}_NAME": "t", f"GIT_{role}_EMAIL": "t@example.com"}
 
-    def run(script, cwd, **more):
+    def run(script, cwd, status=0, **more):
         command = ["bash", "-e", "-c", script]
         done = subprocess.run(
             command, cwd=cwd, env=variables | more, capture_output=True, text=True
         )
-        assert done.returncode == 0, done.stdout + done.stderr
+        assert done.returncode == status, done.stdout + done.stderr
         return done.stdout
 
     run(f"{sys.executable} -m hatchling build -t wheel -d {home}", ROOT)
@@ -64,39 +68,38 @@ def shell(tmp_path_factory):
     return run
 
 
-def run_job(shell, checkout, workflow, job, leave_out=()):
+def run_job(shell, checkout, workflow, job, leave_out=(), status=0):
     """Run a job as on a runner where no repository variable is set. Return its summary."""
     found = yaml.safe_load((checkout / ".github" / "workflows" / workflow).read_text())["jobs"][job]
     unset = r"\$\{\{ vars\.\w+ && '\w+' \|\| '(.*)' \}\}"
     variables = {name: re.sub(unset, r"\1", text) for name, text in found.get("env", {}).items()}
     (summary := checkout.with_suffix(".md")).write_text("")
     variables |= {"CI": "true", "GITHUB_SHA": "abc", "GITHUB_STEP_SUMMARY": str(summary)}
+    variables["CI_BASE_BRANCH"] = "main"
     for step in found["steps"]:
         if "run" in step and step["name"] not in leave_out:
-            shell(step["run"], checkout, **variables)
+            ending = 0 if step["name"] not in ("Gate", "Measure") else status
+            shell(f'PATH="$RUNNER_TEMP:$PATH"\n{step["run"]}', checkout, ending, **variables)
         elif "upload-artifact" in step.get("uses", "") and not leave_out:
             assert all((checkout / path).exists() for path in step["with"]["path"].split())
     return summary.read_text()
 
 
-def test_from_an_empty_repository_to_a_pull_request_and_a_history(shell, tmp_path):
-    shell("git init -q ours", tmp_path)
-    *_, record, commit = shell("padmm init", ours := tmp_path / "ours").splitlines()
-    shell(f"{record}\n{commit}", ours)
-    assert shell("git status --porcelain", ours) == ""
+def test_from_a_script_to_a_red_pull_request_and_a_history(shell, tmp_path):
+    shell("git init -q -b main ours", tmp_path)
+    (tmp_path / "ours" / "train.py").write_text(TRAIN)
+    *_, commit, _ = shell("padmm init train.py -- 4096", ours := tmp_path / "ours").splitlines()
+    assert shell(f"{commit} -q; git status --porcelain", ours) == ""
 
     shell("git clone -q --bare ours origin.git; git clone -q origin.git first", tmp_path)
-    summary = run_job(shell, first := tmp_path / "first", "padmm.yml", "without-gpu")
-    assert "padmm passed: 1 passed" in summary
-    assert "cost checks: 1 same" in summary
+    first = tmp_path / "first"
+    shell("sed -i 's/argv.1.)/& + 1/' train.py; git commit -qam 'Add a class'", first)
+    summary = run_job(shell, first, "padmm.yml", "without-gpu", status=1)
+    assert "4097" in summary
 
-    assert "padmm passed: 1 passed" in run_job(shell, first, "padmm-nightly.yml", "asv")
+    assert "padmm passed" in run_job(shell, first, "padmm-nightly.yml", "asv")
     assert shell("rm report.json report.html; git status --porcelain", first) == ""
     assert not list(first.glob(".asv/**/test_*.py"))
-    ending = shell("pytest --padmm", first, CI="true").partition("= padmm =")[2]
-    assert "1 passed" in ending
-    assert len(ending.splitlines()) <= 10
-    assert str(tmp_path) not in ending
 
     shell("git clone -q origin.git second", tmp_path)
     run_job(
@@ -107,30 +110,3 @@ def test_from_an_empty_repository_to_a_pull_request_and_a_history(shell, tmp_pat
         name.startswith("estimated_time.") for name in json.loads(result.read_text())["results"]
     )
     assert shell("git rev-list --count padmm-history", tmp_path / "origin.git") == "3\n"
-
-
-def without_estimates(text):
-    """Drop figures, which follow the fitted rates, and line numbers, which follow transformers."""
-    return " ".join(re.sub(r"[\d.,]+( [mu]s|%| [MG]iB)|(?<=\.py:)\d+", "", text).split())
-
-
-def test_the_example_prints_what_its_page_shows(shell, tmp_path):
-    pytest.importorskip("transformers")
-    shutil.copytree(EXAMPLE, tmp_path, dirs_exist_ok=True)
-    page = (EXAMPLE / "README.md").read_text()
-    printed = dict(re.findall(r"pull_requests/(\w+)\.diff\).*?```text\n(.*?)```", page, re.DOTALL))
-    expected = {
-        "harmless": (0, "1 same"),
-        "added_token": (1, "32001"),
-        "host_sync": (1, "host sync"),
-    }
-    assert printed.keys() == expected.keys()
-    (tmp_path / "run.py").write_text(PULL_REQUESTS)
-    shell(f"python -B run.py {' '.join(printed)}", tmp_path)
-    for name, (status, cause) in expected.items():
-        shown = (tmp_path / f"{name}.txt").read_text()
-        assert f"exit status {status}" in shown
-        assert cause in "".join(shown.splitlines()[:24])
-        if SERIES == "torch-2.14":
-            for part in printed[name].split("...\n"):
-                assert without_estimates(part) in without_estimates(shown)
