@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch.fx import GraphModule, Node
+from torch.fx import Graph, GraphModule, Node, map_arg
 
 from .._torch import autotuning, compiling, distributed, eager, simulating
 from . import devices, guesses, interpreter
@@ -39,6 +39,7 @@ class SimulatedGraph:
         self._inputs = [node.meta.get("val") for node in gm.graph.find_nodes(op="placeholder")]
         self._partitions: list[Callable[..., Any]] = []
         self._partition_maps: list[Any] = []
+        self._parts: dict[frozenset[Node], GraphModule] = {}  # by the outputs that they compute
         self._finds_sizes = self.guessed_backend = False
 
     def lower(self, compile_inner: Callable[..., Any], inputs: list[Any], **options: Any) -> Any:
@@ -126,29 +127,35 @@ class SimulatedGraph:
             for node, size, stride in zip(expected, sizes, strides, strict=True)
         )
         needs_values = any(unknown) or self._finds_sizes
-        if not (needs_values or (self._computing() and self._has_values(args))):
-            return [
-                layout and allocated(self._ops, args, size, stride, *layout[2:])
-                for layout, size, stride in zip(self._outputs, sizes, strides, strict=True)
-            ]
+        computed = None if needs_values else self._computed_outputs(args)
 
         def operand_strides(node: Node) -> list[list[int] | None] | None:
             if node.target is torch.ops.aten.as_strided.default:
                 return [evaluated(node.all_input_nodes[0].meta["val"].stride())]
             return list(map(evaluated, self._operands[node])) if node in self._operands else None
 
-        results = interpreter.run(self._gm, args, self._ops, operand_strides)
-        with simulating.NO_DISPATCH_MODES.get()(), self._ops.intercepted():
-            return list(map(interpreter.with_strides, results, strides))
+        results: list[Any] = [None] * len(expected)
+        if computed is None or computed:
+            gm = self._gm if computed is None else self._part(computed)
+            results = interpreter.run(gm, args, self._ops, operand_strides)
+            with simulating.NO_DISPATCH_MODES.get()(), self._ops.intercepted():
+                results = list(map(interpreter.with_strides, results, strides))
+        for index, layout in enumerate(self._outputs):
+            if layout and computed is not None and expected[index] not in computed:
+                size, stride = sizes[index], strides[index]
+                results[index] = allocated(self._ops, args, size, stride, *layout[2:])
+        return results
 
-    def _has_values(self, args: list[Any]) -> bool:
-        """Return whether a call has a result with values, or overwrites values, or reads some.
+    def _computed_outputs(self, args: list[Any]) -> frozenset[Node] | None:
+        """Return the outputs that have values, or None if the call overwrites or reads values.
 
-        Most graphs of a large model have none of these, and need not be run node by node.
+        Most graphs of a large model have few or none, and need not be run node by node.
         """
         memory = self._ops.memory
+        if not self._computing():
+            return frozenset()
         if not memory.has_meta:
-            return True
+            return None
         placeholders = self._gm.graph.find_nodes(op="placeholder")
         unknown = {
             node
@@ -157,16 +164,32 @@ class SimulatedGraph:
         }
         deferred = filter(None, map(memory.deferred, eager.tensors(args)))
         if any(guesses.EVEN in each.guesses for each in deferred):
-            return True
+            return None
         for node in self._gm.graph.nodes:
             inputs = node.all_input_nodes
             if node.op == "output":
-                return not unknown.issuperset(set(inputs) - set(placeholders))
+                if unknown.issuperset(set(inputs) - set(placeholders)):
+                    return frozenset()
+                return frozenset(inputs) - (unknown - set(placeholders))
             if node.op == "call_function" and not _only_computes(node, unknown):
-                return True
+                return None
             if not unknown.isdisjoint(inputs) and not guesses.may_guess(node, unknown):
                 unknown.add(node)
-        return True
+        return None
+
+    def _part(self, outputs: frozenset[Node]) -> GraphModule:
+        """Return the part of the graph that some outputs need. The other outputs are None."""
+        if outputs not in self._parts:
+            needed, nodes = set(outputs), list(self._gm.graph.nodes)
+            for node in reversed(nodes):
+                if node in needed or node.op == "placeholder":
+                    needed.update([node, *node.all_input_nodes])
+            graph, copies = Graph(), dict[Node, Node]()
+            for node in filter(needed.__contains__, nodes):
+                copies[node] = graph.node_copy(node, copies.__getitem__)
+            graph.output(map_arg(nodes[-1].args[0], lambda n: copies[n] if n in outputs else None))
+            self._parts[outputs] = GraphModule(self._gm, graph)
+        return self._parts[outputs]
 
     def _symbols(self, args: list[Any]) -> dict[Any, int]:
         """Return the value of each symbol in this call's sizes and strides."""
