@@ -12,7 +12,8 @@ from torch import nn
 from torch.distributed import _functional_collectives as functional
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import bf16_compress_hook
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
+from torch.distributed.fsdp import FullyShardedDataParallel, MixedPrecisionPolicy, fully_shard
+from torch.distributed.fsdp.wrap import ModuleWrapPolicy
 from torch.distributed.tensor import Replicate, Shard
 from torch.distributed.tensor.parallel import (
     ColwiseParallel,
@@ -146,6 +147,12 @@ def fsdp(size, compiled=False, replicas=1, prefetch=True, before_head=None, **op
     return training(model, size)
 
 
+def first_fsdp(size):
+    wrapping, device = ModuleWrapPolicy([Block]), torch.device(size.device)
+    model = FullyShardedDataParallel(build(size), auto_wrap_policy=wrapping, device_id=device)
+    return training(model, size)
+
+
 def split_layers(model, mesh, sequence):
     between = Shard(1) if sequence else Replicate()
     plan = {
@@ -262,6 +269,7 @@ STEPS = {
     "ddp_unused": functools.partial(ddp, find_unused_parameters=True),
     "fsdp": fsdp,
     "hybrid_fsdp": functools.partial(fsdp, replicas=2),
+    "first_fsdp": first_fsdp,
     "tensor_parallel": tensor_parallel,
     "sequence_parallel": functools.partial(tensor_parallel, sequence=True),
     "fsdp_and_tensor_parallel": fsdp_and_tensor_parallel,

@@ -19,6 +19,7 @@ SYMMETRIC_MEMORY = members(
     "torch._C._distributed_c10d:_SymmetricMemory.", "empty_strided_p2p", "rendezvous"
 )
 ACCELERATOR = Private("torch._C:_get_accelerator")
+RENDEZVOUS_STORE = Private("torch.distributed.rendezvous:TCPStore")
 START_PROCESSES = Private("torch.multiprocessing.spawn:start_processes")
 members("torch.distributed:ProcessGroup.", "unbox", "_set_default_backend")
 members("torch.distributed:Work.", "boxed", "unbox")

@@ -18,7 +18,12 @@ from .ops import Ops
 from .properties import CUDA
 
 _META = torch.device("meta")
-_TOLD_PACKAGES = ("torch.optim.", "torch.distributed.", "torch.nn.parallel.")
+_TOLD_MODULES = (
+    "torch.optim.",
+    "torch.distributed.",
+    "torch.nn.parallel.",
+    "torch.nn.modules.batchnorm",
+)
 _ON_THE_GPU = {"device": CUDA, "is_cuda": True, "is_cpu": False, "is_meta": False}
 
 
@@ -59,7 +64,7 @@ def _is_told(to_users: bool) -> bool:
     if frame.f_code.co_name in distributed.MAKE_WRAPPER:
         return False
     formats = frame.f_code.co_name == "__format__"  # which has no number for a meta tensor
-    is_models = is_user_module(module) or module.startswith(_TOLD_PACKAGES) or formats
+    is_models = is_user_module(module) or module.startswith(_TOLD_MODULES) or formats
     return (to_users and is_models) or module == simulating.TRACES_OPTIMIZERS
 
 

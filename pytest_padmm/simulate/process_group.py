@@ -5,15 +5,17 @@ import functools
 import inspect
 import os
 import sys
+import traceback
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NoReturn
 from unittest import mock
 
 import torch
 import torch.distributed as dist
-from torch.distributed import HashStore, Store  # type: ignore[attr-defined]
+from torch.distributed import HashStore, Store, rpc  # type: ignore[attr-defined]
 
 from .._torch import distributed, private, simulating
+from ..errors import CannotTell
 from ..rules.cluster import Cluster
 from .collectives import FakeCollectives, refuse_symmetric_memory
 from .stand_in_class import stand_in_class
@@ -32,6 +34,8 @@ class FakeRanks:
         with (
             mock.patch.dict(os.environ, self.cluster.environment()),
             mock.patch.object(dist, "TCPStore", stand_in_class(Store, _make_store)),
+            distributed.RENDEZVOUS_STORE.replace(_make_store),
+            mock.patch.object(rpc, "init_rpc", _refuse_rpc, create=True),
             distributed.RENDEZVOUS.replace(self._rendezvous),
             distributed.MAKE_GROUP.wrap(self._make_group),
             distributed.DTENSOR_RANDOM_OP.wrap(_run_random_op),
@@ -60,7 +64,9 @@ class FakeRanks:
             raise ValueError(f"the program {verb} {ranks} ranks, and was given {given}")
 
     def _set_up_mesh(self, real: Callable[[Any], Any], mesh: Any) -> Any:
-        if mesh.size() != self.cluster.gpus:
+        """Refuse a whole mesh that leaves ranks out, since rank 0 would not stand for those."""
+        callers = (frame.f_code.co_name for frame, _ in traceback.walk_stack(sys._getframe(1)))
+        if mesh.size() != self.cluster.gpus and "init_device_mesh" in callers:
             raise ValueError(
                 f"a mesh of {mesh.size()} GPUs cannot be used with gpus={self.cluster.gpus}: "
                 "its sizes must multiply to the count of GPUs"
@@ -104,6 +110,10 @@ def _run_random_op(real: Callable[..., Any], wrapper: Any, *args: Any, **kwargs:
         return real(wrapper, *args, **kwargs)
     _, _, op, *arguments = args
     return op(*arguments, **kwargs)
+
+
+def _refuse_rpc(*args: Any, **kwargs: Any) -> NoReturn:
+    raise CannotTell("what torch.distributed.rpc costs, since it needs other processes")
 
 
 def _op_named(name: str) -> Any:

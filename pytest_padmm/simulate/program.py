@@ -14,7 +14,7 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 from .._torch import cuda_runtime, eager, private
 from ..rules.gpus import Gpu
 from ..source_lines import is_user_module
-from . import devices, properties
+from . import devices, properties, sync_batch_norm
 from .cuda_runtime import CudaRuntime
 from .host_ops import ProgramOps
 from .process_group import FakeRanks
@@ -59,6 +59,7 @@ class ProgramSimulation(Simulation):
             super().patches(),
             self._runtime.patches(),
             _moves_in_place(),
+            sync_batch_norm.meta_kernels(),
             devices.shown_to_distributed(),
             cuda_runtime.FOREACH_DEVICES.wrap(lambda real: [*real(), "meta"]),
             register_module_parameter_registration_hook(self._ops.drop_values),

@@ -46,6 +46,10 @@ def test_a_marked_test_is_rank_zero(gpu_step):
     connections = psutil.Process().net_connections()
     assert (dist.get_rank(), dist.get_world_size(), dist.get_backend()) == (0, 16, "nccl")
     mesh, x = init_device_mesh("cuda", (4, 4)), torch.ones(1024, device="cuda")
+    assert (
+        init_device_mesh("cuda", (4, 2, 2), mesh_dim_names=tuple("abc"))["b", "c"]._flatten().size()
+        == 4
+    )
     dist.all_gather_object(names := [None] * 16, "rank")
     assert names == ["rank"] * 16
 
@@ -63,6 +67,15 @@ def test_a_marked_test_is_rank_zero(gpu_step):
     assert run.cost.step_us > run.cost.communication_us
     assert any("between nodes are not measured" in each for each in run.cost.caveats)
     assert psutil.Process().net_connections() == connections
+
+
+@pytest.mark.padmm(gpus=4)
+def test_sync_batch_norm_gathers_its_statistics(gpu_step):
+    norm, x = nn.SyncBatchNorm(64).cuda(), torch.randn(8, 64, 32, 32, device="cuda")
+    x.requires_grad_()
+    found = gpu_step(lambda: norm(x).sum().backward()).cost.collectives
+    sizes = [("all_gather", 4 * (2 * 64 + 1) * 4), ("all_reduce", 2 * 64 * 4)]
+    assert [(each.op, each.bytes) for each in found] == sizes
 
 
 def test_an_unmarked_test_has_no_group(gpu_step):

@@ -254,5 +254,5 @@ def test_one_rank_of_a_tensor_parallel_model(one_of_four_ranks, inductor):
     parallel.parallelize_module(model.bfloat16(), one_of_four_ranks, plan)
     cost = inductor(lambda x: model(x).float().sum(), x, backward=True).cost
     assert {each.why for each in cost.slow_paths} == {"a width of 1076 is not a multiple of 8"}
-    assert any("all_reduce" in each for each in cost.caveats)
+    assert [(each.op, each.gpus) for each in cost.collectives] == [("all_reduce", 4)]
     assert not any("wait_tensor" in each.op for each in cost.kernels)
