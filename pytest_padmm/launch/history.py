@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +23,10 @@ class Trailer(NamedTuple):
 
     text: str
     commit: str
+
+    def matches(self, test_ids: Iterable[str]) -> bool:
+        """Return whether an id contains the text. An empty trailer accepts nothing."""
+        return bool(self.text) and any(self.text in each for each in test_ids)
 
 
 class GitHistory:

@@ -107,6 +107,11 @@ def test_checks_need_no_baseline_and_a_trailer_accepts_a_change(repository, gate
     assert "(requirements.txt: torch 2.13.0 -> 2.14.1)" in shown
     assert "only stored baselines gate an upgrade" in page
 
+    git.commit({"test_b.py": None}, "tidy\n\nPadmm-Accept: test_decode")
+    assert verdicts(gate(status=0)[1])["test_decode"].endswith(": check removed")
+    git.commit({"test_a.py": None, "test_b.py": MODULE})
+    assert sorted(verdicts(gate(status=0)[1]).values()) == ["new", "new", "removed", "removed"]
+
 
 def test_a_stored_baseline_is_judged_too_and_its_update_accepts(repository, gate, project):
     git = repository()

@@ -57,13 +57,13 @@ class AgainstBase:
             return finding
         if finding.status != "no base" and (commit := self._update_of(finding)) is not None:
             return replace(finding, accepted=Accepted("baseline", commit))
-        if commit := self._base.trailer_for(self._item.nodeid):
+        if commit := self._base.trailer_for(self._item.nodeid, node_ids.key(self._item)):
             return replace(finding, accepted=Accepted("trailer", commit))
         return finding
 
     def advice(self, failing: list[Finding]) -> list[str]:
         """Say how to accept changes that fail only against the base."""
-        trailer = f"accept with a commit trailer: Padmm-Accept: {self._item.nodeid}"
+        trailer = f"accept with a commit trailer: Padmm-Accept: {node_ids.key(self._item)}"
         compared = f"compared with the base, {self._base.commit[:7]}"
         if any(each.status == "no base" for each in failing):
             return [trailer]

@@ -36,10 +36,9 @@ class Base:
             return BaseTest(failure="its results did not reach this process")
         return self._results.tests.get(key, BaseTest())
 
-    def trailer_for(self, test_id: str) -> str | None:
-        """Return the newest commit whose trailer accepts the test's changes."""
-        found = (each.commit for each in self.trailers if each.text and each.text in test_id)
-        return next(found, None)
+    def trailer_for(self, *ids: str) -> str | None:
+        """Return the newest commit whose trailer accepts the changes of a test with these ids."""
+        return next((each.commit for each in self.trailers if each.matches(ids)), None)
 
     def update_of(
         self, own: Store, place: Place, series: Series, check: tuple[str, str]

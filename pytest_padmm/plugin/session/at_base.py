@@ -16,7 +16,7 @@ _ERROR_LINES = 12
 class AtBase:
     def __init__(self, config: pytest.Config, request: BaseRequest) -> None:
         self._config, self._request, self._found = config, request, Collection()
-        config.args[:] = request.files.values()
+        config.args[:] = [file for file in request.files.values() if Path(file).exists()]
         config.option.pyargs = False
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:

@@ -95,24 +95,26 @@ class BaseController:
             self._run_once()
 
     def summary(self, inventory: Inventory) -> BaseSummary:
-        base, ids = self._base, self._selection.ids.values() if self._selection else ()
-        removed = [
-            key
-            for module, keys in self._results.modules.items()
-            for key in keys
-            if node_ids.is_deleted(self._config, module)
-            or key.partition("::")[2] not in inventory.modules.get(module, [key.partition("::")[2]])
-        ]
-        texts = dict.fromkeys(each.text for each in base.trailers)
+        base, selected = self._base, self._selection.ids if self._selection else {}
+        ids = [*selected, *selected.values()]
+        at_base = (key for keys in self._results.modules.values() for key in keys)
+        removed = [key for key in at_base if self._is_removed(key, inventory)]
+        unused = dict.fromkeys(each.text for each in base.trailers if not each.matches(ids))
         return BaseSummary(
             base.commit,
             printable(self._revision),
             self._run.was_cached,
             tuple(dependencies.changes(base.history, base.commit, self._changes)),
             tuple(sorted(removed)),
-            tuple(text for text in texts if not (text and any(text in each for each in ids))),
+            tuple(unused),
             is_unchanged=not self._changes,
         )
+
+    def _is_removed(self, key: str, inventory: Inventory) -> bool:
+        module, _, test = key.partition("::")
+        if module in inventory.modules:  # it was collected whole
+            return test not in inventory.modules[module]
+        return node_ids.is_deleted(self._config, module)
 
     def _run_once(self) -> None:
         path = self._base.folder / _SELECTION
