@@ -35,7 +35,7 @@ jobs:
         run: |
           python -m venv --clear "$RUNNER_TEMP/padmm"
           source "$RUNNER_TEMP/padmm/bin/activate"
-          python -m pip install torch==2.14.1 -e '.[dev]' 'asv>=0.6.6,<0.7'
+          python -m pip install torch==2.14.1 -e '.[dev]'
       - name: Restore the history
         id: restore
         run: |

@@ -28,20 +28,17 @@ class Install:
 
     commands: list[str] = field(default_factory=list)
     arguments: list[str] = field(default_factory=list)
-    plugin: str | None = None  # its specifier, or None if the project installs it
-    url: str | None = None  # the default of `$padmm_url`, which the specifier may use
+    for_nightly: list[str] = field(default_factory=list)  # more arguments
+    url: str | None = None  # the default of `$padmm_url`, which an argument may use
     notes: list[str] = field(default_factory=list)
 
 
 def plan(repository: Repository, project: Project, imports: Imports) -> Install:
-    install = Install()
+    install = Install(for_nightly=list(map(shlex.quote, pins.nightly_requirements())))
     wanted = (imports.installed | {"torch"}) - {canonicalize_name(project.name), pins.NAME}
     missing: dict[str, str] = {canonicalize_name(each): each for each in sorted(imports.missing)}
     _choose_parts(project, [*sorted(wanted), *missing, "pytest", pins.NAME])
     provided = _with_dependencies(project.declared)
-    if pins.NAME not in project.declared:
-        install.plugin, install.url, note = pins.own_requirement()
-        install.notes.append(note)
 
     # A lock also lists what only another extra or group installs.
     project.locked = {name: each for name, each in project.locked.items() if name in provided}
@@ -57,6 +54,10 @@ def plan(repository: Repository, project: Project, imports: Imports) -> Install:
         _override(install, project, name)
     _pin(install, repository, project, list(dict.fromkeys([*fixed, *undeclared])))
 
+    if pins.NAME not in project.declared:
+        argument, install.url, note = pins.own_requirement()
+        install.arguments.append(argument)
+        install.notes.append(note)
     if undeclared:
         install.notes.append(
             f"no file of the project lists {', '.join(undeclared)}, which the code imports: "

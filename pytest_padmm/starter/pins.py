@@ -48,10 +48,10 @@ def own_url() -> str | None:
 
 
 def own_requirement() -> tuple[str, str | None, str]:
-    """Return this package's specifier, the URL that it takes as `$padmm_url`, and a note."""
+    """Return pip's argument for this package, the URL that it takes as `$padmm_url`, and a note."""
     if not (url := own_url()):
         note = f"could not work out which index {NAME} is from: check that the runner's has it"
-        return f"== {version(NAME)}", None, note
+        return f"{NAME}=={version(NAME)}", None, note
     if url.removeprefix("git+").startswith("file:"):
         why = "which is on this machine: put a URL that the runner can reach"
     elif json.loads(_own_record() or "{}").get("url", "").startswith("ssh:"):
@@ -59,7 +59,12 @@ def own_requirement() -> tuple[str, str | None, str]:
     else:
         why = "with no credential: if it needs one, put the whole URL with it"
     note = f"the workflows install {url}, {why} in the repository secret PADMM_URL"
-    return "@ $padmm_url", url, note
+    return '"$padmm_url"', url, note  # with a name before it, older pips refuse some URLs
+
+
+def nightly_requirements() -> list[str]:
+    lines = (each.partition(";") for each in importlib.metadata.requires(NAME) or ())
+    return [requirement.strip() for requirement, _, marker in lines if "asv" in marker]
 
 
 def source(direct_url: str) -> str:

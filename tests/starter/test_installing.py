@@ -47,7 +47,8 @@ def plan(tmp_path, monkeypatch):
 
 
 def commands(install):
-    return "\n".join([*install.commands, " ".join(["pip install", *install.arguments])])
+    *arguments, _ = install.arguments  # the last is this package
+    return "\n".join([*install.commands, " ".join(["pip install", *arguments])])
 
 
 @pytest.mark.parametrize(
