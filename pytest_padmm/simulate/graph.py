@@ -35,6 +35,7 @@ class SimulatedGraph:
     def __init__(self, gm: GraphModule, ops: Ops, computing: Callable[[], bool]) -> None:
         self._gm, self._ops, self._computing = gm, ops, computing
         self._outputs: list[_SymbolicLayout | None] = []
+        self._aliases: dict[int, int] = {}  # for an output that is a view of an input, its place
         self._operands: dict[Node, list[Sequence[Any] | None]] = {}  # the strides of custom ops'
         self._inputs = [node.meta.get("val") for node in gm.graph.find_nodes(op="placeholder")]
         self._partitions: list[Callable[..., Any]] = []
@@ -85,6 +86,12 @@ class SimulatedGraph:
             else None
             for out in graph.graph_outputs
         ]
+        places = {name: place for place, name in enumerate(graph.graph_input_names)}
+        self._aliases = {
+            index: places[out.get_name()]
+            for index, out in enumerate(graph.graph_outputs)
+            if out.has_tensor_output() and out.get_name() in places
+        }
         self._operands = {
             kernel.fx_node: [each.maybe_get_stride() for each in kernel.inputs]
             for kernel in graph.operations
@@ -144,6 +151,11 @@ class SimulatedGraph:
             if layout and computed is not None and expected[index] not in computed:
                 size, stride = sizes[index], strides[index]
                 results[index] = allocated(self._ops, args, size, stride, *layout[2:])
+                if index in self._aliases and (whole := args[self._aliases[index]]).is_meta:
+                    # A weight that is saved for the backward pass must go when FSDP frees it.
+                    with simulating.NO_DISPATCH_MODES.get()():
+                        start = whole.untyped_storage(), whole.storage_offset()
+                        results[index].set_(*start, size, stride)
         return results
 
     def _computed_outputs(self, args: list[Any]) -> frozenset[Node] | None:

@@ -108,6 +108,11 @@ def test_kernels_hide_most_of_ddp_and_fsdp_also_in_a_cuda_graph():
     assert replayed.peak_bytes == pytest.approx(cost(fsdp, 8).peak_bytes, rel=0.05)
 
 
+def test_a_compiled_block_lets_fsdp_free_its_weights():
+    gathered_blocks = 2 * 12 * SIZE.width**2 * SIZE.layers
+    assert cost(fsdp, 8, compiled=True).peak_by_use["weights"] < gathered_blocks
+
+
 def test_the_peak_is_one_ranks():
     weights = 12 * SIZE.width**2 * SIZE.layers + 2 * SIZE.width * SIZE.vocabulary
     whole, sharded = cost(accumulating, 8).peak_by_use, cost(fsdp, 8).peak_by_use
