@@ -5,6 +5,7 @@ from collections.abc import Collection
 from msgspec.structs import replace
 
 from ..gate.compare.kinds import is_timed
+from ..gate.schema.baselines import Entry
 from ..gate.schema.reports import Report, TestRecord
 from ..gate.schema.results import Accepted
 from ..launch.history import GitHistory
@@ -38,7 +39,7 @@ def with_commits(
             continue
         is_new = any(each.status == "new" for each in now.findings)
         if earlier and was and was.acceptable and now.outcome != "failed":
-            now = compared(was, now) if is_new or name in suspects else now
+            now = _against(line[start], was, now) if is_new or name in suspects else now
         elif is_new and not (earlier and was is None):
             why = f"it did not run at {line[start][:7]}" if earlier else "the history starts here"
             now = replace(now, notes=(*now.notes, f"a check had nothing to compare with: {why}"))
@@ -49,6 +50,17 @@ def with_commits(
         else:
             tests[name] = now
     return replace(report, tests=tests, other_failures=others)
+
+
+def _against(commit: str, before: TestRecord, now: TestRecord) -> TestRecord:
+    """Judge a test as `--padmm-base` would, with an earlier commit as its base."""
+    record = compared(before, now)
+    if not (result := record.result):
+        return record
+    findings = [replace(each, against_base=True) for each in result.findings]
+    result = replace(result, findings=findings, base=result.stored, stored=Entry())
+    note = f"the base is {commit[:7]}, the last commit in the history"
+    return replace(record, result=result, notes=(*record.notes, note))
 
 
 def _suspects(names: Collection[str], before: Report, now: Report) -> list[str]:
@@ -86,7 +98,9 @@ def _blamed(
         for each in record.findings
     ]
     result = replace(record.result, findings=findings)
-    return replace(record, outcome="passed", detail="", result=result, notes=tuple(lines))
+    return replace(
+        record, outcome="passed", detail="", result=result, notes=(*lines, *record.notes)
+    )
 
 
 def _acceptance(

@@ -102,6 +102,7 @@ def test_each_regression_has_its_commit_and_cause(nights):
     for text in (pages.markdown(report), pages.html(report), "\n".join(items.listing(report))):
         assert re.search(rf"{first[:7]}.*Widen.* 1\d\.\d% more.*mlp", text)
         assert "NameError" in text
+    assert "Against the base" in pages.markdown(report)
     assert "<b>Widen" not in pages.html(report)
 
 
