@@ -52,7 +52,10 @@ def compare(places, stored):
 
 
 def report(content, folder):
-    assert len(list(terminal.lines(terminal.Summary(content)))) > len(content.tests) // 100
+    assert (
+        len(list(terminal.lines(terminal.Summary(content), verbose=True)))
+        > len(content.tests) // 100
+    )
     pages.publish(content, [folder / "report.json", folder / "report.md"])
 
 

@@ -69,6 +69,10 @@ def named_arguments(op: Any, args: Any, kwargs: Mapping[str, Any]) -> dict[str, 
     return dict(zip(names, args, strict=False)) | dict(kwargs)
 
 
+def returns_nothing(op: Any) -> bool:
+    return not op._schema.returns
+
+
 def keyword_only_arguments(op: Any) -> set[str]:
     return {argument.name for argument in op._schema.arguments if argument.kwarg_only}
 

@@ -107,7 +107,7 @@ def _matmuls() -> Iterator[dict[str, Any]]:
         yield _matmul(s, s, d, dtype, "tn", batch=batch)
     for m, k, n in [(32, 1, 640), (64, 1, 2048), (7, 13, 5), (8, 1280, 3)]:
         yield from (_matmul(m, k, n, dtype) for dtype in ("bfloat16", "float32"))
-    for (m, k, n), groups, dtype, layout in itertools.product(
+    for (m, k, n), groups, layout in itertools.product(
         [
             (6144, 1280, 5120),
             (6144, 2560, 1280),
@@ -116,10 +116,9 @@ def _matmuls() -> Iterator[dict[str, Any]]:
             (256, 2560, 4608),
         ],
         (4, 16, 64),
-        ("bfloat16", "float32"),
         layouts,
     ):
-        yield _matmul(m, k, n, dtype, layout, groups=groups)
+        yield _matmul(m, k, n, "bfloat16", layout, groups=groups)
 
 
 def _weight_only_matmuls() -> Iterator[dict[str, Any]]:
@@ -159,7 +158,15 @@ def _convolutions() -> Iterator[dict[str, Any]]:
         yield case(16, 3, 896, [384, 384], 32, 32, last=last)
         yield case(32, 256, 256, [32, 32], 3, groups=8, last=last)
         yield case(32, 128, 128, [32, 32], 3, last=last, dtype="tf32")
-        yield case(32, 128, 128, [32, 32], 3, last=last, dtype="float32")
+        for side, outputs, window, stride in [
+            (192, 32, 3, 2),
+            (256, 64, 7, 2),
+            (96, 96, 3, 1),
+            (256, 640, 16, 16),
+        ]:
+            yield case(40, 3, outputs, [side, side], window, stride, last=last, dtype="tf32")
+        for channels, side in [(32, 64), (128, 32), (384, 12)]:
+            yield case(32, channels, channels, [side, side], 3, last=last, dtype="float32")
     yield case(96, 24, 48, [96, 96], 3)
     yield case(96, 30, 50, [48, 48], 3)
     yield case(48, 96, 96, [64, 64], 5, 2, groups=96)
@@ -190,7 +197,7 @@ def _convolutions() -> Iterator[dict[str, Any]]:
         yield case(6, channels, channels, [frames, side, side], 3, last=last)
     # The strided ones also stand for transposed convolutions, whose passes are these in reverse.
     draw = random.Random(5)
-    for index in range(200):
+    for index in range(280):
         inputs = draw.choice((16, 32, 64, 96, 128, 192, 256, 384, 512, 768, 1024))
         outputs = max(int(inputs * draw.choice((0.25, 0.5, 1, 1, 1, 2, 4))), 16)
         side = draw.choice([n for n in (6, 12, 16, 24, 32, 48, 64, 96, 192) if n * inputs < 25000])

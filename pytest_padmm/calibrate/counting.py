@@ -16,21 +16,20 @@ from ..run.compiled import Compiled, Recipe
 from ..timing.lock import GpuLock
 from ..values.calls import Call
 from . import workloads
-from .fit import fit
+from .fit import CountedReading, fit, samples_by_class
 from .host import fit_host
 from .readings import CaseReading, Readings
 
-Counted = tuple[CaseReading, Sequence[CountedKernel]]
 _SIMULATED = "sm_90"  # these counts are the same on any GPU
 
 
 def fit_readings(measured: Readings) -> Rates:
     """Fit rates to saved readings. This needs no GPU."""
-    rates = fit(measured, list(count_readings(measured.readings)))
+    rates = fit(measured, samples_by_class(count_readings(measured.readings)))
     return replace(rates, host=fit_host(measured.host)) if measured.host else rates
 
 
-def count_readings(readings: Sequence[CaseReading]) -> Iterator[Counted]:
+def count_readings(readings: Sequence[CaseReading]) -> Iterator[CountedReading]:
     """Yield each reading that did not fail, with its kernels."""
     eager = []
     for reading in (each for each in readings if not each.error):

@@ -15,9 +15,10 @@ _ON_ROWS: dict[str, tuple[Sequence[int], int]] = {
     **dict.fromkeys(("broadcast_cast", "swap_heads", "transpose", "mixed_mul"), (_WIDTHS, 8)),
     **dict.fromkeys(("mixed_transpose", "convert", "dropout", "rand", "cat"), (_WIDTHS, 8)),
     **dict.fromkeys(("pad", "roll", "logsumexp", "nonzero", "histogram", "fft"), (_WIDTHS, 6)),
-    **dict.fromkeys(("row_sum", "column_sum", "argmax", "variance"), (_WIDTHS, 14)),
+    **dict.fromkeys(("row_sum", "column_sum", "argmax", "variance"), (_WIDTHS, 24)),
+    **dict.fromkeys(("short_row_sum", "short_column_sum"), ((2, 4, 8, 32, 200), 12)),
     **dict.fromkeys(("layer_norm", "rms_norm"), (_WIDTHS, 18)),
-    **dict.fromkeys(("softmax", "log_softmax", "cumsum", "sort", "topk"), (_LENGTHS, 22)),
+    **dict.fromkeys(("softmax", "log_softmax", "cumsum", "sort", "topk"), (_LENGTHS, 30)),
     **dict.fromkeys(("safe_softmax", "loss", "sample", "column_softmax"), (_LENGTHS, 8)),
     **dict.fromkeys(("column_cumsum", "flat_cumsum", "flat_sort", "unique"), (_WIDTHS, 6)),
 }
@@ -59,12 +60,12 @@ def on_images() -> Iterator[Params]:
 
 def lookups() -> Iterator[Params]:
     draw = random.Random(3)
-    for op, dtype, index in itertools.product((*_LOOKUPS, *_SUMS), _DTYPES, range(22)):
-        width = draw.choice((1, 8, 48, 80, 192, 320, 1280))
-        rows = draw.choice((4, 40, 600, 9000, 70000, 400000))
-        count = 2 ** (13 + 0.58 * (index + draw.random())) / width
+    for op, dtype, index in itertools.product((*_LOOKUPS, *_SUMS), _DTYPES, range(30)):
+        width = draw.choice((1, 8, 48, 96, 192, 320, 1280))
+        rows = draw.choice((4, 40, 600, 9000, 70000, 250000, 400000))
+        count = 2 ** (13 + 0.5 * (index + draw.random())) / width
         count = min(
-            max(int(count) // 64 * 64, 64), 1 << 20, (160 if op == "scatter_max" else 2560) * rows
+            max(int(count) // 64 * 64, 64), 3 << 19, (160 if op == "scatter_max" else 2560) * rows
         )
         rows = min(rows, (1 << 26) // width)
         yield {"op": op, "rows": rows, "width": width, "count": count, "dtype": dtype}
@@ -86,12 +87,12 @@ def tensor_lists() -> Iterator[Params]:
 
 def recurrent_layers() -> Iterator[Params]:
     draw = random.Random(4)
-    for op, dtype, _ in itertools.product(("lstm", "gru"), ("float16", "tf32"), range(9)):
+    for op, dtype, _ in itertools.product(("lstm", "gru"), ("float16", "tf32"), range(12)):
         yield {
             "op": op,
             "steps": draw.choice((24, 48, 96)),
             "batch": draw.choice((4, 24, 48, 160)),
-            "hidden": draw.choice((192, 384, 640, 1280)),
+            "hidden": draw.choice((192, 330, 384, 510, 640, 1280)),
             "layers": draw.choice((1, 2)),
             "dtype": dtype,
         }

@@ -12,7 +12,7 @@ from .._torch import fused_ops
 from ..timing.l2_flush import Workload
 
 Phases = dict[str, Workload]
-_BAG = 16
+_BAGS = (2, 8, 32)
 
 
 def random_tensor(device: str, dtype: str, *size: int) -> Tensor:
@@ -81,6 +81,8 @@ def on_rows(device: str, op: str, rows: int, columns: int, dtype: str) -> Phases
         "fft": lambda: torch.fft.rfft(x),
         "row_sum": lambda: x.sum(1),
         "column_sum": lambda: x.sum(0),
+        "short_row_sum": lambda: x.sum(1),
+        "short_column_sum": lambda: x.view(8, columns, -1).sum(1),
         "argmax": lambda: x.argmax(1),
         "variance": lambda: x.var(1),
         "safe_softmax": lambda: fused_ops.SAFE_SOFTMAX.get()(x, -1),
@@ -125,7 +127,7 @@ def lookup(device: str, op: str, rows: int, width: int, count: int, dtype: str) 
     if op == "embedding":
         return with_backward(lambda: F.embedding(index, table), table)
     if op == "embedding_bag":
-        starts = torch.arange(0, count, _BAG if count % 128 else 2, device=device)
+        starts = torch.arange(0, count, _BAGS[count // 64 % len(_BAGS)], device=device)
         return with_backward(lambda: F.embedding_bag(index, table, starts, mode="sum"), table)
     each = torch.randint(rows, (count, width), device=device)
     calls: Phases = {

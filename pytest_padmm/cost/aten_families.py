@@ -18,10 +18,11 @@ _FAMILIES = {
     "batch_norm_elemt thnn_fused_lstm_cell_backward_impl thnn_fused_gru_cell_backward "
     "amp_update_scale cuda_graph_inputs equal resize_as searchsorted bucketize linalg_cross",
     "fill": "fill zero zeros ones full zeros_like ones_like full_like new_zeros new_ones new_full "
-    "arange linspace logspace eye scalar_tensor tril_indices triu_indices hann_window hamming_window "
-    "efficientzerotensor range fft_fftfreq fft_rfftfreq",
+    "arange linspace logspace eye scalar_tensor tril_indices triu_indices hann_window "
+    "hamming_window efficientzerotensor range fft_fftfreq fft_rfftfreq",
     "random": "rand randn randint rand_like randn_like randint_like normal uniform random "
-    "bernoulli exponential log_normal cauchy geometric normal_functional inductor_seeds inductor_random inductor_randint",
+    "bernoulli exponential log_normal cauchy geometric normal_functional inductor_seeds "
+    "inductor_random inductor_randint",
     "dropout": "native_dropout",
     "cat": "cat stack chunk_cat split_with_sizes_copy",
     "pad": "constant_pad_nd slice_backward select_backward diagonal_backward slice_scatter "
@@ -62,7 +63,8 @@ _FAMILIES = {
     "gather": "embedding index_select gather take",
     "index": "index unsafe_index unsafe_masked_index",
     "scatter": "scatter index_copy index_fill index_put index_put_impl unsafe_index_put put",
-    "atomic add": "index_add scatter_add",
+    "index add": "index_add",
+    "atomic add": "scatter_add",
     "atomic reduce": "scatter_reduce index_reduce",
     "sorted add": "index_put_accumulate",
     "embedding backward": "embedding_dense_backward",

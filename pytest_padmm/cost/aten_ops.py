@@ -4,8 +4,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from .aten_families import family_of
-from .counts import FORMULA, CountedKernel
+from .counts import ALIGNED, FORMULA, IMPLICIT, CountedKernel
 from .op_call import OpCall, Operand, total_bytes
 
 # They read only the elements that they write.
@@ -18,7 +20,8 @@ _FUNCTIONS = {
     **dict.fromkeys(("silu", "silu_backward", "sigmoid", "exp", "log", "softplus"), "exp"),
 }
 _LONGEST_SORT_IN_A_BLOCK, _FOREACH_CHUNK, _CHUNKS_IN_A_LAUNCH = 4096, 65536, 320
-_WARP_ROW, _CACHE_LINE = 1024, 128
+_WARP_ROW, _SHARED_MEMORY, _CACHE_LINE, _CACHED_BYTES = 1024, 48 << 10, 128, 32 << 20
+_LONGEST_CHAIN = 65536  # a longer sum is shared out among blocks
 _GATES = {0: 1, 1: 1, 2: 4, 3: 3}  # by cuDNN's mode: two plain ones, LSTM and GRU
 
 
@@ -28,7 +31,6 @@ class _Work(NamedTuple):
     terms: dict[str, int] = {}  # noqa: RUF012
     traits: tuple[str, ...] = ()
     bytes: int | None = None
-    flops: int = 0
 
 
 def aten_kernels(call: OpCall) -> list[CountedKernel]:
@@ -54,7 +56,11 @@ def aten_kernels(call: OpCall) -> list[CountedKernel]:
     traffic = {"plain": sum(sizes) if work.bytes is None else work.bytes}
     terms = {term: count for term, count in work.terms.items() if count}
     dtype = max(filter(_holds_numbers, every), key=lambda each: each.bytes, default=largest).dtype
-    return [CountedKernel("aten", name, dtype, shape, traffic, work.flops, terms, work.traits)]
+    kernel = CountedKernel("aten", name, dtype, shape, traffic, 0, terms, work.traits)
+    if name == "masked_fill" and not call.is_in_place:  # it fills a copy
+        (copy,) = aten_kernels(OpCall("clone", call.inputs[:1], call.outputs, {}))
+        return [replace(copy, traits=(*copy.traits, IMPLICIT)), kernel]
+    return [kernel]
 
 
 def _holds_numbers(operand: Operand) -> bool:
@@ -126,19 +132,37 @@ def _reduction(call: OpCall) -> _Work:
     x = call.inputs[0]
     length, traits = _along(x, call.arguments.get("dim"))
     rows = x.elements // max(length, 1)
-    # A long row is shared out among blocks, so only short ones are chains.
-    return _Work({"row": rows, "row length": min(length, _WARP_ROW)}, traits)
+    if traits:  # each thread has a column, so few columns leave most threads idle
+        chains = {"row length": min(length, _WARP_ROW), "few columns": length // max(rows // 64, 1)}
+        return _Work(chains, (*traits, "long") if length > _WARP_ROW else traits)
+    if length <= _WARP_ROW:
+        return _rows(x.elements, length)
+    return _Work({"row": rows, "row length": min(length, _LONGEST_CHAIN)}, ("long",))
 
 
 def _softmax(call: OpCall) -> _Work:
+    """Count a softmax, whose kernel depends on whether a row fits a warp or shared memory."""
     x = call.inputs[0]
     length, traits = _along(x, call.arguments.get("dim", -1))
-    return _rows(x.elements, length, *(traits or ["long"] if length > _WARP_ROW else traits))
+    rows = x.elements // max(length, 1)
+    terms = {"row": rows, "row length": length, "exp": 0 if "log" in call.name else x.elements}
+    if traits:
+        return _Work(terms | {"row": 0}, traits)
+    if length <= (_WARP_ROW if "backward" in call.name else 2 * _WARP_ROW):
+        return _Work(terms | {"element": rows << (length - 1).bit_length()})
+    return _Work(terms, ("long", "uncached") if length * x.itemsize > _SHARED_MEMORY else ("long",))
 
 
 def _layer_norm(call: OpCall) -> _Work:
     x, rank = call.inputs[0], len(call.arguments.get("normalized_shape") or [1])
-    return _rows(x.elements, math.prod(x.size[-rank:]))
+    terms = _rows(x.elements, math.prod(x.size[-rank:])).terms
+    if "backward" in call.name and terms["row"] <= _LONGEST_CHAIN:
+        terms["column length"] = terms["row"]  # for the gradients of the weight and the bias
+    return _Work(terms)
+
+
+def _fill(call: OpCall) -> _Work:
+    return _Work({"element": (call.outputs or call.inputs)[0].elements})
 
 
 def _layout(x: Operand) -> tuple[str, ...]:
@@ -153,7 +177,8 @@ def _group_norm(call: OpCall) -> _Work:
 def _batch_norm(call: OpCall) -> _Work:
     x = call.inputs[0]
     if not (call.arguments.get("training") or "backward" in call.name or "with_" in call.name):
-        return _Work(traits=(*_layout(x), "inference"))
+        planes = 0 if _layout(x) else math.prod(x.size[:2])
+        return _Work({"plane": planes}, (*_layout(x), "inference"))
     return _rows(x.elements, x.elements // max(x.size[1], 1), *_layout(x))
 
 
@@ -199,9 +224,12 @@ def _top_k(call: OpCall) -> _Work:
 
 
 def _gather(call: OpCall) -> _Work:
-    result, lookups = call.outputs[0], max(each.elements for each in call.inputs[-1:])
-    moves_rows = call.name != "gather" and result.elements > lookups
-    return _Work({"element": result.elements, "row": lookups}, () if moves_rows else ("scattered",))
+    table, index, result = call.inputs[0], call.inputs[-1], call.outputs[0]
+    lookups = index.bytes // index.itemsize
+    if result.elements > lookups:  # it moves whole rows, each with a block of its own
+        return _Work({"element": result.elements, "row": lookups})
+    missed = result.elements if table.bytes > _CACHED_BYTES else 0
+    return _Work({"element": result.elements, "missed": missed}, ("scattered",))
 
 
 def _scatter(call: OpCall) -> _Work:
@@ -211,10 +239,13 @@ def _scatter(call: OpCall) -> _Work:
     indices = [each for each in others if each.dtype in ("int64", "int32", "bool")]
     copied = 0 if call.is_in_place else 2 * target.bytes
     lines = -(-target.bytes // _CACHE_LINE)
+    repeats = updates // max(target.elements, 1)
     terms = {
         "element": updates,
+        "missed": updates if target.bytes > _CACHED_BYTES else 0,
+        "retry": repeats * math.isqrt(updates) if repeats > 8 else 0,  # of a compare-and-swap
         "contended": updates // max(lines, 1),
-        "repeated": updates // max(target.elements, 1),
+        "repeated": repeats,
         "row": sum(each.bytes // each.itemsize for each in indices[:1]),
     }
     return _Work(terms, bytes=copied + 2 * updates * target.itemsize + total_bytes(*indices[:1]))
@@ -229,10 +260,15 @@ def _embedding_backward(call: OpCall) -> _Work:
 def _embedding_bag(call: OpCall) -> _Work:
     """Count the rows that are looked up, and not the table."""
     first, lookups, result = call.inputs[0], call.inputs[1].elements, call.outputs[0]
-    bags = first if "backward" in call.name else result
+    bags, table = (first, result) if "backward" in call.name else (result, first)
     elements = lookups * math.prod(first.size[1:])
     terms = {"element": elements, "row": lookups, "row length": lookups // max(bags.size[0], 1)}
-    return _Work(terms, bytes=elements * first.itemsize + result.bytes + call.inputs[1].bytes)
+    terms |= {
+        "bag element": bags.elements,
+        "missed": elements if table.bytes > _CACHED_BYTES else 0,
+    }
+    read = min(elements * first.itemsize, first.bytes)
+    return _Work(terms, bytes=read + result.bytes + call.inputs[1].bytes)
 
 
 def _foreach(call: OpCall) -> _Work:
@@ -243,7 +279,8 @@ def _foreach(call: OpCall) -> _Work:
     launches = max(-(-chunks // _CHUNKS_IN_A_LAUNCH), -(-len(own) // 48))
     longest = min(max(each.elements for each in own or call.inputs), _FOREACH_CHUNK)
     elements = sum(each.elements for each in own)
-    return _Work({"element": elements, "launch": launches, "row length": launches * longest})
+    terms = {"element": elements, "launch": launches, "row length": launches * longest}
+    return _Work(terms, ("adaptive",) if "_ada" in call.name else ())
 
 
 def _recurrent(call: OpCall) -> _Work:
@@ -259,7 +296,8 @@ def _recurrent(call: OpCall) -> _Work:
     flops *= 2 if "backward" in call.name else 1
     terms = {"element": flops, "time step": passes * steps, "row length": passes * steps * hidden}
     weights = passes * steps * gates * hidden**2
-    return _Work(terms, bytes=(weights + 2 * passes * tokens * gates * hidden) * x.itemsize)
+    traits = ("unaligned",) if hidden * x.itemsize % ALIGNED else ()
+    return _Work(terms, traits, (weights + 2 * passes * tokens * gates * hidden) * x.itemsize)
 
 
 def _with_backward(rule: Callable[[OpCall], _Work], *families: str) -> dict[str, "_Rule"]:
@@ -269,6 +307,7 @@ def _with_backward(rule: Callable[[OpCall], _Work], *families: str) -> dict[str,
 _Rule = Callable[[OpCall], _Work]
 _RULES: dict[str, _Rule] = {
     "elementwise": _elementwise,
+    **dict.fromkeys(("fill", "random"), _fill),
     **dict.fromkeys(("reduction", "indexed reduction", "logsumexp"), _reduction),
     **_with_backward(_softmax, "softmax"),
     "safe softmax": _softmax,
@@ -281,7 +320,9 @@ _RULES: dict[str, _Rule] = {
     "sort": _sort,
     "top-k": _top_k,
     **dict.fromkeys(("gather", "index"), _gather),
-    **dict.fromkeys(("scatter", "atomic add", "atomic reduce", "sorted add"), _scatter),
+    **dict.fromkeys(
+        ("scatter", "index add", "atomic add", "atomic reduce", "sorted add"), _scatter
+    ),
     "embedding backward": _embedding_backward,
     **_with_backward(_embedding_bag, "embedding bag"),
     **dict.fromkeys(("foreach", "foreach norm", "fused optimizer"), _foreach),

@@ -136,7 +136,8 @@ def _convolution(call: OpCall) -> list[CountedKernel]:
     inputs, positions = x.size[1], math.prod(y.size[2:])
     shape = (x.size[0], inputs, outputs, inputs // each_group, positions, math.prod(window))
     flops = 2 * x.size[0] * positions * math.prod(weight.size)
-    last = len(x.size) > 3 and 1 in (x.stride[1], weight.stride[1] if each_group > 1 else 0)
+    shows_layout = each_group > 1 and math.prod(window) > 1  # other weights are in both at once
+    last = len(x.size) > 3 and 1 in (x.stride[1], weight.stride[1] if shows_layout else 0)
     traits: tuple[str, ...] = ()
     if not last:
         traits = ("channels_first", "1d") if len(window) == 1 else ("channels_first",)
@@ -182,17 +183,19 @@ def _attention(call: OpCall, backend: str, backward: bool) -> CountedKernel:
         "dropout": call.arguments.get("dropout_p"),
     }
     flops = (10 if backward else 4) * batch * heads * queries * keys * size
-    terms = {}
+    terms, traffic = {}, _traffic(*call.inputs, *call.outputs)
     if (shares := call.arguments.get("kept_blocks")) is not None:
         scores = batch * heads * queries * keys
         terms = {"score": int(scores * sum(shares)), "masked score": int(scores * shares[0])}
         flops = int(flops * sum(shares))
+        if queries == 1:  # what its one row skips, nothing reads
+            traffic["plain"] -= int(2 * key.bytes * (1 - sum(shares)))
     return CountedKernel(
         "attention",
         f"{backend}_attention_backward" if backward else f"{backend}_attention",
         query.dtype,
         (batch, heads, queries, keys, size),
-        _traffic(*call.inputs, *call.outputs),
+        traffic,
         flops // 2 if given["causal"] else flops,
         terms,
         traits=tuple(name for name, value in given.items() if value),

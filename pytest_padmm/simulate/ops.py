@@ -170,6 +170,10 @@ class Ops:
         try:
             result = call_on(_META, op, *on_meta)
         except (NotImplementedError, RuntimeError) as error:
+            if isinstance(error, NotImplementedError) and written and eager.returns_nothing(op):
+                for tensor in written:  # as a fused optimizer does, and no size depends on them
+                    self.memory.lose(tensor)
+                return None
             if not (_needs_values(op, error) or _only_the_cpu_can(op, error, tensors)):
                 raise
             return self._from_values(op, args, kwargs, tensors)
@@ -206,7 +210,8 @@ class Ops:
             substitute = None if at else guesses.when_sized_by(eager.op_name(op), given, tensor)
             reads[id(tensor)] = self.reader.read(tensor, substitute)
         assumed = frozenset[str]().union(*(each.guesses for each in reads.values()))
-        values = eager.map_tensors(lambda tensor: reads[id(tensor)].values, (args, kwargs))
+        # A guess is one element that is expanded, which a kernel may read or write past.
+        values = eager.map_tensors(lambda t: reads[id(t)].values.contiguous(), (args, kwargs))
         return eager.map_tensors(lambda t: self._moved(t, assumed), self._on_cpu(op, *values))
 
     def _on_cpu(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:

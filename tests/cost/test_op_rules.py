@@ -181,3 +181,10 @@ def test_an_edit_of_a_hand_written_kernel_has_no_price(gpu_step):
     x = new(16, dtype=torch.float32)
     runs = [gpu_step(make()[(1,)], x) for make in (plain, commented, edited)]
     assert [finding(runs[0], each).status for each in runs[1:]] == ["same", "changed"]
+
+
+@pytest.mark.parametrize("kind", [torch.optim.SGD, torch.optim.Adam])
+def test_a_fused_optimizer_writes_weights_of_any_size(gpu_step, kind):
+    weight = nn.Parameter(new(1 << 14, 1 << 13))
+    weight.grad = torch.zeros_like(weight)
+    assert gpu_step(kind([weight], fused=True).step).cost.bytes_moved >= 3 * weight.nbytes

@@ -1,5 +1,6 @@
 """Name the class of kernels whose rates price a kernel."""
 
+import math
 import re
 
 from ..aten_families import family_of
@@ -7,10 +8,11 @@ from ..counts import ALIGNED, SECTOR, CountedKernel
 
 ODD_LENGTH = "matmul half aligned rows of odd length"
 LEAST_CHANNELS, CHANNEL_TILE = 8, 64
-_LONG_WINDOW, _SERIAL_TERMS, _MOST_DECODED_QUERIES = 40, 6144, 16
+_LONG_WINDOW, _MOST_DECODED_QUERIES = 40, 16
+_SERIAL_TERMS = {"convolution": 6144, "convolution_input_gradient": 4096}
 # The traits that give an ATen op another kernel, the most telling first.
 _WAYS = ["transposed", "strided", "casting", "narrowing", "columns", "channels_last", "inference"]
-_WAYS += ["long", "flat", "scattered", "sorted"]
+_WAYS += ["long", "flat", "scattered", "sorted", "uncached", "unaligned", "adaptive"]
 
 
 def precision(dtype: str) -> str:
@@ -91,7 +93,7 @@ def convolution_form(kernel: CountedKernel) -> str:
     """Predict which of cuDNN's kernels a convolution gets, as the microbenchmarks show.
 
     A grouped 1-D convolution with a long window runs one group at a time. With longer sums still,
-    the forward kernel has no tensor cores, and takes as long as one thread's sum.
+    a kernel has no tensor cores, and takes as long as one thread's sum.
     """
     _, inputs, _, groups, _, window = kernel.shape
     if groups == 1:
@@ -99,9 +101,9 @@ def convolution_form(kernel: CountedKernel) -> str:
     if groups == inputs or "1d" not in kernel.traits:
         return "depthwise" if groups == inputs else "grouped 2-D"
     each = inputs // max(groups, 1)
-    if kernel.op == "convolution" and each % CHANNEL_TILE and each * window >= _SERIAL_TERMS:
+    if each % CHANNEL_TILE and each * window >= _SERIAL_TERMS.get(kernel.op, math.inf):
         return "serial"
-    return "long grouped" if window >= _LONG_WINDOW else "grouped"
+    return "long grouped" if window >= _LONG_WINDOW and each > CHANNEL_TILE // 2 else "grouped"
 
 
 def _aten_classes(kernel: CountedKernel) -> list[str]:

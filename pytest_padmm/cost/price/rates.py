@@ -1,6 +1,7 @@
 """A GPU's rates: a user's calibration, then the shipped ones, then a similar GPU's, scaled."""
 
 import functools
+import math
 from pathlib import Path
 from typing import Annotated
 
@@ -12,20 +13,28 @@ from ...rules.gpus import BY_NAME, FOLDER, PRECISIONS, Gpu, gpu_folder
 
 FORMAT = 1
 SHIPPED_HOST = Path(__file__).with_name("host.json")
-_CONTEXT_BYTES = 600 << 20
+# A grid of M, K and N, as powers of two.
+CORRECTED_SIZES = ((0, 3, 5, 6, 7, 8, 9, 10, 12, 15), (8, 10, 12, 14, 16), (8, 10, 12, 14, 16))
+_CONTEXT_BYTES = 684 << 20  # on an H200, once cuBLAS is loaded
 _Positive = Annotated[float, msgspec.Meta(gt=0, lt=1e12)]
 _Microseconds = Annotated[float, msgspec.Meta(ge=0, lt=1e12)]
 _Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
 
 
 class Roofline(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """The rates of one class of kernels. `estimate.py` has the formula."""
+    """The rates of one class of kernels. `roofline.py` has the formula."""
 
     launch_us: _Positive
     tflops: _Positive
     gb_per_s: _Positive
     overlap: _Share  # how much of the shorter of arithmetic and traffic the longer hides
     weights: dict[str, _Positive] = {}
+    # For matmuls: the logarithm of a factor on the time, at each point of `CORRECTED_SIZES`.
+    corrections: tuple[Annotated[float, msgspec.Meta(ge=-5, le=5)], ...] = ()
+
+    def __post_init__(self) -> None:
+        if len(self.corrections) not in (0, points := math.prod(map(len, CORRECTED_SIZES))):
+            raise ValueError(f"corrections are {points} numbers")
 
 
 @functools.cache

@@ -22,7 +22,7 @@ _NOT_COMPARED = "its baseline took sizes that depend on values for zero, so it w
 _NEWER_GUESS = re.compile(r"depends on values(?!.* (zeros where|the check of|to be finite))")
 _OLDER_TRAITS = {"eager", "weight_copy", "math_attention", "padded", "may_be_padded", "bias"}
 _OLDER_TRAITS |= {"timed_unpadded", "causal", "dropout", "channels_first", "1d"}
-_RECOUNTED = re.compile("loss|scatter|atomic|sorted add|embedding bag|int[48]pack|grouped_mm")
+_RECOUNTED = re.compile("loss|scatter|atomic| add|flex|embedding bag|int[48]pack|grouped_mm")
 _NEWER_SYNCS = (
     "a blocking copy from the host",
     "assigning through a mask",
@@ -90,6 +90,8 @@ def _is_counted_alike(kernel: CountedKernel) -> bool:
 def _shared_work(kernel: CountedKernel) -> CountedKernel:
     traits = tuple(each for each in kernel.traits if each in _OLDER_TRAITS)
     traffic = {way: size for way, size in kernel.traffic.items() if way != "in_place"}
+    if kernel.kind == "convolution" and kernel.shape[-1] == 1:  # all were taken for channels-last
+        traits = ()
     shared = replace(kernel, traits=traits, traffic=traffic, arithmetic={})
     if kernel.kind == "fused":
         terms = {term: n for term, n in kernel.arithmetic.items() if term != "scalar access"}
