@@ -171,4 +171,10 @@ def _trace(cases: list[Microbenchmark], device: str, flush: L2Flush) -> Iterator
             kernels = [kernel.name[:96] for kernel in repeats[-1][: len(repeats[-1]) // 2]]
             cold = [each[: len(each) // 2] for each in times]
             warm = [each[len(each) // 2 :] for each in times]
+            if case.family != "compiled":  # of which alone each kernel is a sample
+                kernels, cold, warm = [], _totals(cold), _totals(warm)
             yield CaseReading(case, phase, kernels, cold, warm, sizes[index])
+
+
+def _totals(repeats: list[list[float]]) -> list[list[float]]:
+    return [[round(sum(each), 2)] for each in repeats]

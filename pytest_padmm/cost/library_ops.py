@@ -33,6 +33,8 @@ def kernels_of(call: OpCall) -> list[CountedKernel]:
         return _convolution(call)
     if found := _ATTENTION.match(call.name):
         return [_attention(call, found[1], found[2] == "_backward")]
+    if call.name == "higher_order::woq_int8":  # Inductor's own name for it
+        call = call._replace(name="weight_int8pack_mm")
     if call.name in _WEIGHT_ONLY:
         return [_weight_only_matmul(call)]
     return aten_kernels(call)

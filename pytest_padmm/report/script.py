@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from ..gate.schema.baselines import Entry
+from ..gate.schema.results import TestResult
+
 if TYPE_CHECKING:
     from ..matmuls.records import Matmul
 
@@ -36,6 +39,20 @@ for name, fn in [("eager", matmul), ("compiled", compiled)]:
     print(f"{{name}}: strides {{result.stride()}}, error {{error:.2g}}, {{time * 1e6:.0f}} us")
 """
 _LITERALS = (bool, int, float, str, dict, type(None))
+
+
+def is_about_matmul(result: TestResult | None) -> bool:
+    """Return False if only costs failed a test, and its matmuls are what they were."""
+    failed = [each for each in result.findings if each.is_regression] if result else []
+    if not (result and failed) or any(each.kind != "cost" for each in failed):
+        return True
+    references = (result.base if each.against_base else result.stored for each in failed)
+    return any(_matmuls(each) != _matmuls(result.observed) for each in references)
+
+
+def _matmuls(entry: Entry) -> set[tuple[object, ...]]:
+    kernels = (kernel for cost in entry.cost.values() for kernel in cost.counts.kernels)
+    return {(k.shape, k.dtype, k.layout, k.alignment) for k in kernels if k.kind == "matmul"}
 
 
 def reproduction_script(matmul: "Matmul", config: Mapping[str, Any], precision: str) -> str | None:

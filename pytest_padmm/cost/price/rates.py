@@ -103,9 +103,11 @@ def rates_for(gpu: Gpu, baselines: Path | None = None) -> Rates:
 def _shipped_rates(gpu: Gpu) -> Rates:
     files = shipped_files()
     own = next((each for each in files.values() if each.facts.name == gpu.name), GpuFile(gpu))
+    # Of the GPUs with the same kernels, the one whose memory is most alike has the last word.
     similar = [each for each in files.values() if each.facts.capability == gpu.capability]
+    similar.sort(key=lambda each: -abs(each.facts.peak_gb_per_s - gpu.peak_gb_per_s))
     rooflines: dict[str, Roofline] = {}
-    for other in (files["h100"], *similar[:1], own):
+    for other in (files["h200"], *similar, own):
         rooflines |= {
             name: _scaled(name, each, other.facts, gpu) for name, each in other.rooflines.items()
         }
@@ -119,6 +121,8 @@ def _scaled(name: str, roofline: Roofline, measured: Gpu, wanted: Gpu) -> Roofli
     factors = {unit: peak / theirs[unit] for unit, peak in wanted.peak_tflops.items()}
     words = name.replace(" 8-bit", " half").split()
     unit = next((each for each in PRECISIONS if each in words), "float32")
+    if name.startswith("aten") and "recurrent" not in name:  # bound by instructions, not by FLOPs
+        factors["float32"] = wanted.sms * wanted.sm_mhz / (measured.sms * measured.sm_mhz)
     wide = factors["float32"] / factors["float64"]
     return replace(
         roofline,

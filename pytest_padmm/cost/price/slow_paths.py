@@ -1,6 +1,7 @@
 """Find the kernels that take a slow path, with the reason and the fix."""
 
 import collections
+import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -12,17 +13,24 @@ from . import estimate
 from .rates import Rates
 
 _LARGE_COPY_BYTES = 1 << 20
+_QUANTISED_BYTES = 1.5  # for each element, with its scale
 _ADVICE = {
     "float32": "keep it under autocast, or cast its operands to the step's 16-bit dtype",
     "float64": "compute it in float32; look for a .double(), or a float64 tensor from NumPy",
     "math attention": "use a 16-bit dtype, a boolean mask or none, and a head size that 8 divides; "
     "torch.backends.cuda.can_use_efficient_attention(params, debug=True) says what is refused",
     "weight copy": "cast, join or transpose the weight once, when the model is loaded",
+    "buffer copy": "write into the buffer itself and not into a view of it, as with index_copy_, "
+    "or keep each part in a buffer of its own",
+    "dequantised weight": "use a kernel that reads the quantised weight itself, as Inductor's "
+    "max-autotune may make for small batches",
+    "int8 weights": "scale the weight before the matmul and not the result after it, so that "
+    "Inductor does not choose this op",
 }
 
 
 class SlowPath(NamedTuple):
-    name: str  # misaligned matmul, float32, float64, math attention or weight copy
+    name: str  # "misaligned matmul", or a key of `_ADVICE`
     why: str
     advice: str
     estimated_us: float  # what it costs beyond the fast way
@@ -101,7 +109,22 @@ class SlowPaths:
         if kernel.dtype == "float64" and self._mixed["float64"] and max(kernel.shape) > 1:
             yield "float64", "arithmetic in float64", beyond(_narrowed(kernel, "float32"))
         if "weight_copy" in kernel.traits and kernel.bytes_moved >= _LARGE_COPY_BYTES:
-            yield "weight copy", "a weight is copied at each call", time_us
+            yield *_weight_copy(kernel), time_us
+        if "int8_weights" in kernel.traits:
+            why = "torch's op for int8 weights uses no tensor cores"
+            yield "int8 weights", why, beyond(replace(kernel, traits=()))
+
+
+def _weight_copy(kernel: CountedKernel) -> tuple[str, str]:
+    """Return the name and the reason of a kernel that reads nothing but weights and buffers."""
+    if re.search("index_copy|index_put|scatter", kernel.op):
+        return "buffer copy", "a whole buffer is copied, for a write to a part of it"
+    read_per_element = kernel.bytes_moved / kernel.shape[0] - estimate.itemsize(kernel.dtype)
+    if "float" in kernel.dtype and read_per_element < _QUANTISED_BYTES < estimate.itemsize(
+        kernel.dtype
+    ):
+        return "dequantised weight", "a quantised weight is expanded in memory at each call"
+    return "weight copy", "a weight is copied at each call"
 
 
 def _narrowed(kernel: CountedKernel, dtype: str) -> CountedKernel:

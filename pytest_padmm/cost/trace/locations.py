@@ -16,6 +16,7 @@ _VARIABLE = re.compile(r"L\['(?:kw)?args'\]\[.*?\]|L\['(?!fn')\w+'\]")
 _BACK_TO_SELF = re.compile(
     r"\.\w*forward(?:\.__closure__\[\d+\]\.cell_contents|\.args\[\d+\]|\.__self__|\.func)+"
 )
+_WRITES_BACK = re.compile(r"copy_?\.|scatter")
 _KEY = re.compile(r"""(?:\._modules|\.__dict__\['_modules'\])?\[['"]?([^\]'"]*)['"]?\]""")
 
 
@@ -35,6 +36,7 @@ class SourceLocator:
         self._module_of: dict[str, str] = {}  # by trace
         self._source_of: dict[str, str] = {}
         self.met_recurrent_layer = False  # with CPU tensors, which get a loop and not cuDNN's op
+        self._writes: dict[int, tuple[Any, Any]] = {}  # a node's meta, and the one to locate it by
         self._names: dict[torch.nn.Module, dict[int, str]] = {}
 
     def of_node(self, meta: Mapping[str, Any]) -> SourceLocation:
@@ -43,6 +45,7 @@ class SourceLocator:
         A rewritten node, or a sum of gradients, has only its trace. It goes to the module of the
         last node that had the same.
         """
+        meta = self._writes.get(id(meta), (meta, meta))[1]
         trace = _trace(meta)
         if modules := meta.get("nn_module_stack") or meta.get("fwd_nn_module_stack"):
             self._module_of[trace] = _path([source for source, _ in modules.values()])
@@ -58,6 +61,15 @@ class SourceLocator:
         for node in nodes:
             if _trace(node.meta) not in self._module_of:
                 self.of_node(node.meta)
+            if not _trace(node.meta) and _WRITES_BACK.search(str(node.target)):
+                self._note_write(node)
+
+    def _note_write(self, node: torch.fx.Node) -> None:
+        """Give the copy that ends an in-place write the line of that write, as it has none."""
+        metas = (each.meta for each in reversed(node.all_input_nodes) if each.op != "placeholder")
+        known = (self._writes.get(id(each), (each, each))[1] for each in metas)
+        if written := next(filter(_trace, known), None):
+            self._writes[id(node.meta)] = node.meta, written
 
     def here(self, innermost: object = None) -> SourceLocation:
         # With this frame, the list would be a cycle that keeps the callers' tensors alive.

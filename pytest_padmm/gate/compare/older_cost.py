@@ -22,7 +22,7 @@ _NOT_COMPARED = "its baseline took sizes that depend on values for zero, so it w
 _NEWER_GUESS = re.compile(r"depends on values(?!.* (zeros where|the check of|to be finite))")
 _OLDER_TRAITS = {"eager", "weight_copy", "math_attention", "padded", "may_be_padded", "bias"}
 _OLDER_TRAITS |= {"timed_unpadded", "causal", "dropout", "channels_first", "1d"}
-_RECOUNTED = re.compile("loss|scatter|atomic| add|flex|embedding bag|int[48]pack|grouped_mm")
+_RECOUNTED = re.compile("loss|scatter|atomic| add|flex|embedding bag|int[48]pack|woq|grouped_mm")
 _NEWER_SYNCS = (
     "a blocking copy from the host",
     "assigning through a mask",

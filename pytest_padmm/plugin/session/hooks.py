@@ -14,6 +14,7 @@ from ...gate.schema.reports import Report
 from ...gate.schema.results import Inventory, TestReport
 from ...gate.store import Store
 from ...report import terminal
+from ...report.script import is_about_matmul
 from ..checks import deferred
 from ..checks.stash import RESULT, STORES
 from ..config import node_ids, options, shipped, targets
@@ -84,7 +85,8 @@ class Runner:
         if "padmm_target" not in fixtures and RESULT not in item.stash:
             return report
         if report.when == "call" and (inductor := item.stash.get(INDUCTOR, None)):
-            script = inductor.script if report.failed else None
+            is_wanted = report.failed and is_about_matmul(item.stash.get(RESULT, None))
+            script = inductor.script if is_wanted else None
             facts = {"error": inductor.error, "compile_s": inductor.compile_s, "script": script}
             item.stash[_RUN_FACTS] = facts
             if script:

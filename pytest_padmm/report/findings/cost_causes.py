@@ -7,12 +7,16 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 
+from ...cost.aten_families import family_of
 from ...cost.counts import AXES, Stall
 from ...cost.price.slow_paths import SlowPath
 from ...gate.compare.cost import NEVER_WARM
 from ...gate.compare.kernel_pairs import KernelPair
+from .kernel_changes import what_changed
 
 _GONE = "less work"
+# Such an op is a cause of its own, and never follows from a change to another kernel.
+_NAMED_FAMILIES = ("sort", "top-k", "scan", "unique", "index add", "atomic add", "sorted add")
 
 
 @dataclass
@@ -147,6 +151,11 @@ def _why(pair: KernelPair) -> str | None:
         return f"{now.op} is a kernel of its own, which nothing fuses with"
     if now and "pageable" in now.traits and before and "pinned" in before.traits:
         return "a copy is no longer from or to pinned memory"
+    is_same_size = before and now and (before.shape, before.dtype) == (now.shape, now.dtype)
+    if is_same_size and before and now and (feature := what_changed(before, now)):
+        return feature
+    if now and not (before or pair.is_known) and family_of(now.op) in _NAMED_FAMILIES:
+        return f"a new {now.op}" if now.kind == "aten" else None
     if not pair.either.flops:
         return None
     if not (before and now):
@@ -163,4 +172,4 @@ def _why(pair: KernelPair) -> str | None:
     sizes = zip(AXES[now.kind], before.shape, now.shape, strict=True)
     if changed := [(was, size) for _, was, size in sizes if was != size]:
         return "a size went from {} to {}".format(*changed[-1])
-    return f"another {now.kind} kernel or layout"
+    return f"another {now.kind} kernel"

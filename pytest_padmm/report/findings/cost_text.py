@@ -15,6 +15,7 @@ from ...gate.schema.results import Finding
 from .communication_causes import communication_causes
 from .cost_causes import Cause, causes, costliest_first, stall_causes
 from .host_causes import structural_causes, with_waiting
+from .kernel_changes import labels
 
 _MOST_CAUSES = 6
 _SHOWN_SHARE = 0.002  # of the step
@@ -171,7 +172,7 @@ def _pair(pair: KernelPair) -> str:
         return f"{'new' if now else 'gone'}: {_kernel(pair.either)}"
     if now.flops and (before.op, before.dtype) == (now.op, now.dtype) and before.sizes != now.sizes:
         return f"{now.op} {before.sizes} -> {now.sizes} {now.dtype}{_phase(now)}"
-    return f"{_kernel(before)} -> {_kernel(now)}"
+    return f"{_kernel(before)}{labels(before, now)} -> {_kernel(now)}{labels(now, before)}"
 
 
 def _kernel(kernel: CountedKernel) -> str:
