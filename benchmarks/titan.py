@@ -2,6 +2,7 @@
 
     python benchmarks/titan.py configs    # its own 8B and 70B configs: torchtitan 0.3.0
     python benchmarks/titan.py table      # torchtitan 0.2.2 and torchao, nearest to the table's
+    python benchmarks/titan.py causes     # the same with older kernels, to explain the gap
 
 torchtitan and what it needs must be on the path. A made-up tokenizer and text stand in for Llama's
 and for C4, at the paths that the configs name.
@@ -22,8 +23,10 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
+from msgspec.structs import replace
 from tokenizers import Tokenizer, models, pre_tokenizers
 
+from pytest_padmm.cost.price import estimate
 from pytest_padmm.cost.price.memory_text import what_fills
 from pytest_padmm.cost.price.rates import rates_for
 from pytest_padmm.cost.price.step import Cost
@@ -98,7 +101,9 @@ def run(flags, gpus, gpu):
     kinds = collections.Counter()
     for kernel in cost.kernels:
         kinds[kernel.op if kernel.flops else "others"] += kernel.estimated_us / 1000
-    print("  " + ", ".join(f"{kind} {ms:.0f} ms" for kind, ms in kinds.most_common()))
+    matmuls = [each for each in cost.kernels if each.op == "mm"]
+    tflops = sum(k.flops for k in matmuls) / sum(k.estimated_us for k in matmuls) / 1e6
+    print(f"  mm at {tflops:.0f} TFLOP/s; " + ", ".join(f"{kind} {ms:.0f} ms" for kind, ms in kinds.most_common()))
     for note in (*cost.caveats, *result.notes):
         print(f"  {note}")
     return cost, 1e6 * result.batch.size / cost.step_us
@@ -124,15 +129,33 @@ def run_table(only):
             )
 
 
+def run_causes(only):
+    """Leave the loss eager and price attention as flash's. Show what slowdown explains the rest."""
+    for (mode, gpus), (their_rate, their_gib) in PUBLISHED.items():
+        if only in (name := f"{mode} on {gpus} GPUs"):
+            print(name)
+            flags = f"{TABLE_FLAGS} {MODE_FLAGS[mode]} --compile.components=model"
+            cost, rate = run(flags, gpus, TABLE_GPU)
+            heavy = [each for each in cost.kernels if each.flops]
+            older = [replace(each, op=each.op.replace("cudnn", "flash")) for each in heavy]
+            heavy_us, older_us = (estimate.total_us(each, cost.rates) for each in (heavy, older))
+            step_us, their_us = cost.step_us - heavy_us + older_us, cost.step_us * rate / their_rate
+            print(
+                f"  {their_us / step_us - 1:+.0%} tokens a second with flash attention; matmuls and "
+                f"attention would be {1 + (their_us - step_us) / older_us:.2f} times as slow; "
+                f"their memory is {their_gib * 2**30 / cost.peak_bytes:.2f} times ours"
+            )
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=("configs", "table"))
+    parser.add_argument("part", choices=("configs", "table", "causes"))
     parser.add_argument("--only", default="", help="a part of the names to run")
     args = parser.parse_args()
     os.environ["HF_HUB_OFFLINE"] = "1"
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         write_assets(Path(folder))
-        (run_configs if args.part == "configs" else run_table)(args.only)
+        {"configs": run_configs, "table": run_table, "causes": run_causes}[args.part](args.only)
 
 
 if __name__ == "__main__":
