@@ -34,6 +34,7 @@ Private("torch.distributed.tensor._random:_rng_tracker")
 DTENSOR_RANDOM_OP = Private(
     "torch._prims.rng_prims:run_dtensor_rng_op.__class__.__call__", since=(2, 14)
 )
+CHUNK_WEIGHT = Private("torch.distributed.fsdp._fully_shard._fsdp_param:_chunk_with_empty")
 _FSDP_GROUPS = str(Private("torch.distributed.fsdp._fully_shard._fsdp_param_group:"))
 
 _IS_WRAPPER = Private("torch.utils._python_dispatch:is_traceable_wrapper_subclass_type")

@@ -20,6 +20,8 @@ from ..rules.cluster import Cluster
 from .collectives import FakeCollectives, refuse_symmetric_memory
 from .stand_in_class import stand_in_class
 
+_signature = functools.cache(inspect.signature)  # a mesh asks for a group for each rank
+
 
 class FakeRanks:
     """The other ranks, which never start. Nothing opens a port."""
@@ -27,7 +29,7 @@ class FakeRanks:
     def __init__(self, cluster: Cluster) -> None:
         self.cluster, self.collectives = cluster, FakeCollectives()
         self._undo = contextlib.ExitStack()
-        self._has_kernels = False
+        self._has_groups = False
 
     @contextlib.contextmanager
     def patches(self) -> Iterator[None]:
@@ -78,11 +80,11 @@ class FakeRanks:
 
     def _make_group(self, real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Make a fake group that answers to the name of the backend that was asked for."""
-        given = inspect.signature(real).bind(*args, **kwargs).arguments
+        given = _signature(real).bind(*args, **kwargs).arguments
         if not given["global_ranks_in_group"]:
             self._check_count("asks for", given["group_size"], self.cluster.gpus)
             self._undo.callback(_destroy_groups, sys.excepthook)
-        self._install_kernels()
+        self._patch_for_groups()
         backend = given["backend"]
         devices = ("cuda",) if backend == "nccl" else ("cpu", "cuda")
         fake = dist.Backend(",".join(f"{device}:fake" for device in devices))
@@ -90,18 +92,34 @@ class FakeRanks:
         distributed.rename_backend(group, backend)
         return group, store
 
-    def _install_kernels(self) -> None:
-        if self._has_kernels:
+    def _patch_for_groups(self) -> None:
+        if self._has_groups:
             return
-        self._has_kernels = True
+        self._has_groups = True
         distributed.FAKE_BACKEND.get()
         names = (name for name in simulating.ops_with_kernel("CPU") if name.startswith("c10d::"))
         run = torch.compiler.disable(self.collectives.run)
         kernels = {name: functools.partial(run, _op_named(name)) for name in names}
+        self._undo.enter_context(distributed.CHUNK_WEIGHT.replace(_LazyChunks))
         for name in distributed.SYMMETRIC_MEMORY.values():
             self._undo.enter_context(name.replace(staticmethod(refuse_symmetric_memory)))
         for key in ("CPU", "CUDA"):
             self._undo.enter_context(simulating.kernels(key, kernels))
+
+
+class _LazyChunks:
+    """A weight's shards. FSDP would make a view for every rank, and then use one."""
+
+    def __init__(self, tensor: torch.Tensor, num_chunks: int, dim: int) -> None:
+        self._tensor, self._dim = tensor, dim
+        self._length = -(-tensor.shape[dim] // num_chunks)
+
+    def __getitem__(self, rank: int) -> torch.Tensor:
+        start = rank * self._length
+        length = min(self._length, self._tensor.shape[self._dim] - start)
+        if rank and length <= 0:
+            return self._tensor.new_empty(0)
+        return self._tensor.narrow(self._dim, start, length)
 
 
 def _run_random_op(real: Callable[..., Any], wrapper: Any, *args: Any, **kwargs: Any) -> Any:
