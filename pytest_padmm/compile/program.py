@@ -69,14 +69,19 @@ class StepCalls:
 
 
 class Program:
-    def __init__(self, target: Target, meter: Meter, simulation: ProgramSimulation | None) -> None:
-        self.target, self.meter, self.simulation = target, meter, simulation
+    def __init__(
+        self, target: Target, meter: Meter, simulation: ProgramSimulation | None, gpus: int
+    ) -> None:
+        self.target, self.meter, self.simulation, self._gpus = target, meter, simulation, gpus
 
-    @property
-    def assumptions(self) -> list[str]:
-        """The values that the simulation had to make up so far."""
+    def result(self, step: StepCalls) -> WarmStep:
+        """Return a step, with notes on the values that were made up and on GPUs that it ignores."""
         guesses = self.simulation.ops.guesses if self.simulation else ()
-        return [f"{self.target.name} took {each}" for each in dict.fromkeys(guesses)]
+        notes = [f"{self.target.name} took {each}" for each in dict.fromkeys(guesses)]
+        kernels = step.warm_up.calls[-1].counts.kernels
+        if self._gpus > 1 and all(each.kind != "collective" for each in kernels):
+            notes.append(f"the step was given {self._gpus} GPUs, but it runs no collective")
+        return step.result(notes)
 
     def on_target(self) -> contextlib.AbstractContextManager[Any]:
         """Return a block that turns an error of the simulation's making into `CannotTell`."""
@@ -95,7 +100,7 @@ class Program:
             with self.on_target(), meter.recording(), meter.in_step():
                 output = call()
             step.add_call(meter.take())
-        return output, step.result(self.assumptions)
+        return output, self.result(step)
 
 
 @contextlib.contextmanager
@@ -115,7 +120,7 @@ def running(
     ):
         if cluster.gpus > 1 and not is_script:
             torch.distributed.init_process_group("nccl")
-        yield Program(target, watched.meter, simulation)
+        yield Program(target, watched.meter, simulation, cluster.gpus)
 
 
 def _with_calls(graph: Graph, calls: int) -> Graph:

@@ -124,7 +124,7 @@ class _StepWatcher:
         self._exchange.progress.write_text(self.progress)
 
     def _write(self, step: StepCalls, path: Path) -> None:
-        path.write_bytes(pickle.dumps(step.result(self._program.assumptions)))
+        path.write_bytes(pickle.dumps(self._program.result(step)))
 
 
 def _may_train_later() -> bool:

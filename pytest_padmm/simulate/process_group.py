@@ -33,8 +33,9 @@ class FakeRanks:
 
     @contextlib.contextmanager
     def patches(self) -> Iterator[None]:
+        variables = self.cluster.environment()
         with (
-            mock.patch.dict(os.environ, self.cluster.environment()),
+            mock.patch.dict(os.environ, variables) if variables else contextlib.nullcontext(),
             mock.patch.object(dist, "TCPStore", stand_in_class(Store, _make_store)),
             distributed.RENDEZVOUS_STORE.replace(_make_store),
             mock.patch.object(rpc, "init_rpc", _refuse_rpc, create=True),

@@ -67,6 +67,7 @@ def test_a_marked_test_is_rank_zero(gpu_step):
     assert run.cost.step_us > run.cost.communication_us
     assert any("between nodes are not measured" in each for each in run.cost.caveats)
     assert psutil.Process().net_connections() == connections
+    assert "16 GPUs, but it runs no collective" in gpu_step(x.sin).recipe.notes[-1]
 
 
 @pytest.mark.padmm(gpus=4)
