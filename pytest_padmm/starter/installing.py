@@ -193,7 +193,7 @@ def _override(install: Install, project: Project, name: str) -> None:
         patterns = " ".join(f"-e {shlex.quote(f'Version: {each}')}" for each in versions)
         message = shlex.quote(f"::error::The project has another {name} now: change it here too.")
         install.commands += [
-            f'grep -qF {patterns} <<<"$(python -m pip show {name})" ||',
+            f'grep -qwF {patterns} <<<"$(python -m pip show {name})" ||',
             f"  {{ echo {message}; exit 1; }}",
         ]
 

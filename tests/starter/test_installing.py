@@ -97,7 +97,7 @@ def test_a_build_comes_from_its_index(listed, plan):
     assert found.endswith(f"{CU126}\npip install -r requirements.txt torch==2.14.1+cu126")
 
 
-@pytest.mark.parametrize(("locked", "status"), [("2.14.1", 0), ("2.15.0", 1)])
+@pytest.mark.parametrize(("locked", "status"), [("2.14.1", 0), ("2.14.10", 1)])
 def test_another_build_replaces_the_locked_one_until_the_lock_moves(locked, status, plan):
     install = plan({"pyproject.toml": PROJECT, "uv.lock": lock("2.14.1")}, "2.14.1+cu126")
     assert any("asks for torch 2.14.1, and 2.14.1+cu126 is" in each for each in install.notes)
