@@ -64,8 +64,8 @@ def test_a_new_kernel_changes_its_own_lines_and_the_totals(place, update):
 
 def test_other_rates_and_moved_lines_change_nothing(update):
     before = update(host_syncs=(Stall(".item()", "train.py:10"),))
-    aten = replace(RATES.rooflines["aten"], gb_per_s=100.0)
-    slow = replace(RATES, rooflines=RATES.rooflines | {"aten": aten})
+    rooflines = {name: replace(each, gb_per_s=100.0) for name, each in RATES.rooflines.items()}
+    slow = replace(RATES, rooflines=rooflines)
     assert update(rates=slow, host_syncs=(Stall(".item()", "train.py:14"),)) == before
     changes = added(before, update(rates=slow, host_syncs=(Stall(".cpu()", "train.py:14"),)))
     assert len(changes) == 2
