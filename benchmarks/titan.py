@@ -103,7 +103,8 @@ def run(flags, gpus, gpu):
         kinds[kernel.op if kernel.flops else "others"] += kernel.estimated_us / 1000
     matmuls = [each for each in cost.kernels if each.op == "mm"]
     tflops = sum(k.flops for k in matmuls) / sum(k.estimated_us for k in matmuls) / 1e6
-    print(f"  mm at {tflops:.0f} TFLOP/s; " + ", ".join(f"{kind} {ms:.0f} ms" for kind, ms in kinds.most_common()))
+    times = ", ".join(f"{kind} {ms:.0f} ms" for kind, ms in kinds.most_common())
+    print(f"  mm at {tflops:.0f} TFLOP/s; {times}")
     for note in (*cost.caveats, *result.notes):
         print(f"  {note}")
     return cost, 1e6 * result.batch.size / cost.step_us
@@ -141,7 +142,7 @@ def run_causes(only):
             heavy_us, older_us = (estimate.total_us(each, cost.rates) for each in (heavy, older))
             step_us, their_us = cost.step_us - heavy_us + older_us, cost.step_us * rate / their_rate
             print(
-                f"  {their_us / step_us - 1:+.0%} tokens a second with flash attention; matmuls and "
+                f"  {their_us / step_us - 1:+.0%} tokens a second with flash; matmuls and "
                 f"attention would be {1 + (their_us - step_us) / older_us:.2f} times as slow; "
                 f"their memory is {their_gib * 2**30 / cost.peak_bytes:.2f} times ours"
             )

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import itertools
 from typing import NamedTuple
 
@@ -301,9 +302,13 @@ MEASURED = {
 }
 
 
-def cost_of(make_step, size, gpus, target="sm_90", gpus_per_node=8):
+def cost_of(make_step, size, gpus, target="sm_90"):
     """Return the cost of a rank's warm step."""
     on = targets.target(target)
-    with running(on, GpuLock(), Cluster(gpus, gpus_per_node)) as program:
-        _, result = program.warm_up(make_step(size))
+    gc.freeze()  # each call of a step ends with a collection, which would take most of its time
+    try:
+        with running(on, GpuLock(), Cluster(gpus)) as program:
+            _, result = program.warm_up(make_step(size))
+    finally:
+        gc.unfreeze()
     return Cost(result.counted, rates_on(on, None))
