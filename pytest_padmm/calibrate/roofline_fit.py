@@ -33,6 +33,7 @@ _PRIOR_WEIGHT = 0.03  # the pull toward the initial guess; a reading's weight is
 _SHORT_US = 10  # shorter kernels count for less, as they do in a step
 _MIN_EFFECT = 0.02
 _FEWEST_TO_CORRECT, _SMOOTHNESS, _PULL_TO_ZERO, _OUTLIER = 100, 0.2, 0.15, 0.08
+_FLAT_POWER, _STEEPEST_FALL, _HOLD = 8, -0.05, 0.15
 
 
 class Sample(NamedTuple):
@@ -118,13 +119,17 @@ def _corrections(samples: Sequence[Sample], rates: Roofline) -> tuple[float, ...
         for at, share in corners(sample.kernels[0]):
             row[at] += share
     missed = np.log([time_us / _time_us(kernels, rates) for kernels, time_us in samples])
-    slopes = (np.diff(unit.reshape(*shape, -1), axis=axis) for axis in range(len(shape)))
+    slopes = [np.diff(unit.reshape(*shape, -1), axis=axis) for axis in range(len(shape))]
     rough = np.vstack([*(each.reshape(-1, len(unit)) for each in slopes), _PULL_TO_ZERO * unit])
-    penalty, trust = _SMOOTHNESS**2 * rough.T @ rough, np.ones(len(samples))
+    # Few rows add nothing to the rates' time, so a falling correction would make more rows cheaper.
+    few_rows = slopes[0][: CORRECTED_SIZES[0].index(_FLAT_POWER)].reshape(-1, len(unit))
+    trust, is_falling = np.ones(len(samples)), np.zeros(len(few_rows), dtype=bool)
     for _ in range(12):
-        weighted = shares.T * trust
+        weighted, held = shares.T * trust, few_rows[is_falling]
+        penalty = _SMOOTHNESS**2 * rough.T @ rough + _HOLD * held.T @ held
         grid = np.linalg.solve(weighted @ shares + penalty, weighted @ missed)
         trust = 1 / (1 + ((shares @ grid - missed) / _OUTLIER) ** 2)
+        is_falling |= few_rows @ grid < _STEEPEST_FALL
     return tuple(round(float(each), 3) + 0.0 for each in grid)
 
 

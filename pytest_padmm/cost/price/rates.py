@@ -9,12 +9,13 @@ import msgspec
 from msgspec.structs import replace
 
 from ... import files
-from ...rules.gpus import BY_NAME, FOLDER, PRECISIONS, Gpu, gpu_folder
+from ...rules.gpus import BY_NAME, FOLDER, PRECISIONS, Gpu, gpu_folder, known_gpu
 
 FORMAT = 1
 SHIPPED_HOST = Path(__file__).with_name("host.json")
 # A grid of M, K and N, as powers of two.
 CORRECTED_SIZES = ((0, 3, 5, 6, 7, 8, 9, 10, 12, 15), (8, 10, 12, 14, 16), (8, 10, 12, 14, 16))
+_NEEDED = {"aten", "fused", "matmul half"}
 _CONTEXT_BYTES = 684 << 20  # on an H200, once cuBLAS is loaded
 _Positive = Annotated[float, msgspec.Meta(gt=0, lt=1e12)]
 _Microseconds = Annotated[float, msgspec.Meta(ge=0, lt=1e12)]
@@ -57,7 +58,7 @@ class Rates(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return not self.memory_bytes or peak_bytes + _CONTEXT_BYTES <= self.memory_bytes
 
     def __post_init__(self) -> None:
-        missing = {"aten", "fused", "matmul half"} - self.rooflines.keys()
+        missing = _NEEDED - self.rooflines.keys()
         if missing := missing | (_shipped_host().keys() - self.host.keys()):
             raise ValueError(f"it has no rates for {', '.join(sorted(missing))}")
 
@@ -97,6 +98,23 @@ def rates_for(gpu: Gpu, baselines: Path | None = None) -> Rates:
         return shipped
     own = read(path)
     return replace(own, rooflines=shipped.rooflines | own.rooflines, memory_bytes=gpu.memory_bytes)
+
+
+def abridged(rates: Rates) -> Rates:
+    """Leave out the shipped rates, of which a report would hold 50 kB for each cost."""
+    shipped = _shipped_rates(gpu).rooflines if (gpu := known_gpu(rates.gpu)) else {}
+    own = {
+        name: each
+        for name, each in rates.rooflines.items()
+        if name in _NEEDED or each != shipped.get(name)
+    }
+    return replace(rates, rooflines=own)
+
+
+def completed(rates: Rates) -> Rates:
+    """Add the shipped rates of the classes that some rates lack."""
+    shipped = _shipped_rates(gpu).rooflines if (gpu := known_gpu(rates.gpu)) else {}
+    return replace(rates, rooflines=shipped | rates.rooflines)
 
 
 @functools.cache

@@ -80,6 +80,8 @@ def _shared_counts(cost: StoredCost) -> Counts:
 def _is_counted_alike(kernel: CountedKernel) -> bool:
     if kernel.kind == "fused":
         return True
+    if kernel.kind == "collective" or "c10d" in kernel.op:  # it was priced as a copy
+        return False
     if kernel.kind == "convolution" and "eager" in kernel.traits:  # it now keeps its layout
         return False
     return IMPLICIT not in kernel.traits and not _RECOUNTED.search(
