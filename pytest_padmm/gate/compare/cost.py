@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from ...cost.counts import CountedKernel, Counts, Stall, wildcard_indices
 from ...cost.order import RUNS_KERNEL, Event, fold_repeats, format_events
 from ...cost.price import estimate
-from ...cost.price.rates import Rates, rates_for
+from ...cost.price.rates import Rates, abridged, completed, rates_for
 from ...cost.price.slow_paths import SlowPaths
 from ...cost.price.step import Cost
 from ...cost.price.timeline import Timeline, price
@@ -30,7 +30,7 @@ _STALLS = {"graph_breaks": "graph break", "host_syncs": "host sync", "recompiles
 
 def record(cost: Cost, target: str) -> StoredCost:
     first_call = older_cost.first_call(_grouped(cost.first_call), cost.caveats)
-    return StoredCost(_grouped(cost.counts), target, cost.rates, first_call)
+    return StoredCost(_grouped(cost.counts), target, abridged(cost.rates), first_call)
 
 
 def _grouped(counts: Counts) -> Counts:
@@ -109,7 +109,7 @@ class CostJudgement:
 
 def rates_of(now: StoredCost) -> Rates:
     """Return the present rates. They price both sides, so a new calibration fails no test."""
-    return now.rates or rates_for(GPUS.get(now.target, GPUS["sm_90"]))
+    return completed(now.rates) if now.rates else rates_for(GPUS.get(now.target, GPUS["sm_90"]))
 
 
 def judge(before: Counts, now: Counts, rates: Rates, threshold: float) -> CostJudgement:
