@@ -94,3 +94,15 @@ def test_a_step_that_no_longer_fits_fails_within_the_threshold():
     assert judge(before, now, h100, 3).status == "slower"
     assert "does not fit NVIDIA H100" in memory(before, now, h100)
     assert "weights 79.00 GiB" in memory(before, now, h100)
+
+
+def test_a_backward_graphs_gradients_take_the_place_of_its_activations(gpu_step):
+    model = nn.Sequential(*(nn.Linear(2048, 2048, bias=False) for _ in range(8))).cuda()
+    forward = torch.compile(model)
+
+    def step(x):
+        forward(x).sum().backward()
+        model.zero_grad()
+
+    uses = gpu_step(step, torch.ones(2048, 2048, device="cuda")).cost.peak_by_use
+    assert uses.get("gradients", 0) + uses["activations"] <= (8 + 3) * 16 * MIB

@@ -115,11 +115,14 @@ class Lifetimes:
             freed_at, is_older = storage.freed_at, storage.made_at < start
             if freed_at is not None and freed_at <= start:
                 continue  # a CUDA graph replays the use of it
-            block.first = 0 if is_older else min(block.first, self._end(storage.made_at) + 1)
+            if is_older:
+                block.first = 0
+            elif block.first_used is not None or block.module == GIVEN:  # no graph's own buffer
+                block.first = min(block.first, self._end(storage.made_at) + 1)
             if freed_at is not None and freed_at <= end + 1:
                 block.last = max(block.last, self._end(freed_at))
-            outlives = block.first == 0 if freed_at is None else freed_at > end
-            if outlives and (storage in held or block.first == 0):
+            stays = is_older and (freed_at is None or freed_at > end)
+            if stays or (storage in held and (freed_at or 0) > end + 1):
                 block.last = math.inf
             if storage.is_weight:
                 block.use = "weights"
@@ -141,7 +144,7 @@ class Lifetimes:
                 return "optimizer state"
             if is_older and used < start and block.last_used > end:
                 return "weights"
-            if used >= start and block.last > end and self._is_in_backward(used):
+            if used >= start and block.last >= end and self._is_in_backward(used):
                 return "gradients"
         return "inputs and buffers" if is_older else "activations"
 
