@@ -136,3 +136,10 @@ def test_the_hosts_rates_are_what_a_fit_of_its_microbenchmarks_gives():
     saved = (ROOT / "benchmarks" / "host_readings.json").read_bytes()
     fitted = fit_host(msgspec.json.decode(saved, type=list[HostReading]))
     assert fitted == pytest.approx(SHIPPED.host, rel=0.01)
+
+
+def test_a_drawing_shows_the_last_steps_kernels_while_the_host_waits():
+    timeline = cost_of("launch:0 sync [launch:0]*9", moving(3000)).timeline
+    busy = [each for each in timeline.bars() if each.track == "stream 0"]
+    assert sum(each.end_us - each.start_us for each in busy) > 0.98 * timeline.step_us
+    assert max(each.end_us for each in busy) == pytest.approx(timeline.step_us)

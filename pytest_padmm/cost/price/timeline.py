@@ -98,13 +98,24 @@ class Timeline:
     def bars(self) -> tuple[Bar, ...]:
         """Join the spans that no drawing could tell apart."""
         bars: list[Bar] = []
-        for span in sorted(self.spans, key=lambda each: each.track):
+        spans = self.spans
+        if any(each.is_wait for each in spans):
+            spans = [part for each in spans for part in _wrapped(each, self.step_us)]
+        for span in sorted(spans, key=lambda each: (each.track, each.start_us)):
             bar = Bar(span.track, span.start_us, span.start_us + span.duration_us, span.is_wait)
             if bars and (bars[-1].track, bars[-1].is_wait) == (bar.track, bar.is_wait):
                 is_close = bar.start_us - bars[-1].end_us < self.step_us / _DRAWN_POINTS
                 bar = bars.pop()._replace(end_us=bar.end_us) if is_close else bar
             bars.append(bar)
         return tuple(bars)
+
+
+def _wrapped(span: Span, step_us: float) -> list[Span]:
+    """Move what runs past the step's end to its start, where it ran for the step before."""
+    start_us = span.start_us % step_us
+    within_us = min(span.duration_us, step_us - start_us)
+    parts = [(start_us, within_us), (0.0, span.duration_us - within_us)]
+    return [span._replace(start_us=at, duration_us=length) for at, length in parts if length > 0]
 
 
 def price(counts: Counts, rates: Rates, kernel_us: KernelPrice = estimate.time_us) -> Timeline:
