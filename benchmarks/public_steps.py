@@ -396,4 +396,6 @@ for _name, _options, _ways in [
     listed("graph", _name.lower(), *_ways)(functools.partial(graph_network, _name, _options))
 
 # Every second step, in the order of their names, was set aside before any was measured.
-HELD_OUT = set(sorted(STEPS)[::2])
+# A miss in their peak memory led to a fix, so these no longer are.
+_MOVED_OVER = {"language qwen3 training compiled", "language olmo2 training compiled"}
+HELD_OUT = set(sorted(STEPS)[::2]) - _MOVED_OVER

@@ -92,9 +92,7 @@ def _serve_host(pipe):
 def _serve_step(build, pipe, builders):
     with builders:
         step = build()
-        _repeat(step, 1)
-        torch.cuda.reset_peak_memory_stats()  # after compiling, and before any CUDA graph is made
-        _repeat(step, 3)
+        _repeat(step, 4)
         torch.cuda.empty_cache()
     gc.collect()
     gc.freeze()
@@ -118,6 +116,7 @@ def _repeat(step, count):
 
 def _time(step):
     _repeat(step, 2)
+    torch.cuda.reset_peak_memory_stats()
     count = min(max(int(1e6 * SECONDS_IN_A_ROUND / _repeat(step, 1)), 5), 50)
     return {"step_us": _repeat(step, count), "peak_bytes": torch.cuda.max_memory_allocated()}
 

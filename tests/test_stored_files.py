@@ -60,7 +60,10 @@ def test_a_project_passes_in_ci_and_keeps_its_history(release, count, project, m
     result = project.run("--padmm", "--padmm-report=a.json", "-W", "error", target="cpu,sm_90")
     result.assert_outcomes(passed=count)
     result.stdout.no_fnmatch_line("*are gone*")
-    assert stored_asv_names(release) <= asv_names(project.path / "a.json")
+    stored, now = stored_asv_names(release), asv_names(project.path / "a.json")
+    assert {each.split()[0] for each in stored} <= {each.split()[0] for each in now}
+    # Other rates give an estimated time another version, and these were fitted since.
+    assert {each for each in stored if not each.startswith("estimated_time.")} <= now
 
 
 @RELEASES

@@ -32,6 +32,7 @@ TENSOR_TEXT = Private("torch._tensor_str:_str")
 AUTOGRAD_NODE = Private("torch._C:_current_autograd_node")
 NEXT_SEQUENCE_NUMBER = Private("torch._C._autograd:_get_sequence_nr")
 _HAS_KERNEL = Private("torch._C:_dispatch_has_kernel_for_dispatch_key")
+_IS_DISPATCHED = Private("torch._C:_dispatch_has_kernel")
 _DISPATCH_KEY = Private("torch._C:DispatchKey")
 _MODES = members(
     "torch.utils._python_dispatch:",
@@ -77,7 +78,7 @@ def intercept_kernels(handler: Callable[[Any, Any, dict[str, Any]], Any]) -> Any
 @functools.cache
 def _is_composite(op: Any) -> bool:
     """Return whether CUDA has no kernel for an op, but runs other ops in its place."""
-    if op.namespace == "prim":
+    if not _IS_DISPATCHED.get()(op.name()):  # as the queries of a size are not
         return False
     has_kernel = functools.partial(_HAS_KERNEL.get(), op.name())
     has_own = has_kernel("CUDA") or has_kernel("CompositeExplicitAutograd")

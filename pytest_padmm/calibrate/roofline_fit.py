@@ -67,7 +67,8 @@ def _initial_guess(name: str, samples: Sequence[Sample], sms: int, l2_bytes: int
             for term in kernel.arithmetic.keys() - {"element"}:
                 most = 0.5 * time_us * tflops * 1e6 / kernel.arithmetic[term]
                 weights[term] = min(weights.get(term, math.inf), most)
-    weights |= _FIRST_WEIGHTS.get(kind, {})
+    if "rows aligned" not in name:  # whose few sizes cannot tell a chain from a launch
+        weights |= _FIRST_WEIGHTS.get(kind, {})
     start = Roofline(launch_us, tflops, gb_per_s, 0.5, weights)
     kept = {key: weight for key, weight in weights.items() if _is_used(samples, start, key)}
     is_common = name in ("aten", "matmul half") or name.startswith("aten elementwise")

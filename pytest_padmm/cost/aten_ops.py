@@ -15,6 +15,7 @@ GATHERS = ("embedding", "index", "index_select", "gather", "take")
 # They do not read their first argument.
 _OVERWRITES = {"fill", "zero", "copy", "normal", "uniform", "new_zeros", "new_ones", "new_full"}
 _OVERWRITES |= {f"{name}_like" for name in ("zeros", "ones", "full", "rand", "randn")}
+_WITHOUT_RESULT = ("embedding bag backward", "foreach", "fused optimizer")  # or a sparse one
 _FUNCTIONS = {
     **dict.fromkeys(("gelu", "gelu_backward", "erf", "tanh", "sin", "cos", "mish"), "erf"),
     **dict.fromkeys(("silu", "silu_backward", "sigmoid", "exp", "log", "softplus"), "exp"),
@@ -52,7 +53,8 @@ def aten_kernels(call: OpCall) -> list[CountedKernel]:
         return [
             CountedKernel("opaque", name, largest.dtype, shape, traffic, flops or 0, {}, traits)
         ]
-    work = _RULES[family](call) if family in _RULES and call.inputs else _Work()
+    has_rule = family in _RULES and call.inputs and (call.outputs or family in _WITHOUT_RESULT)
+    work = _RULES[family](call) if has_rule else _Work()
     traffic = {"plain": sum(sizes) if work.bytes is None else work.bytes}
     terms = {term: count for term, count in work.terms.items() if count}
     dtype = max(filter(_holds_numbers, every), key=lambda each: each.bytes, default=largest).dtype
@@ -259,7 +261,9 @@ def _embedding_backward(call: OpCall) -> _Work:
 
 def _embedding_bag(call: OpCall) -> _Work:
     """Count the rows that are looked up, and not the table."""
-    first, lookups, result = call.inputs[0], call.inputs[1].elements, call.outputs[0]
+    first, lookups = call.inputs[0], call.inputs[1].elements
+    # A sparse gradient has a row for each lookup, and is no operand.
+    result = call.outputs[0] if call.outputs else first._replace(size=(lookups, *first.size[1:]))
     bags, table = (first, result) if "backward" in call.name else (result, first)
     elements = lookups * math.prod(first.size[1:])
     terms = {"element": elements, "row": lookups, "row length": lookups // max(bags.size[0], 1)}

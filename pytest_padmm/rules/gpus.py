@@ -1,10 +1,9 @@
 """The GPUs that can be simulated. Each has a file in `gpus/`, with its facts and its rates."""
 
+import json
 import re
 from dataclasses import dataclass
 from pathlib import Path
-
-import msgspec
 
 FOLDER = Path(__file__).parents[1] / "gpus"
 PRECISIONS = ("half", "tf32", "float32", "float64")
@@ -57,14 +56,13 @@ class Gpu:
         return self.memory_mhz * self.bus_bits / 4000
 
 
-class _Facts(msgspec.Struct):
-    facts: Gpu
+def _read(name: str) -> Gpu:
+    """Read a GPU's facts. This runs as pytest starts, where msgspec would be slow to import."""
+    facts = json.loads((FOLDER / f"{name}.json").read_bytes())["facts"]
+    return Gpu(**facts | {key: tuple(facts[key]) for key in ("capability", "tflops")})
 
 
-BY_NAME = {
-    name: msgspec.json.decode((FOLDER / f"{name}.json").read_bytes(), type=_Facts).facts
-    for name in ("a100", "h100", "h200", "b200", "l40s")
-}
+BY_NAME = {name: _read(name) for name in ("a100", "h100", "h200", "b200", "l40s")}
 GPUS = {gpu.target: gpu for gpu in BY_NAME.values()}
 TARGETS = tuple(dict.fromkeys(("cuda", "cpu", *BY_NAME, *GPUS)))  # every name of a target
 

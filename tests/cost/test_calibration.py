@@ -88,7 +88,9 @@ def test_a_matmul_that_doubles_does_not_get_much_cheaper(name):
     for *others, axis in itertools.product(sizes[6::2], sizes[6::2], range(3)):
         shapes = ((*others[:axis], size, *others[axis:]) for size in sizes[3:])
         times = [estimate.time_us(matmul(*each), own) for each in shapes]
-        assert all(later > 0.9 * earlier - 0.5 for earlier, later in itertools.pairwise(times)), others
+        assert all(later > 0.9 * earlier - 0.5 for earlier, later in itertools.pairwise(times)), (
+            others
+        )
 
 
 def test_a_gpu_is_known_by_its_name_and_not_by_its_capability():

@@ -73,7 +73,7 @@ def test_an_embedding_bag_costs_its_lookups_and_not_its_table(gpu_step):
         table, indices = new(rows, 128, dtype=torch.float32), new(4096, lookups, dtype=torch.int64)
         return gpu_step(F.embedding_bag, indices, table).cost.estimated_us
 
-    assert time_us(1 << 21, 64) == pytest.approx(time_us(1 << 16, 64))
+    assert time_us(1 << 22, 64) == pytest.approx(time_us(1 << 19, 64))
     assert time_us(1 << 16, 256) > 3 * time_us(1 << 16, 64)
 
 

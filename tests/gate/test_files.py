@@ -40,6 +40,8 @@ def read(kind, sample, tmp_path):
 def holds(now, first):
     if isinstance(first, dict):
         return all(key in now and holds(now[key], value) for key, value in first.items())
+    if isinstance(first, list):
+        return len(now) == len(first) and all(map(holds, now, first))
     return now == first
 
 

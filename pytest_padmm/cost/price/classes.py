@@ -54,6 +54,7 @@ def is_decoding(attention: CountedKernel) -> bool:
 def _matmul_classes(kernel: CountedKernel, unit: str) -> list[str]:
     names = list(dict.fromkeys(["matmul half", f"matmul {unit}"]))
     least = min(kernel.alignment, default=SECTOR)
+    layout = kernel.layout.replace("tt", "nn")  # which it is, with its operands swapped
     if weights := next((each for each in kernel.traits if each.endswith("_weights")), None):
         names.append(f"matmul half {weights.replace('_', ' ')}")
     elif "group" in kernel.arithmetic:
@@ -62,7 +63,7 @@ def _matmul_classes(kernel: CountedKernel, unit: str) -> list[str]:
         names.append("matmul 8-bit integers")
     elif unit == "half" and least < ALIGNED:
         names.append(f"matmul half rows aligned to {2 if least <= 2 else 4} bytes")
-        names.append(f"{names[-1]} {kernel.layout}")
+        names.append(f"{names[-1]} {layout}")
         side = "in the result" if kernel.alignment[-1] < ALIGNED else "in operands only"
         names.append(f"{names[-1]} {side}")
     elif unit == "half" and kernel.odd_size and "padded" not in kernel.traits:
@@ -70,7 +71,7 @@ def _matmul_classes(kernel: CountedKernel, unit: str) -> list[str]:
     elif unit == "half" and min(kernel.alignment[:2], default=SECTOR) < SECTOR:
         names.append(f"matmul half rows aligned to {ALIGNED} bytes")
     elif unit == "tf32":
-        names.append(f"matmul tf32 {kernel.layout if least >= ALIGNED else 'misaligned'}")
+        names.append(f"matmul tf32 {layout if least >= ALIGNED else 'misaligned'}")
     return names[::-1]
 
 

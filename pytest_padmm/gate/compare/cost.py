@@ -207,13 +207,15 @@ def _readings(result: TestResult) -> Iterator[Reading]:
     for check, cost in result.observed.cost.items():
         counts, rates = cost.counts, rates_of(cost)
         inputs = result.inputs.get(f"cost {check}", "")
-        # Other rates give other numbers, which start another history.
+        # Other rates give other numbers, which start another history. The text of rates
+        # without corrections is what it was before there were any, so that those histories go on.
+        rooflines = str((cost.rates or rates).rooflines).replace(", corrections=()", "")
         if counts.order:
-            timeline, subject = price(counts, rates), f"{inputs} {rates.rooflines} {rates.host}"
+            timeline, subject = price(counts, rates), f"{inputs} {rooflines} {rates.host}"
             yield Reading("estimated_step_time", check, timeline.step_us / 1e6, subject)
             yield Reading("estimated_host_time", check, timeline.host_us / 1e6, subject)
         seconds = estimate.total_us(counts.kernels, rates) / 1e6
-        yield Reading("estimated_time", check, seconds, f"{inputs} {rates.rooflines}")
+        yield Reading("estimated_time", check, seconds, f"{inputs} {rooflines}")
         yield Reading("estimated_memory", check, counts.peak_bytes, inputs)
         for name in ("kernels", *_STALLS):
             yield Reading(name, check, sum(each.calls for each in getattr(counts, name)), inputs)
