@@ -59,3 +59,10 @@ def test_its_commands_give_a_red_and_an_accepted_pull_request(tmp_path):
         assert without_figures(blocks("text")[0]) in without_figures(red)
         for row in re.findall(r"^\|.*", PAGE, re.MULTILINE):
             assert without_figures(row) in without_figures(report)
+
+
+def test_the_readme_quotes_it():
+    readme = (EXAMPLE.parents[1] / "README.md").read_text()
+    test, failure = re.findall(r"^```(?:py)?\n((?:def|cost on).*?)^```$", readme, re.M | re.S)
+    assert test in (EXAMPLE / "test_train.py").read_text()
+    assert failure in PAGE
