@@ -115,7 +115,7 @@ def measure(path):
 
 
 def judge(cache):
-    measured, rates = json.loads(MEASURED.read_text()), rates_for(GPUS["sm_90"])
+    measured, rates = json.loads(MEASURED.read_text()), rates_for(GPUS["h200"])
     costs, rows, misses = {}, [], []
     for name, change in CHANGES.items():
         if not (path := cache / f"{name}.pickle").exists():

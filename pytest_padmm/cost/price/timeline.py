@@ -69,7 +69,7 @@ class Timeline:
 
     @functools.cached_property
     def exposed(self) -> list[tuple[CountedKernel, float]]:
-        """Each collective, with its time beside no kernel and no collective that began earlier."""
+        """List the collectives, each with the time that no kernel or earlier collective hides."""
         on_gpu = sorted(
             (span.start_us, span.start_us + span.duration_us, at, span.kernel)
             for at, span in enumerate(self.steady_spans)

@@ -12,7 +12,7 @@ class BaseTest(Struct, frozen=True):
 
 
 class BaseResults(Struct):
-    """Each module that was collected, with its tests that have checks, and those that were run."""
+    """The collected modules with their tests that have checks, and the tests that were run."""
 
     modules: dict[str, list[str]] = {}
     tests: dict[str, BaseTest] = {}  # by `<module>::<test>`
