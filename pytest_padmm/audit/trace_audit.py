@@ -42,7 +42,10 @@ def audit_trace(trace: ProfilerTrace, title: str, rates: Rates, shards: int) -> 
     if not timed:
         raise ValueError("none of its ops took any time")
     if trace.gpu is None:  # a CPU's small matmuls would be all launch on a GPU, and lose nothing
-        free = {name: replace(each, launch_us=1e-6) for name, each in rates.rooflines.items()}
+        free = {
+            name: replace(each, launch_us=1e-6, weights={}, corrections=())
+            for name, each in rates.rooflines.items()
+        }
         rates = replace(rates, rooflines=free)
     if trace.steps > 1:
         name = f"mean of {trace.steps} steps"

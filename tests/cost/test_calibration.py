@@ -127,3 +127,10 @@ def test_a_file_that_holds_no_readings_is_refused(tmp_path, capsys):
     (tmp_path / "a.json").write_text("[]")
     assert cli.main(["calibrate", "--readings", str(tmp_path / "a.json")]) == 4
     assert "holds no readings" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", BY_NAME)
+def test_a_misaligned_matmul_never_beats_an_aligned_one(name):
+    own, even = rates.rates_for(BY_NAME[name]), matmul(37, 2048, 64)
+    odd = msgspec.structs.replace(even, layout="nn", alignment=(2, 32, 32))
+    assert estimate.time_us(odd, own) >= estimate.time_us(even, own)

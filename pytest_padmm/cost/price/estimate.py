@@ -61,7 +61,10 @@ def is_likely_padded(matmul: CountedKernel, rates: Rates) -> bool:
 
 def _as_counted_us(kernel: CountedKernel, rates: Rates) -> float:
     name = next((each for each in classes(kernel) if each in rates.rooflines), "matmul half")
-    return roofline_us(kernel, rates.rooflines[name])
+    own_us = roofline_us(kernel, rates.rooflines[name])
+    if "rows aligned" in name:  # which are fitted to large sizes, and never beat aligned rows
+        return max(own_us, _as_counted_us(aligned(kernel), rates))
+    return own_us
 
 
 def aligned(matmul: CountedKernel) -> CountedKernel:
