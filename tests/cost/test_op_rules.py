@@ -116,7 +116,7 @@ def unknown(x: torch.Tensor, rounds: int) -> torch.Tensor:
     return x.clone()
 
 
-@torch.library.custom_op("padmm_tests::known", mutates_args=())
+@torch.library.custom_op("padmm_tests::known_mm", mutates_args=())
 def known(x: torch.Tensor, rounds: int) -> torch.Tensor:
     return x.clone()
 
@@ -125,7 +125,7 @@ for op in (unknown, known):
     op.register_fake(lambda x, rounds: torch.empty_like(x))
 
 
-@register_flop_formula(torch.ops.padmm_tests.known)
+@register_flop_formula(torch.ops.padmm_tests.known_mm)
 def known_flops(x_shape, rounds, out_shape):
     return rounds * x_shape[0] * x_shape[1] ** 2
 

@@ -11,6 +11,7 @@ import torch
 from torch.utils.flop_counter import flop_registry
 
 from ..._torch import eager
+from ...rules.matmul_ops import MATMUL_OPS
 from ..aten_families import family_of
 from ..op_call import OpCall
 
@@ -19,7 +20,7 @@ def described_op(call: OpCall, op: Any, values: Mapping[str, Any], result: Any) 
     """Describe a call of an op. `values` has its arguments by name, with tensors or fake ones."""
     is_pointwise = _is_pointwise(op) and "::" not in call.name
     call = call._replace(is_pointwise=is_pointwise, is_in_place=eager.writes_arguments(op))
-    if is_pointwise or family_of(call.name):
+    if is_pointwise or family_of(call.name) or call.name in MATMUL_OPS:
         return call
     options = [
         (name, value)
@@ -27,18 +28,18 @@ def described_op(call: OpCall, op: Any, values: Mapping[str, Any], result: Any) 
         if isinstance(value, (int, str)) and "seed" not in name and "offset" not in name
     ]
     call = call._replace(digest=_digest(repr(options)) if options else "")
-    if (formula := flop_registry.get(op.overloadpacket)) and not call.name.endswith("mm"):
+    if formula := flop_registry.get(op.overloadpacket):
         by_keyword = eager.keyword_only_arguments(op)
         args = [each for name, each in values.items() if name not in by_keyword]
         kwargs = {name: each for name, each in values.items() if name in by_keyword}
-        return call._replace(formula_flops=_flops(call, formula, args, kwargs, result))
+        return call._replace(formula_flops=_flops(formula, args, kwargs, result))
     return call
 
 
 def described_triton_kernel(call: OpCall, kernel: Any, values: Mapping[str, Any]) -> OpCall:
     """Describe a launch of a hand-written kernel. Torch calls its formula as it is called here."""
     if formula := flop_registry.get(kernel):
-        return call._replace(formula_flops=_flops(call, formula, [], {"kwargs": values}, None))
+        return call._replace(formula_flops=_flops(formula, [], {"kwargs": values}, None))
     return call._replace(digest=_source_digest(kernel.src))
 
 
@@ -50,7 +51,7 @@ def _is_pointwise(op: Any) -> bool:
     return any(torch.Tag.pointwise in each.tags for each in forms)
 
 
-def _flops(call: OpCall, formula: Any, args: Any, kwargs: Any, result: Any) -> int | None:
+def _flops(formula: Any, args: Any, kwargs: Any, result: Any) -> int | None:
     """Return None for a formula that fails, which leaves its op without a price."""
     try:
         return max(int(formula(*args, **kwargs, out_val=result)), 0)
