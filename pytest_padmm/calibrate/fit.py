@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from ..cost.aten_families import family_of
 from ..cost.counts import CountedKernel
 from ..cost.price.classes import ODD_LENGTH, classes
-from ..cost.price.rates import FORMAT, Rates, Roofline
+from ..cost.price.rates import FORMAT, NEEDED_CLASSES, Rates, Roofline
 from ..errors import UsageError
 from .readings import CaseReading, Readings
 from .roofline_fit import Sample, fit_class, has_effect
@@ -52,7 +52,7 @@ def samples_by_class(counted: Iterable[CountedReading]) -> dict[str, list[Sample
 
 
 def fit(measured: Readings, samples: Mapping[str, Sequence[Sample]]) -> Rates:
-    if missing := {"aten", "fused", "matmul half"} - samples.keys():
+    if missing := NEEDED_CLASSES - samples.keys():
         raise UsageError(f"no microbenchmark was measured for {', '.join(sorted(missing))}")
     rooflines: dict[str, Roofline] = {}
     assumed = list[str]()

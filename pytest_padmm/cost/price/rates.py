@@ -15,7 +15,7 @@ FORMAT = 1
 SHIPPED_HOST = Path(__file__).with_name("host.json")
 # A grid of M, K and N, as powers of two.
 CORRECTED_SIZES = ((0, 3, 5, 6, 7, 8, 9, 10, 12, 15), (8, 10, 12, 14, 16), (8, 10, 12, 14, 16))
-_NEEDED = {"aten", "fused", "matmul half"}
+NEEDED_CLASSES = {"aten", "fused", "matmul half"}
 _CONTEXT_BYTES = 684 << 20  # on an H200, once cuBLAS is loaded
 _Positive = Annotated[float, msgspec.Meta(gt=0, lt=1e12)]
 _Microseconds = Annotated[float, msgspec.Meta(ge=0, lt=1e12)]
@@ -58,7 +58,7 @@ class Rates(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return not self.memory_bytes or peak_bytes + _CONTEXT_BYTES <= self.memory_bytes
 
     def __post_init__(self) -> None:
-        missing = _NEEDED - self.rooflines.keys()
+        missing = NEEDED_CLASSES - self.rooflines.keys()
         if missing := missing | (_shipped_host().keys() - self.host.keys()):
             raise ValueError(f"it has no rates for {', '.join(sorted(missing))}")
 
@@ -86,7 +86,7 @@ class GpuFile(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 @functools.cache
-def shipped_files() -> dict[str, GpuFile]:
+def _shipped_files() -> dict[str, GpuFile]:
     paths = {name: FOLDER / f"{name}.json" for name in BY_NAME}
     return {name: msgspec.json.decode(p.read_bytes(), type=GpuFile) for name, p in paths.items()}
 
@@ -102,24 +102,28 @@ def rates_for(gpu: Gpu, baselines: Path | None = None) -> Rates:
 
 def abridged(rates: Rates) -> Rates:
     """Leave out the shipped rates, of which a report would hold 50 kB for each cost."""
-    shipped = _shipped_rates(gpu).rooflines if (gpu := known_gpu(rates.gpu)) else {}
+    shipped = _shipped_rooflines(rates.gpu)
     own = {
         name: each
         for name, each in rates.rooflines.items()
-        if name in _NEEDED or each != shipped.get(name)
+        if name in NEEDED_CLASSES or each != shipped.get(name)
     }
     return replace(rates, rooflines=own)
 
 
 def completed(rates: Rates) -> Rates:
     """Add the shipped rates of the classes that some rates lack."""
-    shipped = _shipped_rates(gpu).rooflines if (gpu := known_gpu(rates.gpu)) else {}
-    return replace(rates, rooflines=shipped | rates.rooflines)
+    return replace(rates, rooflines=_shipped_rooflines(rates.gpu) | rates.rooflines)
+
+
+def _shipped_rooflines(gpu_name: str) -> dict[str, Roofline]:
+    gpu = known_gpu(gpu_name)
+    return _shipped_rates(gpu).rooflines if gpu else {}
 
 
 @functools.cache
 def _shipped_rates(gpu: Gpu) -> Rates:
-    files = shipped_files()
+    files = _shipped_files()
     own = next((each for each in files.values() if each.facts.name == gpu.name), GpuFile(gpu))
     # Of the GPUs with the same kernels, the one whose memory is most alike has the last word.
     similar = [each for each in files.values() if each.facts.capability == gpu.capability]

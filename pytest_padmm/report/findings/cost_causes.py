@@ -151,11 +151,11 @@ def _why(pair: KernelPair) -> str | None:
         return f"{now.op} is a kernel of its own, which nothing fuses with"
     if now and "pageable" in now.traits and before and "pinned" in before.traits:
         return "a copy is no longer from or to pinned memory"
-    is_same_size = before and now and (before.shape, before.dtype) == (now.shape, now.dtype)
-    if is_same_size and before and now and (feature := what_changed(before, now)):
+    if before and now and (feature := what_changed(before, now)):
         return feature
-    if now and not (before or pair.is_known) and family_of(now.op) in _NAMED_FAMILIES:
-        return f"a new {now.op}" if now.kind == "aten" else None
+    is_new = not (before or pair.is_known)
+    if now and is_new and now.kind == "aten" and family_of(now.op) in _NAMED_FAMILIES:
+        return f"a new {now.op}"
     if not pair.either.flops:
         return None
     if not (before and now):

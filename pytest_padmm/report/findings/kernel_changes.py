@@ -20,6 +20,9 @@ _ORDERS = {"n": "row-major", "t": "column-major"}
 
 
 def what_changed(before: CountedKernel, now: CountedKernel) -> str | None:
+    """Return None if nothing of this kind differs, or if the sizes or the dtype do."""
+    if (before.shape, before.dtype) != (now.shape, now.dtype):
+        return None
     was, has = set(_features(before)), set(_features(now))
     found = [_CHANGES[each][each in was] for each in _CHANGES if each in was ^ has]
     if _kept_share(before) != _kept_share(now):
