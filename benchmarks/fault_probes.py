@@ -9,6 +9,7 @@ from torch import bfloat16, float16, float32
 from pytest_padmm import strided_tensor, swizzle, unswizzle
 from pytest_padmm._torch.ops import SCALED_MM_FUNCTION
 from pytest_padmm.compile.targets import target
+from pytest_padmm.plugin.checks.deferred import TestProgress
 from pytest_padmm.plugin.fixtures.inductor import Inductor
 from pytest_padmm.rules.gpus import GPUS
 from pytest_padmm.timing.lock import GpuLock
@@ -28,7 +29,7 @@ def probe(fn, *sizes, dtype=float32, config=FORCED, timings=None, dynamic=(), th
         operands = [strided_tensor(size, dtype=dtype, seed=i) for i, size in enumerate(sizes)]
         for dim in dynamic:
             torch._dynamo.mark_dynamic(operands[0], dim)
-        inductor = Inductor(on, GpuLock(), lambda reason: None)
+        inductor = Inductor(on, GpuLock(), TestProgress())
         try:
             run = inductor(fn, *operands, config=config, timings=timings)
             if then:

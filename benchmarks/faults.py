@@ -71,7 +71,8 @@ def main(words):
             print(
                 f"{'caught' if caught else 'MISSED'}  {FAULTS[index].name:50} {detail}", flush=True
             )
-            catchers += [detail] * caught
+            if caught:
+                catchers.append(detail)
         healthy = bool(catchers) and pool.apply(passes, [sorted(set(catchers))])
     print(f"{len(catchers)} of {len(chosen)} caught")
     print(f"with no fault, the tests that caught them {'pass' if healthy else 'DO NOT PASS'}")

@@ -32,6 +32,15 @@ def pytest_sessionstart():
     compileall.compile_dir(ROOT / "pytest_padmm", quiet=2)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def shared_gpu_lock(tmp_path_factory, worker_id):
+    """Make the processes that tests start take turns at the GPU with xdist's workers."""
+    with pytest.MonkeyPatch.context() as patch:
+        if worker_id != "master":
+            patch.setenv("PADMM_LOCK_DIR", str(tmp_path_factory.getbasetemp().parent))
+        yield
+
+
 class Project:
     """A user's project in a scratch folder, run on the `cpu` target."""
 

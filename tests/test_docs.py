@@ -37,7 +37,8 @@ def test_the_example_tests_are_recorded_and_pass(project):
     project.write(**modules)
     result = project.run("--padmm", "--padmm-update", target=TARGET)
     assert result.ret == 0
-    assert result.parseoutcomes()["passed"] >= {"cuda": len(modules), "sm_90": 4, "cpu": 1}[TARGET]
+    for_cuda = [text for text in untimed if 'targets=["sm_90"]' not in text]
+    assert result.parseoutcomes()["passed"] >= {"cuda": len(for_cuda), "sm_90": 4, "cpu": 1}[TARGET]
 
 
 @pytest.mark.gpu

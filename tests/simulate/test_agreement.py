@@ -1,4 +1,4 @@
-"""The `sm_90` target generates the code that a real H100 gets, for all the suites' graphs."""
+"""A simulated GPU generates the code that the real one gets, for all the suites' graphs."""
 
 import difflib
 import itertools
@@ -12,14 +12,14 @@ import pytest
 import torch
 from conftest import ROOT
 
+from pytest_padmm.rules.gpus import known_gpu
+
+GPU = known_gpu(torch.cuda.get_device_name()) if torch.cuda.is_available() else None
 ONLY_SIMULATED = "test_the_code_of_that_convolution_reads_the_padded_strides_"
 pytestmark = [
     pytest.mark.gpu,
     pytest.mark.padmm(nightly=True),
-    pytest.mark.skipif(
-        not torch.cuda.is_available() or "H100 80GB HBM3" not in torch.cuda.get_device_name(),
-        reason="needs an H100",
-    ),
+    pytest.mark.skipif(GPU is None, reason="needs a GPU that is simulated"),
 ]
 
 
@@ -33,7 +33,7 @@ def essentials(code):
     ]
 
 
-def test_sm_90_agrees_with_the_gpu(tmp_path):
+def test_the_simulation_agrees_with_the_gpu(tmp_path):
     paths = filter(None, [str(ROOT / "tests"), os.environ.get("PYTHONPATH")])
     environment = os.environ | {
         "PADMM_CODE_DUMP": str(tmp_path),
@@ -53,12 +53,12 @@ def test_sm_90_agrees_with_the_gpu(tmp_path):
         "-k",
         modules,
     ]
-    targets = ["--padmm-target=cuda", "--padmm-target=sm_90"]
+    targets = ["--padmm-target=cuda", f"--padmm-target={GPU.target}"]
     subprocess.run([*command, *targets], cwd=ROOT, env=environment, check=True)
 
     real, simulated = (
         {path.stem: json.loads(path.read_text()) for path in (tmp_path / target).iterdir()}
-        for target in ("cuda", "sm_90")
+        for target in ("cuda", GPU.target)
     )
     assert simulated.keys() - real.keys() == {ONLY_SIMULATED}
     shared = sorted(real.keys() & simulated.keys())

@@ -6,7 +6,7 @@ import torch
 import whole_models
 
 from pytest_padmm.compile.targets import target
-from pytest_padmm.rules.gpus import GPUS
+from pytest_padmm.rules.gpus import GPUS, known_gpu
 from suites.architectures import ARCHITECTURES
 
 pytestmark = pytest.mark.padmm(targets=["cuda"])
@@ -14,10 +14,10 @@ pytestmark = pytest.mark.padmm(targets=["cuda"])
 
 @pytest.fixture
 def simulated(padmm_target):
-    name = "sm_{}{}".format(*padmm_target.capability)
-    if name not in GPUS or GPUS[name].name != torch.cuda.get_device_name():
+    gpu = known_gpu(torch.cuda.get_device_name(padmm_target.device))
+    if gpu is None:
         pytest.skip("needs a GPU that is simulated")
-    return name
+    return gpu.target
 
 
 def test_attention_takes_the_same_backend(simulated):
