@@ -174,7 +174,8 @@ def _holders(value: Any) -> Iterator[_Holder]:
 
 def _mapping_holder(mapping: Any) -> _Holder:
     def write(held: list[Any]) -> None:
-        mapping.clear()
+        for key in list(mapping):  # `clear` would also drop an aligned layer's unlisted `forward`
+            del mapping[key]
         for key, value in zip(held[: len(held) // 2], held[len(held) // 2 :], strict=True):
             mapping[key] = value
 

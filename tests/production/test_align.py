@@ -1,6 +1,7 @@
 """`align`: the matmuls are aligned, and the model stays the same model."""
 
 import copy
+import functools
 import gc
 import io
 import pickle
@@ -20,6 +21,7 @@ from pytest_padmm import AlignWarning, align
 from pytest_padmm.production.plans import plan_file
 from pytest_padmm.rules.plans import Treatment
 from pytest_padmm.rules.signature import Signature
+from pytest_padmm.values.snapshot import Snapshot
 
 pytestmark = [
     pytest.mark.filterwarnings("error::pytest_padmm.AlignWarning"),
@@ -352,13 +354,73 @@ def test_a_replaced_bias_is_used(pair):
     assert_same(*pair)
 
 
-def test_a_shallow_copy_and_a_replica_use_their_own_weights(pair):
+def with_attributes(attributes):
+    layer = object.__new__(nn.Linear)
+    layer.__dict__ = attributes
+    return layer
+
+
+SHALLOW_COPIES = {
+    "copy": copy.copy,
+    "DataParallel": lambda layer: layer._replicate_for_data_parallel(),
+    "__dict__.copy": lambda layer: with_attributes(vars(layer).copy()),
+    "__dict__ unpacked": lambda layer: with_attributes({**vars(layer)}),
+    "__dict__.items": lambda layer: with_attributes(dict(vars(layer).items())),
+    "copy of __dict__": lambda layer: with_attributes(copy.copy(vars(layer))),
+}
+
+
+@pytest.mark.parametrize("way", SHALLOW_COPIES)
+def test_a_shallow_copy_uses_its_own_weights(way, pair):
     x, weight = torch.randn(5, 45), nn.Parameter(torch.randn(21, 45))
-    layer = pair[0].mix
-    for other in (copy.copy(layer), layer._replicate_for_data_parallel()):
-        other._parameters = {"weight": weight, "bias": None}
-        assert_close(other(x), x @ weight.T)
+    other = SHALLOW_COPIES[way](pair[0].mix)
+    other._parameters = {"weight": weight, "bias": None}
+    assert_close(other(x), x @ weight.T)
     assert_same(*pair)
+    assert odd_matmuls(pair[0]) == []
+
+
+def test_a_restored_snapshot_stays_aligned(pair):
+    snapshot = Snapshot(pair[0], (), {})
+    pair[0].eval()
+    snapshot.restore()
+    assert (pair[0].mix.training, odd_matmuls(pair[0])) == (True, [])
+
+
+def test_a_library_that_patches_the_class_has_its_forward_run(pair, monkeypatch):
+    """Some LoRA loaders work this way."""
+    stock = nn.Linear.forward
+    doubled = functools.wraps(stock)(lambda layer, x: 2 * stock(layer, x))
+    monkeypatch.setattr(nn.Linear, "forward", doubled)
+    assert_same(*pair)
+    assert_same(copy.deepcopy(pair[0]), pair[1])
+    assert set(align(Net()).left.values()) == {"it has a forward of its own"}
+
+
+@pytest.mark.parametrize("size", [(45,), (5, 45), (2, 5, 45)], ids=str)
+@pytest.mark.parametrize("grad", [False, True])
+def test_an_output_is_no_view(size, grad, pair):
+    """`fully_shard` loses its backward hook if a returned view is changed in place."""
+    with torch.set_grad_enabled(grad):
+        assert not pair[0].mix(torch.randn(size))._is_view()
+
+
+def test_vmap_over_the_bias_alone(pair):
+    def with_bias(layer, bias):
+        return torch.func.functional_call(layer, {"bias": bias}, torch.ones(3, 32))
+
+    biases = torch.randn(2, 45)
+    with torch.no_grad():
+        assert_close(*(torch.vmap(with_bias, (None, 0))(each.up, biases) for each in pair))
+
+
+def test_a_model_that_was_compiled_before_is_traced_again():
+    model, ids = Net().requires_grad_(False), IDS.repeat(1, 5)
+    compiled = torch.compile(model, backend="eager", fullgraph=True)
+    expected = compiled(ids)
+    align(model, contiguous=False)
+    assert not compiled(ids).is_contiguous()
+    assert_close(compiled(ids), expected)
 
 
 def test_a_layer_that_gets_another_class_runs_its_new_forward(pair):

@@ -10,7 +10,6 @@ from ...production.alignment import linear_layers
 from ..ranking.layer_sizes import WeightMatrix, usual_split
 
 _OUTPUT = re.compile(r"(o|out|output|c)_proj|output\.dense|\b(o|wo|proj|dense|out_lin)$")
-_NO_MATMULS = (nn.Embedding, nn.EmbeddingBag, nn.Conv1d, nn.ConvTranspose1d)
 
 
 def matrices(model: nn.Module) -> list[WeightMatrix]:
@@ -43,9 +42,7 @@ def _features(model: nn.Module) -> Iterator[tuple[str, tuple[int, int]]]:
     for name, module in model.named_modules():
         if sizes := linear_layers.features(module):
             yield name, sizes
-        elif not isinstance(module, _NO_MATMULS):
-            for key, each in module.named_parameters(name, recurse=False):
-                shape = [] if nn.parameter.is_lazy(each) else list(each.shape)
-                is_table = re.search("pos|bias|embed", key.rpartition(".")[2])
-                if len(shape) in (2, 3) and min(shape) > 1 and not is_table:
-                    yield key, (shape[-1], shape[-2])
+        else:
+            for key, sizes in linear_layers.bare_matrices(name, module):
+                if not re.search("pos|bias|embed", key.rpartition(".")[2]):  # a lookup table
+                    yield key, sizes

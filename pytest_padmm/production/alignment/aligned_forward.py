@@ -6,18 +6,21 @@ parameters at each call, so nothing that is done to them can leave it with stale
 
 import warnings
 import weakref
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.fx.experimental.symbolic_shapes import has_static_value
 
-from ..._torch import modules
+from ..._torch import ops
 from ...errors import AlignWarning
 from . import returned
 from .linear_forms import FEW_ROWS, LinearCall, LinearForm, best_form, fold_factor
-from .linear_layers import kind_of
+from .linear_layers import stock_forward
 from .padded_linear import padded_linear
+
+_unsafe_view = ops.UNSAFE_VIEW.get()
 
 
 class AlignedForward:
@@ -28,7 +31,7 @@ class AlignedForward:
 
     def __init__(self, layer: nn.Module, contiguous: bool = True) -> None:
         self._layer = weakref.ref(layer)  # a cycle would keep a dropped model's memory in use
-        self._plain_forward = (kind_of(layer) or nn.Linear).forward
+        self._stock_forward = stock_forward(layer)
         self.contiguous = contiguous
 
     def forward(self, input: Tensor) -> Any:
@@ -36,7 +39,7 @@ class AlignedForward:
         if layer is None:
             raise ReferenceError("the aligned layer of this `forward` no longer exists")
         forward = type(layer).forward
-        if forward is not self._plain_forward or not _can_pad(layer, input):
+        if forward is not self._stock_forward or not _can_pad(layer, input):
             return forward(layer, input)
 
         is_linear = isinstance(layer, nn.Linear)
@@ -61,8 +64,10 @@ class AlignedForward:
         matrix = weight.to(dtype) if is_linear else weight.to(dtype).t()
         rows = input.reshape(-1, k).to(dtype)
         output = padded_linear(form, rows, matrix, bias, (padded_k, padded_n), self.contiguous)
+        if not compiled:  # a plain layer's output is no view, which FSDP and in-place ops rely on
+            return _unsafe_view(output, (*input.shape[:-1], n))
         output = output.view(*input.shape[:-1], n)
-        if compiled and self.contiguous and padded_n > n and not training and form != "transposed":
+        if self.contiguous and padded_n > n and not training and form != "transposed":
             # Making a large result contiguous costs more than Inductor's padding of the weight.
             most_rows = FEW_ROWS if casts else k
             return returned.unless_returned(output, forward(layer, input), most_rows * n)
@@ -72,36 +77,46 @@ class AlignedForward:
         return AlignedForward, (self._layer(), self.contiguous)
 
     def attach(self) -> None:
-        """Become the layer's `forward`, and see to it that each copy of the layer gets its own."""
-        vars(self._layer()).update(self._attributes())
+        """Become the layer's `forward`, and make `copy` and `pickle` align each copy anew."""
+        layer: Any = self._layer()
+        layer.__dict__ = _LayerAttributes(
+            vars(layer), forward=self.forward, __reduce_ex__=self.reduce_layer
+        )
 
     def detach(self) -> None:
         layer: Any = self._layer()
-        layer.__dict__ = self._without_attributes(vars(layer))
-
-    def _attributes(self) -> dict[str, Any]:
-        return {
-            "forward": self.forward,
-            "__reduce_ex__": self.reduce_layer,
-            modules.REPLICATE.name: self.replicate_layer,
-        }
-
-    def _without_attributes(self, state: dict[str, Any]) -> dict[str, Any]:
-        own = self._attributes()
-        return {key: value for key, value in state.items() if key not in own or value != own[key]}
+        layer.__dict__ = vars(layer).copy()
 
     def reduce_layer(self, protocol: int) -> Any:
-        """Describe the layer to `copy` and `pickle`."""
         layer: Any = self._layer()
-        state = self._without_attributes(layer.__getstate__())
-        return new_aligned_layer, (type(layer), self.contiguous), state
+        return new_aligned_layer, (type(layer), self.contiguous), layer.__getstate__()
 
-    def replicate_layer(self) -> nn.Module:
-        """Make a plain replica of the layer for `nn.DataParallel`."""
-        layer = self._layer()
-        replica: nn.Module = getattr(type(layer), modules.REPLICATE.name)(layer)
-        replica.__dict__ = self._without_attributes(vars(replica))
-        return replica
+
+class _LayerAttributes(dict[str, Any]):
+    """An aligned layer's `__dict__`, whose copies leave out the methods of its `AlignedForward`.
+
+    `nn.DataParallel` and meta-learning libraries clone a layer by copying its `__dict__`. With
+    those methods, the clone would use the original's weights. Without them, it is a plain layer.
+    """
+
+    def copy(self) -> dict[str, Any]:
+        return {
+            key: value
+            for key, value in super().items()
+            if key not in ("forward", "__reduce_ex__") or _owner_of(value) is None
+        }
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.copy())
+
+    def keys(self) -> Any:
+        return self.copy().keys()
+
+    def values(self) -> Any:
+        return self.copy().values()
+
+    def items(self) -> Any:
+        return self.copy().items()
 
 
 def new_aligned_layer(kind: type[nn.Module], contiguous: bool) -> nn.Module:
@@ -112,7 +127,11 @@ def new_aligned_layer(kind: type[nn.Module], contiguous: bool) -> nn.Module:
 
 
 def aligned_forward_of(layer: nn.Module) -> AlignedForward | None:
-    owner = getattr(vars(layer).get("forward"), "__self__", None)
+    return _owner_of(vars(layer).get("forward"))
+
+
+def _owner_of(method: object) -> AlignedForward | None:
+    owner = getattr(method, "__self__", None)
     return owner if isinstance(owner, AlignedForward) else None
 
 

@@ -1,7 +1,7 @@
 """`align`: pad the matmuls of a model's misaligned linear layers."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from torch import nn
@@ -14,8 +14,6 @@ from .aligned_forward import AlignedForward, aligned_forward_of
 from .linear_layers import Features
 from .obstacles import obstacle
 from .wrapping import make_quantizable
-
-_NO_MATMULS = (nn.Embedding, nn.EmbeddingBag, nn.Conv1d, nn.ConvTranspose1d)
 
 
 @dataclass(frozen=True)
@@ -59,7 +57,9 @@ def align(
     for name, layer in list(model.named_modules()):
         sizes = linear_layers.features(layer)
         if sizes is None:
-            result.left.update(_other_matrices(name, layer))
+            for key, matrix in linear_layers.bare_matrices(name, layer):
+                if any(_padded_size(size) != size for size in matrix):
+                    result.left[key] = f"{type(layer).__name__} reads it directly"
             continue
         k, n = (_padded_size(size, quantizable) for size in sizes)
         if (k, n) == sizes:
@@ -95,13 +95,3 @@ def _is_planned(features: Features, plan: Mapping[Signature, Treatment]) -> bool
             if signature.batch is None and sorted(sizes) == sorted(features) and changes:
                 return True
     return False
-
-
-def _other_matrices(name: str, module: nn.Module) -> Iterator[tuple[str, str]]:
-    """Yield the misaligned matrices that are no layer's weight, such as a stack of experts."""
-    if not isinstance(module, _NO_MATMULS):
-        for key, parameter in module.named_parameters(name, recurse=False):
-            shape = () if nn.parameter.is_lazy(parameter) else parameter.shape
-            is_matrix = len(shape) in (2, 3) and min(shape) > 1
-            if is_matrix and any(_padded_size(size) != size for size in shape[-2:]):
-                yield key, f"{type(module).__name__} reads it directly"

@@ -31,7 +31,7 @@ def readers(model: nn.Module) -> dict[nn.Module, str]:
 
 @functools.cache
 def _reads(kind: type) -> dict[str, str]:
-    """Yield each `self.<path>.weight` that `forward` reaches through its class's methods."""
+    """Map each `self.<path>.weight` that `forward` reaches to the method that reads it."""
     found, names = dict[str, str](), ["forward"]
     for name in names:
         for code in _definitions(kind, name):

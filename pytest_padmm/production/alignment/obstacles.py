@@ -20,7 +20,7 @@ def obstacle(layer: Any, reader: str | None) -> str | None:
     if kind is None or sizes is None:
         return f"it is a {_full_name(layer)}, which is neither nn.Linear nor Conv1D"
     is_wrapped = "forward" in vars(layer) and not aligned_forward_of(layer)
-    if is_wrapped or type(layer).forward is not kind.forward:
+    if is_wrapped or type(layer).forward is not linear_layers.stock_forward(layer):
         return "it has a forward of its own"
     if reader:
         return f"{reader} reads its weight directly"

@@ -113,7 +113,7 @@ class _Narrow(torch.autograd.Function):
 
 
 def _with_bias(output: Tensor, bias: Tensor | None) -> Tensor:
-    return output if bias is None else output.add_(bias)
+    return output if bias is None else output + bias.to(output.dtype)
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
