@@ -4,7 +4,6 @@ import argparse
 import functools
 import os
 import shutil
-import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -13,7 +12,6 @@ from .. import launch
 from ..errors import UsageError
 from ..gate.schema import reports
 from ..gate.schema.reports import Report
-from ..launch import git
 from ..launch.checkout import Checkout
 from ..launch.history import GitHistory
 from ..report import items, pages
@@ -53,7 +51,7 @@ def _report_source(word: str) -> Callable[[Path, list[str]], Report]:
         return lambda folder, options: report
     # A bare word is a program only if it is named like Python: `test` is also a usual branch.
     python = shutil.which(word) if os.sep in word or word.startswith("python") else None
-    commit = git("rev-parse", "--verify", "--quiet", "--end-of-options", f"{word}^{{commit}}")
+    commit = GitHistory(Path.cwd()).commit(word)
     if python and commit:
         raise UsageError(f"{word} is both a program and a git revision: give a path or a hash")
     if python:
@@ -65,7 +63,4 @@ def _report_source(word: str) -> Callable[[Path, list[str]], Report]:
 
 def _run_revision(commit: str, folder: Path, options: list[str]) -> Report:
     checkout = Checkout(GitHistory.around(Path.cwd()), commit, folder)
-    if not (start := checkout.path(Path.cwd())).is_dir():
-        raise UsageError(f"cannot check out this folder at {commit}")
-    variables = checkout.variables({**os.environ, **launch.importing_from(start)})
-    return launch.gate(sys.executable, start, variables, folder, list(map(checkout.word, options)))
+    return launch.gate_in_checkout(checkout, checkout.path(Path.cwd()), {}, options)

@@ -3,9 +3,8 @@
 import functools
 import re
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -20,12 +19,12 @@ from .schema.results import TestResult
 _SERIES_FOLDER = re.compile(r"torch-(\d+)\.(\d+)")
 
 
-@dataclass(frozen=True)
-class Stored:
-    """A check's baseline, and the torch that it was recorded with."""
+class Reference(NamedTuple):
+    """A record to judge a check against: its stored baseline, or its result at the merge base."""
 
     record: Any
-    torch: str
+    versions: Versions
+    is_base: bool = False
 
 
 class Store:
@@ -34,14 +33,14 @@ class Store:
         self._content = functools.cache(baseline_file.read)
         self._nearest = functools.cache(self._paths_nearest_first)
 
-    def find(self, place: Place, series: Series, kind: str, name: str) -> Stored | None:
+    def find(self, place: Place, series: Series, kind: str, name: str) -> Reference | None:
         """Find a check's baseline under this torch, else the nearest older, else the nearest newer.
 
         The search is for each check, so updating one test on a new torch leaves the rest gated.
         """
         for entry, versions in self.entries(place, series):
             if name in entry.of(kind):
-                return Stored(entry.of(kind)[name], versions.torch)
+                return Reference(entry.of(kind)[name], versions)
         return None
 
     def entries(self, place: Place, series: Series) -> Iterator[tuple[Entry, Versions]]:
@@ -138,10 +137,6 @@ def read(path: Path) -> BaselineFile | None:
     if content and content.conflicts:
         raise BaselineError(f"cannot read the baseline {path}: it has merge conflicts")
     return content.file if content else None
-
-
-def write(path: Path, file: BaselineFile) -> None:
-    baseline_file.write(path, Content(file))
 
 
 def entry_of(result: TestResult, checks: Entry, whole: bool) -> Entry:

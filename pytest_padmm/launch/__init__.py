@@ -1,8 +1,7 @@
-"""Run pytest and git in other processes."""
+"""Run pytest in another process, here or in a checkout of another commit."""
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
@@ -12,6 +11,7 @@ from typing import Any
 from ..errors import UsageError
 from ..gate.schema import reports
 from ..gate.schema.reports import Report
+from .checkout import Checkout
 
 
 def gate(
@@ -29,6 +29,17 @@ def gate(
     if status and not report.is_red:
         report.errors.append(f"pytest exited with {status}")
     return report
+
+
+def gate_in_checkout(
+    checkout: Checkout, start: Path, environment: Mapping[str, str], options: Sequence[str]
+) -> Report:
+    """Run `pytest --padmm` on a checkout's code. `start` is one of its folders."""
+    if not start.is_dir():
+        raise UsageError(f"the commit has no folder {start.relative_to(checkout.top)}")
+    variables = checkout.variables({**os.environ, **importing_from(start), **environment})
+    moved = list(map(checkout.word, options))
+    return gate(sys.executable, start, variables, checkout.folder, moved)
 
 
 def pytest_settings(start: Path) -> dict[str, Any]:
@@ -50,10 +61,3 @@ def importing_from(checkout: Path) -> dict[str, str]:
     """Return the variables that put a checkout's code before an installed copy of it."""
     paths = [str(checkout), str(checkout / "src"), *filter(None, [os.environ.get("PYTHONPATH")])]
     return {"PYTHONPATH": os.pathsep.join(paths)}
-
-
-def git(*args: str) -> str:
-    """Run git and return its output, which is empty if it fails or is not installed."""
-    if not shutil.which("git"):
-        return ""
-    return subprocess.run(["git", *args], capture_output=True, text=True).stdout.strip()

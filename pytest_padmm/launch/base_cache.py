@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import json
 import os
 import platform
 import re
@@ -20,10 +19,10 @@ from . import ignored_files
 from .history import GitHistory
 
 # Variables that differ between two runs of a CI job or two shells, and that no step depends on.
-_PASSING = re.compile(
-    r"(GITHUB|RUNNER|ACTIONS|CI|GITLAB|CIRCLE|BUILDKITE|GIT)(_.*)?"
-    r"|(SSH|XDG|TERM|TMUX|VSCODE|DBUS|SYSTEMD)(_.*)?"
-    r"|(PYTEST_(CURRENT|XDIST|DEBUG)|COV_CORE|Image).*|.*(CACHE_DIR|SESSION_ID|_PID|TOKEN)"
+_VOLATILE = re.compile(
+    r"(GITHUB|RUNNER|ACTIONS|CI|GITLAB|CIRCLE|BUILDKITE|GIT)_.*"
+    r"|(SSH|XDG|TERM|TMUX|VSCODE|DBUS|SYSTEMD)(_.*)?|(TORCHINDUCTOR|TRITON)_CACHE_DIR"
+    r"|(PYTEST_(CURRENT|XDIST|DEBUG)|COV_CORE|Image).*|.*(SESSION_ID|_PID|(SESSION|ACCESS)_TOKEN)"
     r"|_|PWD|OLDPWD|SHLVL|TMPDIR|COLUMNS|LINES|HOSTNAME|WINDOWID|INVOCATION_ID|JOURNAL_STREAM"
 )
 # A build rewrites these at every commit.
@@ -45,16 +44,14 @@ class BaseCache:
     def __init__(
         self, history: GitHistory, commit: str, variables: Mapping[str, str], facts: object
     ) -> None:
-        self._history = history
-        lasting = sorted(item for item in variables.items() if not _PASSING.fullmatch(item[0]))
-        described = repr((sys.version, platform.machine(), lasting, facts))
+        self._history, self._started = history, time.time()
+        stable = sorted(item for item in variables.items() if not _VOLATILE.fullmatch(item[0]))
+        described = repr((sys.version, platform.machine(), stable, facts))
         digest = hashlib.sha256(ascii(described.replace(str(history.top), _TREE)).encode())
         home = Path(variables.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
         self._path = home / "pytest-padmm" / f"{commit}-{digest.hexdigest()[:24]}.json"
         # Both are the start of a path in JSON.
-        self._in_tree = json.dumps(f"{history.top}/", ensure_ascii=False)[:-1].encode(
-            errors="replace"
-        )
+        self._in_tree = files.as_json(f"{history.top}/")[:-1]
         self._portable = f'"{_TREE}/'.encode()
 
     def read(self) -> BaseResults:
@@ -70,11 +67,12 @@ class BaseCache:
             self._path.unlink()
 
     def add(self, results: BaseResults, reads: Iterable[Path]) -> None:
-        """Add results. A cache that cannot be written is done without."""
-        lasting = (path for path in reads if not _VERSION_FILE.fullmatch(str(path)))
+        """Add results, unless a file that they read changed meanwhile, or the write fails."""
+        inputs = [path for path in reads if not _VERSION_FILE.fullmatch(str(path))]
         with contextlib.suppress(BaselineError, UsageError, OSError), self._updating() as cached:
-            cached.results.update(results)
-            cached.reads |= {str(path): _digest(path) for path in lasting}
+            if all(path.stat().st_ctime <= self._started for path in inputs):
+                cached.results.update(results)
+                cached.reads |= {str(path): _digest(path) for path in inputs}
 
     def finish(self) -> None:
         """Note the ignored files that the run itself has written, and remove old results."""

@@ -14,15 +14,16 @@ from .history import GIT_VARIABLES, GitHistory
 from .installed import PACKAGE
 
 _SUBMODULE, _LINK = "160000", "120000"  # their modes in a tree
+_SYSTEM_FOLDERS = ("/proc", "/sys", "/dev", "/etc", "/run", "/usr/lib", "/usr/share")
 
 
 class Checkout:
     """A commit's files in `folder`. The user's tree and repository stay as they are."""
 
     def __init__(self, history: GitHistory, commit: str, folder: Path) -> None:
-        self._tree, self._folder = history.top, folder.resolve()
-        self.top = self._folder / "checkout" / history.top.name
-        self._reads = self._folder / "reads"
+        self._tree, self.folder = history.top, folder.resolve()
+        self.top = self.folder / "checkout" / history.top.name
+        self._reads = self.folder / "reads"
         # The environment and this package may lie in the tree, and are the same for every commit.
         environment = (sys.prefix, sys.base_prefix, *site.getsitepackages(), site.USER_SITE)
         folders = {Path(each) for each in environment if each}
@@ -58,18 +59,18 @@ class Checkout:
         for name, text in variables.items():
             if (moved := Path(self.word(text))) == self.top or moved in self._tracked:
                 variables[name] = str(moved)
-        paths = filter(None, [str(self._folder / "site"), given.get("PYTHONPATH")])
+        paths = filter(None, [str(self.folder / "site"), given.get("PYTHONPATH")])
         return variables | {"PYTHONPATH": os.pathsep.join(paths)}
 
     def outside_reads(self) -> set[Path]:
         """Return the user's files that Python has opened for this commit, from outside of it.
 
-        These are ignored files, the sources of editable packages, and anything else in the tree.
+        These are ignored files, editable packages' sources, and data anywhere on the machine.
         """
         found = set()
         for name in self._reads.read_bytes().split(b"\0")[:-1]:
             path = Path(os.fsdecode(name))
-            if not path.is_relative_to(self._folder):
+            if not path.is_relative_to(self.folder):
                 found.add(path)
             elif path not in self._tracked and self._mirrored & {path, *path.parents}:
                 found.add(self._tree / path.relative_to(self.top))
@@ -106,20 +107,21 @@ class Checkout:
             link.symlink_to(self.path(target))
 
     def _write_redirect(self) -> None:
-        moves = {self._tree: self.top, self._folder: self._folder, PACKAGE: PACKAGE}
+        moves = {self._tree: self.top, self.folder: self.folder, PACKAGE: PACKAGE}
         moves |= {folder: folder for folder in self._environment}
         moves |= installed.replace_copies(self._tree, self.top, self._tracked)
         if PACKAGE.is_relative_to(self._tree):
             moves[self.top / PACKAGE.relative_to(self._tree)] = PACKAGE
+        ours = (self._tree, self.folder, PACKAGE)
+        system = [each for each in _SYSTEM_FOLDERS if not any(p.is_relative_to(each) for p in ours)]
         settings = {
             "moves": {str(old): str(new) for old, new in moves.items()},
             "tree": str(self._tree),
             "checkout": str(self.top),
-            "environment": list(map(str, self._environment)),
-            "watched": list(map(str, [self._tree, self.top, PACKAGE, *installed.source_folders()])),
+            "unwatched": list(map(str, [*self._environment, *system])),
             "reads": str(self._reads),
         }
         self._reads.touch()
-        (folder := self._folder / "site").mkdir()
+        (folder := self.folder / "site").mkdir()
         shutil.copy(redirect.__file__, folder / "sitecustomize.py")
         (folder / redirect.SETTINGS).write_text(json.dumps(settings))

@@ -8,9 +8,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath
 from typing import Any
 
+from packaging.utils import canonicalize_name
+
 from ..credentials import without_credentials
 from .history import GitHistory
-from .installed import normalized
 
 _LISTS = re.compile(
     r"(.*[/_.-])?(requirements?|constraints?|reqs)([/_.-].*)?\.(txt|in|lock)"
@@ -18,8 +19,11 @@ _LISTS = re.compile(
 )
 _TOML = re.compile(r"pyproject\.toml|pixi\.toml|Pipfile|(uv|poetry|pdm)\.lock|pylock.*\.toml")
 _SCRIPTS = re.compile(r"(.*/)?(setup\.(py|cfg)|tox\.ini|[^/]*Dockerfile[^/]*)|\.github/.*\.ya?ml")
-_REQUIREMENT = re.compile(r"([A-Za-z][\w.-]*)(?:\[[^]]*\])? *(.*)")
+_REQUIREMENT = re.compile(r"(?:e +)?(\S+://\S+|[A-Za-z][\w.-]*)(?:\[[^]]*\])? *(.*)")
 _WITH_VERSION = re.compile(r"[A-Za-z][\w.-]*(?:\[[^]]*\])? *[=~<>!]= *\d[\w.*+,<>=!]*")
+_IMAGE = re.compile(
+    r"^\s*(?:FROM(?: --\S+)*|image:|container:) +([\w./-]+):([\w.-]+)", re.MULTILINE
+)
 _MOST_LISTED = 4
 _Pin = tuple[str, str]  # a package, and what is asked of it
 
@@ -44,10 +48,8 @@ def changes(history: GitHistory, base: str, changed_files: Iterable[str]) -> Ite
 
 def _may_pin(name: str) -> bool:
     file = PurePosixPath(name).name
-    is_lock = file == "Pipfile.lock"
-    return bool(
-        is_lock or _TOML.fullmatch(file) or _LISTS.fullmatch(name) or _SCRIPTS.fullmatch(name)
-    )
+    is_known = _TOML.fullmatch(file) or _LISTS.fullmatch(name) or _SCRIPTS.fullmatch(name)
+    return bool(is_known) or file == "Pipfile.lock"
 
 
 def pins(name: str, text: str) -> dict[str, str]:
@@ -55,7 +57,8 @@ def pins(name: str, text: str) -> dict[str, str]:
     versions = collections.defaultdict[str, set[str]](set)
     try:
         for package, version in _read(name, text):
-            versions[normalized(package)].add(version.strip().removeprefix("==").strip() or "any")
+            key = package if "/" in package else canonicalize_name(package)
+            versions[key].add(version.strip().removeprefix("==").strip() or "any")
     except (ValueError, KeyError, TypeError, AttributeError):
         return {"the file": "unreadable"}
     return {package: " or ".join(sorted(each)) for package, each in versions.items()}
@@ -73,6 +76,7 @@ def _read(name: str, text: str) -> Iterator[_Pin]:
         yield from _in_dependencies([line.strip().lstrip("- ") for line in lines])
     else:
         yield from _in_dependencies(_WITH_VERSION.findall(text))
+        yield from _IMAGE.findall(text)
 
 
 def _in_table(table: dict[str, Any]) -> Iterator[_Pin]:
@@ -100,10 +104,8 @@ def _is_local(package: dict[str, Any]) -> bool:
 def _in_dependencies(listed: object) -> Iterator[_Pin]:
     if isinstance(listed, dict):
         for package, wanted in listed.items():
-            yield (
-                package,
-                str(wanted.get("version", wanted) if isinstance(wanted, dict) else wanted),
-            )
+            version = wanted.get("version", wanted) if isinstance(wanted, dict) else wanted
+            yield package, str(version)
     elif isinstance(listed, list):
         found = (_REQUIREMENT.fullmatch(each) for each in listed if isinstance(each, str))
         yield from ((each[1], each[2]) for each in found if each)

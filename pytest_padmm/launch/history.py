@@ -13,8 +13,8 @@ from ..errors import UsageError
 # Git sets these for its hooks, and they would point our commands at the wrong repository.
 GIT_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
 _SETTINGS = ("core.sparseCheckout", "core.splitIndex", "core.fsmonitor", "log.showSignature")
-_TRAILER_LINE = re.compile(r"[\w-]+ *:|\s+\S|\(cherry picked from")
-_ACCEPT = re.compile(r"^Padmm-Accept *:(.*)", re.IGNORECASE | re.MULTILINE)
+_FOOTER_LINE = re.compile(r"[\w-]+(?: *:| #\d)|\s+\S|\(cherry picked from")
+_ACCEPT = re.compile(r"(?P<indent>[\s*>-]*)Padmm[-_ ]Accept *:(?P<text>.*)", re.IGNORECASE)
 _UNSHALLOW = "run git fetch --unshallow, or give actions/checkout `fetch-depth: 0`"
 
 
@@ -23,10 +23,12 @@ class Trailer(NamedTuple):
 
     text: str
     commit: str
+    is_misplaced: bool = False  # it stands within prose, so it accepts nothing
 
     def matches(self, test_ids: Iterable[str]) -> bool:
         """Return whether an id contains the text. An empty trailer accepts nothing."""
-        return bool(self.text) and any(self.text in each for each in test_ids)
+        is_valid = bool(self.text) and not self.is_misplaced
+        return is_valid and any(self.text in each for each in test_ids)
 
 
 class GitHistory:
@@ -37,19 +39,25 @@ class GitHistory:
 
     @classmethod
     def around(cls, folder: Path) -> "GitHistory":
-        if not shutil.which("git"):
-            raise UsageError("git is not installed")
         return cls(Path(cls(folder).git("rev-parse", "--show-toplevel")).resolve())
 
     def git(self, *args: str, index: Path | None = None, check: bool = True) -> str:
-        """Run git and return its output. `index` replaces the repository's own."""
+        """Run git and return its output. `index` replaces the repository's own.
+
+        Unless `check`, the output of a git that fails or is not installed is empty.
+        """
+        if not shutil.which("git"):
+            if check:
+                raise UsageError("git is not installed")
+            return ""
         variables = {key: text for key, text in os.environ.items() if key not in GIT_VARIABLES}
-        variables |= {"GIT_OPTIONAL_LOCKS": "0", "GIT_LITERAL_PATHSPECS": "1"}
+        variables["GIT_OPTIONAL_LOCKS"] = "0"
+        variables["GIT_LITERAL_PATHSPECS"] = "0" if args[0] == "check-ignore" else "1"
         if index:
             variables["GIT_INDEX_FILE"] = str(index)
         settings = [word for name in _SETTINGS for word in ("-c", f"{name}=false")]
-        command = ["git", *settings, *args]
-        done = subprocess.run(command, cwd=self.top, env=variables, capture_output=True)
+        command = ["git", "-C", str(self.top), *settings, *args]
+        done = subprocess.run(command, env=variables, capture_output=True)
         if done.returncode and check:
             raise UsageError(f"git fails in {self.top}: {os.fsdecode(done.stderr).strip()}")
         return os.fsdecode(done.stdout).removesuffix("\n")
@@ -91,7 +99,7 @@ class GitHistory:
         """List the `Padmm-Accept` trailers of the branch's commits, newest first."""
         log = self.paths("log", "--format=%H%n%B", f"{base}..HEAD", "--")
         commits = (each.partition("\n") for each in log)
-        return [Trailer(text, commit) for commit, _, body in commits for text in accepted(body)]
+        return [each for commit, _, message in commits for each in trailers_in(message, commit)]
 
     def changes(self, base: str) -> dict[str, str]:
         """Map each file that the working tree changes to git's letter for the change, such as D."""
@@ -131,11 +139,14 @@ class GitHistory:
         return set(path.read_text().split()) if path.exists() else set()
 
 
-def accepted(message: str) -> Iterator[str]:
-    """Yield the text of each `Padmm-Accept` trailer of a commit message.
+def trailers_in(message: str, commit: str) -> Iterator[Trailer]:
+    """Yield the `Padmm-Accept` lines of a commit message.
 
-    Unlike git, take any paragraph of trailers, since a squash joins several messages.
+    Unlike git, take the footer of any paragraph, since a squash joins several messages.
     """
-    for paragraph in re.split(r"\n\s*\n", message.strip()):
-        if all(map(_TRAILER_LINE.match, paragraph.splitlines())):
-            yield from (text.strip() for text in _ACCEPT.findall(paragraph))
+    for paragraph in re.split(r"\n\s*\n", message):
+        lines = paragraph.splitlines()
+        for index, line in enumerate(lines):
+            if found := _ACCEPT.match(line):
+                is_footer = not found["indent"] and all(map(_FOOTER_LINE.match, lines[index + 1 :]))
+                yield Trailer(found["text"].strip(" \t`'\""), commit, is_misplaced=not is_footer)

@@ -2,9 +2,9 @@
 
 import collections
 import contextlib
+import filecmp
 import importlib.metadata
 import json
-import os
 import re
 import shutil
 import tomllib
@@ -14,28 +14,26 @@ from collections.abc import Collection
 from importlib.metadata import Distribution
 from pathlib import Path, PurePath
 
+from packaging.utils import canonicalize_name
+
 PACKAGE = Path(__file__).resolve().parents[1]
+_PROJECT_FILES = ("pyproject.toml", "setup.py")
 _NAME = re.compile(r"""\bname\s*=\s*["']?([\w.-]+)""")
 
 
-def normalized(name: str) -> str:
-    return re.sub(r"[-_.]+", "-", name).lower()
-
-
-def source_folders() -> list[Path]:
-    """List the folders whose code can change with no new version: editable or on PYTHONPATH."""
-    folders = [Path(each) for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each]
-    for each in importlib.metadata.distributions():
-        if (source := _source(each)) and source.is_dir():
-            folders.append(source)
-    return [folder.resolve() for folder in folders]
+def local_path(url: str) -> Path | None:
+    """Return the path that a `file:` URL names, or None for any other URL."""
+    parts = urllib.parse.urlsplit(url)
+    return (
+        Path(urllib.request.url2pathname(parts.path)).resolve() if parts.scheme == "file" else None
+    )
 
 
 def other_packages(tree: Path) -> list[str]:
     """Describe each installed package, but for the project, whose version may follow its commit."""
     declared, described = _project_name(tree), set()
     for each in importlib.metadata.distributions():
-        source, name = _source(each), normalized(each.name or "")
+        source, name = _source(each), canonicalize_name(each.name or "")
         if name != declared and not (source and source.is_dir() and source.is_relative_to(tree)):
             described.add(f"{name} {each.version} {each.read_text('direct_url.json')}")
     return sorted(described)
@@ -46,20 +44,23 @@ def replace_copies(tree: Path, checkout: Path, tracked: Collection[Path]) -> dic
 
     The files that the build generated are added to the checkout.
     """
-    moves = {}
-    declared = _project_name(tree)
+    moves, declared = {}, _project_name(tree)
+    inner = {_project_name(path.parent) for path in tracked if path.name in _PROJECT_FILES}
     for distribution in importlib.metadata.distributions():
-        source, is_project = _source(distribution), normalized(distribution.name or "") == declared
-        if not (is_project or (source and source.is_relative_to(tree))):
+        source, name = _source(distribution), canonicalize_name(distribution.name or "")
+        is_from_tree = name == declared or (source and source.is_relative_to(tree))
+        # With no RECORD, it is only metadata that a build left in the tree.
+        if not (is_from_tree or name in inner) or distribution.read_text("RECORD") is None:
             continue
         home = Path(str(distribution.locate_file(""))).resolve()
-        if distribution.read_text("RECORD") is None:  # metadata that a build left in the tree
-            continue
         for package, files in _packages(distribution).items():
             if root := _import_root(files, tracked):
-                moves[home / package] = root / package
-                _add_generated(files, home, root, tree / root.relative_to(checkout))
-            elif is_project and not package.name.startswith("_"):  # as an editable's loader does
+                users_root = tree / root.relative_to(checkout)
+                # A vendored project may be installed from an index, in another version.
+                if is_from_tree or not filecmp.cmpfiles(home, users_root, files)[1]:
+                    moves[home / package] = root / package
+                    _add_generated(files, home, root, users_root)
+            elif name == declared and not package.name.startswith("_"):  # like an editable's loader
                 moves[home / package] = checkout / package
     return moves
 
@@ -67,22 +68,18 @@ def replace_copies(tree: Path, checkout: Path, tracked: Collection[Path]) -> dic
 def _source(distribution: Distribution) -> Path | None:
     """Return the local folder or file that a distribution was installed from."""
     with contextlib.suppress(ValueError, KeyError, TypeError):
-        url = urllib.parse.urlparse(
-            json.loads(distribution.read_text("direct_url.json") or "")["url"]
-        )
-        if url.scheme == "file":
-            return Path(urllib.request.url2pathname(url.path)).resolve()
+        return local_path(json.loads(distribution.read_text("direct_url.json") or "")["url"])
     return None
 
 
 def _project_name(tree: Path) -> str | None:
     with contextlib.suppress(OSError, ValueError, KeyError):
         settings = tomllib.loads((tree / "pyproject.toml").read_text(encoding="utf-8"))
-        return normalized((settings.get("project") or settings["tool"]["poetry"])["name"])
+        return canonicalize_name((settings.get("project") or settings["tool"]["poetry"])["name"])
     for path in (tree / "setup.cfg", tree / "setup.py"):
         text = path.read_text(errors="replace") if path.is_file() else ""
         if found := _NAME.search(text.rpartition("setup(")[2]):
-            return normalized(found[1])
+            return canonicalize_name(found[1])
     return None
 
 

@@ -9,6 +9,7 @@ import importlib.machinery
 import importlib.util
 import json
 import os
+import re
 import shutil
 import sys
 from collections.abc import Callable, Iterable
@@ -18,6 +19,8 @@ from typing import Any
 SETTINGS = "checkout.json"  # beside the copy
 _WRITING = os.O_WRONLY | os.O_RDWR
 _FOLDER_EVENTS = {"os.mkdir": 1, "os.remove": 1, "os.rmdir": 1, "os.rename": 2}  # count of paths
+_COMPILER_CACHES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
+_DEFAULT_CACHE = re.compile(r"/(torchinductor_[^/]*|\.triton)/")
 
 
 def _is_within(path: str, folders: Iterable[str]) -> bool:
@@ -38,7 +41,7 @@ class Redirect:
     def __init__(self, settings: dict[str, Any]) -> None:
         self._moves = sorted(settings["moves"].items(), key=lambda move: -len(move[0]))
         self._tree, self._checkout = settings["tree"], settings["checkout"]
-        self._environment, self._watched = settings["environment"], settings["watched"]
+        self._unwatched = settings["unwatched"]
         self._log_name, self._seen = settings["reads"], set[str]()
 
     def install(self) -> None:
@@ -85,10 +88,14 @@ class Redirect:
         if event == "open" and not isinstance(args[0], int):
             with contextlib.suppress(OSError, ValueError):
                 path = os.path.abspath(os.fsdecode(args[0]))
+                if args[2] & os.O_TRUNC:  # what it reads there later is its own
+                    self._seen.add(path)
                 if args[2] & _WRITING:
                     self._unlink_from_tree(path)
                 else:
                     self._note_read(path)
+        elif event == "subprocess.Popen":
+            _pass_on(os.environ if args[3] is None else args[3])
         elif event in _FOLDER_EVENTS:
             for name in args[: _FOLDER_EVENTS[event]]:
                 with contextlib.suppress(OSError, ValueError):
@@ -98,7 +105,8 @@ class Redirect:
         if path in self._seen:
             return
         self._seen.add(path)
-        if _is_within(path, self._watched) and not _is_within(path, self._environment):
+        caches = filter(None, map(os.environ.get, _COMPILER_CACHES))
+        if not (_is_within(path, [*self._unwatched, *caches]) or _DEFAULT_CACHE.search(path)):
             folder, name = os.path.split(path)
             if os.path.basename(folder) == "__pycache__":
                 path = os.path.join(os.path.dirname(folder), f"{name.partition('.')[0]}.py")
@@ -118,6 +126,14 @@ class Redirect:
                     os.symlink(os.path.join(target, name), os.path.join(path, name))
             else:
                 shutil.copy2(target, path)
+
+
+def _pass_on(variables: Any) -> None:
+    """Keep this file on the `PYTHONPATH` of a new process, though a test has replaced that."""
+    own, paths = os.path.dirname(__file__), variables.get("PYTHONPATH", "")
+    if isinstance(paths, str) and not paths.startswith(own):
+        with contextlib.suppress(TypeError):  # the mapping is read-only
+            variables["PYTHONPATH"] = os.pathsep.join(filter(None, [own, paths]))
 
 
 def _run_hidden_sitecustomize(own_folder: str) -> None:

@@ -25,10 +25,8 @@ class Regression(NamedTuple):
 
 def outcome(report: Report, test: str) -> TestRecord | None:
     """Return a test's record. A test whose module could not be loaded has failed."""
-    if test in report.other_failures:
-        return TestRecord("failed", report.other_failures[test])
-    if test in report.tests:
-        return report.tests[test]
+    if record := report.record(test):
+        return record
     module = test.partition("::")[0]
     for error in report.errors:
         path, is_uncollected, _ = error.partition(" could not be collected")

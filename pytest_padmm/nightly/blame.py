@@ -117,13 +117,14 @@ def _acceptance(
     """
     if not (before and tonight and tonight.acceptable):
         return None
-    commits = history.git("rev-list", f"{regression.good}..{regression.merge or regression.bad}")
-    commits += history.git("rev-list", "--first-parent", f"{regression.bad}..{end}")
+    arrival = regression.merge or regression.bad
+    commits = history.git("rev-list", f"{regression.good}..{arrival}").split()
+    commits += history.git("rev-list", "--first-parent", f"{regression.bad}..{end}").split()
     for trailer in reversed(history.trailers(regression.good)):
-        if trailer.text and trailer.text in test and trailer.commit in commits:
+        if trailer.matches([test]) and trailer.commit in commits:
             return Accepted("trailer", trailer.commit)
     is_recorded = _has_new_baseline(before, tonight) and not has_failed(tonight)
-    return Accepted("baseline", regression.merge or regression.bad) if is_recorded else None
+    return Accepted("baseline", arrival) if is_recorded else None
 
 
 def _has_new_baseline(before: TestRecord | None, now: TestRecord | None) -> bool:

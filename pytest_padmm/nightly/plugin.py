@@ -158,24 +158,20 @@ class Gate(environment.Environment):  # type: ignore[misc]
                 "TORCHINDUCTOR_CACHE_DIR": f"{folder}/inductor",
                 "TRITON_CACHE_DIR": f"{folder}/triton",
             }
-            if self._history.workloads or not self._history.tree:
-                start = self._history.workloads or self._asv_checkout(repo, commit)
-                variables = launch.importing_from(start) | variables
-            else:
-                checkout = Checkout(self._history.tree, commit, Path(folder))
-                _add_generated_files(self._history.tree, checkout)
+            if (tree := self._history.tree) and not self._history.workloads:
+                checkout = Checkout(tree, commit, Path(folder))
+                _add_generated_files(tree, checkout)
                 start = checkout.top / self._repo_subdir
-                variables = checkout.variables(
-                    os.environ | launch.importing_from(start) | variables
-                )
-                options = list(map(checkout.word, options))
-            if not start.is_dir():
-                raise UsageError(f"the commit has no folder {self._repo_subdir}")
+                return launch.gate_in_checkout(checkout, start, variables, options)
+            start = self._history.workloads or self._asv_checkout(repo, commit)
+            variables = launch.importing_from(start) | variables
             return launch.gate(sys.executable, start, variables, Path(folder), options)
 
     def _asv_checkout(self, repo: Any, commit: str) -> Path:
         self.checkout_project(repo, commit)
-        return Path(self._build_root, self._repo_subdir)
+        if not (start := Path(self._build_root, self._repo_subdir)).is_dir():
+            raise UsageError(f"the commit has no folder {self._repo_subdir}")
+        return start
 
     def run(self, args: list[str], **options: Any) -> Any:
         variables = {**options.pop("env", os.environ), **self._global_env_vars}

@@ -17,7 +17,7 @@ from asv.console import log
 from ..errors import BaselineError, UsageError
 from ..gate.schema import reports
 from ..gate.schema.reports import Report
-from ..launch import git
+from ..launch.history import GitHistory
 from . import blame, plugin
 
 
@@ -94,12 +94,12 @@ def _running_asv(config: Path) -> Iterator[None]:
 
 def _track_pytorch(checkout: Path, conf: Any) -> str:
     """Make PyTorch the project, and return the commit of the installed torch."""
-    commit, in_checkout = str(torch.version.git_version), ("-C", str(checkout))
-    if not git(*in_checkout, "rev-parse", "--verify", "--quiet", f"{commit}^{{commit}}"):
+    commit, history = str(torch.version.git_version), GitHistory(checkout)
+    if not history.commit(commit):
         raise UsageError(f"{checkout} lacks {commit}, the commit of torch {torch.__version__}")
     # asv publishes only tagged commits, and those on the branch's first-parent line.
-    on_branch = git(*in_checkout, "rev-list", "--first-parent", "HEAD").split()
-    if commit not in on_branch and not git(*in_checkout, "tag", "--points-at", commit):
+    on_branch = history.git("rev-list", "--first-parent", "HEAD").split()
+    if commit not in on_branch and not history.git("tag", "--points-at", commit):
         raise UsageError(f"{commit} has no tag: check out a branch of {checkout} that holds it")
     plugin.history(conf).workloads = Path(conf.repo, conf.repo_subdir).resolve()
     conf.project, conf.repo, conf.branches = "pytorch", str(checkout), ["HEAD"]

@@ -9,7 +9,7 @@ from tabulate import tabulate
 
 from .. import files
 from ..gate.schema.audits import AuditedMatmul, Findings, Tried
-from . import audit_steps, pages, timelines
+from . import audit_steps, markup, pages
 from .findings.cost_text import duration
 from .findings.padding_text import describe_padding, microseconds
 
@@ -38,13 +38,15 @@ def write(path: Path, findings: Findings) -> None:
         case ".md":
             summary = "\n".join([*_steps(findings), *_remarks(findings)])
             parts = [summary, "\n\n".join(_text_tables(findings))]
-            blocks = (pages.fenced(part, most=_MOST_IN_MARKDOWN) for part in parts if part)
+            blocks = (markup.fenced(part, most=_MOST_IN_MARKDOWN) for part in parts if part)
             text = "\n\n".join(["## padmm audit", *blocks]) + "\n"
         case _:
+            from . import plots  # which loads Matplotlib
+
             text = pages.template("audit.html").render(
                 findings=findings,
                 words=audit_steps,
-                draw=timelines.image,
+                draw=plots.timelines,
                 duration=duration,
                 tables=_tables(findings),
                 remarks=list(_remarks(findings)),

@@ -36,12 +36,18 @@ def distinct(findings: Iterable[Finding]) -> list[Finding]:
     kept: dict[object, Finding] = {}
     for each in ordered:
         other = None if each.against_base else of_base.get((each.kind, each.name))
-        if other and _first_line(about_base(each.message)) == _first_line(other.message):
+        if other and first_line(about_base(each.message)) == first_line(other.message):
             continue
         if other:
             each = replace(each, message=f"against the stored baseline, {each.message}")
         kept.setdefault(each.message if each.against_base else id(each), each)
     return list(kept.values())
+
+
+def is_shown(finding: Finding) -> bool:
+    if finding.kind == "comparison":  # its test asserts what it expects
+        return finding.status == "inconclusive"
+    return finding.status not in ("same", "missing", "recorded", "measured", "new")
 
 
 def acceptance(accepted: Accepted) -> str:
@@ -60,7 +66,7 @@ def about_base(message: str) -> str:
     )
 
 
-def _first_line(message: str) -> str:
+def first_line(message: str) -> str:
     return message.partition("\n")[0]
 
 

@@ -1,7 +1,7 @@
 """A check's time and memory beside those that it was compared with."""
 
 import functools
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -82,7 +82,7 @@ class CostChange:
 
     @property
     def summary(self) -> str:
-        """The change as sentences, which start in the middle of one."""
+        """The change in words, to follow `Against the base,`."""
         text = f"the step {'takes' if '->' in self.time_text else 'still takes'} {self.time_text}"
         if timelines := self.judged.timelines:
             text += f", and {timelines[1].limit} limits it. "
@@ -103,7 +103,8 @@ class CostChange:
         if judged.memory:
             added = judged.now.peak_bytes - judged.before.peak_bytes
             size = f"{'+' if added > 0 else '-'}{memory_text.size_text(abs(added))}"
-            cause = CauseText(0, f"peak memory: {self.memory_text}", list(self._memory_details()))
+            details = cost_text.memory_details(judged.before, judged.now, self.rates)
+            cause = CauseText(0, f"peak memory: {self.memory_text}", details)
             found.insert(len(found) if judged.slower or judged.step else 0, (size, cause))
         return found
 
@@ -126,16 +127,6 @@ class CostChange:
             rest = dict(rows[count - 1 :])
             rows[count - 1 :] = [(f"({len(rest)} others)", _sum_sides(rest.values()))]
         return dict(rows)
-
-    def _memory_details(self) -> Iterator[str]:
-        before, now = self.judged.before, self.judged.now
-        if now.peak_bytes > before.peak_bytes:
-            module, added = cost_text.memory_growth(before, now)
-            yield f"{module}: {memory_text.size_text(added)} more at the peak"
-            if self.rates.fits(now.peak_bytes):
-                yield memory_text.what_fills(now)
-            else:
-                yield memory_text.does_not_fit(now, self.rates)
 
 
 Change = CostChange | LatencyChange

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 from ..gate.schema.reports import Report, TestRecord
 from ..gate.schema.results import Finding
-from . import causes, changes
+from . import causes, changes, run_notes
+from .causes import is_shown
 from .changes import Change, CostChange, LatencyChange
 from .markup import Bullet, notes
-from .terminal import is_shown, totals
 
 
 @dataclass
@@ -136,7 +136,8 @@ def listing(report: Report) -> Iterator[str]:
     for item in worst_first(report):
         if item.text:
             yield f"{item.test.outcome}: {item.name}\n{textwrap.indent(item.text, '  ')}"
-    yield from totals(report)
+    yield from run_notes.remarks(report)
+    yield from run_notes.warnings(report)
     yield headline(report)
 
 

@@ -12,10 +12,9 @@ import jinja2
 from .. import files
 from ..gate.schema import reports
 from ..gate.schema.reports import Report
-from . import items, markup, table, terminal, timelines
+from . import items, markup, run_notes, table, timelines
 from .changes import CostChange, LatencyChange
 from .findings.cost_text import duration
-from .markup import fenced as fenced
 
 # GitHub takes 65,536 characters in a comment, and 1 MiB in a step's summary.
 _MOST_BYTES = 65_000
@@ -63,8 +62,8 @@ def _head(report: Report, shown: list[items.Item], most_rows: int) -> dict[str, 
         "hidden_rows": rows[most_rows:],
         "verdicts": {row.test: row.verdict for row in reversed(rows)},
         "caption": _caption(report, rows[:most_rows]),
-        "warnings": markup.notes(terminal.warnings(report))[:_MOST_NOTES],
-        "notes": markup.notes(terminal.remarks_on_run(report))[:_MOST_NOTES],
+        "warnings": markup.notes(run_notes.warnings(report))[:_MOST_NOTES],
+        "notes": markup.notes(run_notes.remarks(report))[:_MOST_NOTES],
     }
 
 
@@ -135,7 +134,7 @@ def _environment() -> jinja2.Environment:
         keep_trailing_newline=True,
     )
     environment.filters |= {
-        "fenced": fenced,
+        "fenced": markup.fenced,
         "md": markup.markdown_text,
         "md_code": markup.markdown_code,
         "cell": markup.markdown_cell,

@@ -1,6 +1,6 @@
 """Draw a step's timeline, as text or as an image."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from ..cost.price.timeline import Bar
 from .findings.cost_text import duration
@@ -28,10 +28,3 @@ def _column(bars: Sequence[Bar], start_us: float, end_us: float) -> str:
     filled[" "] = end_us - start_us - sum(filled.values())
     most = max(filled, key=filled.__getitem__)
     return "-" if most == " " and filled["#"] > _LITTLE * (end_us - start_us) else most
-
-
-def image(sides: Mapping[str, Sequence[Bar]]) -> str:
-    """Return a data URL. Matplotlib is imported only for a page that has a timeline."""
-    from . import plots
-
-    return plots.timelines(sides)

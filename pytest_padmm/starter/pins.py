@@ -5,11 +5,10 @@ import importlib.metadata
 import json
 import re
 import urllib.parse
-import urllib.request
-from pathlib import Path
 
 from ..credentials import public_url
-from ..launch import git
+from ..launch.history import GitHistory
+from ..launch.installed import local_path
 
 NAME = "pytest-padmm"
 _TORCH_INDEX = "https://download.pytorch.org/whl"
@@ -71,15 +70,11 @@ def source(direct_url: str) -> str:
     """Return the URL in pip's record, with no credential. A local clone gives its origin."""
     record = json.loads(direct_url)
     url, vcs = record["url"], record.get("vcs_info")
-    if url.startswith("file:"):
-        folder = Path(urllib.request.url2pathname(urllib.parse.urlsplit(url).path))
-        in_clone = ("-C", str(folder))
-        origin = git(*in_clone, "remote", "get-url", "origin") if (folder / ".git").exists() else ""
+    if (folder := local_path(url)) and (folder / ".git").exists():
+        clone = GitHistory(folder)
+        origin = clone.git("remote", "get-url", "origin", check=False)
         if _as_https(origin).startswith(("http://", "https://")):
-            url, vcs = (
-                origin,
-                vcs or {"vcs": "git", "commit_id": git(*in_clone, "rev-parse", "HEAD")},
-            )
+            url, vcs = origin, vcs or {"vcs": "git", "commit_id": clone.commit("HEAD")}
     url = public_url(_as_https(url))
     if vcs:
         url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"

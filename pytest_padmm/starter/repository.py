@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import UsageError
-from ..launch import git, pytest_settings
+from ..launch import pytest_settings
+from ..launch.history import GitHistory
 
 ASV_CONFIG = "asv.conf.json"
 SECOND_ASV_CONFIG = "asv.padmm.json"  # used if the first belongs to other benchmarks
@@ -19,11 +20,17 @@ class Repository:
     test_pattern: str  # such as test_*.py
     baselines: Path
 
+    @property
+    def history(self) -> GitHistory:
+        return GitHistory(self.root)
+
     def test_file(self, name: str) -> Path:
         """Place a test under a name that no other has, since pytest may refuse two of one name."""
         file = self.test_pattern.replace("*", name)
-        namesakes = git("-C", str(self.root), "ls-files", "-z", "--", f":(glob)**/{file}")
-        if set(namesakes.split("\0")) <= {"", (self.tests / file).as_posix()}:
+        namesakes = {
+            Path(each) for each in self.history.paths("ls-files") if Path(each).name == file
+        }
+        if namesakes <= {self.tests / file}:
             return self.tests / file
         return self.test_file(f"{name}_cost")
 
@@ -43,18 +50,18 @@ class Repository:
 
     def tracks(self, path: Path) -> bool:
         """Return whether git has a file, or any in a folder."""
-        return bool(git("-C", str(self.root), "--literal-pathspecs", "ls-files", "--", str(path)))
+        return bool(self.history.git("ls-files", "--", str(path), check=False))
 
     def ignoring_rule(self, path: Path) -> str:
         """Return the rule by which git ignores a path, or an empty string."""
-        check = ("-C", str(self.root), "check-ignore")
-        is_ignored = git(*check, "--", str(path))  # with --verbose, a rule of `!` is shown too
-        return is_ignored and git(*check, "--verbose", "--", str(path)).partition("\t")[0]
+        found = self.history.git("check-ignore", "--verbose", "--", str(path), check=False)
+        rule = found.partition("\t")[0]
+        return "" if re.search(r":\d+:!", rule) else rule  # a rule with `!` keeps the path
 
 
 def find(start: Path) -> Repository:
     """Find the repository around a folder, and a place for tests that a bare `pytest` collects."""
-    if not (top := git("-C", str(start), "rev-parse", "--show-toplevel")):
+    if not (top := GitHistory(start).git("rev-parse", "--show-toplevel", check=False)):
         raise UsageError(f"git finds no repository at {start}: run git init first")
     root = Path(top)
     settings = pytest_settings(root)

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from ..credentials import without_credentials
 from ..errors import UsageError
-from ..launch import git
 from .repository import Repository
 
 _SECRET_OPTION = re.compile(
@@ -79,10 +78,10 @@ def missing_on_a_runner(repository: Repository, script: Script) -> Iterator[str]
             absent.append(value)
     if absent:
         yield f"the arguments name {', '.join(absent)}, which git does not have, nor will a runner"
-    listing = git(
-        "-C", str(root), "ls-files", "-z", "--others", "--directory", "--no-empty-directory"
+    listing = repository.history.paths(
+        "ls-files", "--others", "--directory", "--no-empty-directory"
     )
-    others = (name for name in listing.split("\0") if name and not _NO_DATA.search(name))
+    others = (name for name in listing if not _NO_DATA.search(name))
     data = [name for name in others if not (root / name / "pyvenv.cfg").exists()]
     if data := [name for name in data if Path(name) != script.path]:
         more = f" and {len(data) - _MOST_LISTED} more" if len(data) > _MOST_LISTED else ""

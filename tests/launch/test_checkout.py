@@ -58,7 +58,9 @@ def output(code, checkout, python=sys.executable, **variables):
     return done.stdout.decode().strip()
 
 
-@pytest.mark.parametrize("install", ["path file", "finder", "copy", "PYTHONPATH", "sys.path"])
+@pytest.mark.parametrize(
+    "install", ["path file", "finder", "copy", "inner copy", "PYTHONPATH", "sys.path"]
+)
 def test_it_imports_its_own_code_however_the_project_is_installed(install, git, monkeypatch):
     venv.create(home := git.path / ".venv")
     (packages,) = home.glob("lib/*/site-packages")
@@ -68,7 +70,12 @@ def test_it_imports_its_own_code_however_the_project_is_installed(install, git, 
     elif install == "finder":
         (packages / "finder.py").write_text(FINDER.format(source))
         (packages / "lib.pth").write_text("import finder")
-    elif install == "copy":
+    elif install.endswith("copy"):
+        if install == "inner copy":  # of a monorepo's project, from an index
+            git.git("checkout", "-q", "main")
+            git.git("mv", "pyproject.toml", "python")
+            git.base = git.commit()
+            git.commit(BRANCH | {"python/lib/added.py": "SIDE = 'branch'"})
         (source / "lib/_generated.py").unlink()  # only the build has it
         names = ["lib/__init__.py", "lib/added.py", "lib/_generated.py"]
         files = dict.fromkeys(names, "SIDE = 'branch'")
@@ -85,7 +92,9 @@ def test_it_imports_its_own_code_however_the_project_is_installed(install, git, 
 
     monkeypatch.setattr(sys, "prefix", str(home))
     monkeypatch.syspath_prepend(packages)
-    in_child = f"import subprocess, sys; subprocess.run([sys.executable, '-c', {code!r}], check=1)"
+    # The child's own variables replace the PYTHONPATH that redirects the imports.
+    command = [str(python), "-Bc", code]
+    in_child = f"import subprocess; subprocess.run({command}, env={variables}, check=True)"
     assert output(in_child, check_out(git), python, **variables) == "base False"
 
 
@@ -109,6 +118,19 @@ def test_ignored_files_are_read_and_never_written(most_files, git, monkeypatch):
     assert git.snapshot() == before
     read = {path for path in checkout.outside_reads() if path.is_relative_to(git.path)}
     assert read == {git.path / "data/a/small", git.path / "data/a/large"}
+
+
+def test_data_outside_the_tree_is_an_input_and_what_it_wrote_itself_is_not(git, tmp_path):
+    git.write({tmp_path / name: "" for name in ("input", "torchinductor_me/kernel")})
+    code = f"""if True:
+        import os
+        os.chdir({str(tmp_path)!r})
+        open("own", "w").close()
+        for name in ("input", "own", "torchinductor_me/kernel", "/proc/meminfo"):
+            open(name).close()
+    """
+    output(code, checkout := check_out(git))
+    assert checkout.outside_reads() == {tmp_path / "input"}
 
 
 def test_submodules_links_and_variables_are_the_commits(tmp_path):

@@ -1,5 +1,7 @@
 """The merge base, trailers, pinned dependencies and the cache of the base's results."""
 
+import time
+
 import pytest
 from git_folder import GitFolder
 
@@ -7,7 +9,7 @@ from pytest_padmm.errors import UsageError
 from pytest_padmm.gate.schema.base import BaseResults
 from pytest_padmm.launch import dependencies
 from pytest_padmm.launch.base_cache import BaseCache
-from pytest_padmm.launch.history import GitHistory, accepted
+from pytest_padmm.launch.history import GitHistory, trailers_in
 
 
 @pytest.mark.parametrize(
@@ -41,13 +43,17 @@ def test_the_merge_base_needs_the_branchs_whole_history(depth, revision, cause, 
     [
         ("Widen\n\nPadmm-Accept: a\nSigned-off-by: b\npadmm-accept:  c[d] ", ["a", "c[d]"]),
         ("Squash\n\n* Widen\r\n\r\nPadmm-Accept: a\r\n\r\n* Rename", ["a"]),
+        ("Widen\nPadmm-Accept: `a`\nFixes #12", ["a"]),
+        ('Widen\n\nIt helps the loss.\nPadmm_Accept: "a"', ["a"]),
         ("Explain how Padmm-Accept: a works", []),
         ("Document\n\nTo accept it, write\nPadmm-Accept: a\nin a commit.", []),
         ("Document\n\n    Padmm-Accept: a", []),
     ],
 )
 def test_what_counts_as_a_trailer(message, texts):
-    assert list(accepted(message)) == texts
+    found = list(trailers_in(message, "commit"))
+    assert [each.text for each in found if each.matches(["a", "c[d]"])] == texts
+    assert len(found) == max(len(texts), message.count("\n") > 0)  # a misplaced one is reported
 
 
 LOCK = "[[package]]\nname = 'torch'\nversion = '{}'\n"
@@ -71,6 +77,7 @@ OWN = "[[package]]\nname = 'own'\nversion = '{}'\nsource = {{ editable = '.' }}\
         ("environment.yml", "dependencies:\n  - pip:\n    - torch=={}", True),
         ("setup.py", "setup(install_requires=['torch=={}'])", True),
         (".github/workflows/padmm.yml", "run: pip install 'torch=={}'", True),
+        ("docker/Dockerfile", "FROM --platform=linux/amd64 torch:{} AS build", True),
         ("notes.txt", "torch=={}", False),
     ],
 )
@@ -96,13 +103,19 @@ def test_the_cache_follows_the_commit_the_environment_and_the_ignored_files(tmp_
     cache().finish()
     git.write({"data/read": "1", "data/run.log": ""})
     assert cache(GITHUB_SHA="b").read() == cache(folder=clone.path).read() == results
-    for other in (cache("b"), cache(packages="torch 2.15"), cache(BATCH="8")):
+    for other in (cache("b"), cache(packages="torch 2.15"), cache(BATCH="8"), cache(EOS_TOKEN="2")):
         assert other.read() == BaseResults()
     for change in ({"data/read": "2"}, {"data/new": ""}, {"data/weights.safetensors": "22"}):
         cache().add(results, [git.path / "data/read"])
         assert cache().read() == results
         git.write(change)
         assert cache().read() == BaseResults()
+
+    running = cache()
+    time.sleep(0.02)  # files are stamped by a coarse clock
+    git.write({"data/read": "changed while the base ran"})
+    running.add(results, [git.path / "data/read"])
+    assert cache().read() == BaseResults()
 
     cache().add(results, [])
     (file,) = tmp_path.glob("pytest-padmm/*.json")
@@ -113,8 +126,10 @@ def test_the_cache_follows_the_commit_the_environment_and_the_ignored_files(tmp_
     assert unwritable.read() == BaseResults()
 
 
-def test_a_credential_in_a_pin_is_not_shown(tmp_path):
+@pytest.mark.parametrize("start", ["lib @ ", "", "-e git+", "--extra-index-url "])
+def test_a_credential_in_a_pin_is_not_shown(start, tmp_path):
     git = GitFolder(tmp_path, {"requirements.txt": ""})
-    git.write({"requirements.txt": "lib @ https://me:SECRET@host/lib.whl?token=SECRET"})
-    found = dependencies.changes(GitHistory(tmp_path), git.base, ["requirements.txt"])
-    assert list(found) == ["requirements.txt: lib absent -> @ https://host/lib.whl"]
+    git.write({"requirements.txt": f"{start}https://me:SECRET@host/lib.whl?token=SECRET"})
+    (found,) = dependencies.changes(GitHistory(tmp_path), git.base, ["requirements.txt"])
+    assert "https://host/lib.whl" in found
+    assert "secret" not in found.lower()

@@ -75,11 +75,12 @@ def test_checks_need_no_baseline_and_a_trailer_accepts_a_change(repository, gate
     assert verdicts(page) == {"test_train": "slower, more memory", "test_decode": "same"}
     assert "| 61.2 → 65.8 GiB of 79 |" in page
 
-    git.commit(message="widen\n\nPadmm-Accept: test_other\nPadmm-Accept:")
+    git.commit(message="widen\n\n- Padmm-Accept: train\n\nPadmm-Accept: test_other\nPadmm-Accept:")
     monkeypatch.setenv("GITHUB_RUN_ID", "2")
     shown, page = gate("-k", "train", "-v", status=1)
     assert RUNS_BASE not in shown
     assert "no selected test matches Padmm-Accept: test_other" in shown
+    assert "> Padmm-Accept: train is no trailer" in page
 
     accepting = git.commit(message="accept\n\nPadmm-Accept: train")[:7]
     git.commit()
@@ -106,10 +107,13 @@ def test_checks_need_no_baseline_and_a_trailer_accepts_a_change(repository, gate
     }
     assert "(requirements.txt: torch 2.13.0 -> 2.14.1)" in shown
     assert "only stored baselines gate an upgrade" in page
+    assert "a test that it renames or moves is not compared" in page
 
     git.commit({"test_b.py": None}, "tidy\n\nPadmm-Accept: test_decode")
     assert verdicts(gate(status=0)[1])["test_decode"].endswith(": check removed")
     git.commit({"test_a.py": None, "test_b.py": MODULE})
+    assert sorted(verdicts(gate(status=0)[1]).values()) == ["new", "new", "removed", "removed"]
+    git.write({"test_a.py": "def test_train(): pass"})  # it has no check any more
     assert sorted(verdicts(gate(status=0)[1]).values()) == ["new", "new", "removed", "removed"]
 
 

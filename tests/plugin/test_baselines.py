@@ -147,8 +147,8 @@ def test_a_failed_teardown_records_nothing(project):
     assert not project.baseline().exists()
 
 
-def test_gone_tests_are_reported_and_dropped_by_a_full_update(any_project):
-    project = any_project
+def test_gone_tests_are_reported_and_dropped_by_a_full_update(small_project):
+    project = small_project
     project.write(test_a=MADE_UP.format(sizes="9, 10, 11"), test_b=MADE_UP.format(sizes="9"))
     project.record()
     project.write(test_a=MADE_UP.format(sizes="9, 11"))

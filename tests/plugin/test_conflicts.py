@@ -73,11 +73,11 @@ def test_tests_that_each_branch_added_need_no_run(project):
     assert sizes(project) == {"a": 1, "b": 2, "c": 3}
 
 
-def test_the_conflict_of_a_deleted_test_is_dropped(any_project):
-    merge(any_project, {"a": 1, "b": 1}, {"a": 2, "b": 2}, {"a": 3, "b": 3})
-    write(any_project, a=4)
-    assert any_project.run(*UPDATE).ret == 0
-    assert sizes(any_project) == {"a": 4}
+def test_the_conflict_of_a_deleted_test_is_dropped(small_project):
+    merge(small_project, {"a": 1, "b": 1}, {"a": 2, "b": 2}, {"a": 3, "b": 3})
+    write(small_project, a=4)
+    assert small_project.run(*UPDATE).ret == 0
+    assert sizes(small_project) == {"a": 4}
 
 
 def test_a_conflict_under_another_gpu_is_named_and_kept(project):

@@ -104,10 +104,10 @@ def test_ini_twins(project):
     result.stdout.fnmatch_lines(["target cpu: torch *"])
 
 
-def test_a_shipped_suite_runs_anywhere_with_its_own_baselines(any_project):
-    any_project.write(test_a=PLAIN)
+def test_a_shipped_suite_runs_anywhere_with_its_own_baselines(small_project):
+    small_project.write(test_a=PLAIN)
     args = ["--padmm", "--padmm-suite", "shape_cases", "--padmm-missing=fail"]
-    result = any_project.run(*args, "-k", "mm_all_odd or test_it")
+    result = small_project.run(*args, "-k", "mm_all_odd or test_it")
     result.assert_outcomes(passed=2)
     result.stdout.fnmatch_lines(["padding checks: 1 same"])
 

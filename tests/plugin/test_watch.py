@@ -27,15 +27,15 @@ def test_without_torch():
 WATCH = ("--padmm", "--padmm-watch")
 
 
-def test_decisions_are_gated_with_no_edit(any_project, monkeypatch):
-    any_project.write(test_a=MODULE)
-    any_project.run(*WATCH, "--padmm-update").assert_outcomes(passed=3)
-    stored = any_project.stored()
+def test_decisions_are_gated_with_no_edit(small_project, monkeypatch):
+    small_project.write(test_a=MODULE)
+    small_project.run(*WATCH, "--padmm-update").assert_outcomes(passed=3)
+    stored = small_project.stored()
     assert list(stored) == ["TestCase::test_method", "test_function"]
     assert stored["test_function"]["padding"]["watched"]["products"][0]["padding"] == [3, 0, 3]
 
     monkeypatch.setenv("LOSE", "1")
-    result = any_project.run(*WATCH)
+    result = small_project.run(*WATCH)
     result.assert_outcomes(passed=1, failed=2)
     result.stdout.fnmatch_lines(
         ["padding changed: mm 5x8x5 float32 (test_a.py:5, forward)", "accept with: *--padmm-watch*"]

@@ -32,3 +32,4 @@ class BaseSummary(Struct, frozen=True):
     removed: tuple[str, ...] = ()  # the tests with checks that only the base has
     unused_trailers: tuple[str, ...] = ()  # those that name no selected test
     is_unchanged: bool = False  # the working tree is the base
+    misplaced_trailers: tuple[str, ...] = ()  # those within prose, which accept nothing

@@ -44,6 +44,18 @@ class TestRecord(Record, frozen=True):
         return self.outcome == "failed" and not self.acceptable
 
 
+class TestReport(msgspec.Struct):
+    """What a test that uses the fixtures puts on each of pytest's reports, even if skipped."""
+
+    __test__ = False
+
+    record: TestRecord  # without its outcome, which needs all of those reports
+    target: tuple[str, str] | None  # the name and a description, once it is in use
+    completed: bool  # its body and its checks passed
+    whole: bool  # and no subtest of it was skipped
+    faulted: bool  # it left its process without a GPU
+
+
 class Report(Record, frozen=True):
     format: int
     targets: dict[str, str]
@@ -59,6 +71,12 @@ class Report(Record, frozen=True):
     def is_red(self) -> bool:
         failed = any(test.outcome == "failed" for test in self.tests.values())
         return failed or bool(self.errors or self.other_failures)
+
+    def record(self, test: str) -> TestRecord | None:
+        """Return the record of a test that uses the fixtures, or of any other that failed."""
+        if test in self.other_failures:
+            return TestRecord("failed", self.other_failures[test])
+        return self.tests.get(test)
 
 
 def read(path: Path) -> Report:

@@ -84,26 +84,6 @@ class TestResult(Struct):
     root: str | None = None
 
 
-class TestReport(Struct):
-    """The state of a test that uses the fixtures, even one that was skipped."""
-
-    __test__ = False
-
-    target: tuple[str, str] | None  # the name and a description, once it is in use
-    cuda_chosen: bool
-    times: bool
-    completed: bool  # its body and its checks passed
-    result: TestResult | None
-    faulted: bool = False  # it left its process without a GPU
-    acceptable: bool = False  # it passed, or failed only because a baseline differs
-    error: float | None = None
-    script: str | None = None
-    compile_s: float | None = None
-    whole: bool = True  # no subtest of it was skipped
-    cannot_tell: tuple[str, ...] = ()
-    notes: tuple[str, ...] = ()
-
-
 class Inventory(Struct):
     """The tests that exist, as far as one run's collection shows."""
 

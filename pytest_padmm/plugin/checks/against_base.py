@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from ...credentials import without_credentials
 from ...gate.compare.kind import Context
 from ...gate.compare.kinds import BY_TOPIC, finding_check
+from ...gate.schema.base import BaseTest
 from ...gate.schema.results import Accepted, Finding, TestResult
 from ...report.findings.kinds import FINDINGS
 from ..config import node_ids, options
@@ -22,7 +23,10 @@ class AgainstBase:
     def __init__(self, base: Base, item: pytest.Item, result: TestResult) -> None:
         self._base, self._item, self._result = base, item, result
         self._options = item.config.stash[options.KEY]
-        self.test = base.test(node_ids.key(item))
+
+    @property
+    def test(self) -> BaseTest:
+        return self._base.test(node_ids.key(self._item))
 
     def unmatched(self) -> Iterator[Finding]:
         """Yield a finding for each check so far that had nothing at the base to be judged by."""

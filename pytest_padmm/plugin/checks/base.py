@@ -2,10 +2,10 @@
 
 import functools
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import pytest
 
 from ...errors import BaselineError
@@ -14,6 +14,7 @@ from ...gate.schema.baselines import Place
 from ...gate.store import Store
 from ...launch.history import GitHistory, Trailer
 from ...rules.releases import Series
+from ..config import base_request
 
 BASE = pytest.StashKey["Base"]()
 
@@ -24,11 +25,16 @@ class Base:
     def __init__(self, history: GitHistory, commit: str, folder: Path) -> None:
         self.history, self.commit, self.folder = history, commit, folder
         self.results_path = folder / "results.json"
+        self.wait_for_results: Callable[[], object] = lambda: None  # while the base still runs
         self._store_at = functools.cache(self._export_store)
 
     @functools.cached_property
     def trailers(self) -> list[Trailer]:
         return self.history.trailers(self.commit)
+
+    @functools.cached_property
+    def changes(self) -> dict[str, str]:
+        return self.history.changes(self.commit)
 
     def test(self, key: str) -> BaseTest:
         """Return a test's result at the base. That of a new test is empty."""
@@ -53,7 +59,7 @@ class Base:
                 found = store.find(place, series, *check)
             except BaselineError:  # the branch has repaired the file
                 return BaselineError
-            return found.record if found else None
+            return found and found.record
 
         root = own.root.resolve()
         if not root.is_relative_to(self.history.top):
@@ -74,9 +80,10 @@ class Base:
 
     @functools.cached_property
     def _results(self) -> BaseResults | None:
+        self.wait_for_results()
         if not self.results_path.exists():
             return None
-        return msgspec.json.decode(self.results_path.read_bytes(), type=BaseResults)
+        return base_request.read(self.results_path, BaseResults)
 
     def _export_store(self, commit: str, folder: str) -> Store:
         scratch = Path(tempfile.mkdtemp(dir=self.folder))

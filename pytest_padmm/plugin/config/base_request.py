@@ -1,10 +1,22 @@
 """What a run with `--padmm-base` asks of the pytest that it starts at the base."""
 
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
 from ... import files
+
+T = TypeVar("T")
+
+
+class SharedSettings(msgspec.Struct):
+    """The branch's options that the base takes over, since they decide tests' ids and results."""
+
+    targets: list[str]
+    nightly: bool
+    watch: bool
+    autotuner: str
 
 
 class BaseRequest(msgspec.Struct):
@@ -13,11 +25,7 @@ class BaseRequest(msgspec.Struct):
     checkout: str
     files: dict[str, str]  # the modules to collect, each with its path
     tests: set[str]  # those to run, as `<module>::<test>`
-    # The branch's settings, since they decide the tests' ids and results.
-    targets: list[str]
-    nightly: bool
-    watch: bool
-    autotuner: str
+    settings: SharedSettings
 
 
 class Collection(msgspec.Struct):
@@ -28,8 +36,8 @@ class Collection(msgspec.Struct):
     failed: dict[str, str] = {}  # the modules and folders that were not collected, each with why
 
 
-def read(path: Path) -> BaseRequest:
-    return msgspec.json.decode(path.read_bytes(), type=BaseRequest)
+def read(path: Path, kind: type[T]) -> T:
+    return msgspec.json.decode(path.read_bytes(), type=kind)
 
 
 def write(path: Path, content: object) -> None:

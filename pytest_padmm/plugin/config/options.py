@@ -44,7 +44,7 @@ VARIABLES = pytest.StashKey[dict[str, str]]()  # the environment, before a conft
 
 
 def declare(parser: pytest.Parser) -> None:
-    group = parser.getgroup("padmm", "padding and latency of compiled matmuls")
+    group = parser.getgroup("padmm", "the cost, padding and latency of compiled steps")
 
     def add(flag: str, help: str, metavar: str = "", repeatable: bool = False) -> None:
         """Add an option and its ini setting. Without a `metavar` it is a switch."""
@@ -133,22 +133,21 @@ def read(config: pytest.Config) -> Options:
 
 def _at_base(chosen: Options, path: Path) -> Options:
     """Return the options that make the base measure each check, and write only its report."""
+    from msgspec.structs import asdict
+
     from . import base_request
 
-    request = base_request.read(path)
+    request = base_request.read(path, base_request.BaseRequest)
     return chosen._replace(
+        **asdict(request.settings),
         gate=True,
         suites=[],
-        nightly=request.nightly,
-        targets=request.targets,
         update=True,
         update_new=False,
         missing="skip",
         reports=[Path(request.folder, "report.json")],
-        watch=request.watch,
         explain=False,
         inconclusive="skip",
-        autotuner=request.autotuner,
         base=None,
         at_base=request,
     )

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import pytest
 
+from ... import garbage_collector
 from ...errors import TorchChangedError
 from ...rules.gpus import GPUS, target_named
 from . import marker, options, warning_filters
@@ -94,7 +95,8 @@ def _auto() -> list[str]:
 
 def _unmet_need(name: str) -> str | None:
     try:
-        from ...compile.targets import unmet_need
+        with garbage_collector.paused():  # which speeds up importing torch
+            from ...compile.targets import unmet_need
     except TorchChangedError as error:
         raise pytest.UsageError(str(error)) from None
     return unmet_need(name)

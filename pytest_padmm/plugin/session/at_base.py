@@ -1,5 +1,7 @@
 """The hooks of the pytest that runs at the base: select the branch's tests, and list its own."""
 
+import atexit
+import gc
 from collections.abc import Generator
 from pathlib import Path
 from typing import Any
@@ -10,7 +12,7 @@ from ..config import base_request, marker, node_ids, options
 from ..config.base_request import BaseRequest, Collection
 
 COLLECTION = "collection.json"
-_ERROR_LINES = 12
+ERROR_LINES = 12
 
 
 class AtBase:
@@ -18,10 +20,11 @@ class AtBase:
         self._config, self._request, self._found = config, request, Collection()
         config.args[:] = [file for file in request.files.values() if Path(file).exists()]
         config.option.pyargs = False
+        atexit.register(gc.freeze)  # or the branch would wait while torch's objects are collected
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
-            lines = report.longreprtext.splitlines()[-_ERROR_LINES:]
+            lines = report.longreprtext.splitlines()[-ERROR_LINES:]
             self._found.failed[report.nodeid] = "\n".join(lines)
         elif report.skipped and isinstance(report.longrepr, tuple):
             self._found.failed[report.nodeid] = report.longrepr[2]
@@ -33,7 +36,7 @@ class AtBase:
         checking = {
             node_ids.key(item).replace(request.checkout, request.tree): item
             for item in items
-            if request.watch or "_padmm_checks" in getattr(item, "fixturenames", ())
+            if request.settings.watch or "_padmm_checks" in getattr(item, "fixturenames", ())
         }
         result = yield
         items[:] = [item for key, item in checking.items() if key in request.tests]

@@ -1,6 +1,7 @@
-"""The hooks of `--padmm-base`. The base runs once, between collection and the first test."""
+"""The hooks of `--padmm-base`. The base runs once, when the tests have been collected."""
 
 import fnmatch
+import itertools
 import os
 import shutil
 import tempfile
@@ -25,10 +26,11 @@ _SELECTION = "selection.json"
 
 
 class _Selection(msgspec.Struct):
-    """The selected tests that may have checks."""
+    """The selected tests, each named as `<module>::<test>`."""
 
     files: dict[str, str] = {}  # the path of each module
-    ids: dict[str, str] = {}  # pytest's id of each test, by `<module>::<test>`
+    ids: dict[str, str] = {}  # pytest's id of each test that may have checks
+    without_fixtures: set[str] = set()
     targets: list[str] = []
 
 
@@ -44,16 +46,17 @@ class BaseSelector:
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         selection = _Selection()
-        for item in filter(self._may_check, session.items):
+        watches = self._config.stash[options.KEY].watch
+        for item in session.items:
             selection.files[node_ids.module_name(self._config, item.path)] = str(item.path)
-            selection.ids[node_ids.key(item)] = item.nodeid
-            selection.targets = targets.chosen(self._config)
+            if not (watches or "padmm_target" in getattr(item, "fixturenames", ())):
+                selection.without_fixtures.add(node_ids.key(item))
+            elif self._may_run(item):
+                selection.ids[node_ids.key(item)] = item.nodeid
+                selection.targets = targets.chosen(self._config)
         base_request.write(self._config.stash[BASE].folder / _SELECTION, selection)
 
-    def _may_check(self, item: pytest.Item) -> bool:
-        chosen = self._config.stash[options.KEY]
-        if not (chosen.watch or "padmm_target" in getattr(item, "fixturenames", ())):
-            return False
+    def _may_run(self, item: pytest.Item) -> bool:
         conditions = [each for mark in item.iter_markers("skipif") for each in mark.args]
         if is_switched_off(item) or any(each is True for each in conditions):
             return False
@@ -66,18 +69,17 @@ class BaseController:
 
     def __init__(self, config: pytest.Config, revision: str) -> None:
         self._config, self._revision = config, revision
-        try:
-            history = _history(config)
-            commit = history.merge_base(revision)
-            self._changes = history.changes(commit)
-        except UsageError as error:
-            raise pytest.UsageError(f"--padmm-base: {error}") from None
         folder = Path(tempfile.mkdtemp(prefix="padmm-base-")).resolve()
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
-        self._base = config.stash[BASE] = Base(history, commit, folder)
-        self._run = BaseRun(config, self._base, self._changes, self._show)
+        try:
+            history = _history(config)
+            self._base = config.stash[BASE] = Base(history, history.merge_base(revision), folder)
+            self._changes = self._base.changes
+        except UsageError as error:
+            raise pytest.UsageError(f"--padmm-base: {error}") from None
+        self._base.wait_for_results = self._wait
         self._selection: _Selection | None = None
-        self._results = BaseResults()
+        self._run: BaseRun | None = None
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
@@ -86,72 +88,96 @@ class BaseController:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self) -> None:
-        self._run_once()
+        self._start_once()
+        self._wait()
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         stops = session.testsfailed and not self._config.option.continue_on_collection_errors
         if not (stops or options.is_dry_run(self._config)):
-            self._run_once()
+            self._start_once()
+            if not self._can_run_beside_base(session.items):
+                self._wait()
 
     def summary(self, inventory: Inventory) -> BaseSummary:
-        base, selected = self._base, self._selection.ids if self._selection else {}
-        ids = [*selected, *selected.values()]
-        at_base = (key for keys in self._results.modules.values() for key in keys)
-        removed = [key for key in at_base if self._is_removed(key, inventory)]
-        unused = dict.fromkeys(each.text for each in base.trailers if not each.matches(ids))
+        self._wait()
+        base, selection = self._base, self._selection or _Selection()
+        ids = [*selection.ids, *selection.ids.values()]
+        modules = self._run.results.modules if self._run else {}
+        removed = (
+            key
+            for key in itertools.chain(*modules.values())
+            if key in selection.without_fixtures or self._is_deleted(key, inventory)
+        )
+        unused = (each for each in base.trailers if not (each.matches(ids) or each.is_misplaced))
         return BaseSummary(
             base.commit,
             printable(self._revision),
-            self._run.was_cached,
+            bool(self._run and self._run.was_cached),
             tuple(dependencies.changes(base.history, base.commit, self._changes)),
             tuple(sorted(removed)),
-            tuple(unused),
+            tuple(dict.fromkeys(each.text for each in unused)),
             is_unchanged=not self._changes,
+            misplaced_trailers=tuple(each.text for each in base.trailers if each.is_misplaced),
         )
 
-    def _is_removed(self, key: str, inventory: Inventory) -> bool:
+    def _is_deleted(self, key: str, inventory: Inventory) -> bool:
         module, _, test = key.partition("::")
         if module in inventory.modules:  # it was collected whole
             return test not in inventory.modules[module]
         return node_ids.is_deleted(self._config, module)
 
-    def _run_once(self) -> None:
+    def _can_run_beside_base(self, items: list[pytest.Item]) -> bool:
+        """Return True for one step on a simulated GPU, which needs little memory and no clock.
+
+        With more tests, the first would wait for all of the base's, and might run out of time.
+        """
+        if len(items) != 1 or "gpu_step" not in getattr(items[0], "fixturenames", ()):
+            return False
+        return "cuda" not in targets.chosen(self._config) and len(os.sched_getaffinity(0)) > 1
+
+    def _start_once(self) -> None:
         path = self._base.folder / _SELECTION
         if self._selection is not None or not path.exists():
             return
-        self._selection = chosen = msgspec.json.decode(path.read_bytes(), type=_Selection)
-        if chosen.ids:
-            files = {name: file for name, file in chosen.files.items() if self._is_at_base(file)}
-            files |= self._deleted_modules()
-            self._results = self._run.results(files, set(chosen.ids), chosen.targets)
-        base_request.write(self._base.results_path, self._results)
+        self._selection = chosen = base_request.read(path, _Selection)
+        if not chosen.ids:
+            return
+        self._run = BaseRun(self._config, self._modules(chosen), set(chosen.ids), chosen.targets)
+        if self._run.is_needed:
+            if terminal := self._config.pluginmanager.getplugin("terminalreporter"):
+                terminal.write_line(
+                    f"padmm: running the tests at the base, {self._base.commit[:7]}"
+                )
+                terminal.flush()
+            self._run.start()
 
-    def _is_at_base(self, file: str) -> bool:
-        """Return False for a module that the branch adds."""
-        history, path = self._base.history, Path(file).resolve()
-        name = Path(os.path.relpath(path, history.top)).as_posix()
-        if name not in self._changes:
-            return True
-        return bool(history.paths("ls-tree", self._base.commit, "--", name))
+    def _wait(self) -> None:
+        """Wait for the base, and write its results."""
+        if self._selection is not None and not self._base.results_path.exists():
+            results = self._run.wait() if self._run else BaseResults()
+            base_request.write(self._base.results_path, results)
 
-    def _deleted_modules(self) -> dict[str, str]:
-        top, patterns = self._base.history.top, self._config.getini("python_files")
-        paths = [top / name for name, change in self._changes.items() if change == "D"]
-        modules = {
-            node_ids.module_name(self._config, path): str(path)
-            for path in paths
-            if any(fnmatch.fnmatch(path.name, each) for each in patterns)
-            and self._is_at_base(str(path))
-        }
-        return {
-            name: path for name, path in modules.items() if node_ids.is_deleted(self._config, name)
-        }
-
-    def _show(self, text: str) -> None:
-        if terminal := self._config.pluginmanager.getplugin("terminalreporter"):
-            terminal.write_line(f"padmm: {text}")
-            terminal.flush()
+    def _modules(self, selection: _Selection) -> dict[str, str]:
+        """Return the modules to collect at the base: those with checks, and the changed ones."""
+        history, patterns = self._base.history, self._config.getini("python_files")
+        checking = {key.partition("::")[0] for key in selection.ids}
+        files = dict(selection.files)
+        for path in (history.top / name for name, change in self._changes.items() if change == "D"):
+            module = node_ids.module_name(self._config, path)
+            is_test = any(fnmatch.fnmatch(path.name, each) for each in patterns)
+            if is_test and node_ids.is_deleted(self._config, module):
+                files[module] = str(path)
+        modules = {}
+        for module, file in files.items():
+            name = Path(os.path.relpath(Path(file).resolve(), history.top)).as_posix()
+            if name not in self._changes:
+                is_wanted = module in checking
+            else:  # unless the branch adds it
+                is_wanted = bool(history.paths("ls-tree", self._base.commit, "--", name))
+            if is_wanted:
+                modules[module] = file
+        return modules
 
 
 def _history(config: pytest.Config) -> GitHistory:

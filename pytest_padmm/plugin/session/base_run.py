@@ -4,7 +4,7 @@ import argparse
 import os
 import subprocess
 import sys
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import msgspec
@@ -19,141 +19,135 @@ from ...launch import installed
 from ...launch.base_cache import BaseCache
 from ...launch.checkout import Checkout
 from ...rules.gpus import TARGETS
-from ..checks.base import Base
+from ..checks.base import BASE
 from ..config import base_request, node_ids, options
-from .at_base import COLLECTION
-
-_OUTPUT_LINES = 12
+from ..config.base_request import BaseRequest, SharedSettings
+from .at_base import COLLECTION, ERROR_LINES
 
 
 class BaseRun:
-    """`changes` are the files that differ from the base. `show` prints a line of progress."""
+    """The run of `tests` at the base. `files` has the path of each module that the base has."""
 
     def __init__(
-        self,
-        config: pytest.Config,
-        base: Base,
-        changes: Collection[str],
-        show: Callable[[str], None],
+        self, config: pytest.Config, files: Mapping[str, str], tests: set[str], targets: list[str]
     ) -> None:
-        self._config, self._base, self._show = config, base, show
-        self._changed = {base.history.top / name for name in changes}
-        self._options, self._variables = config.stash[options.KEY], config.stash[options.VARIABLES]
-        self.was_cached = False
+        self._config, self._base, chosen = config, config.stash[BASE], config.stash[options.KEY]
+        self._settings = SharedSettings(targets, chosen.nightly, chosen.watch, chosen.autotuner)
+        history, start = self._base.history, str(config.invocation_params.dir)
+        facts = start, installed.other_packages(history.top), self._settings, _own_arguments(config)
+        self._cache = BaseCache(history, self._base.commit, config.stash[options.VARIABLES], facts)
+        config.add_cleanup(self._cache.finish)
+        if config.getoption("cacheclear", False):
+            self._cache.clear()
+        known = self.results = self._cache.read()
+        self._tests = {key for key in tests - known.tests.keys() if _may_exist(key, files, known)}
+        needed = {_module(key) for key in self._tests} | (files.keys() - known.modules.keys())
+        self._files = {name: Path(files[name]) for name in sorted(needed)}
+        self._running: tuple[subprocess.Popen[bytes], Checkout] | None = None
+        self.is_needed, self.was_cached = bool(needed), bool(files) and not needed
 
-    def results(self, files: Mapping[str, str], tests: set[str], targets: list[str]) -> BaseResults:
-        """Return the results of `tests`. `files` has the path of each module that the base has."""
-        chosen, top = self._options, self._base.history.top
-        facts = (
-            (str(self._config.invocation_params.dir), installed.other_packages(top)),
-            (targets, chosen.nightly, chosen.watch, chosen.autotuner, _own_arguments(self._config)),
-        )
-        cache = BaseCache(self._base.history, self._base.commit, self._variables, facts)
-        self._config.add_cleanup(cache.finish)
-        if self._config.getoption("cacheclear", False):
-            cache.clear()
-        known = cache.read()
-        unknown = {key for key in tests - known.tests.keys() if _may_exist(key, files, known)}
-        needed = {_module(key) for key in unknown} | (files.keys() - known.modules.keys())
-        self.was_cached = bool(files) and not needed
-        if needed:
-            self._show(f"running the tests at the base, {self._base.commit[:7]}")
+    def start(self) -> None:
+        try:
+            checkout = Checkout(self._base.history, self._base.commit, self._base.folder)
+        except UsageError as error:
+            self._fail_all(error)
+            return
+        files = {name: str(checkout.path(path)) for name, path in self._files.items()}
+        folder, tree = str(checkout.folder), str(self._base.history.top)
+        request = BaseRequest(folder, tree, str(checkout.top), files, self._tests, self._settings)
+        base_request.write(checkout.folder / "request.json", request)
+        process = _start_pytest(self._config, checkout)
+        self._config.add_cleanup(process.kill)  # if this run is interrupted
+        self._running = process, checkout
+
+    def wait(self) -> BaseResults:
+        """Wait for the run, if one was started, and return its results with the cached ones."""
+        if self._running:
+            process, checkout = self._running
             try:
-                checkout = Checkout(self._base.history, self._base.commit, self._base.folder)
-                paths = {name: str(checkout.path(Path(files[name]))) for name in sorted(needed)}
-                found, lasting = self._run(checkout, paths, unknown, targets)
-                reads = checkout.outside_reads()
-                self._require_own_files(checkout, reads)
-                cache.add(lasting, reads)
+                self._add_results(checkout, process.wait())
             except (UsageError, BaselineError) as error:
-                failed = BaseTest(failure=str(error))
-                found = BaseResults(tests=dict.fromkeys(unknown, failed))
-            known.update(found)
-        return known
+                self._fail_all(error)
+            self._running = None
+        return self.results
 
-    def _run(
-        self, checkout: Checkout, files: dict[str, str], tests: set[str], targets: list[str]
-    ) -> tuple[BaseResults, BaseResults]:
-        """Return all the results, and those that another run would repeat."""
-        folder, chosen, tree = self._base.folder, self._options, str(self._base.history.top)
-        settings = (targets, chosen.nightly, chosen.watch, chosen.autotuner)
-        request = base_request.BaseRequest(
-            str(folder), tree, str(checkout.top), files, tests, *settings
-        )
-        base_request.write(folder / "request.json", request)
-        status, ending = self._run_pytest(checkout)
-        if not ((folder / COLLECTION).exists() and (folder / "report.json").exists()):
-            raise UsageError(ending)
-        for path in (folder / COLLECTION, folder / "report.json"):  # name files as the branch does
-            path.write_bytes(
-                path.read_bytes().replace(os.fsencode(checkout.top), os.fsencode(tree))
-            )
-        listed = msgspec.json.decode(
-            (folder / COLLECTION).read_bytes(), type=base_request.Collection
-        )
-        records = reports.read(folder / "report.json")
+    def _fail_all(self, error: Exception) -> None:
+        self.results.tests |= dict.fromkeys(self._tests, BaseTest(failure=str(error)))
 
-        found, lasting = BaseResults(), BaseResults()
-        for module in files:
-            own = [key for key in listed.ids if _module(key) == module]
-            wanted = [key for key in tests if _module(key) == module]
-            if error := _collection_error(module, listed):
-                found.tests |= dict.fromkeys(wanted, BaseTest(failure=error))
-            else:
-                found.modules[module] = lasting.modules[module] = own
-            for key in set(own) & tests:
-                name, is_off = listed.ids[key], key in listed.switched_off
-                if name in records.tests:
-                    record = records.tests[name]
-                elif name in records.other_failures:
-                    record = TestRecord("failed", records.other_failures[name])
-                elif chosen.watch and status in (0, 1):  # it compiled nothing
-                    record = TestRecord("passed")
-                else:
-                    record = TestRecord("failed", ending)
-                found.tests[key] = _base_test(record, is_off)
-                if _is_repeatable(record, is_off):
-                    lasting.tests[key] = found.tests[key]
-        return found, lasting
-
-    def _run_pytest(self, checkout: Checkout) -> tuple[int, str]:
-        """Run pytest with the user's arguments. Return its status, and describe how it ended."""
-        config, folder = self._config, self._base.folder
-        start = checkout.path(config.invocation_params.dir)
-        start.mkdir(parents=True, exist_ok=True)
-        own = [
-            f"--padmm-at-base={folder / 'request.json'}",
-            f"--rootdir={checkout.path(config.stash[node_ids.ROOT])}",
-            f"--basetemp={folder / 'pytest'}",
-            *("--maxfail=0", "--continue-on-collection-errors", "--tb=short", "--color=no"),
-        ]
-        if config.pluginmanager.has_plugin("cacheprovider"):
-            own.append(f"--override-ini=cache_dir={folder / 'pytest-cache'}")
-        if config.inipath and checkout.path(config.inipath) == config.inipath:
-            own.append(f"--config-file={config.inipath}")  # it lies above the repository
-        words = [checkout.word(str(each)) for each in config.invocation_params.args]
-        end = words.index("--") if "--" in words else len(words)
-        # `python -m pytest` can import from its folder, and `pytest` cannot.
-        imports_here = {"", str(config.invocation_params.dir)} & set(sys.path)
-        python = [sys.executable] if imports_here else [sys.executable, "-P"]
-        done = subprocess.run(
-            [*python, "-m", "pytest", *words[:end], *own, *words[end:]],
-            cwd=start,
-            env=checkout.variables(self._variables) | {"GITHUB_STEP_SUMMARY": ""},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-        )
-        output = done.stdout.decode(errors="replace").replace(f"{checkout.top}{os.sep}", "")
-        last = output.strip().splitlines()[-_OUTPUT_LINES:]
-        return done.returncode, "\n".join([f"pytest exited with status {done.returncode}:", *last])
-
-    def _require_own_files(self, checkout: Checkout, reads: set[Path]) -> None:
-        if path := min(filter(checkout.has_own, reads & self._changed), default=None):
+    def _add_results(self, checkout: Checkout, status: int) -> None:
+        tree, ending = self._base.history.top, _describe_ending(checkout, status)
+        answers = checkout.folder / COLLECTION, checkout.folder / "report.json"
+        for path in answers:
+            if not path.exists():
+                raise UsageError(ending)
+            # Name files as the branch does.
+            path.write_bytes(path.read_bytes().replace(bytes(checkout.top), bytes(tree)))
+        listed = base_request.read(answers[0], base_request.Collection)
+        report, reads = reports.read(answers[1]), checkout.outside_reads()
+        changed = reads & {tree / name for name in self._base.changes}
+        if read := min(filter(checkout.has_own, changed), default=None):
             raise UsageError(
-                f"it read {path}, which the branch has changed, in place of its own copy: "
+                f"it read {read}, which the branch has changed, in place of its own copy: "
                 "name that file by a relative path"
             )
+
+        # With --padmm-watch, a test that compiles nothing has no record.
+        has_ended = self._settings.watch and status in (0, 1)
+        unreported = TestRecord("passed") if has_ended else TestRecord("failed", ending)
+        repeatable = BaseResults()
+        for module in self._files:
+            own = [key for key in listed.ids if _module(key) == module]
+            if error := _collection_error(module, listed):
+                wanted = (key for key in self._tests if _module(key) == module)
+                self.results.tests |= dict.fromkeys(wanted, BaseTest(failure=error))
+            else:
+                repeatable.modules[module] = own
+            for key in self._tests.intersection(own):
+                record, is_off = (
+                    report.record(listed.ids[key]) or unreported,
+                    key in listed.switched_off,
+                )
+                test = self.results.tests[key] = _base_test(record, is_off)
+                if _is_repeatable(record, is_off):
+                    repeatable.tests[key] = test
+        self.results.update(repeatable)
+        self._cache.add(repeatable, reads)
+
+
+def _start_pytest(config: pytest.Config, checkout: Checkout) -> subprocess.Popen[bytes]:
+    """Start pytest in the checkout, with the user's arguments."""
+    folder, start = checkout.folder, checkout.path(config.invocation_params.dir)
+    start.mkdir(parents=True, exist_ok=True)
+    own = [
+        f"--padmm-at-base={folder / 'request.json'}",
+        f"--rootdir={checkout.path(config.stash[node_ids.ROOT])}",
+        f"--basetemp={folder / 'pytest'}",
+        *("--maxfail=0", "--continue-on-collection-errors", "--tb=short", "--color=no"),
+    ]
+    if config.pluginmanager.has_plugin("cacheprovider"):
+        own.append(f"--override-ini=cache_dir={folder / 'pytest-cache'}")
+    if config.inipath and checkout.path(config.inipath) == config.inipath:
+        own.append(f"--config-file={config.inipath}")  # it lies above the repository
+    words = [checkout.word(str(each)) for each in config.invocation_params.args]
+    end = words.index("--") if "--" in words else len(words)
+    # `python -m pytest` can import from its folder, and `pytest` cannot.
+    imports_here = {"", str(config.invocation_params.dir)} & set(sys.path)
+    python = [sys.executable] if imports_here else [sys.executable, "-P"]
+    with (folder / "output").open("wb") as output:
+        return subprocess.Popen(
+            [*python, "-m", "pytest", *words[:end], *own, *words[end:]],
+            cwd=start,
+            env=checkout.variables(config.stash[options.VARIABLES]) | {"GITHUB_STEP_SUMMARY": ""},
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+        )
+
+
+def _describe_ending(checkout: Checkout, status: int) -> str:
+    output = (checkout.folder / "output").read_text(errors="replace")
+    last = output.replace(f"{checkout.top}{os.sep}", "").strip().splitlines()[-ERROR_LINES:]
+    return "\n".join([f"pytest exited with status {status}:", *last])
 
 
 def _module(key: str) -> str:
@@ -183,7 +177,7 @@ def _base_test(record: TestRecord, is_switched_off: bool) -> BaseTest:
 
 
 def _is_repeatable(record: TestRecord, is_switched_off: bool) -> bool:
-    """Return whether a result needed no GPU, and no passing trouble can have caused it."""
+    """Return whether a result needed no GPU, and is no failure that might not recur."""
     on_gpu = record.result and record.result.place.folder not in set(TARGETS) - {"cuda"}
     if on_gpu or any(is_timed(each.kind) for each in record.findings):
         return False

@@ -9,9 +9,10 @@ import msgspec
 import pytest
 
 from ... import files
+from ...credentials import without_credentials
 from ...errors import BaselineError
-from ...gate.schema.reports import Report
-from ...gate.schema.results import Inventory, TestReport
+from ...gate.schema.reports import Report, TestRecord, TestReport
+from ...gate.schema.results import Inventory
 from ...gate.store import Store
 from ...report import terminal
 from ...report.script import is_about_matmul
@@ -91,18 +92,22 @@ class Runner:
             item.stash[_RUN_FACTS] = facts
             if script:
                 report.sections.append(("The matmul, with torch alone", script))
-        payload = TestReport(
-            **item.stash.get(_RUN_FACTS, {}),
-            target=item.stash.get(targets.OPENED, None),
-            cuda_chosen="cuda" in targets.chosen(self._config),
-            times="gpu_benchmark" in fixtures and "_padmm_needs_gpu" in fixtures,
-            completed=state.returned,
-            acceptable=state.returned and not state.broken,
-            whole=state.returned and not state.ended_early,
+        is_timed = "gpu_benchmark" in fixtures and "_padmm_needs_gpu" in fixtures
+        record = TestRecord(
+            "passed",
             result=item.stash.get(RESULT, None),
+            acceptable=state.returned and not state.broken,
+            times="cuda" in targets.chosen(self._config) and is_timed,
+            cannot_tell=tuple(map(without_credentials, dict.fromkeys(state.cannot_tell))),
+            notes=tuple(map(without_credentials, dict.fromkeys(state.notes))),
+            **item.stash.get(_RUN_FACTS, {}),
+        )
+        payload = TestReport(
+            record,
+            item.stash.get(targets.OPENED, None),
+            completed=state.returned,
+            whole=state.returned and not state.ended_early,
             faulted=self._config.stash.get(deferred.FAULTED, None) == item.nodeid,
-            cannot_tell=tuple(dict.fromkeys(state.cannot_tell)),
-            notes=tuple(dict.fromkeys(state.notes)),
         )
         report.padmm = files.as_json(payload).decode()
         return report

@@ -15,10 +15,11 @@ from ...files import printable
 from ...gate.compare.judge import with_verdict
 from ...gate.schema import reports
 from ...gate.schema.base import BaseSummary
-from ...gate.schema.reports import Report, TestOutcome, TestRecord
-from ...gate.schema.results import Inventory, TestReport, TestResult
+from ...gate.schema.reports import Report, TestOutcome, TestRecord, TestReport
+from ...gate.schema.results import Inventory, TestResult
 from ...gate.store import Store
-from ...report.terminal import UNCOLLECTED, Summary
+from ...report.run_notes import UNCOLLECTED
+from ...report.terminal import Summary
 from ...rules.releases import series
 from ..config import options, targets
 from . import benchmark_table
@@ -45,17 +46,13 @@ class _Test:
 
     def to_record(self, sent: TestReport) -> TestRecord:
         outcome, detail = self.outcome
-        return TestRecord(
-            outcome,
-            without_credentials(detail),
-            sent.result if sent.result and sent.result.findings else None,
-            acceptable=sent.acceptable and not self.crashed and outcome != "xfailed",
-            error=sent.error,
-            script=sent.script,
-            compile_s=sent.compile_s,
-            times=sent.times and sent.cuda_chosen,
-            cannot_tell=tuple(map(without_credentials, sent.cannot_tell)),
-            notes=sent.notes,
+        record = sent.record
+        return msgspec.structs.replace(
+            record,
+            outcome=outcome,
+            detail=without_credentials(detail),
+            result=record.result if record.findings else None,
+            acceptable=record.acceptable and not self.crashed and outcome != "xfailed",
         )
 
 
@@ -98,10 +95,10 @@ class Tally:
     def conclude(self, inventory: Inventory, succeeded: bool, base: BaseSummary | None) -> Summary:
         """Write the baselines and return the summary. `succeeded` is pytest's own verdict."""
         gated = {name: test.sent for name, test in self._tests.items() if test.sent}
-        results = {name: sent.result for name, sent in gated.items() if sent.result}
+        results = {name: sent.record.result for name, sent in gated.items() if sent.record.result}
         for name in sorted(results):
             benchmark_table.add(self._config, name, results[name].samples)
-        report = self._report(gated, base)
+        report = self._report(gated, results.values(), base)
         try:
             report.tests.update(self._tests_in_skipped_modules(report, results.values()))
         except BaselineError as error:
@@ -112,14 +109,13 @@ class Tally:
         arguments = (without_credentials(str(each)) for each in started.args)
         summary.record = shlex.join(["pytest", *arguments, "--padmm-update-new"])
         passed = {
-            name: sent
-            for name, sent in gated.items()
-            if sent.completed and self._tests[name].outcome[0] in ("passed", "skipped")
+            name: result
+            for name, result in results.items()
+            if gated[name].completed and self._tests[name].outcome[0] in ("passed", "skipped")
         }
+        recorded = [(result, gated[name].whole) for name, result in passed.items()]
         try:
-            updates = Updates(
-                self._config, self._store, results.values(), [*passed.values()], inventory
-            )
+            updates = Updates(self._config, self._store, results.values(), recorded, inventory)
             summary.gone = updates.obsolete_names()
             summary.dropped = succeeded and not self._errors and updates.is_full_update
             for path in updates.write(drop=summary.dropped):
@@ -127,7 +123,7 @@ class Tally:
         except BaselineError as error:
             summary.report.errors.append(str(error))
         if summary.written:
-            summary.updated = {name: results[name] for name in passed if name in results}
+            summary.updated = passed
         return summary
 
     def _tests_in_skipped_modules(
@@ -147,14 +143,16 @@ class Tally:
             detail = printable(f"{UNCOLLECTED} {count} in {path}: {without_credentials(reason)}")
             yield from ((name, TestRecord("skipped", detail)) for name in stored)
 
-    def _report(self, gated: dict[str, TestReport], base: BaseSummary | None) -> Report:
+    def _report(
+        self, gated: dict[str, TestReport], results: Iterable[TestResult], base: BaseSummary | None
+    ) -> Report:
         faults = [
             f"{name} caused a device fault, and later GPU tests of its process were skipped"
             for name, sent in gated.items()
             if sent.faulted
         ]
         torch = next(iter(importlib.metadata.distributions(name="torch")), None)
-        ran = (sent.result.versions.torch for sent in gated.values() if sent.result)
+        ran = (result.versions.torch for result in results)
         return Report(
             reports.FORMAT,
             targets=dict(sent.target for sent in gated.values() if sent.target),

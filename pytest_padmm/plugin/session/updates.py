@@ -12,26 +12,30 @@ from ... import files
 from ...errors import BaselineError
 from ...gate import baseline_file
 from ...gate.schema.baselines import Entry, Place, Versions
-from ...gate.schema.results import Inventory, TestReport, TestResult
+from ...gate.schema.results import Inventory, TestResult
 from ...gate.store import Store, entry_of
 from ..config import node_ids, options
 
 
 class Updates:
-    """A run's changes to the baselines. `results` has every test that had a target."""
+    """A run's changes to the baselines.
+
+    `results` has every test that had a target. `passed` has those to record, each with whether it
+    ran whole, with no subtest skipped.
+    """
 
     def __init__(
         self,
         config: pytest.Config,
         store: Store,
         results: Iterable[TestResult],
-        passed: list[TestReport],
+        passed: list[tuple[TestResult, bool]],
         inventory: Inventory,
     ) -> None:
         self._store = store
         update = config.stash[options.KEY].update
         # Each result, and whether it replaces the test's entry instead of adding to it.
-        self._passed = [(test.result, update and test.whole) for test in passed if test.result]
+        self._passed = [(result, update and is_whole) for result, is_whole in passed]
         self._versions: dict[str, Versions] = {r.place.folder: r.versions for r in results}
         self._stored = {
             Place(folder, content.file.module, test): entry

@@ -11,7 +11,7 @@ from ...compile.watch import Watched, watching
 from ...cost.price.step import Cost
 from ...gate.compare.padding import PADDING
 from ..checks import deferred
-from ..checks.baselines import BaselineChecks
+from ..checks.conclusion import start_checks
 from ..checks.padding import padding_of_graphs
 from ..checks.stash import RESULT
 from ..config import options, targets, warning_filters
@@ -42,11 +42,11 @@ class Watcher:
             yield
 
     def _check(self, request: pytest.FixtureRequest, watched: Watched) -> list[str]:
-        """Check what the test compiled. `BaselineChecks` reports the failures, so return none."""
+        """Check what the test compiled. Return no failure: the baseline checks report theirs."""
         state = deferred.progress(request.node)
         if state.skipped:
             return []
-        checks = BaselineChecks(request, self._target)
+        checks = start_checks(request, self._target)
         has_baseline, graphs = _CHECK in checks.expected.padding, watched.graphs()
         if not (graphs or has_baseline or checks.is_made_at_base(PADDING.name, _CHECK)):
             del request.node.stash[RESULT]

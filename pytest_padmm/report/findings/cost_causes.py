@@ -158,15 +158,12 @@ def _why(pair: KernelPair) -> str | None:
         return f"a new {now.op}"
     if not pair.either.flops:
         return None
-    if not (before and now):
-        kinds = "matmuls" if pair.either.kind == "matmul" else f"{pair.either.kind} kernels"
-        return (
-            _GONE
-            if before
-            else "more calls of the same kernels"
-            if pair.is_known
-            else f"new {kinds}"
-        )
+    if not now:
+        return _GONE
+    if not before and pair.is_known:
+        return "more calls of the same kernels"
+    if not before:
+        return "new matmuls" if now.kind == "matmul" else f"new {now.kind} kernels"
     if before.dtype != now.dtype:
         return f"{before.dtype} became {now.dtype}"
     sizes = zip(AXES[now.kind], before.shape, now.shape, strict=True)

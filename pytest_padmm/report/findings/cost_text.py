@@ -78,11 +78,9 @@ def _unpriced(pairs: Sequence[KernelPair]) -> Iterator[CauseText]:
 
 
 def duration(time_us: float, sign: str = "") -> str:
-    return (
-        f"{time_us / 1000:{sign}.{1 if abs(time_us) >= 1e4 else 2}f} ms"
-        if abs(time_us) >= 1000
-        else f"{time_us:{sign}.{0 if abs(time_us) >= 10 else 1}f} us"
-    )
+    if abs(time_us) >= 1000:
+        return f"{time_us / 1000:{sign}.{1 if abs(time_us) >= 1e4 else 2}f} ms"
+    return f"{time_us:{sign}.{0 if abs(time_us) >= 10 else 1}f} us"
 
 
 def _change(before: float, now: float) -> str:
@@ -110,19 +108,18 @@ def headline(subject: str, judged: CostJudgement, calibrated: bool) -> str:
 
 def memory(before: Counts, now: Counts, rates: Rates) -> str:
     peaks = before.peak_bytes, now.peak_bytes
-    text = [f"  peak memory: {' -> '.join(map(size_text, peaks))} estimated, {_change(*peaks)}"]
-    if peaks[1] > peaks[0]:
-        module, added = memory_growth(before, now)
-        text.append(f"{module}: {size_text(added)} more at the peak")
-        text.append(what_fills(now) if rates.fits(peaks[1]) else does_not_fit(now, rates))
-    return f"\n{_INDENT}".join(text)
+    title = f"  peak memory: {' -> '.join(map(size_text, peaks))} estimated, {_change(*peaks)}"
+    return f"\n{_INDENT}".join([title, *memory_details(before, now, rates)])
 
 
-def memory_growth(before: Counts, now: Counts) -> tuple[str, int]:
-    """Return the module whose part of the peak memory grew most, and the bytes that it added."""
+def memory_details(before: Counts, now: Counts, rates: Rates) -> list[str]:
+    """If the peak grew, name the module whose part grew most, and say what fills the GPU."""
+    if now.peak_bytes <= before.peak_bytes:
+        return []
     growth = {module: size - before.peak.get(module, 0) for module, size in now.peak.items()}
     module = max(growth, key=growth.__getitem__)
-    return module or "the step", growth[module]
+    filling = what_fills(now) if rates.fits(now.peak_bytes) else does_not_fit(now, rates)
+    return [f"{module or 'the step'}: {size_text(growth[module])} more at the peak", filling]
 
 
 def _shown(causes: Sequence[Cause], step_us: float) -> Iterator[CauseText]:
