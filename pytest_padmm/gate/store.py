@@ -139,6 +139,10 @@ def read(path: Path) -> BaselineFile | None:
     return content.file if content else None
 
 
+def write(path: Path, file: BaselineFile) -> None:
+    baseline_file.write(path, Content(file))
+
+
 def entry_of(result: TestResult, checks: Entry, whole: bool) -> Entry:
     """Make the entry to store for a test. `whole` says that `checks` are all of its checks."""
     partial = result.inherited and not whole

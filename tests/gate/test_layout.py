@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from pytest_padmm.cost.counts import CountedKernel, Counts, Stall
 from pytest_padmm.cost.order import Event, format_events
 from pytest_padmm.cost.price.rates import rates_for
-from pytest_padmm.gate import baseline_file, store
+from pytest_padmm.gate import store
 from pytest_padmm.gate.compare.cost import COST
 from pytest_padmm.gate.schema.baselines import Entry, Place, StoredCost, Versions
 from pytest_padmm.gate.schema.results import TestResult
@@ -88,6 +88,6 @@ def test_an_update_leaves_the_text_of_other_entries(tmp_path):
     store.Store(tmp_path).update("sm_90", "test_a.py", file.versions, {"a": Entry()}, (), ())
     assert path.read_text().replace('    "a": {},\n', "") == old.read_text()
 
-    baseline_file.write(path, baseline_file.Content(file))
+    store.write(path, file)
     assert store.read(path) == file
     assert path.read_text().count("\n") < old.read_text().count("\n") / 4

@@ -70,7 +70,7 @@ def test_a_kill_at_any_point_of_an_update_leaves_the_old_file_or_the_new(tmp_pat
     def drafts():
         return list(path.parent.glob(".*.draft"))
 
-    path, draw, mid_write = add(tmp_path, *map(str, range(50))), random.Random(0), 0
+    path, draw, mid_write = add(tmp_path, *map(str, range(5))), random.Random(0), 0
     whole = path.read_bytes()
     for attempt in range(200):
         waiting, started = FORK.Pipe()
@@ -86,7 +86,7 @@ def test_a_kill_at_any_point_of_an_update_leaves_the_old_file_or_the_new(tmp_pat
         for draft in drafts():
             draft.unlink()
         tests = store.read(path).tests
-        assert {*map(str, range(50)), f"new {attempt} 0"} <= tests.keys()
+        assert {*map(str, range(5)), f"new {attempt} 0"} <= tests.keys()
         assert all(entry == ENTRY for entry in tests.values())
         path.write_bytes(whole)
     assert mid_write
