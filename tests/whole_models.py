@@ -187,10 +187,10 @@ def simulated(name, target_name="sm_90", steps=STEPS):
     fn, kwargs, options = steps[name]("meta")
     backward, config = options.pop("backward", False), options.pop("config", {})
 
-    def stand_in(site):
+    def timings_for(site):
         return timings.get(key(site)) and tuple(timings[key(site)])
 
-    recipe = Recipe(fn, target(target_name), GpuLock(), config, stand_in, options)
+    recipe = Recipe(fn, target(target_name), GpuLock(), config, timings_for, options)
     return contextlib.closing(Run(recipe, Call(fn, (), kwargs, backward)))
 
 

@@ -22,7 +22,7 @@ from ..timing.lock import GpuLock, lock_file
 from ..timing.timer import Timer
 from . import table_audit
 from .error_summary import summarize_error
-from .inputs import hf_steps, user_function
+from .inputs import hf_model, hf_steps, user_function
 from .inputs.subject import Subject
 from .model_audit import ModelAudit
 from .search.whole_model import Progress
@@ -71,7 +71,7 @@ class Auditor:
         if device is None:
             self._require_simulation()
         with _silence_libraries():
-            subject = hf_steps.make_subject(name, options, device)
+            subject = hf_model.make_subject(name, options, device)
             why = subject.obstacle
             try:
                 if not why:
@@ -81,7 +81,7 @@ class Auditor:
             except Exception as error:  # a model's own code raises many kinds
                 why = f"its step fails with {type(error).__name__}: {summarize_error(error)}"
         tokens = options.tokens or hf_steps.DEFAULT_TOKENS
-        rows = hf_steps.linear_layer_rows(subject, tokens)
+        rows = hf_model.linear_layer_rows(subject, tokens)
         if not rows:
             raise UsageError(f"it has no linear layer, and {why}")
         findings = self.audit_table(rows, subject.title, f"linear layers on {tokens} tokens")

@@ -170,7 +170,7 @@ class ModelAudit:
     def _try_align(self, results: Sequence[_StepResult]) -> list[AuditedStep]:
         """Compile the aligned model to see what `align` gains, since it has costs of its own."""
         steps = [each.step for each in results]
-        if not any(gain.name == gains.MISALIGNED for step in steps for gain in step.gains):
+        if not any(gain.name == kernels.MISALIGNED for step in steps for gain in step.gains):
             return steps
         try:
             changed = [align(model).changed for model in self._subject.models]

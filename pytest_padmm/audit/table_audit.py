@@ -34,21 +34,23 @@ def audit_rows(
 ) -> Findings:
     """Audit each matmul alone, as if it were inside a graph, where padded strides need no copy."""
     misaligned = [row for row in rows if any(misalignment(row.signature))]
+    others = len(rows) - len(misaligned)
+    if timer is None:
+        return make_findings(None, misaligned, others)
     audited, choices = [], {}
     for number, row in enumerate(misaligned, 1):
         progress(f"[{number}/{len(misaligned)}] {row.signature}")
+        started = time.perf_counter()
         try:
-            if timer:
-                started = time.perf_counter()
-                with plan_search.untimed_if_out_of_memory():
-                    matmul = _compile_alone(row, target, timer.lock)
-                row = plan_search.search(matmul, timer, rates, {}, started)
-                if row.interval:
-                    choices[matmul.signature] = row.treatment or matmul.treatment
+            with plan_search.untimed_if_out_of_memory():
+                matmul = _compile_alone(row, target, timer.lock)
+            row = plan_search.search(matmul, timer, rates, {}, started)
+            if row.interval:
+                choices[matmul.signature] = row.treatment or matmul.treatment
         except plan_search.Untimed as why:
             row = replace(row, skipped=str(why))
         audited.append(row)
-    return make_findings(timer, audited, len(rows) - len(misaligned), choices)
+    return make_findings(timer, audited, others, choices)
 
 
 def add_step(

@@ -56,7 +56,7 @@ def audit_trace(trace: ProfilerTrace, title: str, rates: Rates, shards: int) -> 
     step = replace(step, basis="traced", device=trace.gpu.name if trace.gpu else "the CPU")
     unaudited = (op for op in trace.ops if _lacks_shapes(op, trace) or _is_opaque(op))
     step = replace(step, unaudited_us=_step_us(unaudited, trace))
-    odd_widths = (each for each in step.gains if each.name == gains.MISALIGNED and each.size)
+    odd_widths = (each for each in step.gains if each.name == kernels.MISALIGNED and each.size)
     if gain_us := sum(each.gain_us for each in odd_widths):
         remedy = CodeChange(gains.ALIGN, gain_us, remark="at most: it was not tried")
         step = gains.add_remedy(step, remedy)
@@ -92,7 +92,7 @@ def _kernels(trace: ProfilerTrace) -> list[CountedKernel]:
     names = collections.defaultdict[TracedOp, list[str]](list)
     for op in trace.ops:
         if op.own_us > 0:
-            owner = next(filter(_is_whole, op.ancestry()), op)
+            owner = next(filter(_is_matmul_or_attention, op.ancestry()), op)
             times[owner] += op.own_us
             names[owner] += op.kernels
     same = collections.defaultdict(list)
@@ -107,7 +107,7 @@ def _kernels(trace: ProfilerTrace) -> list[CountedKernel]:
     return found
 
 
-def _is_whole(op: TracedOp) -> bool:
+def _is_matmul_or_attention(op: TracedOp) -> bool:
     return _name(op) in _MATMULS or bool(_FUSED.fullmatch(_name(op)))
 
 
@@ -124,7 +124,7 @@ def _kernel(op: TracedOp, launched: Sequence[str], on_gpu: bool) -> CountedKerne
     scopes = [re.sub(r"_\d+$", "", each.scope) for each in reversed(ancestors) if each.scope]
     is_attention = any("scaled_dot_product" in each for each in within)
     label = "attention" if is_attention else re.sub(r"_\d+$", "", name)
-    if op.is_compilers:
+    if op.is_compiler_wrapper:
         label = "compiled code"
     if kernel.kind == "matmul" and not is_attention:
         label = f"{name} {kernel.sizes}"
@@ -186,7 +186,7 @@ def _are_sizes(value: object) -> bool:
 
 
 def _lacks_shapes(op: TracedOp, trace: ProfilerTrace) -> bool:
-    within_op = any(map(_is_whole, op.ancestry()))
+    within_op = any(map(_is_matmul_or_attention, op.ancestry()))
     return trace.gpu is not None and not (op.has_shapes or within_op)
 
 

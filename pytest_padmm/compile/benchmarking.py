@@ -1,4 +1,4 @@
-"""Inductor's own timings: give them the GPU to themselves, and get a steady reading."""
+"""Give Inductor's own timings the GPU to themselves, and make them repeatable."""
 
 import contextlib
 import contextvars
@@ -28,7 +28,7 @@ def stock(wanted: bool) -> Iterator[None]:
 
 
 def sharing(lock: GpuLock) -> private.Patch:
-    """Use the GPU beside whoever else has the lock."""
+    """Share the GPU with other processes for a block, and take it alone only for timings."""
     turns = [taking_turns(lock), lock.hidden_from_children()] if lock.is_shared else []
     return private.together(lock.holding(Use.SHARED), *turns)
 

@@ -24,7 +24,5 @@ def isolated(folder: Path) -> private.Patch:
         *(cache.force(False) for cache in compiling.GRAPH_CACHES.values()),
         compiling.without_autograd_cache(),
         pad_mm.WORTHWHILE.replace(unmemoized),
-        compiling.LOCAL_CACHE_PATH.replace(
-            staticmethod(lambda: folder / "decisions.json"),
-        ),
+        compiling.LOCAL_CACHE_PATH.replace(staticmethod(lambda: folder / "decisions.json")),
     )

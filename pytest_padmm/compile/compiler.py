@@ -29,7 +29,7 @@ from ..timing.lock import GpuLock, Use
 from ..values.exactness import full_precision_sums
 from . import benchmarking, caches, dynamo
 from .capture.autotuning import Autotuning, Choose
-from .capture.decisions import Decisions, StandIn
+from .capture.decisions import Decisions, TimingsFor
 from .capture.lowering import Lowering
 from .capture.tagging import Sites
 from .poison import Poison
@@ -51,7 +51,7 @@ class Compiler:
         fn: Callable[..., Any] | None,
         target: Target,
         config: Mapping[str, Any],
-        stand_in: StandIn,
+        timings_for: TimingsFor,
         lock: GpuLock,
         compile_options: Mapping[str, Any],
         candidate: Forced = None,
@@ -67,13 +67,14 @@ class Compiler:
         asked |= {**(options.pop("options", None) or {}), **config}
         self.settings = Settings(asked, options.pop("mode", None), options.get("dynamic"))
         self.graphs: list[Graph] = []
-        self.calls: list[int] = []  # of each graph that Dynamo traced
+        self.calls: list[int] = []  # how often each graph that Dynamo traced has run
         self.has_graph_breaks = self.has_meta_inputs = False
         self._target, self._lock, self._candidate = target, lock, candidate
+        # With unused values, a simulated graph skips its arithmetic, which is slow on a CPU.
         self._full_precision = self._values_unused = False
         caller = user_line([(f.f_code.co_filename, n) for f, n in traceback.walk_stack(None)][::-1])
         self._sites = Sites(caller or "")
-        self._decisions = Decisions(stand_in, target.is_real_gpu, lock)
+        self._decisions = Decisions(timings_for, target.is_real_gpu, lock)
         self._poison = Poison()
         if simulation is None and target.simulated_gpu:
             simulation = Simulation(target.simulated_gpu)
@@ -163,6 +164,7 @@ class Compiler:
         return list(hidden_copies(gm, inputs, self.simulation.ops.memory, self.meter.locator))
 
     def _forcing(self, phase: Phase) -> Choose:
+        """Return the lookup of the forced candidate for each matmul of this phase's next graph."""
         forced = self._candidate
         earlier = sum(len(graph.matmuls) for graph in self.graphs if graph.phase == phase)
         if isinstance(forced, Mapping):

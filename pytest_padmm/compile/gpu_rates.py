@@ -1,4 +1,4 @@
-"""The GPU whose rates price a target's counts."""
+"""Look up the rates that price a target's kernels."""
 
 from pathlib import Path
 

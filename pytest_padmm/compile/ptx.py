@@ -16,8 +16,8 @@ from ..simulate import properties
 def assemble(definition: str, gpu: Gpu | None) -> Assembly:
     """Compile the first launch config of a kernel, as the generated code defines it.
 
-    With no GPU, it is compiled for the current GPU. The source begins by asking for a
-    driver, which is patched out; if torch asks by another name, it fails for want of one.
+    A `gpu` of None means the real one. The source begins by asking for a driver, which is patched
+    out. If torch asks by another name, this fails on a machine with no GPU.
     """
     source = _source(definition)
     # As Inductor does. Triton's own may be too old for PTX that another process has cached.

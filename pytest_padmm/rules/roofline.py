@@ -21,7 +21,7 @@ def least_intensity(gpu: Gpu, dtype: str, tf32: bool, torch: Series) -> float:
     if dtype == "float32":
         unit = _TF32 if tf32 else _FLOAT32
     tflops = gpu.sms * _OPS_PER_SM_AND_CYCLE[unit] * gpu.sm_mhz / 1e6
-    bandwidth = 2 * gpu.memory_mhz * gpu.bus_bits / 8 / 1000
+    bandwidth = gpu.peak_gb_per_s
     if torch < (2, 15):
         tflops /= 1000  # torch takes the clock's MHz for kHz, so hardly anything is memory bound
     elif gpu.name in _DATASHEETS:

@@ -3,6 +3,10 @@
 _LARGEST_SMALL_SIZE = 256
 
 
+def round_up(size: int, multiple: int) -> int:
+    return size + -size % multiple
+
+
 def rounded(size: int) -> int:
     """Round up to a multiple of 64, or of 16 for a size of at most 256."""
-    return size + -size % (64 if size > _LARGEST_SMALL_SIZE else 16)
+    return round_up(size, 64 if size > _LARGEST_SMALL_SIZE else 16)

@@ -7,6 +7,7 @@ like A. `v2` is `F.scaled_mm`, whose block scales have another layout than the o
 import math
 
 from .operands import Tensor, dtype_name
+from .rounding import round_up
 
 # In the order of torch's `ScalingType`.
 RECIPES = ("scalar", "rowwise", "1x16", "1x32", "1x128", "128x128")
@@ -38,12 +39,8 @@ def blocks(recipe: str, rows: int, k: int) -> tuple[int, int]:
     return math.ceil(rows / height), math.ceil(k / width)
 
 
-def rounded_up(size: int, multiple: int) -> int:
-    return math.ceil(size / multiple) * multiple
-
-
 def swizzled_length(recipe: str, rows: int, k: int) -> int:
-    return rounded_up(rows, TILE_ROWS) * rounded_up(blocks(recipe, rows, k)[1], TILE_COLUMNS)
+    return round_up(rows, TILE_ROWS) * round_up(blocks(recipe, rows, k)[1], TILE_COLUMNS)
 
 
 def recipe_of_dtype(dtype: object) -> str | None:
@@ -67,7 +64,7 @@ def placements(scaling: str, m: int, k: int, n: int, v2: bool) -> tuple[_Placeme
             return (swizzled_length(recipe, rows, k),), (1,)
         down, across = blocks(recipe, rows, k)
         if v2 and recipe == "128x128":
-            return (rounded_up(across, 4), down), (1, rounded_up(across, 4))
+            return (round_up(across, 4), down), (1, round_up(across, 4))
         size, stride = (down, across), (1, down) if recipe == "1x128" else (across, 1)
         return (size[::-1], stride[::-1]) if is_b and not v2 else (size, stride)
 

@@ -3,6 +3,8 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+from .rounding import round_up
+
 
 @dataclass(frozen=True)
 class StrideConditions:
@@ -50,7 +52,7 @@ def padded(
         # `pad_dynamic_shapes` rounds every stride, since a symbolic one has no size to test.
         is_padded = given.pad_dynamic_shapes or stride > given.padding_stride_threshold
         if is_padded and dim != order[0]:
-            stride += -stride % step
+            stride = round_up(stride, step)
         strides[dim] = stride
         stride *= size[dim]
     return tuple(strides)

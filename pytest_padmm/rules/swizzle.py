@@ -1,5 +1,7 @@
 """hipBLASLt's swizzled layouts: `COL16_4R8` for 2-byte types, `COL16_4R16` for 1-byte ones."""
 
+from .rounding import round_up
+
 ROWS = 16
 _LANE_BYTES, _LANES = 16, 4
 
@@ -13,7 +15,7 @@ def lane(itemsize: int) -> int:
 
 def padded_size(size: tuple[int, int], itemsize: int) -> tuple[int, int]:
     rows, columns = size
-    return rows + -rows % ROWS, columns + -columns % (_LANES * lane(itemsize))
+    return round_up(rows, ROWS), round_up(columns, _LANES * lane(itemsize))
 
 
 def offset(row: int, column: int, size: tuple[int, int], itemsize: int) -> int:

@@ -28,7 +28,7 @@ class Attempts:
             except RuntimeError:
                 raise AssertionError(f"{name} caused a device fault: {error}") from error
             self.checked += 1
-            return f"{error}" if isinstance(error, AssertionError) else f"it raised {error!r}"
+            return str(error) if isinstance(error, AssertionError) else f"it raised {error!r}"
         self.checked += 1
         return None
 

@@ -12,7 +12,7 @@ from typing import Any
 from .._torch import eager
 from ..codecheck.code import Code
 from ..compile import ptx
-from ..compile.capture.decisions import StandIn
+from ..compile.capture.decisions import TimingsFor
 from ..compile.compiler import Compiler, Forced
 from ..compile.gpu_rates import rates_on
 from ..compile.targets import Target
@@ -39,7 +39,7 @@ class Recipe:
     target: Target
     lock: GpuLock
     config: Mapping[str, Any] = field(default_factory=dict)
-    stand_in: StandIn = lambda matmul: None
+    timings_for: TimingsFor = lambda matmul: None
     compile_options: Mapping[str, Any] = field(default_factory=dict)
     candidate: Forced = None
     baselines: Path | None = None  # the folder that may hold the GPU's own calibration
@@ -48,7 +48,7 @@ class Recipe:
     notes: list[str] = field(default_factory=list)
 
 
-def given_timings(timings: Sequence[float] | None) -> StandIn:
+def given_timings(timings: Sequence[float] | None) -> TimingsFor:
     """Answer every timing with one pair, or leave the timing to Inductor."""
     if timings is None:
         return lambda matmul: None
@@ -68,7 +68,7 @@ class Compiled:
             recipe.fn,
             recipe.target,
             recipe.config,
-            recipe.stand_in,
+            recipe.timings_for,
             recipe.lock,
             recipe.compile_options,
             recipe.candidate,
@@ -154,17 +154,16 @@ class Compiled:
         self._outcome = outcome.copy() if overwritten else outcome
         return self._outcome
 
-    def make(
-        self, call: Call, full_precision: bool = False, values_unused: bool = False
-    ) -> Outcome:
-        with self.on_target(), self.compiler.checking(full_precision, values_unused):
+    def make(self, call: Call, full_precision: bool = False) -> Outcome:
+        """Make a call of the compiled function for a value check."""
+        with self.on_target(), self.compiler.checking(full_precision):
             return call.make(self.compiler.call, full_precision)
 
     @contextlib.contextmanager
     def on_target(self) -> Iterator[None]:
         """Return the block in which to call the function, compiled or not."""
         simulation = self.compiler.simulation
-        with self._noting_what_is_unanswered(), self.compiler.on_target():
+        with self._recording_cannot_tell(), self.compiler.on_target():
             yield
         guesses = simulation.ops.guesses if simulation else ()
         self.recipe.notes.extend(
@@ -172,7 +171,7 @@ class Compiled:
         )
 
     @contextlib.contextmanager
-    def _noting_what_is_unanswered(self) -> Iterator[None]:
+    def _recording_cannot_tell(self) -> Iterator[None]:
         try:
             yield
         except CannotTell as error:
@@ -189,7 +188,7 @@ class Compiled:
 
     def require_values(self) -> None:
         if self.has_meta:
-            with self._noting_what_is_unanswered():
+            with self._recording_cannot_tell():
                 raise CannotTell(NO_VALUES)
 
     @property
@@ -256,7 +255,7 @@ class Compiled:
         if self._warmed_up is None:
             if self._is_closed:
                 raise RuntimeError("this run ended with its test")
-            with self._noting_what_is_unanswered():
+            with self._recording_cannot_tell():
                 self._first_stalls = meter.dynamo.stalls()
                 self._warmed_up = self._warm_up()
         is_recurrent = meter.locator.met_recurrent_layer

@@ -17,7 +17,7 @@ from .value_check import ValueCheck
 class Run(Compiled):
     error: float | None = None  # the largest that a value check saw, relative and in norm
     explains = False  # whether a failed value check ends with its explanation
-    _failed: dict[str, Any] | None = None  # the arguments of the last one
+    _failed: tuple[Any, ...] = ()  # the arguments of the last value check that failed
 
     def assert_matches_eager(
         self,
@@ -34,13 +34,8 @@ class Run(Compiled):
         once, which by default is asked of sums and products of small whole numbers.
         """
         __tracebackhide__ = True
-        options = {
-            "check_stride": check_stride,
-            "reference": reference,
-            "args": args,
-            "exact": exact,
-        }
-        check = ValueCheck(self, check_stride, reference, args, exact)
+        options = (check_stride, reference, args, exact)
+        check = ValueCheck(self, *options)
         faults = check.faults(self)
         self.error = max(self.error or 0.0, check.expected.error)
         if faults:
@@ -53,10 +48,10 @@ class Run(Compiled):
     def explain(self, **options: Any) -> Explanation:
         """Find a setting that fixes a failed value check, and the first module that goes wrong.
 
-        It takes the arguments of `assert_matches_eager`, and by default those of the last call of
-        it that failed. It compiles the function again, at most ten times.
+        The options are those of `assert_matches_eager`, by default of its last call that failed.
+        The function is compiled again, at most ten times.
         """
-        check = ValueCheck(self, **(options or self._failed or {}))
+        check = ValueCheck(self, **options) if options else ValueCheck(self, *self._failed)
         return search.explain(self, check, check.faults(self))
 
     def assert_every_candidate(

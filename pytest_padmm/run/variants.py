@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from ..compile.capture.decisions import StandIn
+from ..compile.capture.decisions import TimingsFor
 from ..compile.compiler import Forced
 from ..matmuls.records import Matmul, Timings
 from ..production.plans.backend import Pinned
@@ -41,13 +41,13 @@ def recipe_with(run: Compiled, config: Mapping[str, Any]) -> Recipe:
     """Return the run's recipe with more settings, and with its timed decisions fixed."""
     timings = [each.timings for each in run.matmuls]
     merged = {**run.recipe.config, **config}
-    return replace(run.recipe, config=merged, stand_in=_stand_in_for(run, timings))
+    return replace(run.recipe, config=merged, timings_for=_replaying(run, timings))
 
 
 def with_timings(run: R, timings: Sequence[Timings | None]) -> R:
     """Compile the run again with these timings for its matmuls. The caller closes the result."""
     with restoring_inputs(run, run.call):
-        return type(run)(replace(run.recipe, stand_in=_stand_in_for(run, timings)), run.call)
+        return type(run)(replace(run.recipe, timings_for=_replaying(run, timings)), run.call)
 
 
 @contextlib.contextmanager
@@ -62,7 +62,7 @@ def restoring_inputs(run: Compiled, call: Call) -> Iterator[None]:
             leaf.grad = gradient
 
 
-def _stand_in_for(run: Compiled, timings: Sequence[Timings | None]) -> StandIn:
+def _replaying(run: Compiled, timings: Sequence[Timings | None]) -> TimingsFor:
     """Give each matmul of another compile the timings of the most similar one in this run."""
     answers: dict[Hashable, Timings] = {}
     for matmul, answer in zip(run.matmuls, timings, strict=True):
@@ -70,11 +70,11 @@ def _stand_in_for(run: Compiled, timings: Sequence[Timings | None]) -> StandIn:
             for key in _keys(matmul):
                 answers.setdefault(key, answer)
 
-    def stand_in(matmul: Matmul) -> Timings | None:
+    def timings_for(matmul: Matmul) -> Timings | None:
         known = (answers[key] for key in _keys(matmul) if key in answers)
-        return next(known, None) or run.recipe.stand_in(matmul)
+        return next(known, None) or run.recipe.timings_for(matmul)
 
-    return stand_in
+    return timings_for
 
 
 def _keys(matmul: Matmul) -> list[Hashable]:

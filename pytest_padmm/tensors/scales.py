@@ -1,5 +1,7 @@
 """Multiply a matrix by its scales, whichever recipe and layout they have."""
 
+import math
+
 import torch
 
 from ..rules import scalings
@@ -32,7 +34,7 @@ def swizzled_offsets(rows: int, columns: int, device: torch.device) -> torch.Ten
     """Return the offset of each block's scale. A tile interleaves its four bands of 32 rows."""
     row = torch.arange(rows, device=device)[:, None]
     column = torch.arange(columns, device=device)
-    tiles_across = scalings.rounded_up(columns, TILE_COLUMNS) // TILE_COLUMNS
+    tiles_across = math.ceil(columns / TILE_COLUMNS)
     tile = row // TILE_ROWS * tiles_across + column // TILE_COLUMNS
     line = row % _BAND * (TILE_ROWS // _BAND) + row % TILE_ROWS // _BAND
     return (tile * TILE_ROWS + line) * TILE_COLUMNS + column % TILE_COLUMNS

@@ -15,6 +15,7 @@ import torch
 
 from .._torch import eager
 from ..tensors.guards import without_broadcast
+from ..tensors.layouts import Geometry
 from . import objects
 
 
@@ -195,8 +196,8 @@ def _attribute_holder(owner: object, name: str) -> _Holder:
 def has_values(value: object) -> bool:
     if not isinstance(value, torch.Tensor) or torch.nn.parameter.is_lazy(value):
         return False
-    hollow = value.is_meta or eager.is_fake(value)
-    return value.layout == torch.strided and not (hollow or value.is_nested or _is_freed(value))
+    is_virtual = value.is_meta or eager.is_fake(value)
+    return value.layout == torch.strided and not (is_virtual or value.is_nested or _is_freed(value))
 
 
 def _is_freed(tensor: torch.Tensor) -> bool:
@@ -205,9 +206,8 @@ def _is_freed(tensor: torch.Tensor) -> bool:
         return False
     if tensor.is_nested or not tensor.numel() or eager.IS_TRANSFORMED.get()(tensor):
         return False
-    dims = zip(tensor.shape, tensor.stride(), strict=True)
-    last = tensor.storage_offset() + sum((size - 1) * stride for size, stride in dims)
-    return bool(tensor.untyped_storage().nbytes() <= last * tensor.dtype.itemsize)
+    end = tensor.storage_offset() + Geometry.of(tensor).span
+    return bool(tensor.untyped_storage().nbytes() < end * tensor.dtype.itemsize)
 
 
 def _copy(tensor: torch.Tensor) -> torch.Tensor:

@@ -15,7 +15,10 @@ class NoReplay(Exception):
 
 
 class Tape:
-    """Handlers for `eager.intercept`. Random ops differ in float64, so it replays eager's draws."""
+    """The random draws of an eager call, for the float64 call to replay, where ops draw otherwise.
+
+    `record` and `replay` are handlers for `eager.intercept`.
+    """
 
     def __init__(self) -> None:
         self._draws: dict[str, collections.deque[Any]] = collections.defaultdict(collections.deque)

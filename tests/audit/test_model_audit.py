@@ -14,7 +14,7 @@ from default_baselines import default_baselines  # noqa: F401
 
 from pytest_padmm import source_lines
 from pytest_padmm.audit import auditor
-from pytest_padmm.audit.inputs import hf_config, hf_steps, layer_cutting, weights
+from pytest_padmm.audit.inputs import hf_config, hf_model, hf_steps, layer_cutting, weights
 from pytest_padmm.audit.ranking import layer_sizes
 from pytest_padmm.cli import main
 from pytest_padmm.compile.targets import unmet_need
@@ -228,7 +228,7 @@ T5 = {"model_type": "t5", "vocab_size": 99, "d_model": 32, "d_ff": 48, "num_laye
 def test_each_kind_of_layer_is_kept_and_a_decode_step_can_be_repeated(settings, counts, config):
     """On the CPU, with the random weights that a GPU would get."""
     options = hf_steps.HfOptions(tokens=16, batch=2, dtype="float32", decode=True)
-    subject = hf_steps.make_subject(config(settings)[3:], options, torch.device("cpu"))
+    subject = hf_model.make_subject(config(settings)[3:], options, torch.device("cpu"))
     assert list(subject.repeats.values()) == counts
     with torch.no_grad():
         for step in subject.steps():
@@ -245,7 +245,7 @@ def test_each_kind_of_layer_is_kept_and_a_decode_step_can_be_repeated(settings, 
     [("qwen3_next", [36, 12]), ("llama4_text", [36, 12]), ("jamba", [12, 16, 4])],
 )
 def test_a_hybrid_stack_is_cut_too(kind, counts, config):
-    subject = hf_steps.make_subject(config({"model_type": kind})[3:], hf_steps.HfOptions(), None)
+    subject = hf_model.make_subject(config({"model_type": kind})[3:], hf_steps.HfOptions(), None)
     assert list(subject.repeats.values()) == counts
     kinds = subject.models[0].config.layer_types
     assert (len(kinds), kinds[-1]) == (len(counts), "full_attention")
@@ -254,7 +254,7 @@ def test_a_hybrid_stack_is_cut_too(kind, counts, config):
 def test_the_note_on_quantisation_survives_a_change_of_dtype(config):
     settings = TINY | {"model_type": "mixtral", "intermediate_size": 50, "num_hidden_layers": 1}
     name = config(settings | {"quantization_config": {"quant_method": "fp8"}})[3:]
-    dtype, quantisation = hf_steps.make_subject(name, hf_steps.HfOptions(), None).notes
+    dtype, quantisation = hf_model.make_subject(name, hf_steps.HfOptions(), None).notes
     assert "so this is float16" in dtype
     assert quantisation == "the config's quantisation is not applied"
 
@@ -304,7 +304,7 @@ def test_a_repositorys_code_is_never_run(config, tmp_path, capsys):
     assert main(["audit", config(own | {"model_type": "ours"})]) == 4
     assert "has no architecture 'ours'" in capsys.readouterr().err
     known = config(LLAMA | own | {"attn_implementation": "someone/kernel"})
-    subject = hf_steps.make_subject(known[3:], hf_steps.HfOptions(), None)
+    subject = hf_model.make_subject(known[3:], hf_steps.HfOptions(), None)
     assert subject.models[0].config._attn_implementation == "sdpa"
     assert any("auto_map" in each and "LlamaForCausalLM" in each for each in subject.notes)
     assert not (tmp_path / "ran").exists()
@@ -329,7 +329,7 @@ def test_a_timm_config_gets_its_model_and_its_image_size(classes, kind, config):
     settings = {"architecture": "test_vit", "num_classes": classes}
     settings |= {"pretrained_cfg": {"input_size": [3, 160, 160]}}
     settings |= {"model_args": {"checkpoint_path": "never read"}}
-    subject = hf_steps.make_subject(config(settings)[3:], hf_steps.HfOptions(batch=2), None)
+    subject = hf_model.make_subject(config(settings)[3:], hf_steps.HfOptions(batch=2), None)
     assert type(subject.models[0]).__name__ == f"TimmWrapper{kind}"
     assert "test_vit in bfloat16" in subject.title
     assert next(iter(subject.steps())).kwargs["pixel_values"].shape == (2, 3, 160, 160)

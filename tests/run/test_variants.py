@@ -38,7 +38,7 @@ def padded(run):
 )
 def test_matmuls_of_one_size_keep_their_own_decisions(other, is_other, compiled, strided):
     first = compiled(lambda a, b: (a @ b, other(a, b)), strided((8, 8)), strided((8, 9)))
-    recipe = dataclasses.replace(first.recipe, stand_in=lambda s: STAYS if is_other(s) else PADS)
+    recipe = dataclasses.replace(first.recipe, timings_for=lambda s: STAYS if is_other(s) else PADS)
     with contextlib.closing(Run(recipe, first.call)) as run:
         assert [matmul.shape for matmul in run.matmuls] == [SHAPE, SHAPE]
         assert padded(run) == [True, False]

@@ -55,7 +55,8 @@ def read(name: str) -> Any:
         settings.setdefault("model_type", _TIMM)
     kind = settings.get("model_type")
     if kind == _TIMM and not re.fullmatch(r"[\w.]*", str(settings.get("architecture", ""))):
-        raise UsageError(f"the architecture in {path} is no name of a timm model")  # but an address
+        # timm would take it for a folder or a Hub id, and load weights from there.
+        raise UsageError(f"the architecture in {path} is no name of a timm model")
     if not isinstance(kind, str):
         raise UsageError(
             f"the config of {name} has no model_type, so it is not one of transformers or timm"

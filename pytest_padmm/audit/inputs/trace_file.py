@@ -22,7 +22,7 @@ _OPS, _LAUNCHES = ("cpu_op", "operator"), ("cuda_runtime", "cuda_driver", "runti
 _ON_GPU = ("kernel", "gpu_memcpy", "gpu_memset", "memcpy", "memset")
 _MODULE, _STEP = "nn.Module: ", "ProfilerStep#"
 # What torch.compile records around its code, which names neither a module nor an op.
-_COMPILERS = re.compile(
+_COMPILER_WRAPPER = re.compile(
     r"## Call CompiledFxGraph|Torch-Compiled Region|CompiledFunction|TorchDynamo Cache Lookup"
     r"|Pregraph bytecode|AOTDispatcher|graph_\d+_inductor_wrapper_call|.*\(dynamo_timed\)$"
     r"|nn\.Module: (OptimizedModule|GraphModule)"
@@ -65,19 +65,19 @@ class TracedOp:
     kernels: list[str] = field(default_factory=list)
 
     @property
-    def is_compilers(self) -> bool:
-        return bool(_COMPILERS.match(self.event.name))
+    def is_compiler_wrapper(self) -> bool:
+        return bool(_COMPILER_WRAPPER.match(self.event.name))
 
     @property
     def has_shapes(self) -> bool:
         """True if the trace has the sizes of what the op's kernels work on."""
-        return bool(self.event.args and self.event.args.dims) and not self.is_compilers
+        return bool(self.event.args and self.event.args.dims) and not self.is_compiler_wrapper
 
     @property
     def scope(self) -> str | None:
         """The name of a module's call or of the user's annotation, and None for an op."""
         event = self.event
-        if self.is_compilers:
+        if self.is_compiler_wrapper:
             return None
         is_user_module = event.cat == "user_annotation" and not event.name.startswith(_STEP)
         is_module = event.name.startswith(_MODULE)
@@ -142,8 +142,7 @@ def _link_events(file: _TraceFile) -> ProfilerTrace:
         elif event.cat in (*_OPS, *_LAUNCHES, "user_annotation") or event.name.startswith(_MODULE):
             threads[event.pid, event.tid].append(event)
     ops = [op for events in threads.values() for op in _nest(events)]
-    with_args = [(op.event.args, op) for op in ops if op.event.args]
-    if not any(args.dims for args, _ in with_args):
+    if not any(op.event.args and op.event.args.dims for op in ops):
         raise ValueError(
             "it has no shapes: record it with torch.profiler.profile(record_shapes=True), "
             "with ProfilerActivity.CPU among the activities"
@@ -152,7 +151,7 @@ def _link_events(file: _TraceFile) -> ProfilerTrace:
     if kernels:
         return _with_kernels(ops, kernels, steps, file.devices)
     for op in ops:
-        if op.event.cat in _OPS and not op.event.name.startswith(_STEP) and steps.claim(op):
+        if op.event.cat in _OPS and not op.event.name.startswith(_STEP) and steps.includes(op):
             op.own_us += op.event.dur
             enclosing = (o for o in op.ancestry() if o is not op and o.event.cat in _OPS)
             if outer := next(enclosing, None):
@@ -168,8 +167,8 @@ class _Steps:
         self._spans = sorted((float(each.ts), each.dur, each.name) for each in marks)
         self.with_work = set[str]()
 
-    def claim(self, op: TracedOp) -> bool:
-        """Return whether an op, of any thread, starts within a step or the trace marks none."""
+    def includes(self, op: TracedOp) -> bool:
+        """Return whether an op starts within a step, and note that step. True if there are none."""
         time = float(op.event.ts)
         if after := bisect.bisect_right(self._spans, time, key=lambda span: span[0]):
             start, duration, name = self._spans[after - 1]
@@ -194,7 +193,7 @@ def _with_kernels(
         launch = launches.get(ids.correlation) if ids.correlation else None
         op = (launch and launch.parent) or external.get(ids.external or 0)
         if cause := launch or op:
-            is_inside = steps.claim(cause)
+            is_inside = steps.includes(cause)
         else:  # launches are numbered in order, and the GPU may still be running earlier ones
             is_inside = not ids.correlation or ids.correlation >= first_launch
         if is_inside:
@@ -221,8 +220,8 @@ def _with_kernels(
 
 def _span(kernel: TraceEvent) -> KernelSpan:
     is_placed = kernel.args is not None and kernel.args.stream is not None
-    is_hidden = kernel.cat != "kernel" or bool(_COLLECTIVE.search(kernel.name))
-    return KernelSpan(float(kernel.ts) if is_placed else None, kernel.dur, is_hidden)
+    is_background = kernel.cat != "kernel" or bool(_COLLECTIVE.search(kernel.name))
+    return KernelSpan(float(kernel.ts) if is_placed else None, kernel.dur, is_background)
 
 
 def _short_name(kernel: str) -> str:

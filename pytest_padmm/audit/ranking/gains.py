@@ -12,12 +12,13 @@ from ...cost.price.rates import Rates
 from ...cost.price.slow_paths import SlowPath, SlowPaths
 from ...gate.schema.audits import AuditedMatmul, AuditedStep, CodeChange, Gain, ModuleTime
 from ...report.findings.cost_text import duration
-from ...rules.rounding import rounded
+from ...rules.rounding import round_up, rounded
 from . import kernels
+from .kernels import MISALIGNED
 from .sizes import KnownSizes, ModelSizes
 
 MIN_SHARE = 0.005  # of a step: a smaller gain is not worth a change
-MISALIGNED, HEAD_SIZE = "misaligned matmul", "head size"
+HEAD_SIZE = "head size"
 ALIGN = "pytest_padmm.align(model)"
 _HEAD_MULTIPLE, _LAYOUT = 8, "weight layout"
 _CODE = {
@@ -54,7 +55,8 @@ def rank_step(
     model_sizes, from_input_us = ModelSizes(timed, known), 0.0
     causes = collections.defaultdict(list)
     for loss in _losses(timed, rates, known, rows):
-        if loss.path.name == MISALIGNED and loss.size and not model_sizes.misalign(loss.kernel):
+        is_odd = loss.path.name == MISALIGNED and loss.size
+        if is_odd and not model_sizes.has_odd_size_of(loss.kernel):
             from_input_us += loss.time_us
         else:
             causes[loss.path.why].append(loss)
@@ -149,7 +151,7 @@ class _OddHeads:
 
     def __init__(self, timed: Sequence[CountedKernel], rates: Rates, heads: Iterable[int]) -> None:
         self._rates = rates
-        odd = {size + -size % _HEAD_MULTIPLE: size for size in heads if size % _HEAD_MULTIPLE}
+        odd = {round_up(size, _HEAD_MULTIPLE): size for size in heads if size % _HEAD_MULTIPLE}
         self._sizes = {}  # by the attention's module and source line
         for each in timed:
             if each.kind == "attention" and each.op.startswith("flash") and each.shape[-1] in odd:

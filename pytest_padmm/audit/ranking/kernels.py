@@ -16,6 +16,8 @@ from ...rules import strides
 from ...rules.signature import Order, Signature
 from ..rows import misalignment
 
+MISALIGNED = "misaligned matmul"  # the name of that slow path
+
 
 def total_us(kernels: Iterable[CountedKernel]) -> float:
     return sum(each.calls * each.estimated_us for each in kernels)
@@ -29,11 +31,11 @@ def assign_modules(step: Sequence[CountedKernel]) -> list[CountedKernel]:
     forward = {tuple(sorted(each.shape)): each for each in step if has_token_rows(each)}
     assigned, before = list(step), ""
     for index, kernel in enumerate(step):
-        twin = forward.get(tuple(sorted(kernel.shape))) if kernel.kind == "matmul" else None
+        same_sizes = forward.get(tuple(sorted(kernel.shape))) if kernel.kind == "matmul" else None
         if kernel.module:
             before = kernel.module
-        elif twin and kernel.phase == "backward":
-            assigned[index] = replace(kernel, module=twin.module, source=twin.source)
+        elif same_sizes and kernel.phase == "backward":
+            assigned[index] = replace(kernel, module=same_sizes.module, source=same_sizes.source)
         else:
             after = next((step[at].module for at in range(index, len(step)) if step[at].module), "")
             pairs = zip(before.split("."), after.split("."), strict=False)
@@ -118,7 +120,7 @@ def price_rows(
             share, wasted_us = row.count / calls, 0.0
             for kernel in own:
                 path = slow_paths.of(kernel)
-                if path and path.name == "misaligned matmul":
+                if path and path.name == MISALIGNED:
                     wasted_us += kernel.calls * path.estimated_us * time_scale(kernel, rates)
             undecided = (each for each in own if "may_be_padded" in each.traits)
             row = replace(

@@ -1,6 +1,7 @@
 """List each layer's sizes under tensor parallelism, and the kernels that refuse them."""
 
 import collections
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from ...cost.counts import CountedKernel, wildcard_indices
 from ...cost.price.rates import Rates
 from ...gate.schema.audits import AuditedStep, CodeChange, Findings, LayerSizes
 from ...rules import scaled
-from ...rules.rounding import rounded
+from ...rules.rounding import round_up, rounded
 from . import gains, kernels
 from .sizes import KnownSizes
 
@@ -95,10 +96,10 @@ def tabulate_layers(matrices: Iterable[WeightMatrix], shards: int) -> tuple[Laye
     rows = []
     for (name, features, split), count in counts.items():
         sides = [(size, shards if side == split else 1) for side, size in enumerate(features)]
-        k, n = (-(-size // parts) for size, parts in sides)
+        k, n = (math.ceil(size / parts) for size, parts in sides)
         refused = {}
         for kernel, multiple in MULTIPLES.items():
-            inputs, outputs = (size + -size % (multiple * parts) for size, parts in sides)
+            inputs, outputs = (round_up(size, multiple * parts) for size, parts in sides)
             if (inputs, outputs) != features:
                 refused[kernel] = (inputs, outputs)
         rows.append(LayerSizes(name, count, features, (k, n), refused))

@@ -28,7 +28,7 @@ class ModelSizes:
             size for each in forward if each.batch is None for size in each.shape[1:]
         }
 
-    def misalign(self, matmul: CountedKernel) -> bool:
+    def has_odd_size_of(self, matmul: CountedKernel) -> bool:
         """Return whether the size that misaligns a matmul is one of the model's."""
         size, known = matmul.odd_size, self._known
         if size in known.widths:

@@ -22,6 +22,8 @@ _OVERLAP_ADVICE = (
     "start it earlier and wait for it later, or send less; all of it can seldom be hidden"
 )
 _GRAPH_ADVICE = 'compile the whole step, with mode="reduce-overhead" for CUDA graphs'
+# The step's counts without one cause of waiting, and that cause. None if the step lacks it.
+_WithoutCause = tuple[Counts, Gain] | None
 
 
 def add_timeline(step: AuditedStep, cost: Cost) -> AuditedStep:
@@ -74,61 +76,57 @@ def _collectives(cost: Cost) -> Iterator[CollectiveTime]:
 def _gains(cost: Cost) -> Iterator[Gain]:
     """Price the step again without each cause of waiting, with the earlier ones gone as well."""
     counts, time_us = cost.counts, cost.step_us
-
-    def saved_us(changed: Counts) -> float:
-        nonlocal counts, time_us
-        before_us, counts, time_us = time_us, changed, price(changed, cost.rates).step_us
-        return before_us - time_us
-
-    if copies := [each for each in counts.kernels if {"pageable", "to_gpu"} <= set(each.traits)]:
-        pinned = (
-            replace(each, traits=("eager", "to_gpu", "pinned")) if each in copies else each
-            for each in counts.kernels
-        )
-        lead, gain_us = (
-            max(copies, key=lambda each: each.bytes_moved),
-            saved_us(replace(counts, kernels=tuple(pinned))),
-        )
-        why = "copies to the GPU are from pageable memory"
-        yield Gain(
-            "pageable copy", why, _PINNED_ADVICE, gain_us, lead.module, lead.source, len(copies)
-        )
-    if syncs := collections.Counter(cost.host_syncs):
-        events = (each for each in counts.events if not each.kind.startswith("sync"))
-        gain_us, sync = (
-            saved_us(replace(counts, order=format_events(events))),
-            syncs.most_common(1)[0][0],
-        )
-        why = f"the host waits for the GPU at {sync.reason}"
-        if len(syncs) > 1:
-            why += f", and at {len(syncs) - 1} more"
-        yield Gain("host sync", why, _SYNC_ADVICE, gain_us, sync.module, sync.source, 1)
-    launches = [each for each in counts.events if each.kind == "launch"]
-    if launches and price(counts, cost.rates).limit == "the host":
-        on_gpu = (each for each in counts.events if each.kind in (*RUNS_KERNEL, *ORDERS_STREAMS))
-        kernels = (
-            each._replace(kind="replayed") if each.kind == "launch" else each for each in on_gpu
-        )
-        on_cpu = (each for each in counts.events if each.kind == "host_op")
-        order = format_events([*on_cpu, Event("graph"), Event("managed_replay"), *kernels])
-        why, skips = f"the host launches {len(launches)} kernels one by one", cost.cuda_graph_skips
-        advice, source = (skips[0].reason, skips[0].source) if skips else (_GRAPH_ADVICE, "")
-        yield Gain(
-            "launches",
-            why,
-            advice,
-            saved_us(replace(counts, order=order)),
-            "",
-            source,
-            len(launches),
-        )
+    for remove_cause in (_pin_copies, _drop_syncs, _capture_launches):
+        if found := remove_cause(counts, cost):
+            counts, gain = found
+            before_us, time_us = time_us, price(counts, cost.rates).step_us
+            yield replace(gain, gain_us=before_us - time_us)
     if cost.collectives:
-        lead_op = max(_collectives(cost), key=lambda each: each.exposed_us)
+        lead = max(_collectives(cost), key=lambda each: each.exposed_us)
         gain_us = time_us - price(counts, cost.rates, _without_communication_us).step_us
-        why = f"no kernel hides some of the communication, most of it {lead_op.op}"
-        yield Gain(
-            "communication", why, _OVERLAP_ADVICE, gain_us, lead_op.module, lead_op.source, 1
-        )
+        why = f"no kernel hides some of the communication, most of it {lead.op}"
+        yield Gain("communication", why, _OVERLAP_ADVICE, gain_us, lead.module, lead.source, 1)
+
+
+def _pin_copies(counts: Counts, cost: Cost) -> _WithoutCause:
+    copies = [each for each in counts.kernels if {"pageable", "to_gpu"} <= set(each.traits)]
+    if not copies:
+        return None
+    pinned = (
+        replace(each, traits=("eager", "to_gpu", "pinned")) if each in copies else each
+        for each in counts.kernels
+    )
+    lead = max(copies, key=lambda each: each.bytes_moved)
+    why = "copies to the GPU are from pageable memory"
+    gain = Gain("pageable copy", why, _PINNED_ADVICE, 0, lead.module, lead.source, len(copies))
+    return replace(counts, kernels=tuple(pinned)), gain
+
+
+def _drop_syncs(counts: Counts, cost: Cost) -> _WithoutCause:
+    syncs = collections.Counter(cost.host_syncs)
+    if not syncs:
+        return None
+    lead = syncs.most_common(1)[0][0]
+    why = f"the host waits for the GPU at {lead.reason}"
+    if len(syncs) > 1:
+        why += f", and at {len(syncs) - 1} more"
+    gain = Gain("host sync", why, _SYNC_ADVICE, 0, lead.module, lead.source, 1)
+    order = format_events(each for each in counts.events if not each.kind.startswith("sync"))
+    return replace(counts, order=order), gain
+
+
+def _capture_launches(counts: Counts, cost: Cost) -> _WithoutCause:
+    """Replay all kernels from one CUDA graph, if the host limits the step."""
+    launches = sum(each.kind == "launch" for each in counts.events)
+    if not launches or price(counts, cost.rates).limit != "the host":
+        return None
+    on_gpu = (each for each in counts.events if each.kind in (*RUNS_KERNEL, *ORDERS_STREAMS))
+    kernels = (each._replace(kind="replayed") if each.kind == "launch" else each for each in on_gpu)
+    on_cpu = (each for each in counts.events if each.kind == "host_op")
+    order = format_events([*on_cpu, Event("graph"), Event("managed_replay"), *kernels])
+    why, skips = f"the host launches {launches} kernels one by one", cost.cuda_graph_skips
+    advice, source = (skips[0].reason, skips[0].source) if skips else (_GRAPH_ADVICE, "")
+    return replace(counts, order=order), Gain("launches", why, advice, 0, "", source, launches)
 
 
 def _without_communication_us(kernel: CountedKernel, rates: Rates) -> float:

@@ -18,7 +18,8 @@ from ...rules import policy
 from ...timing.lock import GpuLock, Use
 from . import trials
 
-StandIn = Callable[[Matmul], Timings | None]
+# Returns the plain and padded times to decide a matmul by, or None to have Inductor measure them.
+TimingsFor = Callable[[Matmul], Timings | None]
 _LAUNCHES = 5
 
 
@@ -29,8 +30,8 @@ class _NeedsTiming(Exception):
 class Decisions:
     """An observer of `should_pad`, which also supplies timings that the test or target fixes."""
 
-    def __init__(self, stand_in: StandIn, can_time: bool, lock: GpuLock) -> None:
-        self._stand_in, self._can_time, self._lock = stand_in, can_time, lock
+    def __init__(self, timings_for: TimingsFor, can_time: bool, lock: GpuLock) -> None:
+        self._timings_for, self._can_time, self._lock = timings_for, can_time, lock
         self._timed: dict[str, dict[str, Timings | None]] = {}  # by the pass's cache key
 
     def watching(self) -> private.Patch:
@@ -48,35 +49,37 @@ class Decisions:
         site = site_of(match.output_node())
         if site.is_approved:  # a subgraph goes through the pass again, already padded
             return real(match, *args, **kw)
-        trail = _Trail(site, lambda: self._stand_in(site.matmul), self._can_time, self._lock)
+        steps = _DecisionSteps(
+            site, lambda: self._timings_for(site.matmul), self._can_time, self._lock
+        )
         # The pass draws operands for its timings first, which is wasted when it times nothing.
-        timed = self._can_time and self._stand_in(site.matmul) is None
+        timed = self._can_time and self._timings_for(site.matmul) is None
         operands = contextlib.nullcontext() if timed else _operands_without_memory()
         try:
-            with trail.recording(), operands, self._lock.holding(Use.SHARED):
+            with steps.recording(), operands, self._lock.holding(Use.SHARED):
                 approved = bool(real(match, *args, **kw))
         except _NeedsTiming:
             approved = False
             site.note(reason="needs_timing")
         else:
-            self._explain(site, trail, approved)
+            self._explain(site, steps, approved)
         site.is_approved = approved
         return approved
 
-    def _explain(self, site: Site, trail: "_Trail", approved: bool) -> None:
+    def _explain(self, site: Site, steps: "_DecisionSteps", approved: bool) -> None:
         config = compiling.CONFIG.get()
-        results, arguments = trail.results, trail.arguments
+        results, arguments = steps.results, steps.arguments
         site.note(multiplier=policy.multiplier(config.post_grad_fusion_options))
         reason = site.matmul.reason
         if pad_mm.FASTER in results:
             key, plain, padded = arguments[pad_mm.FASTER]
             # The plain variant's time may come from the pass's cache.
-            launches = trail.launches.get("plain", 0.0), trail.launches.get("padded", 0.0)
+            launches = steps.launches.get("plain", 0.0), steps.launches.get("padded", 0.0)
             self._timed[key] = {
                 "timings": (float(plain), float(padded)),
                 "launches": launches if any(launches) else None,
             }
-            site.note(reason="timed", trials=tuple(trail.trials), **self._timed[key])
+            site.note(reason="timed", trials=tuple(steps.trials), **self._timed[key])
         elif results.get(pad_mm.CACHED) is not None:
             # A matmul is asked about once for each pattern that fits it.
             if reason not in ("timed", "heuristic"):
@@ -97,7 +100,7 @@ class Decisions:
             site.note(reason="unexplained")
 
 
-class _Trail:
+class _DecisionSteps:
     """The steps that one call of `should_pad` took."""
 
     def __init__(
@@ -155,10 +158,10 @@ class _Trail:
 
 
 def _operands_without_memory() -> private.Patch:
-    def hollow(make: Callable[..., torch.Tensor], *args: Any, **options: Any) -> torch.Tensor:
+    def on_meta(make: Callable[..., torch.Tensor], *args: Any, **options: Any) -> torch.Tensor:
         return make(*args, **options | {"device": "meta"})
 
     return private.together(
-        mock.patch("torch.randn", functools.partial(hollow, torch.empty)),
-        mock.patch("torch.randn_like", functools.partial(hollow, torch.empty_like)),
+        mock.patch("torch.randn", functools.partial(on_meta, torch.empty)),
+        mock.patch("torch.randn_like", functools.partial(on_meta, torch.empty_like)),
     )

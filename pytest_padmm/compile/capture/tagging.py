@@ -33,10 +33,7 @@ class Sites:
         """
         return private.together(
             pad_mm.JOINT_PASSES.wrap(self._joint_passes),
-            pad_mm.REPLACE_MATCH.wrap(
-                _replace_keeping_tags,
-                static=True,
-            ),
+            pad_mm.REPLACE_MATCH.wrap(_replace_keeping_tags, static=True),
         )
 
     def _joint_passes(
@@ -85,12 +82,12 @@ def _replace_keeping_tags(
         return real(match, graph, replacement, *args, **kwargs)
 
     # A training pattern replaces a matmul and its two gradients on the first one's decision.
-    heirs: dict[Node | None, Site] = {}
+    inherited_sites: dict[Node | None, Site] = {}
     results = torch.fx.node.map_aggregate(replacement.graph.output_node().args[0], lambda x: x)
     results = list(results) if isinstance(results, (list, tuple)) else [results]
     for node, result in zip(old, results, strict=False):
         if node is not None and node.target in OPS:
-            heirs[_matmul_behind(result)] = site = site_of(node)
+            inherited_sites[_matmul_behind(result)] = site = site_of(node)
             lead = site_of(old[0]) if old[0].target in OPS else site
             if lead.is_approved:
                 site.is_approved, decided = True, lead.matmul
@@ -102,8 +99,8 @@ def _replace_keeping_tags(
     outcome = real(match, graph, replacement, *args, **kwargs)
     added = [node for node in nodes.matmuls(graph) if node not in before]
     for template, node in zip(nodes.matmuls(replacement.graph), added, strict=False):
-        if template in heirs:
-            node.meta[TAG] = heirs[template]
+        if template in inherited_sites:
+            node.meta[TAG] = inherited_sites[template]
     return outcome
 
 

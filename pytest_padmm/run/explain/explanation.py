@@ -10,7 +10,7 @@ class Explanation:
     """The module in which a value check's error starts, and the setting that works around it."""
 
     fault: str | None  # the first line of the failure, or None if the check passes
-    cure: Workaround | None = None  # the documented name
+    cure: Workaround | None = None  # None if nothing that was tried avoids it
     where: str | None = None  # such as "the output of layers.0.mlp"
     remarks: tuple[str, ...] = ()
     compiles: int = 0
