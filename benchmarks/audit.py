@@ -220,10 +220,11 @@ def main():
     parser.add_argument("--no-autotune", dest="autotune", action="store_false")
     parser.add_argument("--keep", type=Path, metavar="FOLDER")
     options = parser.parse_args()
-    work, every = PARTS[options.part]
+    work, cases = PARTS[options.part]
+    every = list(cases)
     if unknown := set(options.names) - set(every):
         parser.error(f"{', '.join(unknown)}: not among {', '.join(every)}")
-    names = (options.names or list(every))[options.share[0] :: options.share[1]]
+    names = (options.names or every)[options.share[0] :: options.share[1]]
 
     torch.set_float32_matmul_precision("high")
     torch._dynamo.config.recompile_limit = 64

@@ -11,6 +11,7 @@ import torch
 from transformers import GPT2Config, GPT2LMHeadModel
 
 from pytest_padmm.compile.targets import target, unmet_need
+from pytest_padmm.plugin.checks.deferred import TestProgress
 from pytest_padmm.plugin.fixtures.inductor import Inductor
 from pytest_padmm.timing.lock import GpuLock
 
@@ -34,7 +35,7 @@ def main():
         with torch.autocast(opened.device.type, torch.bfloat16):
             return model(input_ids=ids, labels=ids).loss
 
-    with contextlib.closing(Inductor(opened, GpuLock(), print, print)) as inductor:
+    with contextlib.closing(Inductor(opened, GpuLock(), TestProgress())) as inductor:
         started = time.perf_counter()
         run = inductor(step, ids, backward=True)
         compiled = time.perf_counter()

@@ -39,7 +39,7 @@ def resident_bytes(process):
 
 def main(arguments):
     with tempfile.TemporaryDirectory() as folder:
-        matmuls = Path(folder, "products")
+        matmuls = Path(folder, "matmuls")
         matmuls.touch()
         here = Path(__file__).parent
         environment = os.environ | {

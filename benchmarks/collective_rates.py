@@ -48,10 +48,9 @@ def main():
         links = gpus.setdefault(gpu, {"network_gbits": NETWORK_GBITS[gpu], "times_us": {}})
         links["times_us"].setdefault(op, {})[count] = fitted
         for size, us in times.items():
-            others = fit({each: time for each, time in times.items() if each != size})
-            errors.append(
-                (abs(collectives.interpolate(*others, size) / us - 1), size, gpu, op, count)
-            )
+            others, others_us = fit({each: time for each, time in times.items() if each != size})
+            error = abs(collectives.interpolate(others, others_us, size) / us - 1)
+            errors.append((error, size, gpu, op, count))
     large = [each for each in errors if each[1] >= MIB]
     for name, rows in (("all sizes", errors), ("from 1 MiB", large)):
         median, within = statistics.median(r[0] for r in rows), sum(r[0] <= 0.25 for r in rows)

@@ -26,15 +26,10 @@ import whole_models
 
 from pytest_padmm.compile.targets import target
 from pytest_padmm.cost.counts import CountedStep, Counts
-from pytest_padmm.cost.price import (
-    estimate,
-)
+from pytest_padmm.cost.price import estimate
 from pytest_padmm.cost.price.rates import rates_for
 from pytest_padmm.cost.price.step import Cost
-from pytest_padmm.gate.compare.cost import (
-    COST,
-    record,
-)
+from pytest_padmm.gate.compare.cost import COST, record
 from pytest_padmm.gate.compare.kind import Context
 from pytest_padmm.report.findings import cost_text
 from pytest_padmm.rules.gpus import GPUS
@@ -100,7 +95,7 @@ def measured_us(name):
 
 
 def measured_change(change):
-    """A step that was timed on another H100 than the others has its base's time there beside it."""
+    """Return the relative change. A step timed on another H100 has its base's time there too."""
     steps = whole_models.h100()["steps"]
     before, after = (steps.get(name) for name in (change.before, change.after))
     if not (before and after):
@@ -127,7 +122,7 @@ def judge_estimates(names, count):
 
 
 def judge_changes(changes, count, messages):
-    """A change that was not timed is held to what it is meant to be."""
+    """Count the wrong verdicts. A change that was not timed is judged by its intent."""
     misses = timed = 0
     print(f"{'change':38} {'H100':>8} {'estimate':>8}")
     for change in changes:
@@ -153,7 +148,7 @@ def _fault(change, found, real):
     harmful = stalls or (change.cause if real is None else real >= HARMFUL)
     harmless = not stalls and (not change.cause if real is None else real < HARMLESS)
     if not found.is_regression:
-        return "MISS: it should be red" * bool(harmful)
+        return "MISS: it should be red" if harmful else ""
     if harmless:
         return "MISS: it should be green"
     first = re.split(r"\n(?! {10})", found.message)[1]

@@ -1,4 +1,4 @@
-"""Plant faults that one setting cures, and print what `run.explain()` makes of each.
+"""Plant faults that one setting avoids, and print `run.explain()` for each.
 
 Usage: python benchmarks/explanations.py [cpu|cuda]
 
@@ -17,6 +17,7 @@ import torch
 from torch import nn
 
 from pytest_padmm.compile.targets import target
+from pytest_padmm.plugin.checks.deferred import TestProgress
 from pytest_padmm.plugin.fixtures.inductor import Inductor
 from pytest_padmm.run.explain.search import MOST_COMPILES
 from pytest_padmm.timing.lock import GpuLock
@@ -50,8 +51,8 @@ def gradient_of_a_maximum(inductor, monkeypatch):
 
 CASES = {
     **{
-        plant.__name__: (functools.partial(planted, plant), cure)
-        for plant, cure in WORKAROUNDS.items()
+        plant.__name__: (functools.partial(planted, plant), setting)
+        for plant, setting in WORKAROUNDS.items()
     },
     "view_by_strides": (view_by_strides, "options={'shape_padding': False}"),
     "gradient_of_a_maximum": (gradient_of_a_maximum, "options={'emulate_precision_casts': True}"),
@@ -60,20 +61,20 @@ CASES = {
 
 def main(name="cpu"):
     opened, verdicts = target(name), []
-    for case, (make, cure) in CASES.items():
+    for case, (make, setting) in CASES.items():
         torch.manual_seed(0)
-        inductor = Inductor(opened, GpuLock(), print)
+        inductor = Inductor(opened, GpuLock(), TestProgress())
         with pytest.MonkeyPatch.context() as monkeypatch, contextlib.closing(inductor):
 
             def on_device(fn, *args, inductor=inductor, **options):
-                args = [x.detach().to(opened.device).requires_grad_(x.requires_grad) for x in args]
+                moved = [x.detach().to(opened.device).requires_grad_(x.requires_grad) for x in args]
                 fn = fn.to(opened.device) if isinstance(fn, nn.Module) else fn
-                return inductor(fn, *args, **options)
+                return inductor(fn, *moved, **options)
 
             found = make(on_device, monkeypatch).explain()
         verdict = "no fault"
         if found.fault:
-            named = found.cure is not None and found.cure.setting == cure
+            named = found.cure is not None and found.cure.setting == setting
             verdicts.append(named and found.compiles <= MOST_COMPILES)
             verdict = "right" if verdicts[-1] else "WRONG"
         print(f"{case}: {verdict}\n{found}\n", flush=True)

@@ -19,6 +19,7 @@ def measure(size):
     from transformers import LlamaConfig, LlamaForCausalLM
 
     from pytest_padmm.compile.targets import target
+    from pytest_padmm.plugin.checks.deferred import TestProgress
     from pytest_padmm.plugin.fixtures.inductor import Inductor
     from pytest_padmm.timing.lock import GpuLock
 
@@ -34,7 +35,7 @@ def measure(size):
         with torch.autocast("cuda", torch.bfloat16):
             return model(input_ids=ids, labels=ids).loss
 
-    run = Inductor(target("sm_90"), GpuLock(), sys.exit)(step, ids, backward=True)
+    run = Inductor(target("sm_90"), GpuLock(), TestProgress())(step, ids, backward=True)
     kernels, gigabytes = len(run.cost.kernels), resource.getrusage(resource.RUSAGE_SELF)[2] / 1e6
     times = f"{time.monotonic() - started:.0f} s, {time.process_time():.0f} s of CPU"
     print(f"{size}: {times}, {gigabytes:.2f} GB, {kernels} kernels", flush=True)

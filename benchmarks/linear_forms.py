@@ -2,7 +2,7 @@
 
     python benchmarks/linear_forms.py
 
-The rates in `pytest_padmm/rules/linear_forms.py` are read off this table. The copies around a
+The rates in `production/alignment/linear_forms.py` are read off this table. The copies around a
 matmul are left out, since Inductor fuses most of them.
 """
 

@@ -6,6 +6,7 @@ Usage:
 
 `check` runs three times with empty caches, and wants no red and a latency verdict for every step.
 Then it switches shape padding off, and wants each step that slows by 5% to have a slower latency.
+The file is also the test module that is gated.
 """
 
 import argparse
@@ -16,35 +17,47 @@ import sys
 import tempfile
 from pathlib import Path
 
+import pytest
+
 from pytest_padmm import launch
 from pytest_padmm.gate.compare import latency_verdicts
 
 ROOT = Path(__file__).parents[1]
 NAMES = ("llama", "qwen3", "gpt2", "bert", "xlm_roberta", "whisper", "t5", "eva02")
-TESTS = [
-    f"benchmarks/model_steps.py::test_step[{name}-{mode}-cuda]"
-    for mode in ("training", "inference")
-    for name in NAMES
-]
+STEPS = 2 * len(NAMES)
+
+
+@pytest.mark.padmm(memory_gb=3)
+@pytest.mark.parametrize("mode", ["training", "inference"])
+@pytest.mark.parametrize("name", NAMES)
+def test_step(name, mode, gpu, inductor, padding_baseline, gpu_benchmark):
+    import whole_models
+
+    fn, kwargs, options = whole_models.STEPS[f"{name}-{mode}"](gpu)
+    run = inductor(fn, kwargs=kwargs, **options)
+    padding_baseline.check(run)
+    gpu_benchmark(run)
 
 
 def gate(baselines, *options, **environment):
     with tempfile.TemporaryDirectory() as name:
         environment |= {"TORCHINDUCTOR_CACHE_DIR": name, "TRITON_CACHE_DIR": f"{name}/triton"}
         environment |= {"TORCHINDUCTOR_COMPILE_THREADS": "1", "OMP_NUM_THREADS": "1"}
-        words = [*TESTS, f"--padmm-baselines={baselines}", "--padmm-target=cuda", *options]
+        words = [__file__, f"--padmm-baselines={baselines}", "--padmm-target=cuda", *options]
         words += ["--padmm-missing=fail", "-q", "--tb=short", "--benchmark-disable"]
         workers = f"-n{max(1, os.cpu_count() // 3)}"
         return launch.gate(sys.executable, ROOT, environment, Path(name), [*words, workers])
 
 
 def latencies(report):
-    """Each test with its verdict, and its judgement."""
+    """Yield each test with its latency's verdict and ratio, which are None if it has none."""
     for name, test in report.tests.items():
         verdict = next((f.status for f in test.findings if f.kind == "latency"), None)
-        sides = (test.result.stored, test.result.observed) if verdict else ()
-        records = [side.latency["1"][0] for side in sides]
-        yield name, test, verdict, verdict and latency_verdicts.judge(*records, 3)
+        judged = None
+        if verdict:
+            before, now = test.result.stored.latency["1"], test.result.observed.latency["1"]
+            judged = latency_verdicts.judge(before[0], now[0], threshold=3)
+        yield name, test, verdict, judged
 
 
 def unchanged(baselines):
@@ -60,7 +73,7 @@ def unchanged(baselines):
         f"{'RED' if report.is_red else 'green'}, {dict(verdicts)}, "
         f"{min(ratios):.3f} to {max(ratios):.3f}, {flips} with a flip"
     )
-    return not report.is_red and verdicts["same"] + verdicts["faster"] == len(TESTS)
+    return not report.is_red and verdicts["same"] + verdicts["faster"] == STEPS
 
 
 def unpadded(baselines):

@@ -35,10 +35,7 @@ from pytest_padmm.run.run import Run
 from pytest_padmm.timing import meters
 from pytest_padmm.timing.first_look import first_look
 from pytest_padmm.timing.l2_flush import L2Flush
-from pytest_padmm.timing.lock import (
-    GpuLock,
-    Use,
-)
+from pytest_padmm.timing.lock import GpuLock, Use
 from pytest_padmm.values.calls import Call
 
 STEPS = whole_models.STEPS | model_changes.STEPS
@@ -54,7 +51,7 @@ class TimingLock(GpuLock):
 
 @functools.cache
 def start_profiler():
-    """Its first use takes seconds, for which nobody should wait."""
+    """Start the profiler outside the lock, since its first use takes seconds."""
     with meters.profiling():
         torch.ones(1, device="cuda").item()
 

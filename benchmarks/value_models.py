@@ -10,7 +10,7 @@ from suites.architectures import ARCHITECTURES
 TEXT = "The tensor cores of a GPU want sizes that are multiples of eight. Odd ones are padded."
 
 
-def cast(model, kwargs, device, dtype):
+def on_device(model, kwargs, device, dtype):
     def moved(x):
         return x.to(device, dtype if x.is_floating_point() else None)
 
@@ -18,8 +18,9 @@ def cast(model, kwargs, device, dtype):
 
 
 def architecture(name, device, dtype):
-    """In training mode, with all that the model returns."""
-    return cast(*ARCHITECTURES[name].build("cpu", tiny=True), device, dtype)
+    """Make a tiny model in training mode, with all that the model returns."""
+    model, kwargs = ARCHITECTURES[name].build("cpu", tiny=True)
+    return on_device(model, kwargs, device, dtype)
 
 
 def decode(cache_kind, device, dtype):
@@ -38,7 +39,7 @@ def decode(cache_kind, device, dtype):
 
 
 def pretrained(name, kind, device, dtype):
-    """In training mode, on a padded batch of text. It raises OSError with no download."""
+    """Load a model in training mode, with a padded batch. Raise OSError if it cannot be fetched."""
     import transformers
 
     model = getattr(transformers, kind).from_pretrained(name).train()
@@ -53,7 +54,7 @@ def pretrained(name, kind, device, dtype):
         features = extract(chirp, sampling_rate=16000, return_tensors="pt").input_features
         ids = kwargs["input_ids"][:1]
         kwargs = {"input_features": features, "decoder_input_ids": ids, "labels": ids}
-    return cast(model, kwargs, device, dtype)
+    return on_device(model, kwargs, device, dtype)
 
 
 def causal_mask(a, b):
@@ -73,7 +74,7 @@ def fp8_cast(a, b):
 
 
 def hider(fn, device, dtype):
-    """Something large in the result, behind which an error can hide."""
+    """Make operands for a function whose result has large values, which could hide an error."""
     generator = torch.Generator().manual_seed(0)
     a, b = (torch.randn(size, generator=generator) for size in [(16, 45), (45, 30)])
     return fn, {"a": a.to(device, dtype), "b": b.to(device, dtype)}, False

@@ -3,9 +3,9 @@
 Usage: python benchmarks/values.py [NAME ...] [--target cpu|cuda] [--dtype D] [--faults N]
 
 Each model is compiled once for each dtype, with shape padding forced. Right code must pass. Then,
-one at a time, a call of a matmul or a convolution in the generated code is spoiled. A fault counts
-as beyond rounding if, over the elements of some result that it changes, it moves them 8 times as
-far as eager or the right code lie from float64, in norm. The others are counted apart.
+one at a time, a call of a matmul or a convolution in the generated code is corrupted. A fault
+counts as beyond rounding if, over the elements of some result that it changes, it moves them 8
+times as far as eager or the right code lie from float64, in norm. The others are counted apart.
 """
 
 import argparse
@@ -24,6 +24,7 @@ from torch._inductor.select_algorithm import extern_kernels
 from value_models import HIDERS, MODELS, PRETRAINED
 
 from pytest_padmm.compile.targets import target
+from pytest_padmm.plugin.checks.deferred import TestProgress
 from pytest_padmm.plugin.fixtures.inductor import Inductor
 from pytest_padmm.run.value_check import ValueCheck
 from pytest_padmm.timing.lock import GpuLock
@@ -59,8 +60,8 @@ FAULTS = (dropped_term, shifted_row, wrong_scale, stale_pad)
 
 
 @contextlib.contextmanager
-def spoiling(site=None, fault=None):
-    """Spoil the kernel call of that number. It yields the names of the calls that it sees."""
+def corrupting(site=None, fault=None):
+    """Corrupt the kernel call of that number. Yield a list that gets the name of each call."""
     calls = []
 
     def wrapped(name, real):
@@ -87,13 +88,13 @@ def size_in_roundings(expected, right, wrong):
         if not (isinstance(right.get(name), torch.Tensor) and right[name].is_floating_point()):
             continue
         changed = right[name] != wrong[name]
-        exact, ours, spoiled, eagers = (
+        exact, ours, corrupted, eagers = (
             each.detach()[changed].double()
             for each in (reference, right[name], wrong[name], eager[name])
         )
         last_place = exact * torch.finfo(right[name].dtype).eps / 2
         rounding = max(float(each.norm()) for each in (ours - exact, eagers - exact, last_place))
-        moved = float((spoiled - ours).norm().nan_to_num(torch.inf))
+        moved = float((corrupted - ours).norm().nan_to_num(torch.inf))
         sizes.append(moved / rounding if rounding else torch.inf if moved else 0.0)
     return max(sizes)
 
@@ -102,12 +103,12 @@ def planted(run, check, count, counts):
     def outcome():
         return run.call.repeat(lambda: run.make(run.call))
 
-    with spoiling() as calls:
+    with corrupting() as calls:
         right = outcome()
     draw = random.Random(len(calls))
     for index in range(count if calls else 0):
         site, fault = draw.randrange(len(calls)), FAULTS[index % len(FAULTS)]
-        with spoiling(site, fault):
+        with corrupting(site, fault):
             wrong = outcome()
         size, caught = size_in_roundings(check.expected, right, wrong), check.judge(wrong, False)
         kind = "beyond rounding" if size > BEYOND_ROUNDING else "smaller"
@@ -122,8 +123,8 @@ def measure(name, dtype, opened, faults, counts):
         fn, kwargs, backward = MODELS[name](opened.device, dtype)
     except (OSError, ImportError) as error:
         return f"skipped: {str(error).splitlines()[0]}"
-    said = []
-    with contextlib.closing(Inductor(opened, GpuLock(), said.append, said.append)) as inductor:
+    progress = TestProgress()
+    with contextlib.closing(Inductor(opened, GpuLock(), progress)) as inductor:
         run = inductor(fn, kwargs=kwargs, backward=backward, config={"force_shape_pad": True})
         started = time.perf_counter()
         check = ValueCheck(run)
@@ -133,9 +134,9 @@ def measure(name, dtype, opened, faults, counts):
         if found:
             counts["alarms"] += 1
             return "ALARM\n" + "\n".join(list(found.values())[:3])
-        runs = check.expected.jittered_runs
+        runs, remarks = check.expected.jittered_runs, progress.notes + progress.cannot_tell
         planted(run, check, len(FAULTS) if name in HIDERS else faults, counts)
-        return "; ".join([f"passes in {seconds:.1f} s, with {runs} jittered runs", *said])
+        return "; ".join([f"passes in {seconds:.1f} s, with {runs} jittered runs", *remarks])
 
 
 def main():
