@@ -6,6 +6,7 @@ import importlib.util
 import os
 import re
 import sys
+import sysconfig
 import traceback
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -20,6 +21,7 @@ _NOT_USERS = (
     *(str(each.origin) for each in _DECORATORS if each),
     *(f"{Path(str(each.origin)).parent}{os.sep}" for each in _SPECS),
 )
+LIBRARIES = tuple(sysconfig.get_paths()[name] for name in ("stdlib", "purelib", "platlib"))
 _GENERATED = "<"
 _hidden: list[Frame] = []
 
@@ -40,6 +42,11 @@ def hide_callers() -> Iterator[None]:
 def is_user_module(module: str) -> bool:
     """Return whether a module is a model's code, and not that of torch, Triton or this package."""
     return module.partition(".")[0] not in _TOOLS
+
+
+def is_user_file(file: str) -> bool:
+    """Do as `is_user_module`, for a file."""
+    return not file.startswith(_NOT_USERS)
 
 
 def printed_frames(text: str | None) -> list[Frame]:
@@ -66,7 +73,7 @@ def portable_lines(frames: Iterable[Frame]) -> list[str]:
 
 
 def _user_frames(frames: Iterable[Frame]) -> Iterator[Frame]:
-    return (each for each in frames if not each[0].startswith(_NOT_USERS) and each not in _hidden)
+    return (each for each in frames if is_user_file(each[0]) and each not in _hidden)
 
 
 @functools.cache

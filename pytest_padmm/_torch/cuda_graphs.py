@@ -1,5 +1,8 @@
 """The places where Inductor decides on CUDA graphs, and where it says why it skips one."""
 
+import sys
+import traceback
+
 from .private import Private, members
 
 ENABLED = Private("torch._inductor.config:triton.cudagraphs")
@@ -14,3 +17,9 @@ members("torch._inductor.scheduler:Scheduler.", "should_partition")
 
 # Inductor and Triton capture CUDA graphs of their own.
 CAPTURING_PACKAGES = ("torch._inductor.", "triton.")
+
+
+def is_compiler_capturing() -> bool:
+    """Return whether the capture that begins is Inductor's or Triton's, and not the program's."""
+    callers = (each.f_globals.get("__name__") for each, _ in traceback.walk_stack(sys._getframe(1)))
+    return any(str(name).startswith(CAPTURING_PACKAGES) for name in callers)

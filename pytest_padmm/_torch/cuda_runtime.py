@@ -23,6 +23,7 @@ ANSWER_ZERO = (
     *_bindings("accelerator_getDeviceIndex", "accelerator_setDeviceIndex").values(),
     *_bindings("accelerator_exchangeDevice", "accelerator_maybeExchangeDevice").values(),
     *_bindings("accelerator_resetPeakStats", "host_emptyCache").values(),
+    Private("torch.cuda.memory:_record_memory_history"),
     Private("torch.cuda:_exchange_device"),
     Private("torch.cuda:_maybe_exchange_device"),
 )
@@ -32,6 +33,7 @@ FOREACH_DEVICES = Private("torch.utils._foreach_utils:_get_foreach_kernels_suppo
 CAN_SHARE_DATA = Private("torch:_has_compatible_shallow_copy_type")
 SWAP_TENSORS = Private("torch._C:_swap_tensor_impl")
 _APPLY_DEFAULT_DEVICE = Private("torch.utils._device:DeviceContext.__torch_function__")
+RESTORE_STORAGE = Private("torch.serialization:default_restore_location")
 PIN_MEMORY = Private("torch:ops.aten._pin_memory.default")
 
 

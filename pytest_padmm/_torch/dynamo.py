@@ -69,9 +69,13 @@ def is_compiled(fn: object) -> bool:
     )
 
 
+def uncompiled(model: object) -> object:
+    return getattr(model, "_orig_mod", model)
+
+
 def model_called_in(frame: FrameType) -> object:
     """Return the module or the compiled function that a frame of torch's calls, or None."""
-    if frame.f_code is _CALL_MODULE.get().__code__:
+    name = frame.f_code.co_name  # compared first, since this runs for each frame of each op
+    if name == "_wrapped_call_impl" and frame.f_code is _CALL_MODULE.get().__code__:
         return frame.f_locals["self"]
-    is_compiled_call = frame.f_code.co_name == "compile_wrapper"
-    return frame.f_locals.get("fn") if is_compiled_call else None
+    return frame.f_locals.get("fn") if name == "compile_wrapper" else None

@@ -2,8 +2,10 @@
 
 import contextlib
 import functools
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping
+from types import FrameType
 from typing import Any
 
 import torch
@@ -76,8 +78,15 @@ Private("torch.optim:Adam._init_group")
 Private("torch._dynamo.variables.optimizer:OptimizerVariable.move_step_if_cpu")
 TRACES_STREAMS = str(Private("torch._dynamo.variables.streams:"))
 TRACES_OPTIMIZERS = "torch._dynamo.variables.optimizer"
-# The frames between a function under `torch.compiler.disable` and its caller.
-DISABLING = "torch._dynamo.eval_frame"
+_DISABLING = "torch._dynamo.eval_frame"
+
+
+def calling_frame() -> FrameType:
+    """Return the frame that called the caller, which is under `torch.compiler.disable`."""
+    frame = sys._getframe(2)
+    while frame.f_globals.get("__name__") == _DISABLING and frame.f_back:
+        frame = frame.f_back
+    return frame
 
 
 @contextlib.contextmanager

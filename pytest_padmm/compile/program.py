@@ -50,10 +50,11 @@ class StepCalls:
         self._start, self._last_mark = start, len(meter.dynamo)
         self._first_stalls = meter.dynamo.stalls(self._start)
 
-    def add_call(self, actions: Sequence[Action]) -> None:
-        """Count a call that has just ended."""
+    def add_call(self, actions: Sequence[Action], end: int | None = None) -> None:
+        """Count a call that has just ended, or that ended at Dynamo's mark `end`."""
         meter = self._meter
-        has_compiled, self._last_mark = len(meter.dynamo) > self._last_mark, len(meter.dynamo)
+        end = len(meter.dynamo) if end is None else end
+        has_compiled, self._last_mark = end > self._last_mark, end
         self.warm_up.add(meter.count(actions, meter.allocations.held()), has_compiled)
         if len(self.warm_up.calls) == 1:
             self._first_stalls = meter.dynamo.stalls(self._start)
@@ -113,7 +114,7 @@ def running(
     dynamo.build_function_tables()
     with (
         ranks.patches(),
-        ranks.spawning_rank_zero() if cluster.gpus > 1 else contextlib.nullcontext(),
+        ranks.spawning_rank_zero() if is_script or cluster.gpus > 1 else contextlib.nullcontext(),
         observing(target, lock, simulation) as watched,
         observable_events(is_simulated=simulation is not None),
         ManualCaptures(watched.meter).watching(),

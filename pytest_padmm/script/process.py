@@ -5,6 +5,7 @@ import contextlib
 import json
 import os
 import pickle
+import re
 import signal
 import subprocess
 import sys
@@ -23,7 +24,9 @@ from .request import Exchange, ScriptRequest
 from .sandbox import landlock, libraries, writable
 
 _MARK = "PADMM_SCRIPT_FOLDER"  # in the environment of every process that a script starts
-_OF_A_LAUNCHER = Cluster(gpus=2).environment().keys()
+# A script on one GPU is started as `python` would, and again as `torchrun` would if it asks for it.
+_TORCHRUN_OF_ONE = {k: "1" if v == "2" else v for k, v in Cluster(gpus=2).environment().items()}
+_NEEDS_TORCHRUN = re.compile(r"\b((LOCAL_)?(RANK|WORLD_SIZE)|torchrun)\b")
 _PROGRESS_S = 15.0
 _TAIL_LINES, _TAIL_BYTES, _MOST_LISTED = 25, 8000, 5
 _NO_LANDLOCK = "this kernel has no Landlock, so native code was not kept from writing to files"
@@ -32,27 +35,36 @@ _NO_LANDLOCK = "this kernel has no Landlock, so native code was not kept from wr
 def run_script(request: ScriptRequest, show_progress: Callable[[str], None]) -> WarmStep:
     if not request.is_module and not Path(request.program).is_file():
         raise ScriptError(f"there is no script {request.program} in {Path.cwd()}")
+    try:
+        return _run_once(request, request.cluster.environment(), show_progress)
+    except ScriptError as error:
+        last_lines = "\n".join(str(error).splitlines()[-3:])
+        if request.cluster.gpus > 1 or not _NEEDS_TORCHRUN.search(last_lines):
+            raise
+    return _run_once(request, _TORCHRUN_OF_ONE, show_progress)
+
+
+def _run_once(
+    request: ScriptRequest, launcher: dict[str, str], show_progress: Callable[[str], None]
+) -> WarmStep:
+    """Run the script with these variables of a launcher."""
     with tempfile.TemporaryDirectory(prefix="padmm-") as folder:
         exchange = Exchange(Path(folder).resolve())
-        ending = _follow(_start(request, exchange), request, exchange, show_progress)
-        notes = _held_back(exchange)
+        ending = _follow(_start(request, launcher, exchange), request, exchange, show_progress)
         failure = _read(exchange.failure) or ending
         path = exchange.result
         if not path.exists() and failure.startswith(("ended", "reached no")):
             path = exchange.inference_result
-            notes.append("no optimizer stepped, so a step is one call of the outermost model")
         if not path.exists():
-            lines = [
-                f"{request.program} {failure}",
-                *_held_back(exchange),
-                "The end of its output:",
-            ]
-            raise ScriptError("\n".join([*lines, _tail(exchange.output)]))
+            lines = [f"{request.program} {failure}", *_held_back(exchange)]
+            raise ScriptError("\n".join([*lines, "The end of its output:", _tail(exchange.output)]))
         result: WarmStep = pickle.loads(path.read_bytes())
-        return result._replace(notes=[*result.notes, *notes])
+        return result._replace(notes=[*result.notes, *_held_back(exchange)])
 
 
-def _start(request: ScriptRequest, exchange: Exchange) -> subprocess.Popen[bytes]:
+def _start(
+    request: ScriptRequest, launcher: dict[str, str], exchange: Exchange
+) -> subprocess.Popen[bytes]:
     caches = writable.caches([Path.cwd(), Path(request.program).parent])
     for folder in (exchange.mirror, exchange.temporary, *caches.values()):
         with contextlib.suppress(OSError):  # a cache that cannot be made is not needed
@@ -60,8 +72,8 @@ def _start(request: ScriptRequest, exchange: Exchange) -> subprocess.Popen[bytes
     paths = [exchange.folder, *caches.values(), *writable.system_paths()]
     exchange.request.write_bytes(pickle.dumps((request, paths, landlock.is_supported())))
     environment = {
-        **{k: v for k, v in os.environ.items() if k not in _OF_A_LAUNCHER},
-        **request.cluster.environment(),
+        **{k: v for k, v in os.environ.items() if k not in _TORCHRUN_OF_ONE},
+        **launcher,
         **{variable: str(path) for variable, path in caches.items()},
         **libraries.tracker_settings(exchange.temporary),
         _MARK: str(exchange.folder),

@@ -1,8 +1,10 @@
 """Stand-ins for streams, events, generators and CUDA graphs, and for queries of memory."""
 
+import collections
 import contextlib
 import itertools
 import time
+import types
 from collections.abc import Iterator
 from typing import Any
 from unittest import mock
@@ -17,6 +19,8 @@ from .stand_in_class import stand_in_class
 
 _CpuGenerator = torch.Generator
 _stream_ids = itertools.count(1)
+_SENSORS = ("utilization", "memory_usage", "temperature", "power_draw", "clock_rate")
+_PROFILER_CALLS = types.SimpleNamespace(cudaProfilerStart=lambda: 0, cudaProfilerStop=lambda: 0)
 
 
 class SimulatedEvent:
@@ -122,15 +126,19 @@ class CudaRuntime:
             "Event": SimulatedEvent,
             "CUDAGraph": SimulatedCudaGraph,
             "graph": _capture,
+            "cudart": lambda: _PROFILER_CALLS,
             "graph_pool_handle": lambda: (0, next(_stream_ids)),
             "default_generators": (generator,) * self._local_gpus,
             "mem_get_info": lambda device=None: (memory, memory),
             "memory_summary": lambda *args, **kwargs: "",
+            "memory_stats": lambda device=None: collections.defaultdict(int),
             "empty_cache": lambda: None,
+            "initial_seed": generator.initial_seed,
+            **dict.fromkeys(_SENSORS, lambda device=None: 0),
         }
         streams, accelerator = cuda_runtime.STREAMS, cuda_runtime.ACCELERATOR_STREAMS
         bindings = {
-            **dict.fromkeys(cuda_runtime.ANSWER_ZERO, lambda *args: 0),
+            **dict.fromkeys(cuda_runtime.ANSWER_ZERO, lambda *args, **kwargs: 0),
             streams["cuda_getCurrentStream"]: lambda device: (self.current_stream, 0, 1),
             streams["cuda_getDefaultStream"]: lambda device: (0, 0, 1),
             streams["cuda_setStream"]: self._set_stream,
@@ -145,6 +153,9 @@ class CudaRuntime:
             (torch, "Generator", stand_in_class(_CpuGenerator, _make_generator)),
             (torch, "Stream", stand_in_class(torch.Stream, SimulatedStream)),
             (torch.cuda.random, "get_rng_state", _philox_state),
+            (torch.accelerator, "get_memory_info", public["mem_get_info"]),
+            (torch.cuda.profiler, "start", lambda: None),
+            (torch.cuda.profiler, "stop", lambda: None),
             (torch.Tensor, "record_stream", lambda tensor, stream: None),
         ]
         return private.together(

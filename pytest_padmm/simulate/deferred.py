@@ -23,7 +23,7 @@ class View(NamedTuple):
     @classmethod
     def of(cls, tensor: torch.Tensor) -> "View":
         size = tensor.untyped_storage().nbytes()
-        return cls(tensor.dtype, tensor.shape, tensor.stride(), int(tensor.storage_offset()), size)
+        return cls(tensor.dtype, tensor.size(), tensor.stride(), int(tensor.storage_offset()), size)
 
     def on(self, storage: Storage) -> torch.Tensor:
         empty = torch.empty(0, dtype=self.dtype, device=storage.device)

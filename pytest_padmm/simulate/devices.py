@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import sys
 from collections.abc import Callable, Iterator
+from types import FrameType
 from typing import Any
 from unittest import mock
 
@@ -24,6 +25,8 @@ _TOLD_MODULES = (
     "torch.nn.parallel.",
     "torch.nn.modules.batchnorm",
 )
+# A format has no number for a meta tensor, and the other asks a tensor for the default device.
+_TOLD_FUNCTIONS = ("__format__", "_get_device_with_index")
 _ON_THE_GPU = {"device": CUDA, "is_cuda": True, "is_cpu": False, "is_meta": False}
 
 
@@ -39,7 +42,9 @@ def shown_to_python(ops: Ops, to_users: bool) -> private.Patch:
 
         @torch.compiler.disable  # type: ignore[untyped-decorator]
         def get(tensor: torch.Tensor) -> Any:
-            if ops.is_computing or eager.is_fake(tensor) or not _is_told(to_users):
+            if ops.is_computing or eager.is_fake(tensor):
+                return truth(tensor)
+            if not _is_told(simulating.calling_frame(), to_users):
                 return truth(tensor)
             with ops.computing():
                 local = distributed.local_tensor(tensor)
@@ -53,18 +58,15 @@ def shown_to_python(ops: Ops, to_users: bool) -> private.Patch:
     )
 
 
-def _is_told(to_users: bool) -> bool:
-    frame = sys._getframe(2)
-    while frame.f_globals.get("__name__") == simulating.DISABLING and frame.f_back:
-        frame = frame.f_back
+def _is_told(frame: FrameType, to_users: bool) -> bool:
     module = str(frame.f_globals.get("__name__"))
     # Dynamo has an optimizer make its state for real, in the midst of tracing.
     if frame.f_code.co_name in simulating.MAKE_OPTIMIZER_STATE and not is_user_module(module):
         return False
     if frame.f_code.co_name in distributed.MAKE_WRAPPER:
         return False
-    formats = frame.f_code.co_name == "__format__"  # which has no number for a meta tensor
-    is_models = is_user_module(module) or module.startswith(_TOLD_MODULES) or formats
+    is_told = module.startswith(_TOLD_MODULES) or frame.f_code.co_name in _TOLD_FUNCTIONS
+    is_models = is_user_module(module) or is_told
     return (to_users and is_models) or module == simulating.TRACES_OPTIMIZERS
 
 

@@ -1,5 +1,6 @@
 """Run the ops of a whole program that are not the GPU's: on the host, or really on `meta`."""
 
+import functools
 import weakref
 from typing import Any
 
@@ -10,6 +11,7 @@ from .memory import Memory
 from .ops import MOST_ELEMENTS, Ops, call_on, reads_values
 
 _META = torch.device("meta")
+_ON_ONE_DEVICE = ("mm", "addmm", "bmm", "baddbmm", "convolution", "embedding", "cat")
 _Storages = weakref.WeakSet[torch.UntypedStorage]
 
 
@@ -23,7 +25,7 @@ class ProgramOps(Ops):
 
     def drop_values(self, module: Any, name: str, weight: torch.Tensor | None) -> None:
         """Free the memory of a large new weight on the host. Use it as a registration hook."""
-        if not _is_plain(weight) or weight is None or weight.numel() <= MOST_ELEMENTS:
+        if weight is None or not _is_plain(weight) or weight.numel() <= MOST_ELEMENTS:
             return
         storage = weight.untyped_storage()
         if storage in self._made_here and self.memory.values(weight) is not None:
@@ -43,6 +45,8 @@ class ProgramOps(Ops):
                 if not (op.is_view or torch.Tag.inplace_view in op.tags):
                     self.defer(op, args, kwargs, result)
                 return result
+            if self.reader.line is None and _needs_one_device(op):
+                self._check_devices(op, tensors)
             pins = op is cuda_runtime.PIN_MEMORY.get()
             if pins:
                 op, args, kwargs = torch.ops.aten.clone.default, args[:1], {}
@@ -54,6 +58,13 @@ class ProgramOps(Ops):
             if not (op.is_view or simulating.written_arguments(op)):
                 self._made_here.update(_storages(on_host))
             return result
+
+    def _check_devices(self, op: Any, tensors: list[torch.Tensor]) -> None:
+        """Raise as CUDA does. The step would otherwise be priced without the copy that it needs."""
+        if any(t.is_cpu and t.ndim and t.numel() for t in tensors) and any(
+            map(self.memory.is_on_gpu, tensors)
+        ):
+            raise RuntimeError(f"{op} expects all tensors on one device, and got cuda:0 and cpu")
 
     def _stays_on_meta(self, device: torch.device | None, tensors: list[torch.Tensor]) -> bool:
         """Return whether the program itself asks for meta tensors, as it may to build a model.
@@ -83,7 +94,12 @@ class ProgramOps(Ops):
         twins = eager.map_tensors(
             lambda t: t if t.is_meta else self.memory.moved(t), (args, kwargs)
         )
-        shapes = call_on(_META, op, twins[0], {k: v for k, v in twins[1].items() if k != "device"})
+        try:
+            shapes = call_on(
+                _META, op, twins[0], {k: v for k, v in twins[1].items() if k != "device"}
+            )
+        except NotImplementedError:  # it has no meta kernel
+            return super().on_host(op, args, kwargs)
         return eager.map_tensors(lambda each: self._allocate(each, only_allocates), shapes)
 
     def _allocate(self, like: torch.Tensor, may_be_written: bool) -> torch.Tensor:
@@ -93,6 +109,12 @@ class ProgramOps(Ops):
         if not may_be_written:
             self.memory.lose(tensor)
         return tensor
+
+
+@functools.cache
+def _needs_one_device(op: Any) -> bool:
+    name = eager.op_name(op)
+    return name in _ON_ONE_DEVICE or (torch.Tag.pointwise in op.tags and name != "copy")
 
 
 def _is_plain(tensor: object) -> bool:

@@ -5,17 +5,15 @@ import functools
 import importlib.util
 import re
 import sys
-import sysconfig
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import ModuleType
 
-from ..source_lines import is_user_module, portable_lines
+from ..source_lines import LIBRARIES, is_user_module, portable_lines
 
 _QUERY = re.compile(
     r"(cuda|accelerator)\W(is_available|device_count|is_bf16_supported)|cuda_available"
 )
-_LIBRARIES = tuple(sysconfig.get_paths()[name] for name in ("stdlib", "purelib", "platlib"))
 
 
 def lines_that_asked(roots: Iterable[str]) -> list[str]:
@@ -28,7 +26,7 @@ def lines_that_asked(roots: Iterable[str]) -> list[str]:
             tree = _parse(Path(file).read_bytes())
             asking = (call for call in _calls_at_import(tree) if _asks(call, module))
             lines += portable_lines((file, call.lineno) for call in asking)
-            if not file.startswith(_LIBRARIES):
+            if not file.startswith(LIBRARIES):
                 names += (each for each in _imports(tree, module) if each not in names)
     return list(dict.fromkeys(lines))
 

@@ -24,6 +24,7 @@ _MOST_ELEMENTS_WITHOUT_META = 1 << 26
 _READS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 _DTYPE_ERROR = re.compile("scalar type|dtype")
 _MASKS = (torch.bool, torch.uint8)
+_SLICES = {aten.slice.Tensor: 1, aten.slice_backward.default: 2}  # with the position of `dim`
 _CPU, _META = torch.device("cpu"), torch.device("meta")
 
 
@@ -77,6 +78,8 @@ class Ops:
     def run(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if op.namespace == "streams":  # nothing runs beside the host, so nothing is waited for
             return None
+        if op in _SLICES and self.reader.guessed_integers:
+            args = self._between_offsets(op, args)
         tensors = list(eager.tensors((args, kwargs)))
         if op.is_view or torch.Tag.inplace_view in op.tags or any(map(eager.is_fake, tensors)):
             return op(*args, **kwargs)
@@ -104,6 +107,16 @@ class Ops:
         """Leave an op that ran on meta tensors to be computed if its result is read."""
         deferral = deferring.Deferral(self.memory, op, args, kwargs)
         deferral.defer(result, functools.partial(call_on, _CPU))
+
+    def _between_offsets(self, op: Any, args: Any) -> Any:
+        """Give an even part to a slice from one unknown offset to another, which both read as 1."""
+        at = _SLICES[op]
+        if tuple(args[at + 1 : at + 3]) != (1, 1):
+            return args
+        sizes = args[0].shape if op is aten.slice.Tensor else args[1]
+        parts = max(self.reader.guessed_integers - 1, 1)
+        self.reader.note([guesses.EVEN_PARTS])
+        return (*args[: at + 1], 0, max(sizes[args[at]] // parts, 1), *args[at + 3 :])
 
     def _share_evenly(self, a: torch.Tensor, b: torch.Tensor, ends: torch.Tensor) -> None:
         """Make all groups one size, for a Python loop over them in the backward pass."""
@@ -165,6 +178,8 @@ class Ops:
     ) -> Any:
         if (selected := self._selected(op, args)) is not None:
             return selected
+        if any(each.layout != torch.strided and not each.is_meta for each in tensors):
+            raise CannotTell(f"what the sparse tensor at {self.reader.here()} costs on a GPU")
         twins = {id(t): t if t.is_meta else self.memory.moved(t) for t in tensors}
         on_meta = eager.map_tensors(lambda tensor: twins[id(tensor)], (args, kwargs))
         try:

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import gc
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 from unittest import mock
 
@@ -14,7 +14,7 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 from .._torch import cuda_runtime, eager, private
 from ..rules.gpus import Gpu
 from ..source_lines import is_user_module
-from . import devices, properties, sync_batch_norm
+from . import devices, properties, sync_batch_norm, tensor_methods
 from .cuda_runtime import CudaRuntime
 from .host_ops import ProgramOps
 from .process_group import FakeRanks
@@ -58,7 +58,7 @@ class ProgramSimulation(Simulation):
             _cached_answers_cleared(),
             super().patches(),
             self._runtime.patches(),
-            _moves_in_place(),
+            tensor_methods.as_on_cuda(self._ops.memory),
             sync_batch_norm.meta_kernels(),
             devices.shown_to_distributed(),
             cuda_runtime.FOREACH_DEVICES.wrap(lambda real: [*real(), "meta"]),
@@ -93,27 +93,6 @@ def _forward_on_one_gpu(parallel: Any, *args: Any, **kwargs: Any) -> Any:
     """Stand in for `DataParallel`, whose scatter calls the driver."""
     args, kwargs = eager.map_tensors(lambda tensor: tensor.cuda(), (args, kwargs))
     return parallel.module(*args, **kwargs)
-
-
-def _moves_in_place() -> private.Patch:
-    """Let `tensor.data = ...` cross devices, as in `Module.to`, so that tied weights stay tied."""
-    data = torch.Tensor.data
-
-    def assign(tensor: torch.Tensor, value: torch.Tensor) -> None:
-        if tensor.is_meta == value.is_meta:
-            data.__set__(tensor, value)  # type: ignore[attr-defined]
-        else:
-            moved = value.detach().requires_grad_(tensor.requires_grad)
-            cuda_runtime.SWAP_TENSORS.get()(tensor, moved)
-
-    def can_share(real: Callable[..., bool], old: torch.Tensor, new: torch.Tensor) -> bool:
-        return (old.is_meta != new.is_meta and type(new) is torch.Tensor) or real(old, new)
-
-    assign_unseen = torch.compiler.disable(assign)
-    return private.together(
-        mock.patch.object(torch.Tensor, "data", property(data.__get__, assign_unseen)),  # type: ignore[attr-defined]
-        cuda_runtime.CAN_SHARE_DATA.wrap(can_share),
-    )
 
 
 @contextlib.contextmanager

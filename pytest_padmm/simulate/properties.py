@@ -6,6 +6,7 @@ import itertools
 import sys
 import traceback
 import types
+import uuid
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 from unittest import mock
@@ -154,6 +155,12 @@ def _properties(gpu: Gpu) -> types.SimpleNamespace:
         max_threads_per_multi_processor=2048,
         max_threads_per_block=1024,
         warp_size=32,
+        uuid=uuid.UUID(int=0),
+        is_integrated=0,
+        is_multi_gpu_board=0,
+        pci_bus_id=0,
+        pci_device_id=0,
+        pci_domain_id=0,
     )
 
 

@@ -1,12 +1,12 @@
 """Read the values of the simulated GPU's tensors, and note each guess with the user's line."""
 
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import torch
 
-from ..source_lines import user_line
+from ..source_lines import is_user_module, user_line
 from . import assertions, guesses
 from .deferring import MOST_ELEMENTS
 from .guesses import Substitute
@@ -25,6 +25,7 @@ class Reader:
         self._memory, self._on_guess = memory, on_guess
         self.line: str | None = None  # of the graph's node that is running
         self._running_loops = set[str]()
+        self.guessed_integers = 0  # how many were in the last tensor that was read as ones
 
     def here(self) -> str:
         """Return the line of the user's code that is running."""
@@ -49,6 +50,8 @@ class Reader:
             read = Read(substitute.make(), frozenset(filter(None, [substitute.guess])))
         if read.guesses and tensor.dtype == torch.bool and tensor.numel() == 1:
             read = self._condition(read)
+        if guesses.ONES in read.guesses:
+            self.guessed_integers = tensor.untyped_storage().nbytes() // tensor.itemsize
         self.note(read.guesses)
         return read
 
@@ -74,10 +77,21 @@ class Reader:
     def _condition(self, read: Read) -> Read:
         """Change a guessed condition so that a check passes, and so that a loop ends."""
         line = self.here()
-        if (answer := assertions.passing_answer(line)) is not None:
-            return Read(torch.full_like(read.values, answer), frozenset([guesses.CHECK_PASSES]))
+        for place in (line, *_lines_in_torch()):
+            if (answer := assertions.passing_answer(place)) is not None:
+                return Read(torch.full_like(read.values, answer), frozenset([guesses.CHECK_PASSES]))
         if read.guesses & {guesses.KEEPS_ALL, guesses.ONES} and assertions.ends_loop(line):
             self._running_loops ^= {line}
             values = read.values if line in self._running_loops else ~read.values
             return Read(values, frozenset([guesses.RUNS_ONCE]))
         return read
+
+
+def _lines_in_torch() -> Iterator[str]:
+    """Yield the lines of torch's that the user's line is running, as a distribution's checks."""
+    for frame, line in traceback.walk_stack(None):
+        module = str(frame.f_globals.get("__name__"))
+        if is_user_module(module):
+            return
+        if module.startswith("torch."):
+            yield f"{frame.f_code.co_filename}:{line}"

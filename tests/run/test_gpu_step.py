@@ -13,6 +13,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from pytest_padmm import Run
+from pytest_padmm.errors import CannotTell
 
 pytestmark = pytest.mark.padmm(targets=["sm_90", "cuda"])
 SIMULATED = pytest.mark.padmm(targets=["sm_90"])
@@ -226,6 +227,28 @@ def test_queries_generators_and_threads(gpu_step):
         layer = nn.Linear(8, 8)
     assert layer.weight.is_meta
     assert layer.to_empty(device="cuda").weight.is_cuda
+
+
+def test_older_spellings_addresses_and_checkpoints(gpu_step, tmp_path):
+    x = torch.arange(4).type(torch.cuda.FloatTensor)
+    assert (x.type(), x.get_device()) == ("torch.cuda.FloatTensor", 0)
+    assert x[1:].data_ptr() - 4 == x.untyped_storage().data_ptr() != x.clone().data_ptr()
+    with torch.device("cuda"):
+        assert torch.get_default_device() == x.device
+    torch.save(x.cpu(), tmp_path / "x.pt")
+    loaded = torch.load(tmp_path / "x.pt", map_location="cuda")
+    assert (loaded.is_cuda, loaded.tolist()) == (True, [0, 1, 2, 3])
+    assert torch.cuda.memory_stats()["allocated_bytes.all.peak"] >= 0
+    assert nn.LazyLinear(2).cuda()(x).is_cuda
+    assert nn.utils.parametrizations.orthogonal(nn.Linear(520, 520)).cuda().weight.is_cuda
+    with pytest.raises(RuntimeError, match="cuda:0 and cpu"):
+        x + torch.ones(4)
+
+
+@SIMULATED
+def test_a_sparse_matrix_is_refused_by_name(gpu_step):
+    with pytest.raises(CannotTell, match=r"the sparse tensor at .*test_gpu_step"):
+        torch.eye(4).to_sparse().cuda()
 
 
 def test_a_latency_is_measured_of_the_step(model, x, gpu_step, gpu_benchmark):

@@ -10,7 +10,7 @@ from pytest_padmm.script.sandbox import landlock, writable
 pytestmark = pytest.mark.padmm(targets=["sm_90", "cuda"])
 SCRIPT = """
 import ctypes, io, os, pathlib, shutil, sqlite3, subprocess, sys, urllib.request
-import numpy as np, safetensors.torch, torch
+import numpy as np, safetensors.torch, tokenizers, torch
 
 model = torch.nn.Linear(8, 8).cuda()
 optimizer, read = torch.optim.SGD(model.parameters()), lambda name: pathlib.Path(name).read_text()
@@ -19,6 +19,9 @@ optimizer, read = torch.optim.SGD(model.parameters()), lambda name: pathlib.Path
 torch.save(model.state_dict(), "out/last.pt.tmp")
 os.replace("out/last.pt.tmp", "out/last.pt")
 safetensors.torch.save_file(model.state_dict(), "out/model.safetensors")
+torch.save({"tokens": torch.arange(4)}, "cache.pt")
+assert torch.load("cache.pt")["tokens"].tolist() == [0, 1, 2, 3]
+tokenizers.Tokenizer(tokenizers.models.BPE()).save("notes.txt")
 np.save("out/array.npy", np.ones(3))
 with open("log.txt", "a") as log:
     log.write(" and more")

@@ -5,8 +5,10 @@ import time
 
 import psutil
 import pytest
+import torch
 
 from pytest_padmm import ScriptError
+from pytest_padmm.script.boundaries import OptimizerSteps
 
 pytestmark = pytest.mark.padmm(targets=["sm_90", "cuda"])
 SIMULATED = pytest.mark.padmm(targets=["sm_90"])
@@ -65,16 +67,59 @@ def test_a_step_ends_when_every_optimizer_has_stepped(write, gpu_step):
 def test_with_no_optimizer_a_step_is_a_call_of_the_outermost_model(write, gpu_step):
     write(
         """
-        model = nn.Sequential(first, first, second)
+        layers = [nn.Sequential(nn.Linear(64, 64).cuda()) for _ in range(5)]
+        shared = nn.ReLU()
         second(x)
         with torch.no_grad():
             while True:
-                model(x).argmax().item()
+                for layer in layers:
+                    x = shared(layer(x))
+                x.argmax().item()
         """,
         name="serve.py",
     )
     run = gpu_step.module("serve")
-    assert (matmuls(run), [each.reason for each in run.cost.host_syncs]) == (3, [".item()"])
+    assert (matmuls(run), [each.reason for each in run.cost.host_syncs]) == (5, [".item()"])
+    assert "from one call of Sequential to the next" in "".join(run.recipe.notes)
+
+
+@pytest.mark.parametrize(
+    ("order", "ends"),
+    [("ababab", [2, 4, 6]), ("aabbaabbaabb", [3, 7, 11]), ("aabcbcaabcbcaabc", [4, 10, 16])],
+)
+def test_optimizers_at_uneven_rates_give_steps_of_one_length(order, ends):
+    steps = OptimizerSteps(on_made=lambda: None)
+    with steps.watching():
+        optimizers = {name: torch.optim.SGD([torch.zeros(1)]) for name in order}
+    ended = [optimizers[name].step() or steps.has_step_ended() for name in order]
+    assert [at + 1 for at, has_ended in enumerate(ended) if has_ended] == ends
+
+
+def test_the_step_of_a_captured_script_is_its_replay(write, gpu_step):
+    script = write("""
+        import os
+        os.environ["LOCAL_RANK"]
+        optimizer = torch.optim.Adam(first.parameters(), capturable=True)
+
+        def step():
+            first(x).sum().backward()
+            optimizer.step()
+            second.weight.data.lerp_(first.weight.data, 0.1)
+
+        def main(rank):
+            with torch.cuda.stream(torch.cuda.Stream()):
+                for _ in range(11):
+                    step()
+            with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+                step()
+            while True:
+                graph.replay()
+
+        torch.multiprocessing.spawn(main, nprocs=torch.cuda.device_count())
+        """)
+    run = gpu_step.script(script)
+    replays = [each.kind for each in run.cost.counts.events].count("replay")
+    assert (matmuls(run), replays, run.cost.kernels[-1].op) == (2, 1, "lerp")
 
 
 @SIMULATED
@@ -86,7 +131,7 @@ def test_a_loop_that_updates_its_weights_by_hand_is_stopped_too(write, gpu_step)
             first.weight.data.add_(first.weight.grad, alpha=-0.1)
         """)
     run = gpu_step.script(script, timeout_s=60)
-    assert (matmuls(run), len(run.cost.host_syncs), run.recipe.notes) == (2, 2, [])
+    assert (matmuls(run), len(run.cost.host_syncs)) == (2, 2)
 
 
 @SIMULATED
@@ -95,7 +140,10 @@ def test_a_loop_that_updates_its_weights_by_hand_is_stopped_too(write, gpu_step)
     [
         ("raise KeyError('lr')", r"(?s)train.py raised KeyError.*last words.*KeyError: 'lr'"),
         ("sys.exit('no data')", r"(?s)exited with status 1 before its step was warm.*no data"),
-        ("first(x)", r"(?s)ended before its step was warm, after 0 of.*last words"),
+        (
+            "for _ in range(5): first(x)\nunused = torch.optim.SGD(first.parameters())",
+            r"(?s)ended before its step was warm, after 0 of.*its SGD never stepped.*last words",
+        ),
         ("import os; os.abort()", r"(?s)was killed by SIGABRT.*last words"),
     ],
 )

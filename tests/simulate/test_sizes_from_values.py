@@ -1,6 +1,7 @@
 """Sizes that depend on values: real ones, those that follow from constants, and guesses."""
 
 import inspect
+import itertools
 
 import pytest
 import torch
@@ -200,6 +201,25 @@ def test_a_loop_on_a_mask_ends_and_a_check_of_one_passes(gpu_step):
     run = gpu_step(step, unknown(TOKENS, WIDTH), unknown(WIDTH, WIDTH))
     assert rows(run) == [TOKENS] * 2
     assert any(f"{line_of(step, 'while (h')}to run once" in each for each in guesses(run))
+
+
+def test_a_check_within_torch_passes(gpu_step):
+    def step(h, weight):
+        return torch.distributions.Normal(h, h.exp()).rsample() @ weight
+
+    assert rows(gpu_step(step, unknown(TOKENS, WIDTH), unknown(WIDTH, WIDTH))) == [TOKENS]
+
+
+@pytest.mark.parametrize("read", [torch.Tensor.tolist, list])
+def test_unknown_offsets_split_a_tensor_evenly(read, gpu_step):
+    def step(h, offsets, weight):
+        parts = [h[start:end] @ weight for start, end in itertools.pairwise(read(offsets))]
+        torch.cat(parts).sum().backward()
+
+    h, offsets = unknown(TOKENS, WIDTH).requires_grad_(), unknown(5, dtype=torch.int32).clone()
+    run = gpu_step(step, h, offsets, unknown(WIDTH, WIDTH))
+    assert rows(run) == [TOKENS // 4] * 4
+    assert any("split the tensor evenly" in each for each in guesses(run))
 
 
 def test_a_mask_of_the_wrong_shape_is_refused(gpu_step):

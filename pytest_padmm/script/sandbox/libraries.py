@@ -2,7 +2,9 @@
 
 import contextlib
 import functools
+import io
 import os
+import pickle
 import types
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -21,6 +23,7 @@ _SAVERS = {
     "safetensors.torch": ("save_file", "save_model"),
     "safetensors.numpy": ("save_file",),
 }
+_MOST_SAVED_BYTES = 1 << 28
 _DISTRIBUTED_SAVERS = ("save", "async_save", "save_state_dict")
 _HUB_UPLOADS = (
     "create_repo",
@@ -55,6 +58,7 @@ def switched_off(note: Note) -> Iterator[None]:
         **dict.fromkeys(_SAVERS, _empty_savers),
         "torch.distributed.checkpoint": _skip_distributed_savers,
         "huggingface_hub.hf_api": _skip_hub_uploads,
+        "tokenizers": _divert_tokenizer_files,
         "wandb": _disable_wandb,
         **dict.fromkeys(("httpx", "httpx2"), _refuse_httpx_uploads),
     }
@@ -65,15 +69,22 @@ def switched_off(note: Note) -> Iterator[None]:
 
 
 def _empty_savers(module: Any, note: Note) -> None:
-    """Have each saver leave an empty file, which the script may go on to rename or delete."""
+    """Have each saver leave an empty file, which the script may go on to rename or delete.
+
+    `torch.save` fills a small one, which is diverted too, since scripts cache their data with it.
+    """
 
     def emptied(real: Callable[..., Any]) -> Callable[..., Any]:
+        is_torch_save = real.__module__ == "torch.serialization"
+
         @functools.wraps(real)
         def save(*args: Any, **kwargs: Any) -> None:
             file = args[1] if len(args) > 1 else kwargs.get("f", kwargs.get("filename"))
             if isinstance(file, (str, os.PathLike)):
                 note("saving tensors to", os.path.abspath(file))
-                Path(file).write_bytes(b"")
+                with open(file, "wb") as diverted:
+                    if is_torch_save and args and _is_small(args[0]):
+                        real(args[0], diverted)
             elif hasattr(file, "getbuffer"):  # memory, through which torch also pickles storages
                 real(*args, **kwargs)
             else:
@@ -83,6 +94,34 @@ def _empty_savers(module: Any, note: Note) -> None:
 
     for name in _SAVERS[module.__name__]:
         setattr(module, name, emptied(getattr(module, name)))
+
+
+def _is_small(saved: object) -> bool:
+    import torch
+
+    sizes = []
+
+    class Measuring(pickle.Pickler):
+        def persistent_id(self, value: object) -> int | None:
+            if not isinstance(value, torch.Tensor):
+                return None
+            sizes.append(0 if value.is_meta else value.numel() * value.itemsize)
+            return len(sizes)
+
+    try:
+        Measuring(io.BytesIO()).dump(saved)
+    except (pickle.PicklingError, TypeError, AttributeError):
+        return False
+    return sum(sizes) <= _MOST_SAVED_BYTES
+
+
+def _divert_tokenizer_files(module: Any, note: Note) -> None:
+    """Write through Python what this library would write from native code, and be refused."""
+
+    def save(tokenizer: Any, path: str, pretty: bool = True) -> None:
+        Path(path).write_text(tokenizer.to_str(pretty), encoding="utf-8")
+
+    module.Tokenizer.save = save
 
 
 def _skip_distributed_savers(module: Any, note: Note) -> None:

@@ -26,6 +26,7 @@ def caches(projects: Iterable[Path]) -> dict[str, Path]:
         "HF_HUB_CACHE": hugging_face / "hub",
         "HF_XET_CACHE": hugging_face / "xet",
         "HF_DATASETS_CACHE": hugging_face / "datasets",
+        "HF_MODULES_CACHE": hugging_face / "modules",
         "TORCH_EXTENSIONS_DIR": home / "torch_extensions",
     }
     defaults["TRITON_CACHE_DIR"] = folder("TORCHINDUCTOR_CACHE_DIR", inductor) / "triton" / "0"
