@@ -44,7 +44,7 @@ class Content:
             (kind, name)
             for text in self.texts.get(test, [])
             for kind, checks in json.loads(text).items()
-            if isinstance(checks, dict)
+            if isinstance(checks, dict) and kind != "versions"
             for name in checks
         }
 

@@ -47,8 +47,8 @@ class Store:
         """Yield a test's entry under each torch that has one in no conflict, nearest first."""
         for path in self._nearest(place.folder, series, place.module):
             content = self._content(path)
-            if content and place.test in content.file.tests:
-                yield content.file.tests[place.test], content.file.versions
+            if content and (entry := content.file.tests.get(place.test)):
+                yield entry, entry.versions or content.file.versions
 
     def expected(self, place: Place, series: Series) -> Entry:
         """Return the checks that a test made when it was last recorded, on the nearest torch."""
@@ -98,7 +98,10 @@ class Store:
         with files.locked(path):
             empty = Content(BaselineFile(FORMAT, module, versions, {}))
             content = baseline_file.read(path) or empty
+            kept = content.every_entry().keys() - {*entries, *dropped}
+            is_mixed = bool(kept) and not versions.is_same_build(content.file.versions)
             for test, entry in entries.items():
+                entry = replace(entry, versions=versions if is_mixed else None)
                 if old := content.file.tests.get(test):
                     entry = cost_entries.keeping_unchanged(old, entry)
                     content.put(test, old.merged(entry) if test in merged else entry)
@@ -107,7 +110,7 @@ class Store:
             for test in dropped:
                 content.remove(test)
             if content.every_entry() or path.is_symlink():
-                recorded = versions if entries else content.file.versions
+                recorded = versions if entries and not is_mixed else content.file.versions
                 content.file = replace(content.file, module=module, versions=recorded)
                 baseline_file.write(path, content)
             else:

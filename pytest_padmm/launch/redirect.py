@@ -20,7 +20,7 @@ SETTINGS = "checkout.json"  # beside the copy
 _WRITING = os.O_WRONLY | os.O_RDWR
 _FOLDER_EVENTS = {"os.mkdir": 1, "os.remove": 1, "os.rmdir": 1, "os.rename": 2}  # count of paths
 _COMPILER_CACHES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
-_DEFAULT_CACHE = re.compile(r"/(torchinductor_[^/]*|\.triton)/")
+_NO_INPUT = re.compile(r"/(torchinductor_[^/]*|\.triton|(site|dist)-packages)/")
 
 
 def _is_within(path: str, folders: Iterable[str]) -> bool:
@@ -106,7 +106,7 @@ class Redirect:
             return
         self._seen.add(path)
         caches = filter(None, map(os.environ.get, _COMPILER_CACHES))
-        if not (_is_within(path, [*self._unwatched, *caches]) or _DEFAULT_CACHE.search(path)):
+        if not (_is_within(path, [*self._unwatched, *caches]) or _NO_INPUT.search(path)):
             folder, name = os.path.split(path)
             if os.path.basename(folder) == "__pycache__":
                 path = os.path.join(os.path.dirname(folder), f"{name.partition('.')[0]}.py")

@@ -53,8 +53,11 @@ class Item:
         return "\n".join(line for line in lines if _without_folders(line) not in known).strip()
 
     @property
-    def base_failure(self) -> str:
-        return next((each.message for each in self.findings if each.status == "no base"), "")
+    def base_failure(self) -> tuple[str, str]:
+        """The sentence that says that the base cannot run, and its error."""
+        message = next((each.message for each in self.findings if each.status == "no base"), "")
+        title, _, error = message.partition("\n")
+        return title, textwrap.dedent(error)
 
     @property
     def notes(self) -> list[Bullet]:

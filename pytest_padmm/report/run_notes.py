@@ -145,8 +145,8 @@ def _not_compared(base: BaseSummary, findings: list[Finding]) -> Iterator[str]:
         )
     if base.removed and any(each.status == "new" for each in findings):
         yield (
-            "the branch removes tests and adds others: a test that it renames or moves is not "
-            "compared with the base, so do that in a pull request of its own"
+            "the branch both removes and adds tests: a test that it renames or moves is not "
+            "compared with the base, so a change in its cost goes unseen"
         )
     if base.is_unchanged:
         yield "the working tree does not differ from the base, so that comparison shows nothing"
@@ -154,7 +154,7 @@ def _not_compared(base: BaseSummary, findings: list[Finding]) -> Iterator[str]:
 
 def _unused_trailers(base: BaseSummary) -> Iterator[str]:
     for text in base.unused_trailers:
-        yield f"no selected test matches Padmm-Accept: {text} (give one part of an id on each line)"
+        yield f"no selected test matches Padmm-Accept: {text} (a trailer takes one part of an id)"
     for text in base.misplaced_trailers:
         yield f"Padmm-Accept: {text} is no trailer: put it on a last line of its own, unindented"
 

@@ -11,9 +11,11 @@ from ..errors import UsageError
 from .repository import Repository
 
 _SECRET_OPTION = re.compile(
-    r"-*(token|(.*[-_.])?(password|secret|api[-_]?key|(hf|hub|auth|access)[-_]token))", re.I
+    r"-*(token|(.*[-_.])?(password|secret|(api|access|secret|wandb)[-_]?key"
+    r"|(hf|hub|auth|access)[-_]token))",
+    re.I,
 )
-_SECRET_VALUE = re.compile(r"\b(hf|ghp|github_pat)_\w{30,}|\bglpat-")
+_SECRET_VALUE = re.compile(r"\b(hf|ghp|github_pat)_\w{30,}|\bglpat-|\bAKIA[A-Z0-9]{16}")
 _NO_DATA = re.compile(
     r"(^|/)(\.[^/]*|__pycache__|node_modules|build|dist|[^/]*\.egg-info|_version\.py)(/|$)"
     r"|\.(pyc|so|log|lock)$"

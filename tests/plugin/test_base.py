@@ -13,6 +13,7 @@ from conftest import TESTS
 from git_folder import GitFolder
 
 from pytest_padmm.cli import main
+from pytest_padmm.compile.targets import unmet_need
 
 MODULE = """
 import pytest, settings
@@ -242,6 +243,26 @@ def test_a_base_that_reads_the_branchs_file_cannot_run(repository, gate, project
     git.write({"rows": "200"})
     shown, _ = gate("-k", "train", status=1)
     assert "rows, which the branch has changed, in place of its own copy" in shown
+
+
+@pytest.mark.skipif(bool(unmet_need("sm_90")), reason="needs a CUDA build and triton")
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
+def test_one_simulated_step_runs_beside_its_base(repository, gate, tmp_path):
+    module = f"""
+    import pathlib, settings, time
+    from made_up_costs import cost
+
+    def test_train(gpu_step, cost):
+        started = pathlib.Path({str(tmp_path / "started")!r})
+        deadline = time.monotonic() + 60
+        while settings.ROWS == 100 and not started.exists():
+            assert time.monotonic() < deadline, "the branch waits for the base"
+            time.sleep(0.1)
+        started.touch()
+        cost(settings.ROWS)
+    """
+    repository({"test_a.py": module}).write({"settings.py": "ROWS = 107"})
+    assert verdicts(gate("--padmm-target=sm_90", status=1)[1]) == {"test_train": "slower"}
 
 
 def test_a_latency_is_judged_against_a_base_that_is_measured_each_time(repository, gate):

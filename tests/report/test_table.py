@@ -115,13 +115,21 @@ def test_a_comparison_across_builds_says_so(change, words):
 
 
 def test_a_baseline_from_another_build_passes_with_a_warning(project):
-    project.write(test_a="from made_up_costs import cost\ndef test_step(cost): cost(10)")
+    tests = "def test_step(cost): cost(10)\ndef test_other(cost): cost(10)"
+    project.write(test_a=f"from made_up_costs import cost\n{tests}")
     project.record()
     assert "another build" not in project.run("--padmm").stdout.str()
     text = re.sub(r'("torch": "[\d.]+)[^"]*', r"\1+cu999", project.baseline().read_text())
     project.baseline().write_text(text)
     result = project.run("--padmm", "--padmm-report=a.md")
     result.stdout.fnmatch_lines(
-        ["the baseline is from another build (torch *+cu999; *", "*1 passed*"]
+        ["the baseline is from another build (torch *+cu999; *", "*2 passed*"]
     )
     assert "> The baseline is from another build" in (project.path / "a.md").read_text()
+
+    project.record("-k", "step")  # the other entry is still from that build
+    assert "another build" not in project.run("--padmm", "-k", "step").stdout.str()
+    assert "another build" in project.run("--padmm", "-k", "other").stdout.str()
+    project.record()
+    assert project.baseline().read_text().count('"versions"') == 1
+    assert "cu999" not in project.baseline().read_text()

@@ -235,7 +235,8 @@ def test_a_scripts_test_starts_it_as_the_user_did(root, monkeypatch, capsys):
 
 
 @pytest.mark.parametrize(
-    "word", ["--hf_token=SECRET", "wandb.api_key=SECRET", "--data=https://me:SECRET@host/a"]
+    "word",
+    ["--hf_token=SECRET", "wandb.api_key=SECRET", "--wandb_key", "--data=https://me:SECRET@host/a"],
 )
 def test_a_credential_among_the_arguments_is_refused(word, root):
     fill(root, {"train.py": ""})

@@ -116,6 +116,23 @@ class StoredCost(Record, frozen=True):
     first_call: Counts | None = None  # only in reports, to compare with a cost that has no timeline
 
 
+class Versions(Record, frozen=True):
+    torch: Annotated[str, Meta(pattern=r"^\d+\.\d+")]
+    triton: str | None
+    cuda: str | None
+    driver: str | None
+    cudnn: int | None = None  # as torch gives it, such as 91002; it decides the attention kernel
+
+    @property
+    def series(self) -> releases.Series:
+        return releases.series(self.torch)
+
+    def is_same_build(self, other: "Versions") -> bool:
+        """Compare torch, CUDA and cuDNN. An older baseline does not say which cuDNN it had."""
+        is_same_cudnn = self.cudnn == other.cudnn or None in (self.cudnn, other.cudnn)
+        return (self.torch, self.cuda) == (other.torch, other.cuda) and is_same_cudnn
+
+
 class Entry(Record, frozen=True):
     """A test's checks, by kind and name. A latency is a list of one record."""
 
@@ -130,6 +147,7 @@ class Entry(Record, frozen=True):
     conclusive: bool = False  # the target could answer everything that the test asked
     partial: bool = False  # the test has further checks, under another torch
     root: str | None = None  # the rootdir, relative to the baselines' folder; None for its parent
+    versions: Versions | None = None  # only if it is from another build than the rest of its file
 
     def of(self, kind: str) -> dict[str, Any]:
         """Return the records of one kind of check, by name."""
@@ -151,18 +169,6 @@ class Entry(Record, frozen=True):
     def _kinds(self) -> list[str]:
         keys = (key for key in self.__struct_fields__ if key != "totals")
         return [key for key in keys if isinstance(getattr(self, key), dict)]
-
-
-class Versions(Record, frozen=True):
-    torch: Annotated[str, Meta(pattern=r"^\d+\.\d+")]
-    triton: str | None
-    cuda: str | None
-    driver: str | None
-    cudnn: int | None = None  # as torch gives it, such as 91002; it decides the attention kernel
-
-    @property
-    def series(self) -> releases.Series:
-        return releases.series(self.torch)
 
 
 class BaselineFile(Record, frozen=True):
