@@ -1,4 +1,5 @@
 import compileall
+import gc
 import importlib.metadata
 import json
 import os
@@ -25,6 +26,8 @@ NO_OTHER_PLUGINS = " ".join(
     f"-p no:{name}"
     for name in sorted(importlib.metadata.entry_points(group="pytest11").names - COMPANIONS)
 )
+# Compiling makes so many objects that by default a tenth of the time goes to collecting garbage.
+gc.set_threshold(20_000)
 
 
 def pytest_sessionstart():

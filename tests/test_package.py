@@ -8,13 +8,20 @@ import venv
 import zipfile
 
 import pytest
-from conftest import ROOT
+from conftest import NO_OTHER_PLUGINS, ROOT
 
 SUITE = ["--padmm", "--padmm-target=cpu", "--padmm-suite=shape_cases", "-k", "mm_all_odd"]
+LIST_SLOW_IMPORTS = """
+import sys
+
+def pytest_unconfigure():
+    print("loaded:", sorted({"scipy.stats", "matplotlib"} & set(sys.modules)))
+"""
 
 
 def output(*command, cwd=ROOT):
     variables = {name: text for name, text in os.environ.items() if name != "PYTHONPATH"}
+    variables["PYTEST_ADDOPTS"] = NO_OTHER_PLUGINS
     done = subprocess.run(command, cwd=cwd, env=variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
@@ -42,6 +49,7 @@ def test_installed_it_passes_with_its_own_baselines_and_never_writes_to_them(whe
     output(sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", wheel)
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     (project := tmp_path / "project").mkdir()
+    (project / "conftest.py").write_text(LIST_SLOW_IMPORTS)
 
     def shipped():
         return {path: path.stat().st_mtime_ns for path in packages.rglob("*.json")}
@@ -51,28 +59,8 @@ def test_installed_it_passes_with_its_own_baselines_and_never_writes_to_them(whe
     before = shipped()
     shown = output(python, "-m", "pytest", *SUITE, "--padmm-missing=fail", cwd=project)
     assert "padding checks: 1 same" in shown
-    output(python, "-m", "pytest", *SUITE, "--padmm-update", cwd=project)
+    update = ["--padmm-update", "--padmm-report=a.md"]
+    assert "loaded: []" in output(python, "-m", "pytest", *SUITE, *update, cwd=project)
     assert shipped() == before
     assert len(list(project.glob("baselines/cpu/torch-*/suites/test_shape_cases.json"))) == 1
     assert "nightly" in output(home / "bin" / "padmm", "--help", cwd=project)
-
-
-def test_scipy_and_matplotlib_load_only_when_used(project):
-    project.write(
-        test_a="""
-        import torch
-
-        def test_it(strided, inductor, padding_baseline):
-            padding_baseline.check(inductor(torch.mm, strided((4, 4)), strided((4, 4))))
-        """,
-        conftest="""
-        import sys
-
-        def pytest_unconfigure():
-            print("loaded:", sorted({"scipy.stats", "matplotlib"} & set(sys.modules)))
-        """,
-    )
-    options = ["--padmm", "--padmm-update", "--padmm-target=cpu", "--padmm-report=a.md"]
-    result = project.pytester.runpytest_subprocess(*options)
-    assert result.ret == 0
-    assert "loaded: []" in result.outlines

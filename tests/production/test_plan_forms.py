@@ -151,6 +151,16 @@ def test_an_entry_holds_only_within_its_range(dynamic, backend, padmm_target):
             torch.testing.assert_close(step(x), layer(x))
 
 
+def test_a_plan_with_many_ranges_is_not_compared_with_itself_for_each(backend, monkeypatch):
+    """That would take time quadratic in its length."""
+    ranges = {m: Treatment((0, 0, 0), range=SizeRange("m", m, m)) for m in range(1, 500)}
+    plan, comparisons = backend({key(m, 8, 9): each for m, each in ranges.items()}), []
+    monkeypatch.setattr(type(plan), "__eq__", lambda a, b: comparisons.append(a) or a is b)
+    torch.compile(torch.mm, backend=plan)(torch.ones(4, 8), torch.ones(8, 9))
+    assert plan.unmatched == []
+    assert 0 < len(comparisons) < len(ranges)
+
+
 class Block(nn.Linear):
     def forward(self, x):
         return super().forward(x)[:, :8]

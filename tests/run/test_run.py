@@ -1,5 +1,7 @@
 """The `inductor` fixture on the real Inductor."""
 
+import dataclasses
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -147,9 +149,13 @@ def test_runs_of_one_function_stay_apart(fn, inductor, odd):
 
 
 @pytest.mark.parametrize("fn", [head, broken])
-def test_earlier_runs_use_up_no_recompiles_and_make_no_size_dynamic(fn, strided, inductor):
+def test_earlier_runs_use_up_no_recompiles_and_make_no_size_dynamic(
+    fn, strided, inductor, padmm_target
+):
+    unlowered = dataclasses.replace(padmm_target, lowers=padmm_target.is_real_gpu)  # Dynamo's job
     for m in range(2, 12):
-        (matmul,) = inductor(fn, strided((m, 8)), strided((8, 8)), timings=(1, 2)).matmuls
+        operands = strided((m, 8)), strided((8, 8))
+        (matmul,) = inductor(fn, *operands, timings=(1, 2), target=unlowered).matmuls
         assert (matmul.shape, matmul.dynamic) == ((m, 8, 8), ())
 
 

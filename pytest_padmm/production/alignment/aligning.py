@@ -1,7 +1,7 @@
 """`align`: pad the matmuls of a model's misaligned linear layers."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from torch import nn
@@ -52,7 +52,7 @@ def align(
     if plan is not None:
         from ..plans.loading import read_plan  # only then, since it loads the file formats
 
-        planned = read_plan(plan).treatments
+        planned = set(_planned_features(read_plan(plan).treatments))
     result, readers = Alignment(), direct_reads.readers(model)
     for name, layer in list(model.named_modules()):
         sizes = linear_layers.features(layer)
@@ -67,7 +67,7 @@ def align(
         forward = aligned_forward_of(layer)
         if reason := obstacle(layer, readers.get(layer)):
             result.left[name] = reason
-        elif planned is not None and not _is_planned(sizes, planned):
+        elif planned is not None and frozenset(sizes) not in planned:
             result.left[name] = "the plan changes none of its matmuls"
         elif quantizable:
             make_quantizable(layer, sizes, (k, n))
@@ -86,12 +86,10 @@ def _padded_size(size: int, quantizable: bool = False) -> int:
     return rounded(size) if size % (16 if quantizable else 8) else size
 
 
-def _is_planned(features: Features, plan: Mapping[Signature, Treatment]) -> bool:
-    """Return whether the plan pads or rewrites the layer's matmul, or one of its two gradients'."""
+def _planned_features(plan: Mapping[Signature, Treatment]) -> Iterator[frozenset[int]]:
+    """Yield the sizes of each weight whose matmul, or a gradient's, the plan pads or rewrites."""
     for signature, treatment in plan.items():
         for dims in ((1, 2), (0, 2)):  # the third size counts the tokens
-            sizes = [signature.shape[dim] for dim in dims]
             changes = treatment.form != "padded" or any(treatment.padding[dim] for dim in dims)
-            if signature.batch is None and sorted(sizes) == sorted(features) and changes:
-                return True
-    return False
+            if signature.batch is None and changes:
+                yield frozenset(signature.shape[dim] for dim in dims)

@@ -84,9 +84,10 @@ class Pinned:
     def _equal_backends(self) -> list["Pinned"]:
         return [each for each in _backends.values() if each == self]
 
-    def _mark_matched(self, entry: Signature) -> None:
+    def _mark_matched(self, entries: list[Signature]) -> None:
         for backend in self._equal_backends():
-            backend._unmatched.pop(entry, None)
+            for entry in entries:
+                backend._unmatched.pop(entry, None)
 
     def _should_pad(self, real: Callable[..., bool], match: Any, *args: Any, **kw: Any) -> bool:
         # A training pattern matches a matmul together with its two gradients.
@@ -99,23 +100,23 @@ class Pinned:
 
     def _joint_passes(self, real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Rewrite after the joint passes, so that an attention pattern is still fused."""
-        gm = real(*args, **kwargs)
+        gm, matched = real(*args, **kwargs), list[Signature]()
         for node in nodes.matmuls(gm.graph):
             site = sites.site_of(node)
             if site.matmul.pinned:
                 continue
             # An entry with a range counts as matched even if this call is outside that range.
-            for entry in matching.fitting_entries(node, self._entries):
-                if self._entries[entry].range:
-                    self._mark_matched(entry)
+            fitting = matching.fitting_entries(node, self._entries)
+            matched += (entry for entry in fitting if self._entries[entry].range)
             if not site.is_approved and (key := matching.entry_for(node, self._entries)):
-                self._mark_matched(key)
+                matched.append(key)
                 treatment = self._entries[key]
                 # A tensor computed from the result inherits its dim order, though not its gaps.
                 keep_strides = is_exposed(node) or treatment.form == "transposed"
                 node.meta[_PLANNED] = True
                 odd_rows.speed_up_reductions(_is_planned)
                 rewrite.apply_treatment(node, treatment, keep_strides)
+        self._mark_matched(matched)
         gm.recompile()
         return gm
 
