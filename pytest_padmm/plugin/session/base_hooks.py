@@ -100,7 +100,6 @@ class BaseController:
                 self._wait()
 
     def summary(self, inventory: Inventory) -> BaseSummary:
-        self._wait()
         base, selection = self._base, self._selection or _Selection()
         ids = [*selection.ids, *selection.ids.values()]
         modules = self._run.results.modules if self._run else {}
@@ -116,7 +115,7 @@ class BaseController:
             bool(self._run and self._run.was_cached),
             tuple(dependencies.changes(base.history, base.commit, self._changes)),
             tuple(sorted(removed)),
-            tuple(dict.fromkeys(each.text for each in unused)),
+            tuple(dict.fromkeys(each.text for each in unused)) if self._selection else (),
             is_unchanged=not self._changes,
             misplaced_trailers=tuple(each.text for each in base.trailers if each.is_misplaced),
         )

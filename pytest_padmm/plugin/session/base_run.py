@@ -57,7 +57,8 @@ class BaseRun:
         request = BaseRequest(folder, tree, str(checkout.top), files, self._tests, self._settings)
         base_request.write(checkout.folder / "request.json", request)
         process = _start_pytest(self._config, checkout)
-        self._config.add_cleanup(process.kill)  # if this run is interrupted
+        self._config.add_cleanup(process.wait)
+        self._config.add_cleanup(process.kill)  # runs first, and matters after an interrupt
         self._running = process, checkout
 
     def wait(self) -> BaseResults:
