@@ -25,7 +25,7 @@ from tests.planted_settings import WORKAROUNDS
 
 
 class Mixer(nn.Module):
-    """It has something for each fault: a constant, a tanh, and a buffer with two readers."""
+    """A module with something for each fault: a constant, a tanh, and a buffer with two readers."""
 
     def forward(self, x):
         y = (x * 0.75).tanh().softmax(-1)

@@ -43,7 +43,7 @@ CALLS = 5
 
 
 class TimingLock(GpuLock):
-    """Only timings wait for each other."""
+    """A lock under which only timings wait for each other."""
 
     def holding(self, use):
         return super().holding(use if use is Use.ALONE else Use.NONE)

@@ -3,7 +3,7 @@
 Usage: python benchmarks/scale.py
 
 Every entry is a copy of one from the shipped H100 baselines, with a decision and a latency. One in
-a hundred has lost its padding.
+a hundred has lost its padding. The times are CPU time.
 """
 
 import tempfile
@@ -60,8 +60,8 @@ def report(content, folder):
 
 
 def timed(work, *args):
-    start = time.perf_counter()
-    return work(*args), time.perf_counter() - start
+    start = time.process_time()
+    return work(*args), time.process_time() - start
 
 
 def main():

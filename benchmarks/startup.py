@@ -1,4 +1,4 @@
-"""How much later pytest starts on an unrelated project because this plugin is installed.
+"""Measure how much this plugin delays the start of pytest on an unrelated project.
 
 Usage: python benchmarks/startup.py
 """

@@ -1,4 +1,4 @@
-"""How far each timer is off when it compares a matmul with itself, and how long that takes."""
+"""Measure each timer's error and duration when it compares a matmul with itself."""
 
 import contextlib
 import io
@@ -59,7 +59,7 @@ def with_pytest_benchmark():
 
 
 def trial():
-    """The ratio and the seconds spent, by timer and matmul."""
+    """Return the ratio and the seconds spent, by timer and matmul."""
     results, calls = {}, {shape: matmul(*shape) for shape in MATMULS}
     for name, compare in TIMERS.items():
         compare(calls[MATMULS[0]])  # a timer's first use loads its machinery

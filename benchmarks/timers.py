@@ -23,7 +23,7 @@ import timer_verdicts
 
 
 def in_a_process(work, *args):
-    """Forked from the main thread before CUDA starts, so it shares only the imports."""
+    """Run the work in a process that is forked before CUDA starts, so it shares only imports."""
     with multiprocessing.get_context("fork").Pool(1) as pool:
         return pool.apply(work, args)
 

@@ -49,7 +49,7 @@ def wrong_scale(name, args, result):
 
 
 def stale_pad(name, args, result):
-    """As if both operands had one more term, which holds other memory's numbers."""
+    """Add one more term to each sum, as if the padding of both operands held old values."""
     a, b = args[-2:]
     if name == "convolution":
         return result[..., -1].add_(result.std())

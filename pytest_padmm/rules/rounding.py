@@ -1,5 +1,6 @@
 """The one rule for rounding a misaligned size, which advice, `align` and plans all follow."""
 
+VECTOR_BYTES = 16  # the widest load of a GPU's thread: a row is aligned if it is a multiple
 _LARGEST_SMALL_SIZE = 256
 
 

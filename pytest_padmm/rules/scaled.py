@@ -59,7 +59,7 @@ def fp8_linear_violations(tokens: int, in_features: int, out_features: int) -> l
     """List the sizes that an fp8 linear layer's forward matmul, or a gradient's, refuses."""
     sizes = {"the token count": tokens, "in_features": in_features, "out_features": out_features}
     matmuls = {  # which sizes are K and N
-        "the forward product": ("in_features", "out_features"),
+        "the forward matmul": ("in_features", "out_features"),
         "the input's gradient": ("out_features", "in_features"),
         "the weight's gradient": ("the token count", "in_features"),
     }

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 import torch
 
+from ..rules.rounding import VECTOR_BYTES
+
 LAYOUTS = (
     "contiguous",
     "transposed",
@@ -18,7 +20,6 @@ LAYOUTS = (
 )
 _MIN_DIMS = {"transposed": 2, "padded": 2, "sliced": 1, "broadcast": 1}
 _ROW_BYTES = 128
-_VECTOR_BYTES = 16
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ def plan(
     (offset,) = _non_negative_ints("offset", [offset])
     if layout is not None and layout not in LAYOUTS:
         raise ValueError(f"unknown layout {layout!r}; choose from {', '.join(LAYOUTS)}")
-    if layout == "misaligned" and offset * itemsize % _VECTOR_BYTES == 0:
+    if layout == "misaligned" and offset * itemsize % VECTOR_BYTES == 0:
         offset += 1
     if stride is None:
         return Geometry(dims, _strides(dims, layout or "contiguous", itemsize), offset)

@@ -44,7 +44,8 @@ def with_kernels(trace, times, graphed_us=0):
         launch |= {"ts": op["ts"] + op["dur"] - 0.01, "args": {"correlation": number}}
         events.append({**op, **launch})
         events.append({**op, **launch, "cat": "kernel", "name": "gemm", "pid": 0, "dur": time})
-    events += [{"cat": "kernel", "name": "k", "ts": 0, "dur": graphed_us}] * bool(graphed_us)
+    if graphed_us:
+        events.append({"cat": "kernel", "name": "k", "ts": 0, "dur": graphed_us})
     return trace | {"deviceProperties": [{"id": 0, "name": "a made-up GPU"}]}
 
 

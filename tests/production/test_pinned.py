@@ -20,11 +20,11 @@ pytestmark = pytest.mark.padmm(targets=["cuda", "cpu"])
 def test_each_subset_of_dims_keeps_values_and_strides(op, backend, strided, inductor):
     paddings = list(itertools.product((0, 3), (0, 25), (0, 1)))
     layouts = itertools.cycle([(N, T), (T, N), (T, T), (N, N), (N, T)])
-    batch, choices, operands = (2,) * (op == "bmm"), {}, []
+    batch, choices, operands = (2,) if op == "bmm" else (), {}, []
     for index, (padding, (a, b)) in enumerate(zip(paddings * 2, layouts, strict=False)):
         m, k, n = 5, 7 + index, 11
         choices[key(m, k, n, (a, b), *batch)] = Treatment(padding, own_layout=index < 8)
-        bias = [[(n,), (m, n), (1, n), (m, 1), ()][index % 5]] * (op == "addmm")
+        bias = [[(n,), (m, n), (1, n), (m, 1), ()][index % 5]] if op == "addmm" else []
         sizes = [*((each, None) for each in bias), ((*batch, m, k), a), ((*batch, k, n), b)]
         operands.append([strided(size, layout=way, values="exact") for size, way in sizes])
 

@@ -41,9 +41,10 @@ def test_a_form_keeps_values_and_strides(form, backend, strided, inductor):
     biases = [(n,), (m, n), (m, 1), (), (1,)]
     kinds = [("mm", None), ("bmm", None), *(("addmm", size) for size in biases)]
     for index, (op, bias) in enumerate(kinds):
-        k, batch, layouts = 7 + index, (2,) * (op == "bmm"), [(N, T), (T, N), (N, N)][index % 3]
+        k, layouts = 7 + index, [(N, T), (T, N), (N, N)][index % 3]
+        batch = (2,) if op == "bmm" else ()
         entries[key(m, k, n, layouts, *batch)] = FORMS[form]
-        sizes = [(bias, None)] * (op == "addmm")
+        sizes = [(bias, None)] if op == "addmm" else []
         sizes += zip([(*batch, m, k), (*batch, k, n)], layouts, strict=True)
         calls.append((op, [strided(size, layout=way, values="exact") for size, way in sizes]))
 

@@ -7,6 +7,7 @@ from ...cost.price.rates import Rates
 from ...matmuls.records import Matmul
 from ...rules import plans
 from ...rules.plans import Treatment
+from ...rules.rounding import VECTOR_BYTES
 from ..ranking import kernels
 
 _MAX_PADDINGS = 4
@@ -42,7 +43,7 @@ def template_may_win(matmul: Matmul, best_us: float, aligned_us: float) -> bool:
     if min(m, n) <= _SKINNY:
         return best_us > _WORTH_TUNING_US
     rows = (max(strides[-2:]) for _, strides in matmul.lowered_operands[-2:])
-    loads_well = all(row * matmul.dtype.itemsize % 16 == 0 for row in rows)
+    loads_well = all(row * matmul.dtype.itemsize % VECTOR_BYTES == 0 for row in rows)
     return loads_well and best_us > max(_TEMPLATE_LAG * aligned_us, _WORTH_TUNING_US)
 
 

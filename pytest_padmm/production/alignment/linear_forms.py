@@ -8,11 +8,10 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from ...rules.rounding import rounded
+from ...rules.rounding import VECTOR_BYTES, rounded
 
 LinearForm = Literal["padded", "split", "transposed", "folded"]
 
-VECTOR_BYTES = 16
 FEW_ROWS = 64  # up to here, a matmul takes as long as reading its weight
 MOST_FOLDED_ROWS = 128
 

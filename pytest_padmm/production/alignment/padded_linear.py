@@ -13,8 +13,9 @@ from torch import Tensor
 from torch.fx import Node
 
 from ..._torch import modules
+from ...rules.rounding import VECTOR_BYTES
 from ..reductions import odd_rows
-from .linear_forms import VECTOR_BYTES, LinearForm
+from .linear_forms import LinearForm
 
 _SPLIT_MULTIPLE = 64
 _in_function_transform = modules.IN_FUNCTION_TRANSFORM.get()
