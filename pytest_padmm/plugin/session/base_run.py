@@ -57,8 +57,7 @@ class BaseRun:
         request = BaseRequest(folder, tree, str(checkout.top), files, self._tests, self._settings)
         base_request.write(checkout.folder / "request.json", request)
         process = _start_pytest(self._config, checkout)
-        self._config.add_cleanup(process.wait)
-        self._config.add_cleanup(process.kill)  # runs first, and matters after an interrupt
+        self._config.add_cleanup(lambda: _end(process))  # in case this run is interrupted
         self._running = process, checkout
 
     def wait(self) -> BaseResults:
@@ -143,6 +142,11 @@ def _start_pytest(config: pytest.Config, checkout: Checkout) -> subprocess.Popen
             stdout=output,
             stderr=output,
         )
+
+
+def _end(process: subprocess.Popen[bytes]) -> None:
+    process.kill()
+    process.wait()
 
 
 def _describe_ending(checkout: Checkout, status: int) -> str:
