@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import gc
 import itertools
 from typing import NamedTuple
 
@@ -305,10 +304,6 @@ MEASURED = {
 def cost_of(make_step, size, gpus, target="sm_90"):
     """Return the cost of a rank's warm step."""
     on = targets.target(target)
-    gc.freeze()  # each call of a step ends with a collection, which would take most of its time
-    try:
-        with running(on, GpuLock(), Cluster(gpus)) as program:
-            _, result = program.warm_up(make_step(size))
-    finally:
-        gc.unfreeze()
+    with running(on, GpuLock(), Cluster(gpus)) as program:
+        _, result = program.warm_up(make_step(size))
     return Cost(result.counted, rates_on(on, None))

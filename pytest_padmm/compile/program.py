@@ -17,6 +17,7 @@ from ..cost.trace.totals import Action
 from ..cost.trace.warm_up import WarmUp
 from ..matmuls.records import Graph
 from ..rules.cluster import ONE_GPU, Cluster
+from ..simulate import live_objects
 from ..simulate.process_group import FakeRanks
 from ..simulate.program import ProgramSimulation
 from ..timing.lock import GpuLock
@@ -118,6 +119,7 @@ def running(
         observing(target, lock, simulation) as watched,
         observable_events(is_simulated=simulation is not None),
         ManualCaptures(watched.meter).watching(),
+        live_objects.collecting_only_new_objects(),  # each call of a step ends with a collection
     ):
         if cluster.gpus > 1 and not is_script:
             torch.distributed.init_process_group("nccl")

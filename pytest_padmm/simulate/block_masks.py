@@ -5,7 +5,6 @@ Such a mask may be made where no op is seen, and its dense form may not fit in m
 
 import contextlib
 import functools
-import gc
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -15,6 +14,7 @@ from torch.nn.attention import flex_attention
 
 from .._torch import eager
 from ..errors import CannotTell
+from . import live_objects
 from .deferred import plain_cpu
 
 # Past this many pairs of a query and a key, counting would take minutes.
@@ -34,8 +34,7 @@ def counts_of_mask(
 ) -> list[tuple[torch.Tensor, torch.Tensor]]:
     """Return each tensor of counts of the mask that holds `tensor`, with its values."""
     storage = tensor.untyped_storage()
-    masks = (each for each in gc.get_objects() if type(each) is flex_attention.BlockMask)
-    for mask in masks:
+    for mask in live_objects.instances(flex_attention.BlockMask):
         held = {name: each for name in _COUNTS if (each := getattr(mask, name, None)) is not None}
         plain = (each for each in held.values() if type(each) is torch.Tensor)
         if not any(each.untyped_storage() is storage for each in plain):

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import gc
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -14,7 +13,7 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 from .._torch import cuda_runtime, eager, private
 from ..rules.gpus import Gpu
 from ..source_lines import is_user_module
-from . import devices, properties, sync_batch_norm, tensor_methods
+from . import devices, live_objects, properties, sync_batch_norm, tensor_methods
 from .cuda_runtime import CudaRuntime
 from .host_ops import ProgramOps
 from .process_group import FakeRanks
@@ -106,8 +105,7 @@ def _cached_answers_cleared() -> Iterator[None]:
 
 
 def _clear_cached_answers() -> None:
-    functions: list[Any] = [each for each in gc.get_objects() if type(each) is _CACHED_FUNCTION]
-    for function in functions:
+    for function in live_objects.instances(_CACHED_FUNCTION):
         code = getattr(getattr(function, "__wrapped__", None), "__code__", None)
         names = code.co_names if code and is_user_module(str(function.__module__)) else ()
         if any(name.endswith(("cuda", "cuda_available", "accelerator")) for name in names):
