@@ -7,6 +7,7 @@ from .private import Private, members
 
 ENABLED = Private("torch._inductor.config:triton.cudagraphs")
 WRAP_IN_CUDA_GRAPH = Private("torch._inductor.compile_fx:cudagraphify")
+CAPTURE_FOR_BACKEND = Private("torch._inductor.cudagraph_trees:cudagraphify_impl")
 PARTITION = Private("torch._inductor.scheduler:Scheduler.graph_partition")
 CHECK_FOR_MUTATION = Private("torch._inductor.cudagraph_utils:check_for_mutation")
 LOG_SKIP = Private("torch._inductor.cudagraph_utils:log_cudagraph_skip_and_bump_counter")

@@ -35,6 +35,8 @@ SET_STRATEGY = Private("torch._dynamo.eval_frame:set_code_exec_strategy")
 _STRATEGY = Private("torch._dynamo.types:FrameExecStrategy")
 _DEFAULT_ACTION = Private("torch._dynamo.types:FrameAction.DEFAULT")
 _CALL_MODULE = Private("torch.nn:Module._wrapped_call_impl")
+_CALL_COMPILED = "compile_wrapper"
+CALLS_MODEL = (_CALL_MODULE.name, _CALL_COMPILED)  # the names of such frames
 _FUNCTION_TABLES = (
     Private("torch._dynamo.trace_rules:get_torch_obj_rule_map"),
     Private("torch._dynamo.trace_rules:get_tensor_method"),
@@ -75,7 +77,6 @@ def uncompiled(model: object) -> object:
 
 def model_called_in(frame: FrameType) -> object:
     """Return the module or the compiled function that a frame of torch's calls, or None."""
-    name = frame.f_code.co_name  # compared first, since this runs for each frame of each op
-    if name == "_wrapped_call_impl" and frame.f_code is _CALL_MODULE.get().__code__:
+    if frame.f_code is _CALL_MODULE.get().__code__:
         return frame.f_locals["self"]
-    return frame.f_locals.get("fn") if name == "compile_wrapper" else None
+    return frame.f_locals.get("fn") if frame.f_code.co_name == _CALL_COMPILED else None

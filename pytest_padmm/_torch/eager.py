@@ -1,7 +1,7 @@
 """See the ops and the profiler of an eager call, and walk nested arguments."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -33,6 +33,7 @@ _WHILE_LOOP = Private("torch._higher_order_ops.while_loop:WhileLoopOp.__call__")
 IS_TRANSFORMED = Private("torch._C._functorch:is_functorch_wrapped_tensor")  # by torch.func
 NO_TRANSFORMS = Private("torch._functorch.pyfunctorch:temporarily_clear_interpreter_stack")
 _pytree = Private("torch.utils._pytree:").get()
+_SCALARS = {int, float, bool, str, type(None), torch.dtype, torch.device, torch.layout}
 
 
 def intercept(handler: Handler, opaque: Callable[[Any], Any] = lambda result: result) -> Patch:
@@ -105,8 +106,17 @@ def leaves(tree: Any) -> dict[str, Any]:
     return {_pytree.keystr(path): leaf for path, leaf in _pytree.tree_leaves_with_path(tree)}
 
 
-def tensors(tree: Any) -> Iterable[torch.Tensor]:
-    return (leaf for leaf in _pytree.tree_leaves(tree) if isinstance(leaf, torch.Tensor))
+def tensors(tree: Any) -> Iterator[torch.Tensor]:
+    """Yield a tree's tensors. An op's plain arguments bypass torch's trees, which are slow."""
+    kind = type(tree)
+    if kind is tuple or kind is list or kind is dict:
+        for each in tree.values() if kind is dict else tree:
+            if type(each) not in _SCALARS:
+                yield from tensors(each)
+    elif isinstance(tree, torch.Tensor):
+        yield tree
+    else:
+        yield from (leaf for leaf in _pytree.tree_leaves(tree) if isinstance(leaf, torch.Tensor))
 
 
 def map_leaves(change: Callable[[Any], Any], tree: Any) -> Any:
@@ -114,6 +124,15 @@ def map_leaves(change: Callable[[Any], Any], tree: Any) -> Any:
 
 
 def map_tensors(change: Callable[[torch.Tensor], Any], tree: Any) -> Any:
+    kind = type(tree)
+    if kind in _SCALARS:
+        return tree
+    if kind is tuple or kind is list:
+        return kind([map_tensors(change, each) for each in tree])
+    if kind is dict:
+        return {key: map_tensors(change, each) for key, each in tree.items()}
+    if isinstance(tree, torch.Tensor):
+        return change(tree)
     return _pytree.tree_map_only(torch.Tensor, change, tree)
 
 

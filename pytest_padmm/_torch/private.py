@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import importlib.util
+import operator
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -112,9 +113,14 @@ class Private:
 
 def _resolved(path: str) -> Any:
     """Look up `module:attribute`. `pkgutil.resolve_name` is too slow for a patch on each call."""
+    module, look_up = _parsed(path)
+    return look_up(sys.modules.get(module) or importlib.import_module(module))
+
+
+@functools.cache
+def _parsed(path: str) -> tuple[str, Callable[[Any], Any]]:
     module, _, names = path.partition(":")
-    found = sys.modules.get(module) or importlib.import_module(module)
-    return functools.reduce(getattr, names.split("."), found) if names else found
+    return module, operator.attrgetter(names) if names else lambda found: found
 
 
 def members(owner: str, *names: str) -> dict[str, Private]:

@@ -200,10 +200,14 @@ class ModelCalls:
         found = None
         frame: FrameType | None = sys._getframe(1)
         while frame:
-            self._files.add(frame.f_code.co_filename)
-            if frame.f_code is _REPLAY:
+            code = frame.f_code
+            self._files.add(code.co_filename)
+            if code is _REPLAY:
                 found = frame, frame.f_locals["graph"]
-            elif (model := dynamo.model_called_in(frame)) is not None:
+            elif (
+                code.co_name in dynamo.CALLS_MODEL
+                and (model := dynamo.model_called_in(frame)) is not None
+            ):
                 found = frame, model
             frame = frame.f_back
         return found

@@ -1,6 +1,7 @@
 """The process that runs a script: confine it, run it on its target, and stop it once it is warm."""
 
 import ctypes
+import faulthandler
 import json
 import os
 import pickle
@@ -16,6 +17,7 @@ _SET_PARENT_DEATH_SIGNAL = 1
 
 
 def main(folder: str) -> None:
+    faulthandler.enable()  # so that a crash leaves its line in the output
     exchange = Exchange(Path(folder))
     request, writable, has_landlock = pickle.loads(exchange.request.read_bytes())
     ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)

@@ -13,6 +13,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
@@ -24,46 +25,71 @@ from .request import Exchange, ScriptRequest
 from .sandbox import landlock, libraries, writable
 
 _MARK = "PADMM_SCRIPT_FOLDER"  # in the environment of every process that a script starts
-# A script on one GPU is started as `python` would, and again as `torchrun` would if it asks for it.
 _TORCHRUN_OF_ONE = {k: "1" if v == "2" else v for k, v in Cluster(gpus=2).environment().items()}
-_NEEDS_TORCHRUN = re.compile(r"\b((LOCAL_)?(RANK|WORLD_SIZE)|torchrun)\b")
 _PROGRESS_S = 15.0
 _TAIL_LINES, _TAIL_BYTES, _MOST_LISTED = 25, 8000, 5
 _NO_LANDLOCK = "this kernel has no Landlock, so native code was not kept from writing to files"
 
 
+class _Remedy(NamedTuple):
+    """Environment variables with which a script is started again after an error."""
+
+    error: re.Pattern[str]
+    variables: dict[str, str]
+    note: str
+
+
+_REMEDIES = (
+    _Remedy(
+        re.compile(r"\b((LOCAL_)?(RANK|WORLD_SIZE)|torchrun)\b"),
+        _TORCHRUN_OF_ONE,
+        "the script needs torchrun, so it was started as the only rank",
+    ),
+    _Remedy(
+        re.compile("kernels-community/"),
+        {"USE_HUB_KERNELS": "0"},
+        "a kernel from the Hugging Face Hub did not load, so the step ran with USE_HUB_KERNELS=0",
+    ),
+)
+
+
 def run_script(request: ScriptRequest, show_progress: Callable[[str], None]) -> WarmStep:
     if not request.is_module and not Path(request.program).is_file():
         raise ScriptError(f"there is no script {request.program} in {Path.cwd()}")
-    try:
-        return _run_once(request, request.cluster.environment(), show_progress)
-    except ScriptError as error:
-        last_lines = "\n".join(str(error).splitlines()[-3:])
-        if request.cluster.gpus > 1 or not _NEEDS_TORCHRUN.search(last_lines):
-            raise
-    return _run_once(request, _TORCHRUN_OF_ONE, show_progress)
+    variables, notes = request.cluster.environment(), list[str]()
+    while True:
+        try:
+            result = _run_once(request, variables, show_progress)
+            return result._replace(notes=[*result.notes, *notes])
+        except ScriptError as error:
+            lines = [line for line in str(error).splitlines() if line.strip()]
+            ending = "\n".join(lines[:1] + lines[-3:])
+            untried = (each for each in _REMEDIES if not variables.keys() & each.variables)
+            if not (remedy := next((each for each in untried if each.error.search(ending)), None)):
+                raise
+            variables |= remedy.variables
+            notes.append(remedy.note)
 
 
 def _run_once(
-    request: ScriptRequest, launcher: dict[str, str], show_progress: Callable[[str], None]
+    request: ScriptRequest, variables: dict[str, str], show_progress: Callable[[str], None]
 ) -> WarmStep:
-    """Run the script with these variables of a launcher."""
     with tempfile.TemporaryDirectory(prefix="padmm-") as folder:
         exchange = Exchange(Path(folder).resolve())
-        ending = _follow(_start(request, launcher, exchange), request, exchange, show_progress)
+        ending = _follow(_start(request, variables, exchange), request, exchange, show_progress)
         failure = _read(exchange.failure) or ending
         path = exchange.result
         if not path.exists() and failure.startswith(("ended", "reached no")):
             path = exchange.inference_result
         if not path.exists():
-            lines = [f"{request.program} {failure}", *_held_back(exchange)]
+            lines = [without_credentials(f"{request.program} {failure}"), *_held_back(exchange)]
             raise ScriptError("\n".join([*lines, "The end of its output:", _tail(exchange.output)]))
         result: WarmStep = pickle.loads(path.read_bytes())
         return result._replace(notes=[*result.notes, *_held_back(exchange)])
 
 
 def _start(
-    request: ScriptRequest, launcher: dict[str, str], exchange: Exchange
+    request: ScriptRequest, variables: dict[str, str], exchange: Exchange
 ) -> subprocess.Popen[bytes]:
     caches = writable.caches([Path.cwd(), Path(request.program).parent])
     for folder in (exchange.mirror, exchange.temporary, *caches.values()):
@@ -73,7 +99,7 @@ def _start(
     exchange.request.write_bytes(pickle.dumps((request, paths, landlock.is_supported())))
     environment = {
         **{k: v for k, v in os.environ.items() if k not in _TORCHRUN_OF_ONE},
-        **launcher,
+        **variables,
         **{variable: str(path) for variable, path in caches.items()},
         **libraries.tracker_settings(exchange.temporary),
         _MARK: str(exchange.folder),

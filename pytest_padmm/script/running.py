@@ -4,6 +4,7 @@ import os
 import random
 import runpy
 import sys
+import textwrap
 import traceback
 from pathlib import Path
 from typing import NoReturn
@@ -37,7 +38,8 @@ def run_until_warm(request: ScriptRequest, exchange: Exchange) -> NoReturn:
             failure = f"raised {type(cause).__name__}; {hint}"
         except BaseException as error:
             _print_traceback(error)
-            failure = f"raised {type(error).__name__}"
+            message = textwrap.shorten(str(error).strip().partition("\n")[0], 200)
+            failure = f"raised {type(error).__name__}{message and ': '}{message}"
         else:
             failure = f"exited with status {status}" if status else "ended"
             failure += f" before its step was warm, {watcher.progress}"

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import torch
@@ -14,6 +14,7 @@ from .memory import Memory
 
 _OTHER = {"cpu": "cuda", "cuda": "cpu"}
 _KEY = "AutocastCPU"
+_result_dtypes: dict[Hashable, torch.dtype] = {}
 
 
 @contextlib.contextmanager
@@ -101,11 +102,21 @@ def _cast_and_call(memory: Memory, name: str, /, *args: Any, **kwargs: Any) -> A
 
     with simulating.excluding(_KEY):
         if any(map(is_cast, eager.tensors((args, kwargs)))):
-            dtype = _dtype_on_cuda(op, args, kwargs)
+            key = (op, *_get("cuda"), *map(_kind, (*args, *kwargs.values())))
+            if key not in _result_dtypes:
+                _result_dtypes[key] = _dtype_on_cuda(op, args, kwargs)
+            dtype = _result_dtypes[key]
             if dtype.is_floating_point:
                 cast = eager.map_tensors(lambda t: t.to(dtype) if is_cast(t) else t, (args, kwargs))
                 args, kwargs = cast
         return op(*args, **kwargs)
+
+
+def _kind(argument: object) -> Hashable:
+    """Return all of an argument that may decide the dtype of a result."""
+    if isinstance(argument, torch.dtype):
+        return argument
+    return type(argument), *((each.dtype, each.ndim == 0) for each in eager.tensors(argument))
 
 
 @functools.cache

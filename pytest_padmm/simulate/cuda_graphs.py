@@ -3,11 +3,12 @@
 import functools
 import types
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
 from .._torch import cuda_graphs, private
+from ..errors import CannotTell
 from .memory import Memory
 
 
@@ -45,7 +46,12 @@ def without_capturing(memory: Memory) -> private.Patch:
     return private.together(
         cuda_graphs.WRAP_IN_CUDA_GRAPH.replace(functools.partial(_wrap, memory)),
         cuda_graphs.START_BACKWARD.replace(lambda *args: None),
+        cuda_graphs.CAPTURE_FOR_BACKEND.replace(_refuse_backend),
     )
+
+
+def _refuse_backend(*args: Any, **kwargs: Any) -> NoReturn:
+    raise CannotTell('what backend="cudagraphs" costs: mode="reduce-overhead" is simulated')
 
 
 def _wrap(

@@ -24,6 +24,7 @@ _TOLD_MODULES = (
     "torch.distributed.",
     "torch.nn.parallel.",
     "torch.nn.modules.batchnorm",
+    "torch.utils.tensorboard.",
 )
 # A format has no number for a meta tensor, and the other asks a tensor for the default device.
 _TOLD_FUNCTIONS = ("__format__", "_get_device_with_index")

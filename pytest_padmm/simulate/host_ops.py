@@ -83,6 +83,8 @@ class ProgramOps(Ops):
         """Compute nothing from a weight that has no values, and give the result none either."""
         tensors = list(filter(_is_plain, eager.tensors((args, kwargs))))
         hollow = [each for each in tensors if self.memory.values(each) is None]
+        if not hollow and not any(each.is_meta for each in eager.tensors((args, kwargs))):
+            return self._on_cpu(op, args, kwargs)
         from_gpu = any(map(self.memory.is_on_gpu, hollow))
         only_allocates = "empty" in eager.op_name(op)
         if not hollow or reads_values(op) or (from_gpu and not only_allocates):

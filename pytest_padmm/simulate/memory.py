@@ -9,6 +9,8 @@ from . import block_masks
 from .deferred import Deferred, View, plain_cpu
 
 _Storage = torch.UntypedStorage
+# These bypass the patches of `devices.py`, which look at the stack.
+_is_cpu, _is_meta = (getattr(torch.Tensor, name).__get__ for name in ("is_cpu", "is_meta"))
 
 
 class Memory:
@@ -36,8 +38,8 @@ class Memory:
             self._inputs.add(tensor.untyped_storage())
 
     def is_on_gpu(self, tensor: torch.Tensor) -> bool:
-        if not tensor.is_cpu:
-            return tensor.is_meta and not self._is_placeholder(tensor)
+        if not _is_cpu(tensor):
+            return _is_meta(tensor) and not self._is_placeholder(tensor)
         if self.has_meta:
             return _has_storage(tensor) and tensor.untyped_storage() in self._inputs
         # Dynamo passes a Python float to a graph as such a tensor.

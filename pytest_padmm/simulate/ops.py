@@ -189,6 +189,8 @@ class Ops:
                 for tensor in written:  # as a fused optimizer does, and no size depends on them
                     self.memory.lose(tensor)
                 return None
+            if "CPU int64 tensor" in str(error):  # the lengths of packed sequences stay on the host
+                return op(*args, **kwargs)
             if not (_needs_values(op, error) or _only_the_cpu_can(op, error, tensors)):
                 raise
             return self._from_values(op, args, kwargs, tensors)

@@ -11,6 +11,7 @@ import torch
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from .._torch import cuda_runtime, eager, private
+from ..errors import CannotTell
 from ..rules.gpus import Gpu
 from ..source_lines import is_user_module
 from . import devices, live_objects, properties, sync_batch_norm, tensor_methods
@@ -20,6 +21,7 @@ from .process_group import FakeRanks
 from .simulation import Simulation
 
 _CACHED_FUNCTION = type(functools.cache(print))
+_SEVERAL_GPUS = "what several GPUs in one process cost"
 
 
 class _RankOps(ProgramOps):
@@ -27,9 +29,13 @@ class _RankOps(ProgramOps):
 
     def __init__(self, ranks: FakeRanks) -> None:
         super().__init__()
-        self._collectives = ranks.collectives
+        self._collectives, self._local_gpus = ranks.collectives, ranks.cluster.local_gpus
 
     def run(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if isinstance(device := kwargs.get("device"), torch.device) and device.index:
+            if self._local_gpus > 1:
+                raise CannotTell(f"{_SEVERAL_GPUS}, as {self.reader.here()} uses {device}")
+            self.guesses[f"{device} to be cuda:0, its only GPU"] = None
         if op.namespace != "c10d":
             return super().run(op, args, kwargs)
         with self.intercepted():
@@ -90,6 +96,8 @@ class ProgramSimulation(Simulation):
 
 def _forward_on_one_gpu(parallel: Any, *args: Any, **kwargs: Any) -> Any:
     """Stand in for `DataParallel`, whose scatter calls the driver."""
+    if len(parallel.device_ids) > 1:
+        raise CannotTell(f"{_SEVERAL_GPUS}, as in DataParallel")
     args, kwargs = eager.map_tensors(lambda tensor: tensor.cuda(), (args, kwargs))
     return parallel.module(*args, **kwargs)
 

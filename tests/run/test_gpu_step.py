@@ -13,7 +13,6 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from pytest_padmm import Run
-from pytest_padmm.errors import CannotTell
 
 pytestmark = pytest.mark.padmm(targets=["sm_90", "cuda"])
 SIMULATED = pytest.mark.padmm(targets=["sm_90"])
@@ -245,10 +244,26 @@ def test_older_spellings_addresses_and_checkpoints(gpu_step, tmp_path):
         x + torch.ones(4)
 
 
-@SIMULATED
-def test_a_sparse_matrix_is_refused_by_name(gpu_step):
-    with pytest.raises(CannotTell, match=r"the sparse tensor at .*test_gpu_step"):
-        torch.eye(4).to_sparse().cuda()
+def test_sequences_are_packed_by_lengths_on_the_host(gpu_step):
+    x, lengths = torch.ones(5, 2, 8, device="cuda"), torch.tensor([3, 5])
+    packed = nn.utils.rnn.pack_padded_sequence(x, lengths, enforce_sorted=False)
+    output, _ = nn.utils.rnn.pad_packed_sequence(nn.GRU(8, 4).cuda()(packed)[0])
+    assert (len(packed.data), output.shape, output.is_cuda) == (8, (5, 2, 4), True)
+
+
+@pytest.mark.padmm(targets=["sm_90"], gpus=2)
+@pytest.mark.parametrize(
+    ("step", "name"),
+    [
+        (lambda x: x.cpu().to_sparse().cuda(), "the sparse tensor at .*test_gpu_step"),
+        (lambda x: x.to("cuda:1"), "several GPUs in one process cost, as .* uses cuda:1"),
+        (lambda x: nn.DataParallel(nn.ReLU())(x), "as in DataParallel"),
+        (lambda x: torch.compile(torch.sin, backend="cudagraphs")(x), "cudagraphs"),
+    ],
+)
+def test_what_is_not_simulated_is_refused_by_name(step, name, gpu_step):
+    with pytest.raises(Exception, match=f"cannot tell.*{name}"):
+        step(torch.eye(4, device="cuda"))
 
 
 def test_a_latency_is_measured_of_the_step(model, x, gpu_step, gpu_benchmark):
