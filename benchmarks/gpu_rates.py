@@ -20,7 +20,7 @@ HERE = Path(__file__).parent
 sys.path.insert(0, str(HERE.parent))
 
 from pytest_padmm.calibrate.counting import count_readings
-from pytest_padmm.calibrate.fit import fit, samples_by_class
+from pytest_padmm.calibrate.fit import fit, samples_by_class, with_launches
 from pytest_padmm.calibrate.readings import Readings
 from pytest_padmm.calibrate.roofline_fit import Sample, fit_class
 from pytest_padmm.cost.counts import CountedKernel
@@ -62,9 +62,10 @@ def main(table, writes):
         public, own = [public_sample(row) for row in rows if row["gpu"] == name], []
         if (path := HERE / f"{name}_readings.json").exists():
             measured = msgspec.json.decode(path.read_bytes(), type=Readings)
-            samples = samples_by_class(count_readings(measured.readings))
+            counted = list(count_readings(measured.readings))
+            samples = samples_by_class(counted)
             own = samples[HALF]
-            rates = fit(measured, samples | {HALF: [*own, *public]})
+            rates = with_launches(fit(measured, samples | {HALF: [*own, *public]}), counted)
             source = f"padmm calibrate with torch {measured.torch}; also {CREDIT}"
             fields = {"calibrated": True, "assumed": rates.assumed, "rooflines": rates.rooflines}
         else:

@@ -395,7 +395,72 @@ for _name, _options, _ways in [
 ]:
     listed("graph", _name.lower(), *_ways)(functools.partial(graph_network, _name, _options))
 
-# Every second step, in the order of their names, was set aside before any was measured.
-# A miss in their peak memory led to a fix, so these no longer are.
-_MOVED_OVER = {"language qwen3 training compiled", "language olmo2 training compiled"}
-HELD_OUT = set(sorted(STEPS)[::2]) - _MOVED_OVER
+# Every second one of these, in the order of their names, was set aside before any was measured.
+_FIRST = sorted(STEPS)
+# A miss in each of these led to a fix, so they no longer are.
+_MOVED_OVER = {
+    "language qwen3 training compiled",
+    "language olmo2 training compiled",
+    "language bert training compiled",
+    "language distilbert inference compiled",
+    "speech wav2vec2 training eager",
+    "vision deit3 inference compiled",
+    "diffusion sd3 inference compiled",
+    "recommender dlrm training compiled",
+    "recommender neumf training eager",
+}
+
+# The steps from here on take their places, and all are set aside.
+_OPT = {"num_hidden_layers": 2, "hidden_size": 1024, "word_embed_proj_dim": 1024}
+for _name, _config, _batch, _length, _ways in [
+    ("opt", _OPT | {"num_attention_heads": 16, "ffn_dim": 4096}, 4, 1024, ["training compiled"]),
+    ("granite", _sizes(2048, 8192, 32, 8, 49155), 8, 512, ["decode compiled"]),
+    ("starcoder2", _sizes(3072, 12288, 24, 2, 49152, 4), 4, 1024, ["decode eager"]),
+]:
+    listed("language", _name, *_ways)(functools.partial(decoder, _name, _config, _batch, _length))
+for _name, _config, _batch, _length, _ways in [
+    ("xlm-roberta", {"num_hidden_layers": 2, "vocab_size": 250002}, 8, 256, ["training compiled"]),
+    ("electra", {}, 4, 128, ["inference eager"]),
+    ("albert", {"num_hidden_layers": 2}, 8, 256, ["training eager"]),
+]:
+    listed("language", _name, *_ways)(functools.partial(encoder, _name, _config, _batch, _length))
+for _name, _options, _batch, _last, _dtype, _ways in [
+    ("densenet121", {}, 16, True, BF16, ["training eager"]),
+    ("regnety_032", {}, 64, True, torch.float16, ["inference eager"]),
+]:
+    _build = functools.partial(classifier, _name, _options, _batch, _last, _dtype)
+    listed("vision", _name.partition("_")[0], *_ways)(_build)
+for _name, _size, _way in [
+    ("wavlm", (4, 96000), "inference eager"),
+    ("unispeech", (6, 64000), "training eager"),
+]:
+    listed("speech", _name, _way)(functools.partial(speech_encoder, _name, _STEADY, _size))
+
+
+@listed("recommender", "gru4rec", "training eager")
+def gru4rec(mode, wrap):
+    table, layers = nn.Embedding(37483, 128), nn.GRU(128, 256, batch_first=True)
+    head, ids = nn.Linear(256, 37483), torch.randint(37483, (512, 20))
+
+    def loss():
+        return F.cross_entropy(head(layers(table(ids))[0][:, -1]), ids[:, 0])
+
+    model = nn.ModuleList([table, layers, head])
+    return step_of(model, loss, mode, wrap, torch.float32, torch.optim.Adam)
+
+
+@listed("recommender", "youtube", "training eager")
+def youtube(mode, wrap):
+    """The candidate network of Covington et al., with sampled classes."""
+    tables = nn.ModuleList(nn.EmbeddingBag(500000, 256) for _ in range(2))
+    layers, ids = mlp(512, 1024, 512, 256, 4096), torch.randint(500000, (2, 4096, 50))
+
+    def loss():
+        bags = [table(each) for table, each in zip(tables, ids, strict=True)]
+        return F.cross_entropy(layers(torch.cat(bags, 1)), ids[0, :, 0] % 4096)
+
+    model = nn.ModuleList([tables, layers])
+    return step_of(model, loss, mode, wrap, torch.float32, torch.optim.SGD)
+
+
+HELD_OUT = (STEPS.keys() - set(_FIRST) | set(_FIRST[::2])) - _MOVED_OVER

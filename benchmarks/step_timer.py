@@ -16,7 +16,7 @@ import torch
 from public_steps import STEPS
 
 HOST = "host"
-ROUNDS, SECONDS_IN_A_ROUND, PROFILED_STEPS, TIMEOUT_S = 3, 0.04, 3, 200
+ROUNDS, SECONDS_IN_A_ROUND, PROFILED_STEPS, TIMEOUT_S = 3, 0.04, 3, 240
 MOST_BUILT_AT_ONCE = 15  # for the memory of the GPU
 PRELOADED = ["torch", "sympy"]  # nothing that may start CUDA, which a fork cannot use
 
@@ -62,7 +62,8 @@ def measure(names):
     steps = {
         name: {
             "step_us": statistics.median(each["step_us"] for each in own["time"]),
-            "peak_bytes": own["time"][0]["peak_bytes"],
+            # A CUDA graph allocates while it is recorded, and not when it is replayed.
+            "peak_bytes": own["time"][0]["recorded_bytes" if "graphs" in name else "peak_bytes"],
             **own["profile"][0],
         }
         for name, own in results.items()
@@ -92,7 +93,10 @@ def _serve_host(pipe):
 def _serve_step(build, pipe, builders):
     with builders:
         step = build()
-        _repeat(step, 4)
+        _repeat(step, 1)
+        torch.cuda.reset_peak_memory_stats()
+        _repeat(step, 3)
+        recorded_bytes = torch.cuda.max_memory_allocated()
         torch.cuda.empty_cache()
     gc.collect()
     gc.freeze()
@@ -102,6 +106,7 @@ def _serve_step(build, pipe, builders):
         pipe.send(answer)
         request = pipe.recv()
         answer = _time(step) if request == "time" else _profile(step, request == "profile")
+        answer["recorded_bytes"] = recorded_bytes
 
 
 def _repeat(step, count):

@@ -13,7 +13,7 @@ from .private import Private, members
 IR = members(
     "torch._inductor.ir:",
     *("MultiOutput", "NonOwningLayout", "DeviceCopy", "DynamicScalar", "UserDefinedTritonKernel"),
-    *("WhileLoop", "Layout"),
+    *("WhileLoop", "Layout", "ComputedBuffer"),
 )
 _BRANCHES = (
     Private("torch._inductor.ir:Conditional", before=(2, 13)),
@@ -22,7 +22,7 @@ _BRANCHES = (
 MIXED_REDUCTIONS = Private("torch._inductor.scheduler:FusedMixOrderReductions")
 MEMORY_DEP = Private("torch._inductor.dependencies:MemoryDep")
 _INDEX_OPS = members("torch.utils._sympy.functions:", "FloorDiv", "ModularIndexing", "Min", "Max")
-MAKE_IN_PLACE = Private("torch._inductor.codegen.common:KernelArgs.make_inplace")
+REUSE_BUFFER = Private("torch._inductor.codegen.wrapper:PythonWrapperCodegen.make_buffer_reuse")
 LOG_GRAPH_BREAK = Private(
     "torch._dynamo.symbolic_convert:InstructionTranslatorBase.log_graph_break"
 )

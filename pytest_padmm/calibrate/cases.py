@@ -185,6 +185,12 @@ def _convolutions() -> Iterator[dict[str, Any]]:
         yield case(6, 8 * each, 8 * each, [700], window, groups=8)
     for each, window, length in [(48, 41, 2000), (48, 160, 300), (64, 19, 2000), (8, 41, 2000)]:
         yield case(4, 12 * each, 12 * each, [length], window, groups=12)
+    draw = random.Random(7)
+    for each, groups, window in itertools.product((40, 48, 64, 80), (8, 16), (64, 120, 136)):
+        length = draw.choice((250, 450, 900))
+        yield case(
+            draw.choice((2, 6, 12)), groups * each, groups * each, [length], window, groups=groups
+        )
     yield case(8, 2048, 2048, [1024], 4, groups=2048)
     yield case(8, 640, 640, [1200], 31, groups=640)
     for channels, side, window in [(80, 60, 7), (224, 30, 5), (448, 15, 7), (896, 7, 7)]:
@@ -195,6 +201,11 @@ def _convolutions() -> Iterator[dict[str, Any]]:
         (True, False), [(48, 12, 48), (96, 8, 32), (192, 4, 16), (384, 4, 8)]
     ):
         yield case(6, channels, channels, [frames, side, side], 3, last=last)
+    for each, side, last in itertools.product((12, 24, 48, 56, 112), (8, 20, 48), (True, False)):
+        channels = each * draw.choice((4, 6, 10, 20))
+        batch = max(2 ** draw.randrange(21, 25) // (channels * side**2), 1)
+        square, stride = [side, side], draw.choice((1, 1, 2))
+        yield case(batch, channels, channels, square, 3, stride, channels // each, last)
     # The strided ones also stand for transposed convolutions, whose passes are these in reverse.
     draw = random.Random(5)
     for index in range(280):

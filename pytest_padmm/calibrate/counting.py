@@ -16,7 +16,7 @@ from ..run.compiled import Compiled, Recipe
 from ..timing.lock import GpuLock
 from ..values.calls import Call
 from . import workloads
-from .fit import CountedReading, fit, samples_by_class
+from .fit import CountedReading, fit, samples_by_class, with_launches
 from .host import fit_host
 from .readings import CaseReading, Readings
 
@@ -25,7 +25,8 @@ _SIMULATED = "sm_90"  # these counts are the same on any GPU
 
 def fit_readings(measured: Readings) -> Rates:
     """Fit rates to saved readings. This needs no GPU."""
-    rates = fit(measured, samples_by_class(count_readings(measured.readings)))
+    counted = list(count_readings(measured.readings))
+    rates = with_launches(fit(measured, samples_by_class(counted)), counted)
     return replace(rates, host=fit_host(measured.host)) if measured.host else rates
 
 

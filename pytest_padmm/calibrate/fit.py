@@ -2,6 +2,7 @@
 
 import collections
 import math
+import statistics
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
@@ -9,6 +10,7 @@ from msgspec.structs import replace
 from ..cost.aten_families import family_of
 from ..cost.counts import CountedKernel
 from ..cost.price.classes import ODD_LENGTH, classes
+from ..cost.price.host import time_steps
 from ..cost.price.rates import FORMAT, NEEDED_CLASSES, Rates, Roofline
 from ..errors import UsageError
 from .readings import CaseReading, Readings
@@ -17,6 +19,7 @@ from .roofline_fit import Sample, fit_class, has_effect
 CountedReading = tuple[CaseReading, Sequence[CountedKernel]]
 _PLAIN_OPS = ("add", "copy", "cast", "fill")
 _FEWEST_SAMPLES = 3
+_LEAST_CONCURRENCY = 1.1  # less is only the start of a kernel beside the end of the one before
 
 
 def time_of(reading: CaseReading, kernels: slice = slice(None), cold_share: float = 0.5) -> float:
@@ -70,6 +73,26 @@ def fit(measured: Readings, samples: Mapping[str, Sequence[Sample]]) -> Rates:
         assumed.append(f"{ODD_LENGTH}: twice the rate of rows aligned to 4 bytes")
     fused_only = tuple(each for each in assumed if each.startswith(("fused", ODD_LENGTH)))
     return Rates(FORMAT, measured.gpu, True, rooflines, fused_only)
+
+
+def with_launches(rates: Rates, counted: Iterable[CountedReading]) -> Rates:
+    """Add how many kernels the ops of each class launch, and how many of them run at once."""
+    found = collections.defaultdict[str, list[tuple[float, float]]](list)
+    for reading, kernels in counted:
+        for name, sample in _samples(reading, kernels, 0):
+            if name != "fused" and reading.phase != "both":
+                launches = reading.launches / time_steps(sample.kernels[0])
+                found[name].append((launches, reading.concurrency))
+    rooflines = dict(rates.rooflines)
+    for name in found.keys() & rooflines.keys():
+        launches, concurrency = (
+            round(statistics.median(each), 2) for each in zip(*found[name], strict=True)
+        )
+        if launches > 1:
+            rooflines[name] = replace(rooflines[name], launches=launches)
+        if concurrency >= _LEAST_CONCURRENCY:
+            rooflines[name] = replace(rooflines[name], concurrency=concurrency)
+    return replace(rates, rooflines=rooflines)
 
 
 def _samples(

@@ -14,6 +14,7 @@ from .._torch import autotuning, dynamo
 from ..compile.program import running
 from ..compile.targets import target
 from ..cost.price import host
+from ..timing import meters
 from ..timing.lock import GpuLock
 from .host_workloads import HOST_WORKLOADS, HostWorkload
 from .readings import HostReading
@@ -28,17 +29,22 @@ def measure_host(when_ready: Callable[[], object] = lambda: None) -> list[HostRe
 
     `when_ready` is called once all is compiled, and may wait for a quiet machine.
     """
-    workloads, work = {}, {}
+    workloads, work, counted = {}, {}, {}
     limit = dynamo.PATCH_DYNAMO_CONFIG.get()(recompile_limit=len(HOST_WORKLOADS))
     with limit, running(target("cuda"), GpuLock()) as program:
         for name, build in HOST_WORKLOADS.items():
             workloads[name] = build()
             counts = program.warm_up(workloads[name])[1].counted.counts
             work[name] = collections.Counter[str]()
+            if not any(event.kind == "replayed" for event in counts.events):
+                counted[name] = len(counts.kernels)
             for event in counts.events:
                 work[name].update(host.work_of(event, counts.kernels))
         when_ready()
         rounds = [list(map(_launch_us, workloads.values())) for _ in range(_ROUNDS)]
+        for name, kernels in counted.items():
+            if (further := _launches(workloads[name]) - kernels) > 0:
+                work[name][host.FURTHER_LAUNCH] = further
     times = map(statistics.median, zip(*rounds, strict=True))
     readings = [
         HostReading(name, dict(work[name]), us) for name, us in zip(work, times, strict=True)
@@ -63,6 +69,14 @@ def _launch_us(workload: HostWorkload) -> float:
     for _ in range(_CALLS_IN_A_ROUND):
         workload()
     return 1e6 * (time.perf_counter() - started) / _CALLS_IN_A_ROUND
+
+
+def _launches(workload: HostWorkload) -> int:
+    """Count the kernels that really run. Reading a value back is part of its sync."""
+    with meters.profiling() as events:
+        workload()
+        torch.cuda.synchronize()
+    return sum(meters.is_kernel(each) and "DtoH" not in each.name() for each in events)
 
 
 def _queued_us(launch: Callable[[], object], is_queued: bool = True) -> float:

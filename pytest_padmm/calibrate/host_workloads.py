@@ -40,18 +40,63 @@ class _Layer(nn.Module):
             case "attention":
                 heads = x.view(1, 1, _WIDTH, _WIDTH)
                 return F.scaled_dot_product_attention(heads, heads, heads).view_as(x)
+            case "sort":  # of a long row, which takes many kernels
+                return x.view(-1).repeat(4).sort().values[: x.numel()].view_as(x)
             case "library":
                 return torch.kthvalue(x, 3, keepdim=True).values.expand_as(x)
-            case "pointwise":
-                return (x * x + x).tanh()
         return x.view(-1, 8).t().t()[:, :8].reshape(_WIDTH, _WIDTH)
+
+
+class _Norm(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.ones(_WIDTH))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        wide = x.to(torch.float32)
+        return self.weight * (wide * (wide.pow(2).mean(-1, keepdim=True) + 1e-6).rsqrt()).to(
+            x.dtype
+        )
+
+
+class _Decoder(nn.Module):
+    """A layer with a model's variety of ops and modules, which no cache of the CPU holds."""
+
+    def __init__(self, bias: bool) -> None:
+        super().__init__()
+        self.norms = nn.ModuleList([_Norm(), nn.LayerNorm(_WIDTH) if bias else _Norm()])
+        self.linears = nn.ModuleList(nn.Linear(_WIDTH, _WIDTH, bias) for _ in range(6))
+        self.activation, self.dropout = nn.SiLU(), nn.Dropout(0.0)
+
+    def forward(self, rows: torch.Tensor) -> Any:
+        x = rows.view(2, -1, _WIDTH)
+        normed, heads = self.norms[0](x), (*x.shape[:-1], 1, _WIDTH)
+        q, k, v = (linear(normed).view(heads).transpose(1, 2) for linear in self.linears[:3])
+        angles = torch.arange(_WIDTH, device=x.device)[None, None].float().cos().to(x.dtype)
+        q, k = (t * angles + torch.cat([-t[..., 32:], t[..., :32]], dim=-1) for t in (q, k))
+        mixed = F.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2)
+        x = x + self.dropout(self.linears[3](mixed.contiguous().reshape(x.shape)))
+        hidden = self.activation(self.linears[4](self.norms[1](x)))
+        return (x + self.dropout(self.linears[5](hidden))).view_as(rows)
+
+
+def _new_layer(kind: str, repeats: int = 1) -> nn.Module:
+    match kind:
+        case "decoder" | "biased":
+            return _Decoder(bias=kind == "biased")
+        case "encoder":
+            return nn.TransformerEncoderLayer(_WIDTH, 1, _WIDTH, activation="gelu")
+        case "convolution":
+            layers = (nn.Conv2d(16, 16, 3, padding=1, bias=False), nn.BatchNorm2d(16), nn.ReLU())
+            return nn.Sequential(nn.Unflatten(1, (16, 2, 2)), *layers, nn.Flatten())
+    return _Layer(kind, repeats)
 
 
 def _stack(
     kind: str, depth: int, way: str, trains: bool = False, shares: bool = False
 ) -> HostWorkload:
     """Return the step of a stack of layers. With `shares`, one layer is used throughout."""
-    layers = [_Layer(kind, depth)] if shares else [_Layer(kind) for _ in range(depth)]
+    layers = [_new_layer(kind, depth)] if shares else [_new_layer(kind) for _ in range(depth)]
     model, x = nn.Sequential(*layers).to("cuda", torch.bfloat16), _tensor()
     forward = (
         model if way in ("eager", "captured") else torch.compile(model, mode=way, dynamic=False)
@@ -93,6 +138,11 @@ def _reads(count: int) -> HostWorkload:
     return lambda: [(x + 1).item() for _ in range(count)]
 
 
+def _recurrent(steps: int) -> HostWorkload:
+    layer = nn.LSTM(_WIDTH, 1024, device="cuda").requires_grad_(False)
+    return functools.partial(layer, _tensor(steps, 4, _WIDTH).float())
+
+
 def _events(count: int) -> HostWorkload:
     side = torch.cuda.Stream()
 
@@ -114,8 +164,11 @@ def _stacks(way: str, *cases: tuple[Any, ...]) -> dict[str, Callable[[], HostWor
 
 # A function that builds each workload, by its name.
 HOST_WORKLOADS: dict[str, Callable[[], HostWorkload]] = {
-    **_stacks("eager", ("matmul", 32), ("block", 16), ("attention", 16), ("pointwise", 16)),
-    **_stacks("eager", ("views", 16), ("block", 16, "trains"), ("matmul", 32, "trains")),
+    **_stacks("eager", ("decoder", 4), ("biased", 4), ("encoder", 6), ("convolution", 12)),
+    **_stacks("eager", ("decoder", 3, "trains"), ("encoder", 4, "trains"), ("block", 16)),
+    **_stacks("eager", ("convolution", 8, "trains"), ("views", 16), ("attention", 16)),
+    **_stacks("eager", ("sort", 8)),
+    **_stacks("default", ("decoder", 2), ("biased", 3), ("convolution", 6)),
     **_stacks("default", ("matmul", 1), ("matmul", 48), ("matmul", 48, "shares"), ("norm", 12)),
     **_stacks("default", ("block", 16), ("attention", 16), ("library", 16), ("block", 1, "trains")),
     **_stacks("default", ("block", 12, "trains"), ("matmul", 32, "trains")),
@@ -123,6 +176,7 @@ HOST_WORKLOADS: dict[str, Callable[[], HostWorkload]] = {
     **_stacks("captured", ("matmul", 2), ("block", 64)),
     **{f"foreach {count}": functools.partial(_foreach, count) for count in (4, 256)},
     **{f"CPU {size}": functools.partial(_on_cpu, size) for size in (16, 1 << 18)},
+    "recurrent": functools.partial(_recurrent, 48),
     "reads": functools.partial(_reads, 16),
     "events": functools.partial(_events, 16),
 }

@@ -173,7 +173,17 @@ def _trace(cases: list[Microbenchmark], device: str, flush: L2Flush) -> Iterator
             warm = [each[len(each) // 2 :] for each in times]
             if case.family != "compiled":  # of which alone each kernel is a sample
                 kernels, cold, warm = [], _totals(cold), _totals(warm)
-            yield CaseReading(case, phase, kernels, cold, warm, sizes[index])
+            launches, concurrency = len(repeats[-1]) // 2, _concurrency(repeats[-1])
+            yield CaseReading(case, phase, kernels, cold, warm, sizes[index], launches, concurrency)
+
+
+def _concurrency(kernels: Sequence[meters.KernelRecord]) -> float:
+    """Return how many kernels run at once, on average. They are in the order of their starts."""
+    busy_ns = end_ns = 0
+    for start_ns, duration_ns, _ in kernels:
+        busy_ns += max(start_ns + duration_ns - max(start_ns, end_ns), 0)
+        end_ns = max(end_ns, start_ns + duration_ns)
+    return round(1000 * meters.kernel_sum_us(kernels) / busy_ns, 2) if busy_ns else 1.0
 
 
 def _totals(repeats: list[list[float]]) -> list[list[float]]:

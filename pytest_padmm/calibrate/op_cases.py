@@ -69,6 +69,9 @@ def lookups() -> Iterator[Params]:
         )
         rows = min(rows, (1 << 26) // width)
         yield {"op": op, "rows": rows, "width": width, "count": count, "dtype": dtype}
+    large = itertools.product((150000, 900000), (32, 64, 160), (40960, 491520), _DTYPES)
+    for rows, width, count, dtype in large:
+        yield {"op": "embedding_bag", "rows": rows, "width": width, "count": count, "dtype": dtype}
 
 
 def tensor_lists() -> Iterator[Params]:

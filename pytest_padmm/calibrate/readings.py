@@ -13,6 +13,8 @@ class CaseReading(msgspec.Struct, omit_defaults=True):
     cold_us: list[list[float]] = []
     warm_us: list[list[float]] = []
     scratch_bytes: int = 0  # allocated while it runs, beyond its results
+    launches: int = 1  # the kernels of one call
+    concurrency: float = 1.0  # the sum of their times, over the time in which any of them runs
     error: str = ""
 
 

@@ -23,6 +23,9 @@ _FUNCTIONS = {
 _LONGEST_SORT_IN_A_BLOCK, _FOREACH_CHUNK, _CHUNKS_IN_A_LAUNCH = 4096, 65536, 320
 _WARP_ROW, _SHARED_MEMORY, _CACHE_LINE, _CACHED_BYTES = 1024, 48 << 10, 128, 32 << 20
 _LONGEST_CHAIN = 65536  # a longer sum is shared out among blocks
+# ATen's kernel that sums columns: its blocks, and how many terms it leaves to one thread.
+_WARP, _THREADS_FOR_COLUMNS, _COLUMNS_OF_A_THREAD, _RESIDENT_BLOCKS = 32, 128, 4, 2112
+_SHORTEST_OWN_SUM, _LONGEST_OWN_SUM = 16, 256
 _GATES = {0: 1, 1: 1, 2: 4, 3: 3}  # by cuDNN's mode: two plain ones, LSTM and GRU
 
 
@@ -134,12 +137,22 @@ def _reduction(call: OpCall) -> _Work:
     x = call.inputs[0]
     length, traits = _along(x, call.arguments.get("dim"))
     rows = x.elements // max(length, 1)
-    if traits:  # each thread has a column, so few columns leave most threads idle
-        chains = {"row length": min(length, _WARP_ROW), "few columns": length // max(rows // 64, 1)}
+    if traits:
+        chains = {"row length": min(length, _WARP_ROW), "partial sum": _partial_sums(rows, length)}
         return _Work(chains, (*traits, "long") if length > _WARP_ROW else traits)
     if length <= _WARP_ROW:
         return _rows(x.elements, length)
     return _Work({"row": rows, "row length": min(length, _LONGEST_CHAIN)}, ("long",))
+
+
+def _partial_sums(columns: int, length: int) -> int:
+    """Return how many partial sums one thread adds up, after blocks have shared long columns."""
+    width = min(1 << (max(columns // _COLUMNS_OF_A_THREAD, 1).bit_length() - 1), _WARP)
+    height = _THREADS_FOR_COLUMNS // width
+    if length < height * _LONGEST_OWN_SUM:
+        return length // height
+    blocks_across = -(-columns // (width * _COLUMNS_OF_A_THREAD))
+    return min(_RESIDENT_BLOCKS // blocks_across, length // (height * _SHORTEST_OWN_SUM)) // height
 
 
 def _softmax(call: OpCall) -> _Work:
@@ -267,12 +280,18 @@ def _embedding_bag(call: OpCall) -> _Work:
     bags, table = (first, result) if "backward" in call.name else (result, first)
     elements = lookups * math.prod(first.size[1:])
     terms = {"element": elements, "row": lookups, "row length": lookups // max(bags.size[0], 1)}
-    terms |= {
-        "bag element": bags.elements,
-        "missed": elements if table.bytes > _CACHED_BYTES else 0,
-    }
+    terms["bag element"] = bags.elements
+    if "backward" in call.name:
+        terms["touched element"] = _distinct(lookups, table.size[0]) * math.prod(first.size[1:])
+    elif table.bytes > _CACHED_BYTES:
+        terms["missed"] = elements
     read = min(elements * first.itemsize, first.bytes)
     return _Work(terms, bytes=read + result.bytes + call.inputs[1].bytes)
+
+
+def _distinct(lookups: int, rows: int) -> int:
+    """Return how many of a table's rows evenly spread lookups are expected to reach."""
+    return round(rows * -math.expm1(-lookups / max(rows, 1)))
 
 
 def _foreach(call: OpCall) -> _Work:

@@ -28,6 +28,7 @@ SECTOR = 32  # bytes, which memory is read in
 IMPLICIT = "implicit"  # the trait of a copy that the program's own ops do not show
 FORMULA = "formula"  # the trait of an opaque op whose FLOPs are known
 ASYNC = "async"  # the trait of a collective that runs on its group's own stream
+PADDED_IN_PLACE = "padded in place"  # the term for the `pad_bytes` that no copy has to move
 GIVEN = "(weights and inputs)"  # in place of a module, for memory that the call did not allocate
 WORKSPACES = "(workspaces)"  # in place of a module, for the memory of cuBLAS
 
@@ -86,6 +87,11 @@ class CountedKernel(_Counted, frozen=True):
     @property
     def bytes_moved(self) -> int:
         return sum(count for way, count in self.traffic.items() if way != "reread")
+
+    @property
+    def pad_copy_bytes(self) -> int:
+        """The bytes that a matmul's padding reads and writes in copies."""
+        return self.pad_bytes - self.arithmetic.get(PADDED_IN_PLACE, 0) if self.pad_bytes else 0
 
     @property
     def is_priced(self) -> bool:

@@ -9,9 +9,10 @@ from .price.rates import rates_for
 
 # As a share of the bytes that the op moves: the medians of the microbenchmarks on an H200.
 _SHARES = {"logsumexp": 1.0, "sample": 1.0, "unique": 0.6, "safe softmax": 0.15}
-_SHARES |= {"embedding bag backward": 0.3, "recurrent": 0.25, "recurrent backward": 0.4}
+_SHARES |= {"recurrent": 0.25, "recurrent backward": 0.4}
 _LONG_SORT, _SORTED_LOOKUPS, _FEW_CHANNELS = 1.5, 0.7, 0.8
 _MOST_PARTIAL_SUMS = 132 << 20
+_SORTED_INDEX = 40  # the bytes for sorting one lookup
 
 
 def scratch_bytes(kernel: CountedKernel) -> int:
@@ -20,7 +21,9 @@ def scratch_bytes(kernel: CountedKernel) -> int:
         return 4 * batch * heads * queries * size  # the queries' gradient is summed in float32
     if "may_be_padded" in kernel.traits:  # its padded copies are not in the graph
         is_padded = estimate.is_likely_padded(kernel, rates_for(BY_NAME["h100"]))
-        return kernel.pad_bytes // 2 if is_padded else 0
+        return kernel.pad_copy_bytes // 2 if is_padded else 0
+    if "touched element" in kernel.arithmetic:  # the rows that are looked up are summed in float32
+        return 4 * kernel.arithmetic["touched element"] + _SORTED_INDEX * kernel.arithmetic["row"]
     if {"columns", "long"} <= set(kernel.traits):
         return min(8 * kernel.shape[0], _MOST_PARTIAL_SUMS)
     return int(_share(kernel) * kernel.bytes_moved)

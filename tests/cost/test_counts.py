@@ -342,6 +342,19 @@ def test_a_transposed_operand_with_padded_strides_is_between_aligned_and_misalig
     assert 1.2 * time_us(32000, 32000) < time_us(32001, 32064) < 0.5 * time_us(32001, 32001)
 
 
+@pytest.mark.padmm(targets=["sm_90"])
+def test_rows_with_room_behind_them_are_padded_without_a_copy(new, inductor):
+    def copied_bytes(config):
+        operands = new(8192, 30522), new(30522, 768)
+        cost = inductor(lambda x, w: x.softmax(-1) @ w, *operands, config=config).cost
+        (matmul,) = (each for each in cost.kernels if each.kind == "matmul")
+        return matmul.pad_copy_bytes
+
+    weight, rows = 2 * 2 * 30522 * 768, 2 * 2 * 8192 * 30522
+    assert copied_bytes({}) == weight
+    assert copied_bytes({"comprehensive_padding": False}) == weight + rows
+
+
 def test_arithmetic_on_scalars_is_done_once_for_a_threads_elements(new, inductor):
     def scaled(x, largest):  # as fp8 training does
         return x * (448 / largest.double()).float()

@@ -1,6 +1,7 @@
 """Peak memory: what counts, what fills it, and whether it fits."""
 
 import gc
+import itertools
 
 import pytest
 import torch
@@ -106,3 +107,13 @@ def test_a_backward_graphs_gradients_take_the_place_of_its_activations(gpu_step)
 
     uses = gpu_step(step, torch.ones(2048, 2048, device="cuda")).cost.peak_by_use
     assert uses.get("gradients", 0) + uses["activations"] <= (8 + 3) * 16 * MIB
+
+
+def test_a_buffer_that_a_graph_keeps_for_reuse_stays_in_memory(gpu_step):
+    """The fourth result reuses the first one's 8 MiB, which stay beside the two of 12 MiB."""
+    widths = (1024, 1024, 1536, 1536, 1024, 2560, 8)
+    layers = [nn.Linear(*pair, bias=False) for pair in itertools.pairwise(widths)]
+    model = nn.Sequential(*layers[:-1], nn.ReLU(), layers[-1]).requires_grad_(False)
+    x = torch.ones(4096, 1024, device="cuda", dtype=torch.bfloat16)
+    cost = gpu_step(torch.compile(model.to(x)), x).cost
+    assert cost.peak_by_use["activations"] == (8 + 12 + 12) * MIB

@@ -143,3 +143,20 @@ def test_a_drawing_shows_the_last_steps_kernels_while_the_host_waits():
     busy = [each for each in timeline.bars() if each.track == "stream 0"]
     assert sum(each.end_us - each.start_us for each in busy) > 0.98 * timeline.step_us
     assert max(each.end_us for each in busy) == pytest.approx(timeline.step_us)
+
+
+def test_an_op_of_many_kernels_takes_the_host_longer_to_launch():
+    def host_us(op, *traits, **terms):
+        counted = CountedKernel("aten", op, "float32", (1 << 16,), {"plain": 1}, 0, terms, traits)
+        return cost_of("launch:0", counted).host_us
+
+    assert host_us("sort", "long") > 3 * host_us("add")
+    short, long = (host_us("cudnn_rnn", **{"time step": steps}) for steps in (20, 200))
+    assert long > 8 * short
+
+
+def test_kernels_that_a_library_runs_side_by_side_shorten_the_step():
+    shape, traits = (8, 768, 768, 16, 500, 128), ("channels_first", "1d")
+    grouped = CountedKernel("convolution", "convolution", "bfloat16", shape, {}, traits=traits)
+    cost = cost_of("launch:0", grouped)
+    assert cost.step_us < cost.estimated_us / 2

@@ -16,7 +16,7 @@ class Lowering:
         self.code: str | None = None
         self.padded_buffers: tuple[PaddedBuffer, ...] = ()
         self.graph: Any = None  # Inductor's own, with its schedule
-        self.in_place: dict[str, str] = {}  # the buffer that each one is written over
+        self.in_place: dict[str, str] = {}  # the buffer whose memory each one takes over
 
     @property
     def considered_padding(self) -> bool:
@@ -31,12 +31,14 @@ class Lowering:
         return private.together(
             compiling.PAD_STRIDES.wrap(self._pad_strides, static=True),
             compiling.CODEGEN.wrap(self._codegen),
-            counting.MAKE_IN_PLACE.wrap(self._make_in_place),
+            counting.REUSE_BUFFER.wrap(self._reuse_buffer),
         )
 
-    def _make_in_place(self, real: Callable[..., None], arguments: Any, old: str, new: str) -> None:
-        self.in_place[new] = old
-        real(arguments, old, new)
+    def _reuse_buffer(
+        self, real: Callable[..., str], wrapper: Any, old: Any, new: Any, delete_old: bool
+    ) -> str:
+        self.in_place[new.get_name()] = old.get_name()
+        return real(wrapper, old, new, delete_old)
 
     def _pad_strides(
         self, real: Callable[..., Any], old: Sequence[Any], size: Sequence[Any], dtype: torch.dtype

@@ -1,6 +1,5 @@
 """Name the class of kernels whose rates price a kernel."""
 
-import math
 import re
 
 from ..aten_families import family_of
@@ -9,7 +8,8 @@ from ..counts import ALIGNED, SECTOR, CountedKernel
 ODD_LENGTH = "matmul half aligned rows of odd length"
 LEAST_CHANNELS, CHANNEL_TILE = 8, 64
 _LONG_WINDOW, _MOST_DECODED_QUERIES = 40, 16
-_SERIAL_TERMS = {"convolution": 6144, "convolution_input_gradient": 4096}
+# The limits of cuDNN's kernels for a grouped 1-D convolution with a long window.
+_MOST_TERMS, _FEWEST_GROUPS, _SMALLEST_BATCH, _ALWAYS_FAST_CHANNELS = 5119, 12, 4, 40
 # The traits that give an ATen op another kernel, the most telling first.
 _WAYS = ["transposed", "strided", "casting", "narrowing", "columns", "channels_last", "inference"]
 _WAYS += ["long", "flat", "scattered", "sorted", "uncached", "unaligned", "adaptive"]
@@ -99,12 +99,22 @@ def convolution_form(kernel: CountedKernel) -> str:
     _, inputs, _, groups, _, window = kernel.shape
     if groups == 1:
         return "few-channel" if inputs < LEAST_CHANNELS else "dense"
-    if groups == inputs or "1d" not in kernel.traits:
-        return "depthwise" if groups == inputs else "grouped 2-D"
-    each = inputs // max(groups, 1)
-    if each % CHANNEL_TILE and each * window >= _SERIAL_TERMS.get(kernel.op, math.inf):
-        return "serial"
-    return "long grouped" if window >= _LONG_WINDOW and each > CHANNEL_TILE // 2 else "grouped"
+    channels = inputs // max(groups, 1)
+    if channels == 1:
+        return "depthwise"
+    if "1d" not in kernel.traits:
+        return "grouped 2-D"
+    if window < _LONG_WINDOW or channels <= CHANNEL_TILE // 2 or "weight" in kernel.op:
+        return "grouped"
+    return "serial" if _is_serial(kernel, channels) else "long grouped"
+
+
+def _is_serial(kernel: CountedKernel, channels: int) -> bool:
+    batch, _, _, groups, _, window = kernel.shape
+    if kernel.op == "convolution":
+        return channels % CHANNEL_TILE > 0 and channels * window > _MOST_TERMS
+    is_small = groups < _FEWEST_GROUPS or batch < _SMALLEST_BATCH
+    return channels > (_ALWAYS_FAST_CHANNELS if is_small else CHANNEL_TILE)
 
 
 def _aten_classes(kernel: CountedKernel) -> list[str]:

@@ -59,8 +59,13 @@ def is_likely_padded(matmul: CountedKernel, rates: Rates) -> bool:
     return plain_us > policy.DEFAULT_MULTIPLIER * max(padded_us, _TRIAL_LAUNCHES_US)
 
 
+def class_of(kernel: CountedKernel, rates: Rates) -> str:
+    """Return the most exact of a kernel's classes that has rates."""
+    return next((each for each in classes(kernel) if each in rates.rooflines), "matmul half")
+
+
 def _as_counted_us(kernel: CountedKernel, rates: Rates) -> float:
-    name = next((each for each in classes(kernel) if each in rates.rooflines), "matmul half")
+    name = class_of(kernel, rates)
     own_us = roofline_us(kernel, rates.rooflines[name])
     if "rows aligned" in name:  # which are fitted to large sizes, and never beat aligned rows
         return max(own_us, _as_counted_us(aligned(kernel), rates))
@@ -84,5 +89,6 @@ def _padded(matmul: CountedKernel) -> CountedKernel:
 
 
 def padding_us(matmul: CountedKernel, rates: Rates) -> float:
-    copy = CountedKernel("fused", "pad", matmul.dtype, (0, 1), {"unaligned": matmul.pad_bytes})
-    return time_us(copy, rates) if matmul.pad_bytes else 0.0
+    size = matmul.pad_copy_bytes
+    copy = CountedKernel("fused", "pad", matmul.dtype, (0, 1), {"unaligned": size})
+    return time_us(copy, rates) if size else 0.0

@@ -4,7 +4,10 @@ from collections.abc import Mapping, Sequence
 
 from ..counts import CountedKernel
 from ..order import Event
+from .estimate import class_of
+from .rates import Rates
 
+FURTHER_LAUNCH = "further launch"
 _LAUNCHES = {
     "fused": "generated kernel",
     "matmul": "matmul",
@@ -21,9 +24,10 @@ def work_of(event: Event, kernels: Sequence[CountedKernel]) -> dict[str, float]:
     match event.kind:
         case "launch":
             kernel = kernels[event.number]
-            if "eager" in kernel.traits:
-                return {f"eager {_LAUNCHES[kernel.kind]}": 1}
-            return {_LAUNCHES[kernel.kind]: 1}
+            if "eager" not in kernel.traits:
+                return {_LAUNCHES[kernel.kind]: 1}
+            is_cudnn = kernel.kind in ("attention", "convolution")
+            return {"eager attention or convolution" if is_cudnn else "eager kernel": 1}
         case "replayed":
             return {"replayed kernel": 1}
         case "graph" | "training_graph":
@@ -44,3 +48,14 @@ def work_of(event: Event, kernels: Sequence[CountedKernel]) -> dict[str, float]:
 
 def host_us(event: Event, kernels: Sequence[CountedKernel], rates: Mapping[str, float]) -> float:
     return sum(rates[name] * units for name, units in work_of(event, kernels).items())
+
+
+def further_launches_us(kernel: CountedKernel, rates: Rates) -> float:
+    """Return the time to launch the kernels after an op's first, as a sort has many."""
+    launches = rates.rooflines[class_of(kernel, rates)].launches * time_steps(kernel)
+    return (launches - 1) * rates.host[FURTHER_LAUNCH]
+
+
+def time_steps(kernel: CountedKernel) -> int:
+    """Return the steps of a recurrent layer, which each launch kernels. Other ops have one."""
+    return kernel.arithmetic.get("time step", 1)

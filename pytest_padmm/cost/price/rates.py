@@ -32,6 +32,8 @@ class Roofline(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_f
     weights: dict[str, _Positive] = {}
     # For matmuls: the logarithm of a factor on the time, at each point of `CORRECTED_SIZES`.
     corrections: tuple[Annotated[float, msgspec.Meta(ge=-5, le=5)], ...] = ()
+    launches: _Positive = 1  # the kernels of one call, or of one time step of a recurrent layer
+    concurrency: _Positive = 1  # how many of those run at once, on the library's own streams
 
     def __post_init__(self) -> None:
         if len(self.corrections) not in (0, points := math.prod(map(len, CORRECTED_SIZES))):

@@ -18,6 +18,7 @@ from .rates import CORRECTED_SIZES, Roofline
 Weights = dict[str, float]
 _SMALL_TILE, _MATMUL_TILE, _ATTENTION_TILE, _HEAD_TILE = 16, 64, 128, 64
 _ROW_IN_REGISTERS = 1024
+_SERIAL_START = 256  # such a kernel takes about as long for any number of positions up to thousands
 _CACHE_EDGE = 12  # how sharply the cache's help ends at its size
 
 
@@ -104,8 +105,9 @@ def _convolution_operations(kernel: CountedKernel, weights: Weights) -> float:
     factor = 1 + sum(weights.get(each, 0) for each in kernel.traits)
     if groups == inputs > 1:
         return factor * 2 * batch * outputs * positions * (window + weights.get("start", 0))
-    if convolution_form(kernel) == "serial":
-        return inputs * window
+    if (form := convolution_form(kernel)) in ("serial", "long grouped"):
+        chains = inputs if form == "serial" else groups
+        return chains * window * (batch * positions + _SERIAL_START * weights.get("start", 0))
     each = inputs // max(groups, 1)
     each = whole(each, LEAST_CHANNELS if each < LEAST_CHANNELS else CHANNEL_TILE // 2)
     terms = window * each + weights.get("start", 0)

@@ -114,7 +114,7 @@ class Cost:
             if not kernel.is_priced:
                 yield f"{kernel.op} is estimated from the bytes of its arguments alone"
             elif kernel.kind == "convolution" and convolution_form(kernel) in _ERRATIC:
-                yield "a long grouped 1-D convolution may be far from its estimate, as cuDNN likes"
+                yield "cuDNN may choose another kernel than estimated for a grouped 1-D convolution"
 
     def __repr__(self) -> str:
         return (

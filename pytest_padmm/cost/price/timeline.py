@@ -136,7 +136,11 @@ def price(counts: Counts, rates: Rates, kernel_us: KernelPrice = estimate.time_u
 class _Clocks:
     def __init__(self, counts: Counts, rates: Rates, kernel_us: KernelPrice) -> None:
         self._kernels, self._rates = counts.kernels, rates.host
-        self._durations = [kernel_us(each, rates) for each in counts.kernels]
+        self._durations = [
+            kernel_us(each, rates) / rates.rooflines[estimate.class_of(each, rates)].concurrency
+            for each in counts.kernels
+        ]
+        self._further_us = [host.further_launches_us(each, rates) for each in counts.kernels]
         self._recorded: dict[int, float] = {}  # the time at which each CUDA event completes
         self._groups = collections.defaultdict[tuple[int, ...], float](float)  # when each is free
         self._collective_end_us, self._is_in_replay = 0.0, False
@@ -173,7 +177,10 @@ class _Clocks:
             self._is_in_replay = "replay" in event.kind
         elif self._is_in_replay:
             return
-        if work_us := host.host_us(event, self._kernels, self._rates):
+        work_us = host.host_us(event, self._kernels, self._rates)
+        if event.kind == "launch":
+            work_us += self._further_us[event.number]
+        if work_us:
             name = f"launch {kernel.op}" if kernel else event.kind.replace("_", " ")
             self._occupy(Span(HOST, name, now[HOST], work_us, kernel))
             self.host_us += work_us

@@ -198,4 +198,4 @@ def _is_dense(tensor: torch.Tensor) -> bool:
 
 def operand_of(tensor: torch.Tensor) -> Operand:
     dtype, offset = tensor.dtype, int(tensor.storage_offset())
-    return Operand(tuple(tensor.shape), tensor.stride(), dtype_name(dtype), dtype.itemsize, offset)
+    return Operand(tuple(tensor.size()), tensor.stride(), dtype_name(dtype), dtype.itemsize, offset)

@@ -17,7 +17,7 @@ from ..._torch import compiling, counting, distributed, eager
 from ...matmuls.records import Graph
 from ...rules.operands import dtype_name
 from ..aten_ops import GATHERS
-from ..counts import ALIGNED, CountedKernel, Stall, copied_elements, row_lengths
+from ..counts import ALIGNED, PADDED_IN_PLACE, CountedKernel, Stall, copied_elements, row_lengths
 from ..library_ops import OpCall, Operand, is_grouped_loop, kernels_of
 from ..order import Event
 from ..scratch import scratch_bytes
@@ -69,7 +69,7 @@ class LoweredGraph:
     static_inputs: Collection[int]  # the positions of weights, and of a backward's activations
     is_inference: bool
     is_timed: bool  # a real GPU's timings decided on its padding
-    in_place: Mapping[str, str]  # the buffers that a kernel writes over one that it reads
+    in_place: Mapping[str, str]  # for a buffer, the earlier one whose memory it takes over
     capability: tuple[int, int]
     hidden_copies: Sequence[CountedKernel | Stall] = ()  # as `hidden_copies.py` finds them
 
@@ -320,7 +320,7 @@ class _Schedule:
             self._sync(f"{name}()", location)
         for kernel in kernels_of(counted):
             if kernel.kind == "matmul":
-                yield self._with_padding(kernel)
+                yield self._with_padding(kernel, given)
             else:
                 yield replace(kernel, traits=(*kernel.traits, *traits))
 
@@ -365,7 +365,7 @@ class _Schedule:
         stride = tuple(map(self._hint, tensor.maybe_get_stride() or dense))
         return Operand(size, stride, dtype_name(dtype), dtype.itemsize)
 
-    def _with_padding(self, kernel: CountedKernel) -> CountedKernel:
+    def _with_padding(self, kernel: CountedKernel, operands: list[Any]) -> CountedKernel:
         """Note what padding moves, where the matmul is padded or a timing might pad it."""
         matmul = self._matmuls.get(kernel.shape)
         if matmul is None or not any(matmul.misalignment):
@@ -383,12 +383,23 @@ class _Schedule:
         # result is sliced, which copies nothing.
         copied = sum(copied_elements(matmul.shape, matmul.misalignment))
         rows = row_lengths(kernel.layout, *matmul.shape)
+        (m, k, _), (odd_m, odd_k, _) = matmul.shape, matmul.misalignment
+        if odd_k and not odd_m and any(self._has_room(each, (m, k)) for each in operands):
+            kernel = replace(kernel, arithmetic={PADDED_IN_PLACE: 2 * m * k * itemsize})
         return replace(
             kernel,
             traits=(trait,),
             pad_bytes=2 * kernel.shape[0] * copied * itemsize,
             odd_size=next((size for size in rows if size * itemsize % ALIGNED), kernel.odd_size),
         )
+
+    def _has_room(self, tensor: Any, size: tuple[int, int]) -> bool:
+        """Return whether a generated kernel wrote this matrix with room for longer rows."""
+        buffer = self._graph.name_to_buffer.get(tensor.get_name())
+        if not (buffer is not None and _is(buffer, "ComputedBuffer")):
+            return False
+        own = self._operand(buffer)
+        return own.size == size and own.stride[1] == 1 and own.stride[0] > size[1]
 
     def _copies_weight(self, node: Any, kernel: CountedKernel, origins: list[Node]) -> bool:
         """Training needs autocast's casts, a pad belongs to its matmul, and a lookup is no copy."""

@@ -196,8 +196,9 @@ class CallTotals:
             module = joined(run.caller.module, block.module)
             blocks[name] = lifetimes.allocate(Block(block.bytes, first, last, module, block.use))
         for name, old in counts.overwrites.items():
-            if old in blocks and blocks[old].last == blocks[name].first:
-                blocks[old].last -= 1
+            if old in blocks and blocks[old].last <= blocks[name].first:
+                blocks[old].last = blocks[name].first  # Inductor keeps it until then
+                blocks[name].first += 1
         lifetimes.step += counts.steps
         for output, result in zip(counts.outputs, run.outputs, strict=False):
             if output in blocks and result:
