@@ -58,6 +58,8 @@ class EagerOps:
         if not (reason or op_calls.launches(op)):
             if "empty" in name:
                 self._storages(made, are_results=True)
+            # A layer's weight reaches its matmul only as a view.
+            self._storages([each for each in given if isinstance(each, torch.nn.Parameter)])
             return EagerOp(host_events=[Event("view"), *host_events])
         traits = self._copy_traits(name, arguments, given, made)
         if traits and not arguments.get("non_blocking"):

@@ -190,6 +190,10 @@ class Meter:
             simulating.JIT_FUNCTION["run"].wrap_uncompiled(self._launch_triton),
             autotuning.RUN_TRITON_AUTOTUNER.wrap_uncompiled(self._launch_triton),
             gpu_facts.SYNCHRONIZE.wrap_uncompiled(self._synchronize),
+            *(
+                private.wrap_public(owner, "empty_cache", self._empty_cache)
+                for owner in (torch.cuda, torch.accelerator)
+            ),
             counting.TENSOR_TEXT.wrap_uncompiled(self._print),
             simulating.lists_made_on_cpu(),
             self._streams.watching(),
@@ -277,6 +281,11 @@ class Meter:
 
     def _synchronize(self, real: Callable[[], None]) -> None:
         self._note_stream_call(Event("sync_device"), None, op_calls.SYNCHRONIZE)
+        real()
+
+    def _empty_cache(self, real: Callable[[], None]) -> None:
+        """Count the wait of `cudaFree`. The allocations that follow it are not priced."""
+        self._note_stream_call(Event("sync_device"), None, "empty_cache()")
         real()
 
     def _note_stream_call(self, event: Event, stream: int | None, sync: str | None) -> None:

@@ -25,6 +25,8 @@ from .kind import CheckKind, Reading
 T = TypeVar("T", CountedKernel, Stall)
 NEVER_WARM = "never warm"
 SLOW_PATH_SHARE = 0.01  # of the step
+# Release 0.1 had no such fields, so its histories go on only if they are left out.
+_NEWER_DEFAULTS = ", corrections=(), launches=1, concurrency=1"
 _STALLS = {"graph_breaks": "graph break", "host_syncs": "host sync", "recompiles": "recompile"}
 
 
@@ -207,9 +209,8 @@ def _readings(result: TestResult) -> Iterator[Reading]:
     for check, cost in result.observed.cost.items():
         counts, rates = cost.counts, rates_of(cost)
         inputs = result.inputs.get(f"cost {check}", "")
-        # Other rates give other numbers, which start another history. The text of rates
-        # without corrections is what it was before there were any, so that those histories go on.
-        rooflines = str((cost.rates or rates).rooflines).replace(", corrections=()", "")
+        # Other rates give other numbers, which start another history.
+        rooflines = str((cost.rates or rates).rooflines).replace(_NEWER_DEFAULTS, "")
         if counts.order:
             timeline, subject = price(counts, rates), f"{inputs} {rooflines} {rates.host}"
             yield Reading("estimated_step_time", check, timeline.step_us / 1e6, subject)
