@@ -3,14 +3,13 @@
 import subprocess
 import textwrap
 
-IDENTITY = [
-    "-c",
-    "user.name=t",
-    "-c",
-    "user.email=t@example.com",
-    "-c",
-    "protocol.file.allow=always",
-]
+SETTINGS = "-c user.name=t -c user.email=t@example.com -c protocol.file.allow=always"
+
+
+def git(*words, cwd=None):
+    command = ["git", *SETTINGS.split(), *map(str, words)]
+    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, check=True)
+    return done.stdout.strip()
 
 
 class GitFolder:
@@ -22,9 +21,7 @@ class GitFolder:
         self.git("checkout", "-q", "-b", "branch")
 
     def git(self, *words):
-        command = ["git", *IDENTITY, *map(str, words)]
-        done = subprocess.run(command, cwd=self.path, capture_output=True, text=True, check=True)
-        return done.stdout.strip()
+        return git(*words, cwd=self.path)
 
     def write(self, files):
         """Write files by their path. None deletes one."""

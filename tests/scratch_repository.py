@@ -7,6 +7,7 @@ import sys
 
 import manual
 from conftest import NO_OTHER_PLUGINS
+from git_folder import git
 
 MODEL = """
 import torch
@@ -50,9 +51,7 @@ class Repository:
         self.git("init", "-q")
 
     def git(self, *words):
-        command = ["git", "-c", "user.name=t", "-c", "user.email=t@example.com", *words]
-        done = subprocess.run(command, cwd=self.path, capture_output=True, text=True, check=True)
-        return done.stdout.strip()
+        return git(*words, cwd=self.path)
 
     def commit(self, file="model.py", old="", new=""):
         text = (self.path / file).read_text()

@@ -1,7 +1,6 @@
 """The pytest plugin.
 
-It is loaded into every pytest run, so this module and the ones that it imports at the top
-import no library but pytest.
+Every pytest run loads this module, so it and its top-level imports use no library but pytest.
 """
 
 import os

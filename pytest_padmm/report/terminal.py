@@ -49,11 +49,14 @@ def lines(summary: Summary, verbose: bool = False) -> list[str]:
         if not verbose and len(shown[name]) > 1 and sum(map(len, shown.values())) > _MOST_LINES:
             shown[name] = [topics[name].folded]
     failures = _remarks(failed).lines if verbose else _regressions(failed)
-    accepted = [] if shown["remarks"] == topics["remarks"].lines else list(_accepted(tests))
-    if len(accepted) > _MOST_UPDATES:
-        accepted[_MOST_UPDATES:] = [f"and {len(accepted) - _MOST_UPDATES} more, which -v lists"]
+    accepted = [] if shown["remarks"] == topics["remarks"].lines else _first([*_accepted(tests)])
     every = itertools.chain(*shown.values(), _updates(summary, verbose), accepted, failures)
     return [causes.with_short_paths(line, summary.start) for line in every]
+
+
+def _first(lines: list[str]) -> list[str]:
+    more = len(lines) - _MOST_UPDATES
+    return [*lines[:_MOST_UPDATES], f"and {more} more, which -v lists"] if more > 0 else lines
 
 
 def _accepted(tests: dict[str, TestRecord]) -> Iterator[str]:
@@ -81,12 +84,9 @@ def _updates(summary: Summary, verbose: bool) -> Iterator[str]:
         if change.memory_text:
             figures += f"; peak memory {change.memory_text}"
         if is_new or "->" in figures:
-            listed.append((is_new, f"{'new' if is_new else 'changed'}: {label}: {figures}"))
-    listed.sort(key=lambda each: each[0])
-    most = len(listed) if verbose else _MOST_UPDATES
-    yield from (line for _, line in listed[:most])
-    if len(listed) > most:
-        yield f"and {len(listed) - most} more, which -v lists"
+            listed.append(f"{'new' if is_new else 'changed'}: {label}: {figures}")
+    listed.sort(key=lambda line: line.startswith("new"))
+    yield from listed if verbose else _first(listed)
     if unchanged := len(found) - len(listed):
         yield f"time and memory are unchanged in {unchanged} of {len(found)} recorded checks"
 

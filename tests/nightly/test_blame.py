@@ -2,9 +2,9 @@
 
 import json
 import re
-import subprocess
 
 import pytest
+from git_folder import git
 
 from pytest_padmm.cost.counts import CountedKernel, Counts
 from pytest_padmm.gate.compare.kind import Context
@@ -45,8 +45,7 @@ class Nights:
         self.git("init", "-q", "-b", "main")
 
     def git(self, *words):
-        command = ["git", "-c", "user.name=t", "-c", "user.email=t@example.com", *words]
-        return subprocess.check_output(command, cwd=self.history.top, text=True).strip()
+        return git(*words, cwd=self.history.top)
 
     def commit(self, message="change", **sizes):
         for name, size in sizes.items():

@@ -12,6 +12,7 @@ from unittest import mock
 import pytest
 import yaml
 from conftest import ROOT
+from git_folder import git
 
 from pytest_padmm.cli import main
 from pytest_padmm.compile.targets import unmet_need
@@ -20,11 +21,6 @@ from pytest_padmm.starter import hf_model, pins, script, setting_up
 from pytest_padmm.starter.repository import Repository
 
 SIMULATED = pytest.mark.skipif(bool(unmet_need("sm_90")), reason="needs a CUDA build and triton")
-
-
-def git(*words, cwd=None):
-    words = ["git", "-c", "user.name=t", "-c", "user.email=t@example.com", *words]
-    return subprocess.run(words, cwd=cwd, capture_output=True, text=True, check=True).stdout.strip()
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""Settle one test's findings against the merge base: what is new, lost or accepted."""
+"""Mark which of a test's checks are new since the merge base, lost, or accepted."""
 
 import textwrap
 from collections.abc import Collection, Iterator
@@ -84,7 +84,7 @@ class AgainstBase:
         return [compared, trailer, f"or store a baseline with: {update}"]
 
     def _update_of(self, finding: Finding) -> str | None:
-        """Do as `Base.update_of`, if the check's baseline now agrees with the branch."""
+        """Return the commit that made the check's baseline agree with the branch, if any did."""
         result, check = self._result, finding_check(finding)
         if self._options.update or check in result.recorded.checks:
             return ""

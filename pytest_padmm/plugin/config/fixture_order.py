@@ -6,7 +6,7 @@ _FIXTURE = "gpu_step"
 
 
 def put_gpu_step_first(items: list[pytest.Item]) -> None:
-    """Keep ahead of it the fixtures whose values reach other tests, which must see no GPU."""
+    """Only fixtures that are shared with other tests stay earlier, since those must see no GPU."""
     tests = [item for item in items if isinstance(item, pytest.Function)]
     steps = [test for test in tests if _FIXTURE in test.fixturenames]
     if not steps:

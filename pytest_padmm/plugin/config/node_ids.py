@@ -20,8 +20,8 @@ def project_root(config: pytest.Config) -> Path:
     pytest does so for a folder that exists, so the rootdir would move once a baseline is recorded.
     """
     start = config.invocation_params.dir
-    valued = {"--padmm-baselines", "--padmm-report", "--padmm-base"}
-    may_be_mistaken = valued & set(config.invocation_params.args)
+    with_values = {"--padmm-baselines", "--padmm-report", "--padmm-base"}
+    may_be_mistaken = with_values & set(config.invocation_params.args)
     if not may_be_mistaken or config.inipath or config.getoption("rootdir"):
         return config.rootpath
     given = [(start / arg.split("::")[0]).resolve() for arg in config.args]
