@@ -48,6 +48,43 @@ def test_a_sort_in_place_of_top_k(gpu_step):
     assert "a new sort" in message(gpu_step(logits.topk, 100), gpu_step(logits.sort))
 
 
+def test_a_small_loss_of_pinned_memory_is_a_slow_path(gpu_step):
+    weight = new(8192, 8192)
+
+    def step(batch):
+        batch.to("cuda", non_blocking=True)
+        return [weight @ weight for _ in range(14)]
+
+    batch = torch.zeros(7 << 20, dtype=torch.uint8)
+    pinned, pageable = gpu_step(step, batch.pin_memory()), gpu_step(step, batch)
+    assert pageable.cost.step_us < 1.03 * pinned.cost.step_us
+    assert "pin_memory=True" in message(pinned, pageable)
+
+
+def test_turning_on_deterministic_algorithms_has_no_price(gpu_step):
+    def cost(rows):
+        index = torch.zeros(rows, dtype=torch.int64, device="cuda")
+        return record(gpu_step(new(64, 256).index_add, 0, index, new(rows, 256)).cost, "sm_90")
+
+    usual = cost(4096)
+    torch.use_deterministic_algorithms(True)
+    try:
+        turned_on, smaller = cost(4096), cost(1024)
+    finally:
+        torch.use_deterministic_algorithms(False)
+    context = Context("1", 3, ("", ""))
+    found = next(findings(usual, turned_on, context))
+    assert found.is_regression
+    assert "index_add must now be deterministic" in found.message
+    assert not next(findings(turned_on, smaller, context)).is_regression
+
+
+def test_emptying_the_cache_is_a_sync(gpu_step):
+    x = new(64, 64)
+    before, now = gpu_step(lambda: x @ x), gpu_step(lambda: (x @ x, torch.cuda.empty_cache()))
+    assert "empty_cache()" in message(before, now)
+
+
 def test_symbolic_sizes(inductor):
     x = new(32768, 8192)
     runs = (inductor(lambda x, y: F.silu(x + y), x, x[0], dynamic=each) for each in (False, True))

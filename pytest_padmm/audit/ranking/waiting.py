@@ -10,6 +10,7 @@ from ...cost.order import ORDERS_STREAMS, RUNS_KERNEL, Event, format_events
 from ...cost.price import estimate
 from ...cost.price.memory_text import size_text, what_fills
 from ...cost.price.rates import Rates
+from ...cost.price.slow_paths import PAGEABLE_COPY, PINNED_ADVICE
 from ...cost.price.step import Cost
 from ...cost.price.timeline import price
 from ...gate.schema.audits import AuditedStep, CollectiveTime, Gain, StepTime
@@ -17,7 +18,6 @@ from ...rules.gpus import known_gpu
 from .gains import MIN_SHARE
 
 _SYNC_ADVICE = "keep the value on the GPU, read it less often, or copy with non_blocking=True"
-_PINNED_ADVICE = "pin the memory, as a DataLoader does with pin_memory=True"
 _OVERLAP_ADVICE = (
     "start it earlier and wait for it later, or send less; all of it can seldom be hidden"
 )
@@ -41,7 +41,8 @@ def add_timeline(step: AuditedStep, cost: Cost) -> AuditedStep:
         collectives=tuple(sorted(_collectives(cost), key=lambda each: -each.exposed_us)),
     )
     found = (each for each in _gains(cost) if each.gain_us >= MIN_SHARE * cost.step_us)
-    gains = sorted((*step.gains, *found), key=lambda each: -each.gain_us)
+    in_kernels = (each for each in step.gains if each.name != PAGEABLE_COPY)  # it also stalls
+    gains = sorted((*in_kernels, *found), key=lambda each: -each.gain_us)
     return replace(step, whole=whole, gains=tuple(gains))
 
 
@@ -98,7 +99,7 @@ def _pin_copies(counts: Counts, cost: Cost) -> _WithoutCause:
     )
     lead = max(copies, key=lambda each: each.bytes_moved)
     why = "copies to the GPU are from pageable memory"
-    gain = Gain("pageable copy", why, _PINNED_ADVICE, 0, lead.module, lead.source, len(copies))
+    gain = Gain(PAGEABLE_COPY, why, PINNED_ADVICE, 0, lead.module, lead.source, len(copies))
     return replace(counts, kernels=tuple(pinned)), gain
 
 

@@ -12,6 +12,8 @@ from ..counts import ALIGNED, CountedKernel
 from . import estimate
 from .rates import Rates
 
+PAGEABLE_COPY = "pageable copy"
+PINNED_ADVICE = "pin the memory, as a DataLoader does with pin_memory=True"
 _LARGE_COPY_BYTES = 1 << 20
 _QUANTISED_BYTES = 1.5  # for each element, with its scale
 _ADVICE = {
@@ -24,6 +26,7 @@ _ADVICE = {
     "or keep each part in a buffer of its own",
     "dequantised weight": "use a kernel that reads the quantised weight itself, as Inductor's "
     "max-autotune may make for small batches",
+    PAGEABLE_COPY: PINNED_ADVICE,
     "int8 weights": "scale the weight before the matmul and not the result after it, so that "
     "Inductor does not choose this op",
 }
@@ -110,6 +113,9 @@ class SlowPaths:
             yield "float64", "arithmetic in float64", beyond(_narrowed(kernel, "float32"))
         if "weight_copy" in kernel.traits and kernel.bytes_moved >= _LARGE_COPY_BYTES:
             yield *_weight_copy(kernel), time_us
+        if {"pageable", "to_gpu"} <= set(kernel.traits):
+            why = "a copy to the GPU is not from pinned memory"
+            yield PAGEABLE_COPY, why, beyond(replace(kernel, traits=("pinned",)))
         if "int8_weights" in kernel.traits:
             why = "torch's op for int8 weights uses no tensor cores"
             yield "int8 weights", why, beyond(replace(kernel, traits=()))

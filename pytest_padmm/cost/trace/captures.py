@@ -65,7 +65,7 @@ class ManualCaptures:
         allocations = self._meter.allocations
         shift = allocations.tick - capture.start
         twins: dict[Any, Any] = allocations.repeat(capture.temporaries, capture.start)
-        for what, stream, _, tick in capture.actions:
+        for what, stream, _, tick, _ in capture.actions:
             inputs: Any = [twins.get(each, each) for each in what.inputs]
             outputs: Any = [twins.get(each, each) for each in what.outputs]
             allocations.tick = tick + shift

@@ -161,7 +161,8 @@ class Meter:
             self.before_action()
             self._collectives.before(what)
             stream = self.current_stream() if stream is None else stream
-            self.actions.append(Action(what, stream, is_replayed, self.allocations.tick))
+            tick, deterministic = self.allocations.tick, op_calls.deterministic_kinds()
+            self.actions.append(Action(what, stream, is_replayed, tick, deterministic))
             self.allocations.tick += 1
 
     def _capability(self) -> tuple[int, int]:

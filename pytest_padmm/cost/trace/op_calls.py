@@ -74,6 +74,13 @@ def copy_reason(to_host: bool) -> str:
     return "a copy to the host" if to_host else "a blocking copy from the host"
 
 
+def deterministic_kinds() -> tuple[str, ...]:
+    """Return the kinds of kernels for which torch now has to use deterministic algorithms."""
+    if torch.are_deterministic_algorithms_enabled():
+        return "aten", "attention", "convolution"
+    return ("convolution",) if torch.backends.cudnn.deterministic else ()
+
+
 def tf32() -> tuple[bool, bool]:
     """Return whether float32 matmuls, and whether convolutions, may use TF32 now."""
     settings = (torch.backends.cuda.matmul, torch.backends.cudnn.conv)  # type: ignore[attr-defined]

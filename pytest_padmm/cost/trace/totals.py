@@ -5,7 +5,8 @@ from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
-from ..counts import IMPLICIT, CountedKernel, Counts, Stall
+from ..aten_families import family_of
+from ..counts import DETERMINISTIC, IMPLICIT, CountedKernel, Counts, Stall
 from ..order import ORDERS_STREAMS, Event, format_events, reuse_cuda_events
 from ..scratch import scratch_bytes
 from . import scheduled
@@ -15,6 +16,7 @@ from .memory import Block, Lifetimes
 from .scheduled import GraphCounts, LoweredGraph
 
 T = TypeVar("T", CountedKernel, Stall)
+_ATOMIC_FAMILIES = ("scatter", "index add", "atomic add", "atomic reduce", "interpolation backward")
 
 
 class GraphRun(NamedTuple):
@@ -46,6 +48,7 @@ class Action(NamedTuple):
     stream: int = 0
     is_replayed: bool = False  # within a CUDA graph that the program captured
     tick: int = 0  # the number of actions before it
+    deterministic: tuple[str, ...] = ()  # the kinds of kernels that had to be so
 
 
 class GraphCounter:
@@ -87,7 +90,7 @@ class CallTotals:
         self._in_cuda_graph_pool: set[Storage | None] = {None}
         self._multiplying: set[tuple[str, int]] = set()  # backward passes have their own thread
         for action in actions:
-            start = self._lifetimes.step
+            start, self._deterministic = self._lifetimes.step, action.deterministic
             if self._stream != (stream := self._stream_number(action.stream)):
                 self._stream = stream
                 self._events.append(Event("stream", stream))
@@ -114,6 +117,8 @@ class CallTotals:
 
     def _add_kernel(self, kernel: CountedKernel, is_replayed: bool) -> None:
         self._events.append(Event("replayed" if is_replayed else "launch", len(self._kernels)))
+        if kernel.kind in self._deterministic and _uses_atomics(kernel):
+            kernel = replace(kernel, traits=(*kernel.traits, DETERMINISTIC))
         self._kernels.append(kernel)
         if kernel.kind == "matmul":
             self._multiplying.add((kernel.phase, self._stream))
@@ -204,6 +209,13 @@ class CallTotals:
             if output in blocks and result:
                 blocks[output].last = max(blocks[output].last, lifetimes.step)
                 lifetimes.name(result, blocks[output])
+
+
+def _uses_atomics(kernel: CountedKernel) -> bool:
+    """Return whether an op's usual kernel adds in no fixed order."""
+    if kernel.kind in ("attention", "convolution"):
+        return kernel.phase == "backward"
+    return family_of(kernel.op) in _ATOMIC_FAMILIES
 
 
 def _pinned(kernel: CountedKernel) -> CountedKernel:

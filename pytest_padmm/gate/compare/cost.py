@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from ...cost.counts import CountedKernel, Counts, Stall, wildcard_indices
+from ...cost.counts import DETERMINISTIC, CountedKernel, Counts, Stall, wildcard_indices
 from ...cost.order import RUNS_KERNEL, Event, fold_repeats, format_events
 from ...cost.price import estimate
 from ...cost.price.rates import Rates, abridged, completed, rates_for
@@ -94,7 +94,16 @@ class CostJudgement:
     @property
     def unpriced(self) -> list[KernelPair]:
         """The kernels that were added or altered, and whose time we cannot tell."""
-        return [each for each in self.pairs if each.now and not each.now.is_priced]
+        was_deterministic = any(DETERMINISTIC in each.traits for each in self.before.kernels)
+        return [
+            pair
+            for pair in self.pairs
+            if pair.now
+            and (
+                not pair.now.is_priced
+                or (DETERMINISTIC in pair.now.traits and not was_deterministic)
+            )
+        ]
 
     @property
     def step_us(self) -> tuple[float, float]:

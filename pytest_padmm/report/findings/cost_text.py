@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ...cost.counts import CountedKernel, Counts, Stall
+from ...cost.counts import DETERMINISTIC, CountedKernel, Counts, Stall
 from ...cost.price.memory_text import does_not_fit, size_text, what_fills
 from ...cost.price.rates import Rates
 from ...gate.compare import older_cost
@@ -69,11 +69,13 @@ def _unpriced(pairs: Sequence[KernelPair]) -> Iterator[CauseText]:
     for op, pair in {each.either.op: each for each in pairs}.items():
         where = ", ".join(filter(None, (pair.either.source, pair.either.module)))
         how = "changed" if pair.before or pair.is_known else "is new"
-        title = f"{op} {how}, and its time cannot be estimated" + (f" ({where})" if where else "")
         advice = (
             "give it a formula with torch.utils.flop_counter.register_flop_formula (0 FLOPs if it "
             "only moves its bytes), or time it and update the baseline"
         )
+        if DETERMINISTIC in pair.either.traits:
+            how, advice = "must now be deterministic", "time the step, and update the baseline"
+        title = f"{op} {how}, and its time cannot be estimated" + (f" ({where})" if where else "")
         yield CauseText(None, title, [advice])
 
 
