@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import filecmp
+import importlib.machinery
 import importlib.metadata
 import json
 import re
@@ -10,11 +11,14 @@ import shutil
 import tomllib
 import urllib.parse
 import urllib.request
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from importlib.metadata import Distribution
 from pathlib import Path, PurePath
 
 from packaging.utils import canonicalize_name
+
+from ..errors import UsageError
+from .history import GitHistory
 
 PACKAGE = Path(__file__).resolve().parents[1]
 _PROJECT_FILES = ("pyproject.toml", "setup.py")
@@ -47,8 +51,10 @@ def replace_copies(tree: Path, checkout: Path, tracked: Collection[Path]) -> dic
     moves, declared = {}, _project_name(tree)
     inner = {_project_name(path.parent) for path in tracked if path.name in _PROJECT_FILES}
     for distribution in importlib.metadata.distributions():
-        source, name = _source(distribution), canonicalize_name(distribution.name or "")
-        is_from_tree = name == declared or (source and source.is_relative_to(tree))
+        name, is_from_tree = (
+            canonicalize_name(distribution.name or ""),
+            _is_from(tree, distribution),
+        )
         # With no RECORD, it is only metadata that a build left in the tree.
         if not (is_from_tree or name in inner) or distribution.read_text("RECORD") is None:
             continue
@@ -63,6 +69,41 @@ def replace_copies(tree: Path, checkout: Path, tracked: Collection[Path]) -> dic
             elif name == declared and not package.name.startswith("_"):  # like an editable's loader
                 moves[home / package] = checkout / package
     return moves
+
+
+def refuse_stale_copy(history: GitHistory, changed: Iterable[str]) -> None:
+    """Raise if Python would import a changed file from an installed copy that lacks the change."""
+    tree = history.top
+    sources = {tree / name for name in changed if name.endswith(".py") and (tree / name).is_file()}
+    tracked = [tree / name for name in history.paths("ls-files")]
+    for distribution in importlib.metadata.distributions():
+        home = Path(str(distribution.locate_file(""))).resolve()
+        for files in _packages(distribution).values() if _is_from(tree, distribution) else ():
+            root = _import_root(files, tracked)
+            edited = [each for each in files if root and root / each in sources]
+            if root and edited and _is_imported(edited[0], home):
+                _require_equal(home, root, edited)
+
+
+def _require_equal(home: Path, root: Path, files: list[PurePath]) -> None:
+    if stale := filecmp.cmpfiles(home, root, files)[1]:
+        raise UsageError(
+            f"Python imports {home / stale[0]}, which lacks your changes: "
+            "install the project again, or with -e"
+        )
+
+
+def _is_imported(file: PurePath, home: Path) -> bool:
+    """Return whether Python finds an installed file in `home`, and not earlier on its path."""
+    found = importlib.machinery.PathFinder.find_spec(file.parts[0].removesuffix(".py"))
+    places = [found.origin, *(found.submodule_search_locations or ())] if found else []
+    return any(Path(each).resolve().is_relative_to(home) for each in filter(None, places))
+
+
+def _is_from(tree: Path, distribution: Distribution) -> bool:
+    source = _source(distribution)
+    is_declared = canonicalize_name(distribution.name or "") == _project_name(tree)
+    return is_declared or bool(source and source.is_relative_to(tree))
 
 
 def _source(distribution: Distribution) -> Path | None:

@@ -9,7 +9,8 @@ import venv
 import pytest
 from git_folder import GitFolder
 
-from pytest_padmm.launch import ignored_files
+from pytest_padmm.errors import UsageError
+from pytest_padmm.launch import ignored_files, installed
 from pytest_padmm.launch.checkout import Checkout
 from pytest_padmm.launch.history import GitHistory
 
@@ -56,6 +57,24 @@ def output(code, checkout, python=sys.executable, **variables):
     )
     assert done.returncode == 0, done.stderr.decode()
     return done.stdout.decode().strip()
+
+
+def test_an_installed_copy_without_the_branchs_change_is_refused(git, tmp_path, monkeypatch):
+    packages, changed = tmp_path / "packages", ["python/lib/__init__.py"]
+    files = {
+        "lib/__init__.py": "SIDE = 'base'",
+        "my_lib-1.dist-info/METADATA": "Name: my-lib\nVersion: 1",
+        "my_lib-1.dist-info/RECORD": "lib/__init__.py,,\n",
+    }
+    git.write({packages / name: text for name, text in files.items()})
+    monkeypatch.syspath_prepend(packages)
+    with pytest.raises(UsageError, match=r"lib/__init__\.py, which lacks your changes"):
+        installed.refuse_stale_copy(GitHistory(git.path), changed)
+    with monkeypatch.context() as shadowed:
+        shadowed.syspath_prepend(git.path / "python")
+        installed.refuse_stale_copy(GitHistory(git.path), changed)
+    git.write({packages / "lib/__init__.py": "SIDE = 'branch'"})
+    installed.refuse_stale_copy(GitHistory(git.path), changed)
 
 
 @pytest.mark.parametrize(

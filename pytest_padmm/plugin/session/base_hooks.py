@@ -15,7 +15,7 @@ from ...errors import UsageError
 from ...files import printable
 from ...gate.schema.base import BaseResults, BaseSummary
 from ...gate.schema.results import Inventory
-from ...launch import dependencies
+from ...launch import dependencies, installed
 from ...launch.history import GitHistory
 from ..checks.base import BASE, Base
 from ..config import base_request, node_ids, options, targets
@@ -75,6 +75,7 @@ class BaseController:
             history = _history(config)
             self._base = config.stash[BASE] = Base(history, history.merge_base(revision), folder)
             self._changes = self._base.changes
+            installed.refuse_stale_copy(history, self._changes)
         except UsageError as error:
             raise pytest.UsageError(f"--padmm-base: {error}") from None
         self._base.wait_for_results = self._wait
