@@ -36,4 +36,7 @@ def audit_script(
     assert step.whole is not None
     title = f"step of one rank of {cluster.gpus}" if cluster.gpus > 1 else step.name
     step = replace(step, name=title, whole=replace(step.whole, batch=result.batch))
-    return replace(findings, subject=path, steps=(step,), notes=tuple(result.notes))
+    # A guess within the step is among its caveats already.
+    in_step = {each.partition(" took ")[2] for each in result.counted.caveats} - {""}
+    notes = (each for each in result.notes if each.partition(" took ")[2] not in in_step)
+    return replace(findings, subject=path, steps=(step,), notes=tuple(notes))

@@ -81,7 +81,9 @@ class Program:
         guesses = self.simulation.ops.guesses if self.simulation else ()
         notes = [f"{self.target.name} took {each}" for each in dict.fromkeys(guesses)]
         kernels = step.warm_up.calls[-1].counts.kernels
-        if self._gpus > 1 and all(each.kind != "collective" for each in kernels):
+        if not kernels:
+            notes.append("the step runs nothing on the GPU: is its model still on the CPU?")
+        elif self._gpus > 1 and all(each.kind != "collective" for each in kernels):
             notes.append(f"the step was given {self._gpus} GPUs, but it runs no collective")
         return step.result(notes)
 

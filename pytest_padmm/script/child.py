@@ -34,7 +34,7 @@ def main(folder: str) -> None:
 
     from .running import run_until_warm  # torch starts threads, which must come after Landlock
 
-    with libraries.switched_off(note):
+    with libraries.switched_off(files, note):
         run_until_warm(request, exchange)
 
 

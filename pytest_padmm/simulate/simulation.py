@@ -29,6 +29,7 @@ _NO_DRIVER = re.compile(
     "no NVIDIA driver|CUDA driver|No CUDA GPUs|active drivers|libcuda"
     "|Invalid device argument|CudaKernelParamCache not populated"
 )
+_NEVER_FROM_A_GUESS = (FileNotFoundError, ModuleNotFoundError, NameError, PermissionError)
 
 
 @contextlib.contextmanager
@@ -111,7 +112,7 @@ class Simulation:
     def _naming_what_is_missing(self) -> Iterator[None]:
         try:
             yield
-        except (CannotTell, RecompileLimitError):
+        except (CannotTell, RecompileLimitError, *_NEVER_FROM_A_GUESS):
             raise
         except Exception as error:
             cause = _cause(error)

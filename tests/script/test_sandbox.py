@@ -9,7 +9,7 @@ from pytest_padmm.script.sandbox import landlock, writable
 
 pytestmark = pytest.mark.padmm(targets=["sm_90", "cuda"])
 SCRIPT = """
-import ctypes, io, os, pathlib, shutil, sqlite3, subprocess, sys, urllib.request
+import ctypes, glob, io, os, pathlib, shutil, sqlite3, subprocess, sys, urllib.request
 import numpy as np, safetensors.torch, tokenizers, torch
 
 model = torch.nn.Linear(8, 8).cuda()
@@ -22,6 +22,7 @@ safetensors.torch.save_file(model.state_dict(), "out/model.safetensors")
 torch.save({"tokens": torch.arange(4)}, "cache.pt")
 assert torch.load("cache.pt")["tokens"].tolist() == [0, 1, 2, 3]
 tokenizers.Tokenizer(tokenizers.models.BPE()).save("notes.txt")
+tokenizers.Tokenizer.from_file("notes.txt")
 np.save("out/array.npy", np.ones(3))
 with open("log.txt", "a") as log:
     log.write(" and more")
@@ -39,6 +40,8 @@ shutil.rmtree("out")
 os.makedirs("out/new")
 os.remove("log.txt")
 assert os.listdir("out") == ["new"]
+assert sorted(glob.glob("*.*t")) == ["cache.pt", "kept.txt", "notes.txt"]
+assert {"older", "old", "train.py"} & set(os.listdir(".")) == {"older", "train.py"}
 
 def refused(change):
     try:

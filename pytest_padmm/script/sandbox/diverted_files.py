@@ -1,7 +1,6 @@
 """Send Python's changes to the user's files to a mirror of the file system, in a scratch folder.
 
-The script reads back what it wrote, and no longer finds what it deleted. A folder's listing is
-that of the real folder.
+The script reads back what it wrote, and no longer finds what it deleted.
 """
 
 import builtins
@@ -20,7 +19,7 @@ from .writable import SHARED_MEMORY
 
 WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 MOST_COPIED_BYTES = 1 << 30
-_READERS = ("stat", "lstat", "listdir", "scandir", "access", "readlink", "chdir", "statvfs")
+_READERS = ("stat", "lstat", "access", "readlink", "chdir", "statvfs")
 _EDITORS = ("chmod", "chown", "utime", "truncate", "setxattr", "removexattr")
 
 
@@ -40,6 +39,8 @@ class DivertedFiles:
         """Patch Python's file functions for the rest of the process."""
         handlers: dict[str, Callable[..., Any]] = {
             **dict.fromkeys(_READERS, self._read),
+            "listdir": self._list_names,
+            "scandir": self._list_entries,
             **dict.fromkeys(_EDITORS, self._edit),
             **dict.fromkeys(("remove", "unlink", "rmdir"), self._remove),
             **dict.fromkeys(("rename", "replace"), self._rename),
@@ -54,6 +55,10 @@ class DivertedFiles:
                 supported.update([patched] if real in supported else [])
         io.open = builtins.open = self._patched(builtins.open, self._open)
         shutil.rmtree = self._patched(shutil.rmtree, self._remove)
+
+    def reading(self, function: Callable[..., Any]) -> Any:
+        """Wrap a native function whose first argument is a file to read."""
+        return self._patched(function, self._read)
 
     def is_protected(self, path: Any, follow: bool = True) -> bool:
         """Return whether a path is the user's, and not a cache, a device or scratch space."""
@@ -131,6 +136,31 @@ class DivertedFiles:
     def _read(self, real: Callable[..., Any], path: Any, *args: Any, **kwargs: Any) -> Any:
         return real(self._seen(path), *args, **kwargs)
 
+    def _list_names(self, real: Callable[..., list[Any]], path: Any) -> list[Any]:
+        names = real(self._seen(path))
+        return [each for each in names if not self._is_replaced(path, each)] + self._added(
+            real, path
+        )
+
+    def _list_entries(self, real: Callable[..., Any], path: Any) -> "_Entries":
+        with real(self._seen(path)) as entries:
+            kept = [each for each in entries if not self._is_replaced(path, each.name)]
+        return _Entries(kept + self._added(real, path))
+
+    def _is_replaced(self, folder: Any, name: Any) -> bool:
+        """Return whether an entry of a real folder was deleted, or has a twin in the mirror."""
+        absolute = os.path.abspath(os.fsdecode(folder))
+        path = os.path.join(absolute, os.fsdecode(name))
+        return path in self._diverted and not self._is_diverted(absolute)
+
+    def _added(self, list_folder: Callable[..., Any], folder: Any) -> list[Any]:
+        """List what the script wrote into a real folder."""
+        twin = self._mirror + os.path.abspath(os.fsdecode(folder))
+        if not os.path.isdir(twin):
+            return []
+        found = list_folder(os.fsencode(twin) if isinstance(folder, bytes) else twin)
+        return [each for each in found if self._is_replaced(folder, getattr(each, "name", each))]
+
     def _edit(self, real: Callable[..., Any], path: Any, *args: Any, **kwargs: Any) -> Any:
         if os.path.isdir(seen := self._seen(path)) and self.is_protected(seen):
             return self._note("changing", os.path.abspath(path))
@@ -190,6 +220,24 @@ class DivertedFiles:
             Path(new).unlink(missing_ok=True)
             os.symlink(old, new)
         return self._hide(old, "renaming")
+
+
+class _Entries(contextlib.AbstractContextManager["_Entries"]):
+    """The result of `os.scandir`."""
+
+    def __init__(self, entries: list[Any]) -> None:
+        self._entries = iter(entries)
+
+    def __iter__(self) -> "_Entries":
+        return self
+
+    def __next__(self) -> Any:
+        return next(self._entries)
+
+    def close(self, *error: object) -> None:
+        pass
+
+    __exit__ = close
 
 
 class _NoMethod(functools.partial[Any]):

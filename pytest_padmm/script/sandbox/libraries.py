@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ...imports import after_import
+from .diverted_files import DivertedFiles
 from .refusals import is_upload
 
 Note = Callable[[str, str], None]
@@ -52,13 +53,14 @@ def tracker_settings(scratch: Path) -> dict[str, str]:
 
 
 @contextlib.contextmanager
-def switched_off(note: Note) -> Iterator[None]:
+def switched_off(files: DivertedFiles, note: Note) -> Iterator[None]:
     """Patch each library for good, once the script imports it."""
     patches: dict[str, Callable[..., None]] = {
         **dict.fromkeys(_SAVERS, _empty_savers),
         "torch.distributed.checkpoint": _skip_distributed_savers,
         "huggingface_hub.hf_api": _skip_hub_uploads,
-        "tokenizers": _divert_tokenizer_files,
+        "tokenizers": functools.partial(_divert_tokenizer_files, files),
+        "pyarrow": functools.partial(_divert_arrow_files, files),
         "wandb": _disable_wandb,
         **dict.fromkeys(("httpx", "httpx2"), _refuse_httpx_uploads),
     }
@@ -115,13 +117,19 @@ def _is_small(saved: object) -> bool:
     return sum(sizes) <= _MOST_SAVED_BYTES
 
 
-def _divert_tokenizer_files(module: Any, note: Note) -> None:
+def _divert_arrow_files(files: DivertedFiles, module: Any, note: Note) -> None:
+    """Let native code find the caches that `datasets` writes beside the user's data."""
+    module.memory_map = files.reading(module.memory_map)
+
+
+def _divert_tokenizer_files(files: DivertedFiles, module: Any, note: Note) -> None:
     """Write through Python what this library would write from native code, and be refused."""
 
     def save(tokenizer: Any, path: str, pretty: bool = True) -> None:
         Path(path).write_text(tokenizer.to_str(pretty), encoding="utf-8")
 
     module.Tokenizer.save = save
+    module.Tokenizer.from_file = files.reading(module.Tokenizer.from_file)
 
 
 def _skip_distributed_savers(module: Any, note: Note) -> None:
