@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import copy
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from ..cost.counts import CountedStep
 from ..cost.trace.captures import ManualCaptures
 from ..cost.trace.meter import Meter
 from ..cost.trace.streams import observable_events
-from ..cost.trace.totals import Action
+from ..cost.trace.totals import Action, CallTotals
 from ..cost.trace.warm_up import WarmUp
 from ..matmuls.records import Graph
 from ..rules.cluster import ONE_GPU, Cluster
@@ -50,6 +51,12 @@ class StepCalls:
         self.batch: RankBatch | None = None
         self._start, self._last_mark = start, len(meter.dynamo)
         self._first_stalls = meter.dynamo.stalls(self._start)
+        self._earlier: list[CallTotals] = []
+
+    def restart(self) -> None:
+        """Wait for the step to get warm again. The calls so far still count for the peak."""
+        self._earlier += self.warm_up.calls
+        self.warm_up = WarmUp()
 
     def add_call(self, actions: Sequence[Action], end: int | None = None) -> None:
         """Count a call that has just ended, or that ended at Dynamo's mark `end`."""
@@ -66,7 +73,9 @@ class StepCalls:
         is_recurrent = self._meter.locator.met_recurrent_layer
         runs = collections.Counter(map(id, lowered))
         graphs = {id(each): _with_calls(each.record, runs[id(each)]) for each in lowered}
-        counted = self.warm_up.counted(stalls, self._first_stalls, is_recurrent)
+        every_call = copy.copy(self.warm_up)
+        every_call.calls = [*self._earlier, *self.warm_up.calls]
+        counted = every_call.counted(stalls, self._first_stalls, is_recurrent)
         return WarmStep(counted, list(graphs.values()), notes, self.batch)
 
 

@@ -14,6 +14,7 @@ import torch
 
 from .._torch import dynamo, private
 from ..compile.program import Program, StepCalls
+from ..cost.counts import Counts
 from ..cost.trace.warm_up import MOST_CALLS
 from ..source_lines import LIBRARIES, is_user_file
 from .boundaries import MOST_STEPS_OF_ONE, Captures, ModelCalls, OptimizerSteps
@@ -74,10 +75,10 @@ class StepWatcher:
     def _start_again(self) -> None:
         """Forget the steps so far. Those before a CUDA graph's capture only warm it up."""
         self._meter.take()
-        batch, self._training = self._training.batch, StepCalls(self._meter, start=0)
-        self._training.batch = batch
+        self._training.restart()
         self._model_calls = ModelCalls(self._meter, self._files)
         self._warm_model: object = None
+        self._is_replayed = False
         for result in (self._exchange.result, self._exchange.inference_result):
             result.unlink(missing_ok=True)
         self._report(0)
@@ -145,7 +146,7 @@ class StepWatcher:
 
     def _exit_unless_capture_may_follow(self) -> None:
         may_capture = any(_mentions(_MAY_CAPTURE, each) for each in self._files)
-        if not may_capture or self._steps >= _MOST_STEPS_BEFORE_CAPTURE:
+        if self._is_replayed or not may_capture or self._steps >= _MOST_STEPS_BEFORE_CAPTURE:
             _exit()
 
     def _report(self, steps: int) -> None:
@@ -154,7 +155,14 @@ class StepWatcher:
 
     def _write(self, step: StepCalls, path: Path, *notes: str) -> None:
         result = self._program.result(step)
+        self._is_replayed = _replays_every_matmul(result.counted.counts)
         path.write_bytes(pickle.dumps(result._replace(notes=[*result.notes, *notes])))
+
+
+def _replays_every_matmul(counts: Counts) -> bool:
+    launched = (counts.kernels[each.number] for each in counts.events if each.kind == "launch")
+    has_replay = any(each.kind == "replayed" for each in counts.events)
+    return has_replay and not any(each.flops for each in launched)
 
 
 def _name(model: object) -> str:

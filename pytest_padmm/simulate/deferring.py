@@ -15,7 +15,7 @@ from .guesses import Substitute
 from .memory import Memory
 
 # A result is unknown if it has more elements, or needs a longer chain of ops or more work in all.
-MOST_ELEMENTS, _MOST_DEPTH, _MOST_WORK = 1 << 26, 100, 1 << 30
+MOST_DEFERRED_ELEMENTS, _MOST_DEPTH, _MOST_WORK = 1 << 26, 100, 1 << 30
 # Real values are copied, since the program may change them before the op runs.
 _MOST_COPIED_BYTES = 1 << 24
 _SLOW_OR_RANDOM = re.compile("mm$|mm_|conv(?!ert)|attention|linalg|rnn|lstm|fft|rand|seed|empty")
@@ -67,7 +67,9 @@ class Deferral:
             given = simulating.named(self._op, self._args, self._kwargs)
             substitute = guesses.even_indices(self._name, given, result)
             return (
-                [(result, outright(result, substitute))] if result.numel() <= MOST_ELEMENTS else []
+                [(result, outright(result, substitute))]
+                if result.numel() <= MOST_DEFERRED_ELEMENTS
+                else []
             )
         if result.dtype != torch.bool:
             return []
@@ -100,7 +102,11 @@ class Deferral:
         targets = [*written, *new.values()]
         shares_storage = len({each.untyped_storage() for each in written}) < len(written)
         size = max((each.numel() for each in (*self._tensors.values(), *targets)), default=0)
-        if not targets or shares_storage or max(t.numel() for t in targets) > MOST_ELEMENTS:
+        if (
+            not targets
+            or shares_storage
+            or max(t.numel() for t in targets) > MOST_DEFERRED_ELEMENTS
+        ):
             return []
         arguments = {
             key: self._argument(tensor, substitutes.get(key))

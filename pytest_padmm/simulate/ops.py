@@ -18,7 +18,7 @@ from .reads import Reader
 
 aten = torch.ops.aten
 # Beside meta tensors, a result with more elements is computed only if it is read.
-MOST_ELEMENTS = 1 << 18
+MOST_COMPUTED_ELEMENTS = 1 << 18
 # An op that has no meta kernel is computed on the CPU, unless an argument has more elements.
 _MOST_ELEMENTS_WITHOUT_META = 1 << 26
 _READS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
@@ -135,7 +135,7 @@ class Ops:
         everything = guesses.Substitute(
             lambda: torch.ones(shape, dtype=torch.bool, device=_CPU).nonzero(), guesses.KEEPS_ALL
         )
-        if indices.numel() <= deferring.MOST_ELEMENTS:
+        if indices.numel() <= deferring.MOST_DEFERRED_ELEMENTS:
             self.memory.defer(indices, deferring.outright(indices, everything))
         return indices
 
@@ -199,7 +199,7 @@ class Ops:
 
         results = list(eager.tensors(result))
         known = all(self.memory.values(tensor) is not None for tensor in tensors)
-        if not known or any(each.numel() > MOST_ELEMENTS for each in results + written):
+        if not known or any(each.numel() > MOST_COMPUTED_ELEMENTS for each in results + written):
             self.defer(op, args, kwargs, result)
             return result
         try:

@@ -1,7 +1,6 @@
 """`ProgramSimulation`: a GPU for a whole test or script, whose code says "cuda"."""
 
 import contextlib
-import functools
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -16,11 +15,10 @@ from ..rules.gpus import Gpu
 from ..source_lines import is_user_module
 from . import devices, live_objects, properties, sync_batch_norm, tensor_methods
 from .cuda_runtime import CudaRuntime
-from .host_ops import ProgramOps
 from .process_group import FakeRanks
+from .program_ops import ProgramOps
 from .simulation import Simulation
 
-_CACHED_FUNCTION = type(functools.cache(print))
 _SEVERAL_GPUS = "what several GPUs in one process cost"
 
 
@@ -113,7 +111,7 @@ def _cached_answers_cleared() -> Iterator[None]:
 
 
 def _clear_cached_answers() -> None:
-    for function in live_objects.instances(_CACHED_FUNCTION):
+    for function in live_objects.instances(properties.CACHED_FUNCTION):
         code = getattr(getattr(function, "__wrapped__", None), "__code__", None)
         names = code.co_names if code and is_user_module(str(function.__module__)) else ()
         if any(name.endswith(("cuda", "cuda_available", "accelerator")) for name in names):

@@ -18,7 +18,7 @@ from ..rules.gpus import Gpu
 from ..source_lines import is_user_module
 
 CUDA = torch.device("cuda", 0)
-_CACHED = type(functools.cache(print))
+CACHED_FUNCTION = type(functools.cache(print))
 _QUERY_MODULES = ("torch.cuda", "torch.accelerator")
 _pretended: Gpu | None = None
 
@@ -200,5 +200,5 @@ def fact_caches() -> list[Any]:
         name, members = str(module), list(vars(module.get()).values())
         classes = [m for m in members if isinstance(m, type) and m.__module__ == name]
         members += (getattr(m, "__func__", m) for cls in classes for m in vars(cls).values())
-        found += [m for m in members if isinstance(m, _CACHED) and m.__module__ == name]
+        found += [m for m in members if isinstance(m, CACHED_FUNCTION) and m.__module__ == name]
     return found

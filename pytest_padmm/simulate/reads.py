@@ -8,7 +8,7 @@ import torch
 
 from ..source_lines import is_user_module, user_line
 from . import assertions, guesses
-from .deferring import MOST_ELEMENTS
+from .deferring import MOST_DEFERRED_ELEMENTS
 from .guesses import Substitute
 from .memory import Memory
 
@@ -69,7 +69,7 @@ class Reader:
         if (known := self._memory.known_values(tensor)) is not None:
             return Read(known)
         deferred = self._memory.deferred(tensor)
-        if deferred is None or tensor.numel() > MOST_ELEMENTS:
+        if deferred is None or tensor.numel() > MOST_DEFERRED_ELEMENTS:
             return None
         values = self._memory.computed(tensor)
         return None if values is None else Read(values, deferred.guesses)

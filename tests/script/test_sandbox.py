@@ -9,7 +9,7 @@ from pytest_padmm.script.sandbox import landlock, writable
 
 pytestmark = pytest.mark.padmm(targets=["sm_90", "cuda"])
 SCRIPT = """
-import ctypes, glob, io, os, pathlib, shutil, sqlite3, subprocess, sys, urllib.request
+import ctypes, glob, io, os, pathlib, shutil, sqlite3, subprocess, sys, tempfile, urllib.request
 import numpy as np, safetensors.torch, tokenizers, torch
 
 model = torch.nn.Linear(8, 8).cuda()
@@ -24,6 +24,10 @@ assert torch.load("cache.pt")["tokens"].tolist() == [0, 1, 2, 3]
 tokenizers.Tokenizer(tokenizers.models.BPE()).save("notes.txt")
 tokenizers.Tokenizer.from_file("notes.txt")
 np.save("out/array.npy", np.ones(3))
+with tempfile.NamedTemporaryFile("w", dir="out", delete=False) as new:
+    new.write("new")
+shutil.move(new.name, "out/config.json")
+assert read("out/config.json") == "new"
 with open("log.txt", "a") as log:
     log.write(" and more")
 assert read("log.txt") == "log and more"

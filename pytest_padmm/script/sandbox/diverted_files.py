@@ -80,9 +80,9 @@ class DivertedFiles:
         return _NoMethod(patched)
 
     @contextlib.contextmanager
-    def _inside(self) -> Iterator[None]:
+    def _inside(self, is_inside: bool = True) -> Iterator[None]:
         """Let this class's own calls reach the real functions."""
-        before, self._thread.is_inside = getattr(self._thread, "is_inside", False), True
+        before, self._thread.is_inside = getattr(self._thread, "is_inside", False), is_inside
         try:
             yield
         finally:
@@ -171,6 +171,9 @@ class DivertedFiles:
     ) -> Any:
         if set(mode).isdisjoint("wax+"):
             return real(self._seen(path), mode, *args, **kw)
+        if kw.get("opener") and os.path.isdir(self._seen(path)):
+            with self._inside(False):  # `tempfile` names a folder, and its opener makes the file
+                return real(self._mirror, mode, *args, **kw)
         return real(self._for_writing(path, keeps_content="w" not in mode), mode, *args, **kw)
 
     def _open_descriptor(

@@ -1,4 +1,4 @@
-"""Run the ops of a whole program that are not the GPU's: on the host, or really on `meta`."""
+"""Run the ops of a whole program: on the simulated GPU, on the host, or really on `meta`."""
 
 import functools
 import weakref
@@ -8,7 +8,7 @@ import torch
 
 from .._torch import cuda_runtime, eager, simulating
 from .memory import Memory
-from .ops import MOST_ELEMENTS, Ops, call_on, reads_values
+from .ops import MOST_COMPUTED_ELEMENTS, Ops, call_on, reads_values
 
 _META = torch.device("meta")
 _ON_ONE_DEVICE = ("mm", "addmm", "bmm", "baddbmm", "convolution", "embedding", "cat")
@@ -25,7 +25,7 @@ class ProgramOps(Ops):
 
     def drop_values(self, module: Any, name: str, weight: torch.Tensor | None) -> None:
         """Free the memory of a large new weight on the host. Use it as a registration hook."""
-        if weight is None or not _is_plain(weight) or weight.numel() <= MOST_ELEMENTS:
+        if weight is None or not _is_plain(weight) or weight.numel() <= MOST_COMPUTED_ELEMENTS:
             return
         storage = weight.untyped_storage()
         if storage in self._made_here and self.memory.values(weight) is not None:
@@ -106,7 +106,7 @@ class ProgramOps(Ops):
 
     def _allocate(self, like: torch.Tensor, may_be_written: bool) -> torch.Tensor:
         tensor = torch.empty_strided(like.shape, like.stride(), dtype=like.dtype, device="cpu")
-        if tensor.numel() <= MOST_ELEMENTS:
+        if tensor.numel() <= MOST_COMPUTED_ELEMENTS:
             tensor.zero_()  # numpy and other processes read it as it is
         if not may_be_written:
             self.memory.lose(tensor)
