@@ -45,6 +45,8 @@ class OptimizerSteps:
     def _made(self, real: Callable[..., None], optimizer: Any, *args: Any, **kwargs: Any) -> None:
         real(optimizer, *args, **kwargs)
         self.exist = True
+        # A second `__init__` of one optimizer drops its hooks.
+        self._counts = [each for each in self._counts if each.optimizer() is not optimizer]
         self._counts.append(_StepCount(optimizer))
         optimizer.register_step_post_hook(self._counts[-1].hook)
         self._on_made()

@@ -91,6 +91,7 @@ def test_optimizers_at_uneven_rates_give_steps_of_one_length(order, ends):
     steps = OptimizerSteps(on_made=lambda: None)
     with steps.watching():
         optimizers = {name: torch.optim.SGD([torch.zeros(1)]) for name in order}
+        optimizers["a"].__init__([torch.zeros(1)])
     ended = [optimizers[name].step() or steps.has_step_ended() for name in order]
     assert [at + 1 for at, has_ended in enumerate(ended) if has_ended] == ends
 
