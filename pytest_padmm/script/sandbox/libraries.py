@@ -95,7 +95,8 @@ def _empty_savers(module: Any, note: Note) -> None:
         return save
 
     for name in _SAVERS[module.__name__]:
-        setattr(module, name, emptied(getattr(module, name)))
+        if hasattr(module, name):  # torch 2.16 has no `torch.jit.save`
+            setattr(module, name, emptied(getattr(module, name)))
 
 
 def _is_small(saved: object) -> bool:
