@@ -107,16 +107,18 @@ def leaves(tree: Any) -> dict[str, Any]:
 
 
 def tensors(tree: Any) -> Iterator[torch.Tensor]:
-    """Yield a tree's tensors. An op's plain arguments bypass torch's trees, which are slow."""
+    return iter(_list_tensors(tree))
+
+
+def _list_tensors(tree: Any) -> list[torch.Tensor]:
+    """An op's plain arguments bypass torch's trees, which are slow."""
     kind = type(tree)
     if kind is tuple or kind is list or kind is dict:
-        for each in tree.values() if kind is dict else tree:
-            if type(each) not in _SCALARS:
-                yield from tensors(each)
-    elif isinstance(tree, torch.Tensor):
-        yield tree
-    else:
-        yield from (leaf for leaf in _pytree.tree_leaves(tree) if isinstance(leaf, torch.Tensor))
+        items = tree.values() if kind is dict else tree
+        return [t for each in items if type(each) not in _SCALARS for t in _list_tensors(each)]
+    if isinstance(tree, torch.Tensor):
+        return [tree]
+    return [leaf for leaf in _pytree.tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
 
 
 def map_leaves(change: Callable[[Any], Any], tree: Any) -> Any:
