@@ -39,7 +39,7 @@ def pytest_sessionstart():
 def shared_gpu_lock(tmp_path_factory, worker_id):
     """Make the processes that tests start take turns at the GPU with xdist's workers."""
     with pytest.MonkeyPatch.context() as patch:
-        if worker_id != "master":
+        if worker_id != "master" and "PADMM_LOCK_DIR" not in os.environ:
             patch.setenv("PADMM_LOCK_DIR", str(tmp_path_factory.getbasetemp().parent))
         yield
 
