@@ -21,6 +21,7 @@ _MOST_COPIED_BYTES = 1 << 24
 _SLOW_OR_RANDOM = re.compile("mm$|mm_|conv(?!ert)|attention|linalg|rnn|lstm|fft|rand|seed|empty")
 _IGNORES_VALUES = re.compile("(zeros|ones|full)_like|new_(zeros|ones|full)")
 _OVERWRITES = ("fill", "zero", "copy")
+_MASKS_OUT = ("where", "masked_fill", "scatter")
 _RunOnCpu = Callable[[Any, Any, dict[str, Any]], Any]
 
 
@@ -50,6 +51,8 @@ class Deferral:
         is_dense = all(t.layout == torch.strided for t in (*self._tensors.values(), *results))
         if is_dense and self._op.namespace in ("aten", "prims"):
             found = self._guessed(results) or self._following(results, run_on_cpu)
+            if self._name in _MASKS_OUT and self._has_even_argument():
+                self._count_masked_choice(results[0])
         for tensor in self._written:
             self._memory.lose(tensor)
         for tensor, deferred in found:
@@ -58,6 +61,16 @@ class Deferral:
     def _is_unknown(self, tensor: torch.Tensor) -> bool:
         return not self._memory.has_values(tensor)
 
+    def _has_even_argument(self) -> bool:
+        deferred = filter(None, map(self._memory.deferred, self._tensors.values()))
+        return any(guesses.EVEN in each.guesses for each in deferred)
+
+    def _count_masked_choice(self, scores: torch.Tensor) -> None:
+        """Follow a top-k that is made of several argmaxes, each with the ones before masked out."""
+        counts = self._memory.masked_choices
+        earlier = max(counts.get(each.untyped_storage(), 0) for each in self._tensors.values())
+        counts[scores.untyped_storage()] = earlier + 1
+
     def _guessed(self, results: list[torch.Tensor]) -> list[tuple[torch.Tensor, Deferred]]:
         """Guess a result outright: the indices of a choice, or a check for NaNs and infinities."""
         if not (results and self._tensors) or self._written:
@@ -65,7 +78,8 @@ class Deferral:
         result, first = results[-1], next(iter(self._tensors.values()))
         if guesses.chooses(self._op) and (self._is_unknown(first) or self._name == "multinomial"):
             given = simulating.named(self._op, self._args, self._kwargs)
-            substitute = guesses.even_indices(self._name, given, result)
+            masked = self._memory.masked_choices.get(first.untyped_storage(), 0)
+            substitute = guesses.even_indices(self._name, given, result, masked)
             return (
                 [(result, outright(result, substitute))]
                 if result.numel() <= MOST_DEFERRED_ELEMENTS
@@ -140,8 +154,7 @@ class Deferral:
             return {}
         given = simulating.named(self._op, self._args, self._kwargs)
         names = {id(value): name for name, value in given.items()}
-        deferred = filter(None, map(self._memory.deferred, self._tensors.values()))
-        is_even = any(guesses.EVEN in each.guesses for each in deferred)
+        is_even = self._has_even_argument()
         is_scalar = all(each.numel() == 1 for each in results)
         substitutes = {}
         for key, tensor in unknown.items():

@@ -73,8 +73,13 @@ def chooses(op: Any) -> bool:
     return name in _CHOOSES and (name not in ("max", "min") or "dim" in str(op))
 
 
-def even_indices(name: str, given: Mapping[str, Any], indices: torch.Tensor) -> Substitute:
-    """Return the result of an op that `chooses`, with each index as common as any other."""
+def even_indices(
+    name: str, given: Mapping[str, Any], indices: torch.Tensor, masked: int
+) -> Substitute:
+    """Return the result of an op that `chooses`, with each index as common as any other.
+
+    It avoids the `masked` indices of each row that earlier ops chose.
+    """
     scores, dim = given["self"], given.get("dim", -1)
     if dim is None or not scores.ndim:
         return filled(indices, 0, EVEN)
@@ -86,7 +91,7 @@ def even_indices(name: str, given: Mapping[str, Any], indices: torch.Tensor) -> 
         rows = torch.arange(math.prod(sizes), device="cpu")[:, None]
         # A sort's rows start at each index in turn, since only their first columns may be used.
         # Choices start in the middle, since a vocabulary's special tokens are at its ends.
-        starts = rows if name == "sort" else rows * per_row + choices // 2
+        starts = rows if name == "sort" else rows * per_row + choices // 2 + masked
         even = (starts + torch.arange(per_row, device="cpu")) % max(choices, 1)
         return even.view(*sizes, per_row).movedim(-1, dim).reshape(shape)
 

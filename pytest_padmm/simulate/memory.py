@@ -29,6 +29,8 @@ class Memory:
         self._looked_up = weakref.WeakSet[_Storage]()  # among the block masks
         self.placeholders = weakref.WeakSet[_Storage]()  # meta tensors that are not the GPU's
         self.cuda_graph_results = weakref.WeakSet[_Storage]()
+        # For scores, how many earlier choices are masked out of each row.
+        self.masked_choices = weakref.WeakKeyDictionary[_Storage, int]()
         self._allocated = weakref.WeakSet[_Storage]()
         self.add(inputs)
 

@@ -30,7 +30,7 @@ class Model(nn.Module):
         super().__init__()
         width = {"odd": 4095, "narrow": 2048}.get(EDIT, 4096)
         self.layers = nn.Sequential(*(nn.ModuleDict({"mlp": Mlp(width)}) for _ in range(3)))
-        self.head = nn.Linear(1024, 3 if EDIT == "tiny" else 8)
+        self.head = nn.Linear(64, 3 if EDIT == "tiny" else 8)
 
     def forward(self, x):
         kept = x.repeat(1, 8) if EDIT == "memory" else None
@@ -38,7 +38,7 @@ class Model(nn.Module):
             x = layer.mlp(x)
         if EDIT == "item":
             self.seen = x[0, 0].item()
-        return self.head(x[:8]), kept
+        return self.head(x[:8, :64]), kept
 
 def test_step(inductor, cost_baseline):
     with torch.device("meta"):

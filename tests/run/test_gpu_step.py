@@ -145,7 +145,7 @@ def test_a_graph_is_split_at_what_a_cuda_graph_cannot_hold(x, gpu_step):
 
     run = gpu_step(torch.compile(step, mode="reduce-overhead"), x)
     assert events(run)["managed_replay"] == 2
-    assert any("DeviceCopy" in each.reason for each in run.cost.cuda_graph_skips)
+    assert any("cannot hold cpu ops" in each.reason for each in run.cost.cuda_graph_skips)
 
 
 def test_training_in_cuda_graphs(model, x, gpu_step):

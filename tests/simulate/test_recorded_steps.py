@@ -1,7 +1,7 @@
 """Whole steps on the simulated H100, against what the real one compiled.
 
 benchmarks/simulated_steps.py compares them all. These few have the same matmuls, attention and
-graphs in every supported torch.
+graphs in the torch that recorded them, and in the one that `make test` installs.
 """
 
 import pytest

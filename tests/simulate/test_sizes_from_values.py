@@ -100,7 +100,13 @@ def by_sort(x, scores, weights):
     return [x[:n] @ weights[e] for e, n in enumerate(counts.tolist())]
 
 
-@pytest.mark.parametrize("experts", [by_where, by_one_hot, by_split, by_gates, by_sort])
+def by_rounds(x, scores, weights):
+    first = F.one_hot(scores.argmax(1), EXPERTS).bool()
+    second = F.one_hot(scores.masked_fill(first, -torch.inf).argmax(1), EXPERTS).bool()
+    return [x[(first | second)[:, e]] @ weights[e] for e in range(EXPERTS)]
+
+
+@pytest.mark.parametrize("experts", [by_where, by_one_hot, by_split, by_gates, by_sort, by_rounds])
 def test_tokens_are_shared_evenly_among_experts(experts, gpu_step):
     x, scores = unknown(TOKENS, WIDTH), unknown(TOKENS, EXPERTS)
     run = gpu_step(experts, x, scores, unknown(EXPERTS, WIDTH, WIDTH))
