@@ -33,6 +33,11 @@ ENGINE = Private("torch.autograd.variable:Variable._execution_engine")
 BACKWARD_ID = Private("torch._C:_current_graph_task_id")
 members("torch.autograd.graph:Node.", "_input_metadata", "_sequence_nr")
 
+CAN_USE_ATTENTION = {
+    "flash": Private("torch._C:_can_use_flash_attention"),
+    "efficient": Private("torch._C:_can_use_mem_efficient_attention"),
+    "cudnn": Private("torch._C:_can_use_cudnn_attention"),
+}
 GET_ATTENTION_ORDER = Private("torch._C:_get_sdp_priority_order")
 SET_ATTENTION_ORDER = Private("torch._C:_set_sdp_priority_order")
 MATH_ATTENTION = Private("torch:ops.aten._scaled_dot_product_attention_math.default")

@@ -4,14 +4,14 @@ import contextlib
 import functools
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from .._torch import simulating
+from .._torch import private, simulating
 from ..rules import attention, releases
 from ..rules.gpus import Gpu
 from ..rules.operands import dtype_name
@@ -71,14 +71,31 @@ def chosen_by_rule(gpu: Gpu) -> Iterator[None]:
         yield
 
 
+def answering_queries(gpu: Gpu) -> private.Patch:
+    """Answer `torch.backends.cuda.can_use_flash_attention` and the like, which ask the driver."""
+
+    def can_use(name: attention.AttentionBackend) -> Callable[..., bool]:
+        def answer(params: Any, debug: bool = False) -> bool:
+            operands = params.query, params.key, params.value, params.attn_mask
+            asked = _described(*operands, params.dropout, params.is_causal, params.enable_gqa)
+            _, is_enabled = _BACKENDS[name]
+            is_usable = is_enabled() and not params.query.is_cpu
+            return is_usable and attention.choose(asked, platform(gpu), [name]) == name
+
+        return answer
+
+    queries = simulating.CAN_USE_ATTENTION
+    fused = (name for name in _BACKENDS if name in queries)
+    return private.together(*(queries[name].replace(can_use(name)) for name in fused))
+
+
 @functools.cache
 def platform(gpu: Gpu) -> attention.Platform:
     series = releases.series(torch.__version__)
     return attention.Platform(gpu.capability, series, torch.backends.cudnn.version() or 0)
 
 
-def backend(
-    gpu: Gpu,
+def _described(
     query: torch.Tensor,
     key: torch.Tensor,
     value: torch.Tensor,
@@ -86,7 +103,7 @@ def backend(
     dropout_p: float,
     is_causal: bool,
     enable_gqa: bool,
-) -> attention.AttentionBackend:
+) -> attention.Attention:
     def operand(t: torch.Tensor) -> attention.AttentionOperand:
         offset: Any = t.storage_offset()
         return attention.AttentionOperand(
@@ -97,9 +114,12 @@ def backend(
     strict = strict and not torch.is_deterministic_algorithms_warn_only_enabled()
     operands = operand(query), operand(key), operand(value)
     mask = None if attn_mask is None else operand(attn_mask)
-    asked = attention.Attention(
+    return attention.Attention(
         *operands, mask, dropout_p, is_causal, enable_gqa, torch.is_grad_enabled(), strict
     )
+
+
+def _backend(gpu: Gpu, asked: attention.Attention) -> attention.AttentionBackend:
     enabled = {each.value: name for name, (each, is_on) in _BACKENDS.items() if is_on()}
     tried = [enabled[n] for n in simulating.GET_ATTENTION_ORDER.get()() if n in enabled]
     if chosen := attention.choose(asked, platform(gpu), tried):
@@ -133,7 +153,7 @@ def _attention(
         q, k, v = batched
         return _attention(gpu, q, k, v, mask, dropout_p, is_causal, **options).squeeze(0)
 
-    chosen = backend(gpu, query, key, value, mask, dropout_p, is_causal, enable_gqa)
+    chosen = _backend(gpu, _described(query, key, value, mask, dropout_p, is_causal, enable_gqa))
     if mask is not None and mask.dtype == torch.bool:
         finite = chosen == "cudnn" and series < attention.INFINITE_MASK_SINCE
         lowest = _LOWEST_FLOAT16 if finite else -math.inf

@@ -37,6 +37,7 @@ class FakeRanks:
         with (
             mock.patch.dict(os.environ, variables) if variables else contextlib.nullcontext(),
             mock.patch.object(dist, "TCPStore", stand_in_class(Store, _make_store)),
+            mock.patch.object(dist, "split_group", _split_group),
             distributed.RENDEZVOUS_STORE.replace(_make_store),
             mock.patch.object(rpc, "init_rpc", _refuse_rpc, create=True),
             distributed.RENDEZVOUS.replace(self._rendezvous),
@@ -129,6 +130,13 @@ def _run_random_op(real: Callable[..., Any], wrapper: Any, *args: Any, **kwargs:
         return real(wrapper, *args, **kwargs)
     _, _, op, *arguments = args
     return op(*arguments, **kwargs)
+
+
+def _split_group(parent_pg: Any = None, split_ranks: Any = (), *_: Any, **__: Any) -> Any:
+    """Make the part that holds this rank as a new group, since a fake one cannot be split."""
+    parent = dist.get_process_group_ranks(parent_pg)
+    own = next((ranks for ranks in split_ranks if dist.get_rank(parent_pg) in ranks), None)
+    return own and dist.new_group([parent[each] for each in own])
 
 
 def _refuse_rpc(*args: Any, **kwargs: Any) -> NoReturn:

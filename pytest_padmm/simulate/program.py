@@ -13,7 +13,7 @@ from .._torch import cuda_runtime, eager, private
 from ..errors import CannotTell
 from ..rules.gpus import Gpu
 from ..source_lines import is_user_module
-from . import devices, live_objects, properties, sync_batch_norm, tensor_methods
+from . import attention, devices, live_objects, properties, sync_batch_norm, tensor_methods
 from .cuda_runtime import CudaRuntime
 from .process_group import FakeRanks
 from .program_ops import ProgramOps
@@ -62,6 +62,7 @@ class ProgramSimulation(Simulation):
             super().patches(),
             self._runtime.patches(),
             tensor_methods.as_on_cuda(self._ops.memory),
+            attention.answering_queries(self.gpu),
             sync_batch_norm.meta_kernels(),
             devices.shown_to_distributed(),
             cuda_runtime.FOREACH_DEVICES.wrap(lambda real: [*real(), "meta"]),

@@ -184,6 +184,8 @@ def _driver(gpu: Gpu) -> types.SimpleNamespace:
         get_current_device=lambda: 0,
         get_current_target=lambda: triton_target(gpu),
         get_device_interface=lambda: torch.cuda,
+        get_empty_cache_for_benchmark=lambda: None,
+        clear_cache=lambda cache: None,
     )
 
 

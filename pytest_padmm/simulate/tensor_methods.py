@@ -24,6 +24,9 @@ def as_on_cuda(memory: Memory) -> private.Patch:
     def get_device(real: Callable[..., int], tensor: Tensor) -> int:
         return 0 if is_on_gpu(tensor) else real(tensor)
 
+    def share_memory(real: Callable[..., Tensor], tensor: Tensor) -> Tensor:
+        return tensor if is_on_gpu(tensor) else real(tensor)
+
     def legacy_type(
         real: Callable[..., Any], tensor: Tensor, dtype: Any = None, *args: Any, **kwargs: Any
     ) -> Any:
@@ -37,6 +40,7 @@ def as_on_cuda(memory: Memory) -> private.Patch:
 
     return private.together(
         private.wrap_public(Tensor, "get_device", get_device),
+        private.wrap_public(Tensor, "share_memory_", share_memory),
         private.wrap_public(Tensor, "type", legacy_type),
         cuda_runtime.RESTORE_STORAGE.wrap(_restore_storage),
         _with_addresses(is_on_gpu),

@@ -52,6 +52,8 @@ def test_a_marked_test_is_rank_zero(gpu_step):
     )
     dist.all_gather_object(names := [None] * 16, "rank")
     assert names == ["rank"] * 16
+    pair = dist.split_group(mesh.get_group(0), [[0, 2], [1, 3]])
+    assert dist.get_process_group_ranks(pair) == [0, 8]
 
     def step():
         dist.all_reduce(total := x.clone(), group=mesh.get_group(0))

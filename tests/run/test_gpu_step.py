@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from conftest import NO_GPU
 from torch import nn
+from torch.nn.attention.bias import causal_lower_right
 from torch.utils.checkpoint import checkpoint
 
 from pytest_padmm import Run
@@ -244,6 +245,32 @@ def test_older_spellings_addresses_and_checkpoints(gpu_step, tmp_path):
         x + torch.ones(4)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "op"), [(torch.bfloat16, "flash_attention"), (torch.float32, "efficient_attention")]
+)
+def test_a_program_that_asks_which_attention_can_run(dtype, op, gpu_step):
+    keys = torch.ones(2, 4, 256, 64, device="cuda", dtype=dtype)
+    query = keys[:, :, :64]
+
+    def can_use_flash():
+        params = torch.backends.cuda.SDPAParams(query, keys, keys, None, 0.0, False, False)
+        return query + torch.backends.cuda.can_use_flash_attention(params)
+
+    def step():
+        return nn.functional.scaled_dot_product_attention(
+            query, keys, keys, causal_lower_right(64, 256)
+        )
+
+    assert [each.op for each in gpu_step(step).cost.kernels if each.kind == "attention"] == [op]
+    compiled = torch.compile(can_use_flash, backend="eager", fullgraph=True)
+    assert compiled()[0, 0, 0, 0].item() == 1 + (op == "flash_attention")
+
+
+def test_sharing_memory_and_timing_with_triton(model, x, gpu_step):
+    assert model.share_memory()(x).is_cuda
+    assert pytest.importorskip("triton.testing").do_bench(x.sin, warmup=1, rep=1) > 0
+
+
 def test_sequences_are_packed_by_lengths_on_the_host(gpu_step):
     x, lengths = torch.ones(5, 2, 8, device="cuda"), torch.tensor([3, 5])
     packed = nn.utils.rnn.pack_padded_sequence(x, lengths, enforce_sorted=False)
@@ -289,6 +316,7 @@ def cached_answer():
 @NO_GPU
 @SIMULATED
 def test_nothing_outside_the_test_sees_the_gpu(padmm_target):
+    assert causal_lower_right(2, 4).seq_len_kv == 4
     from pytest_padmm.compile.program import running
     from pytest_padmm.timing.lock import GpuLock
 
