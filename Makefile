@@ -12,13 +12,16 @@ QUICK := $(addprefix tests/,codecheck cost gate tensors timing test_source.py te
   plugin/test_accounting.py plugin/test_summary.py production/test_align.py run/test_run.py \
   simulate/test_meta.py values/test_allowance.py values/test_numerics.py)
 
-.PHONY: check quick test gpu lint matrix nightly
+.PHONY: check quick steps test gpu lint matrix nightly
 
 check: $(VENV)/installed
 	$(BIN)/python -m pytest --padmm $(ARGS)
 
 quick: $(VENV)/installed
 	$(TESTS) $(QUICK) $(ARGS)
+
+steps: $(VENV)/installed
+	$(TESTS) tests/script/test_scripts.py tests/run/test_gpu_step.py tests/distributed/test_ranks.py $(ARGS)
 
 test: $(VENV)/installed tests/site/node_modules
 	$(TESTS) tests $(ARGS)
@@ -37,7 +40,7 @@ nightly: $(VENV)/installed
 
 matrix:
 	@failed=; for version in $(MATRIX); do \
-	  $(MAKE) check VENV=.venvs/$$version TORCH=torch==$$version || failed="$$failed $$version"; \
+	  $(MAKE) check steps VENV=.venvs/$$version TORCH=torch==$$version || failed="$$failed $$version"; \
 	done; test -z "$$failed" || { echo "failed on torch$$failed"; exit 1; }
 
 # Without npm, the test that opens asv's site is skipped.
