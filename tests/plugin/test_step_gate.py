@@ -48,7 +48,7 @@ def test_each_loss_is_red_with_its_cause_first(project, monkeypatch):
     causes = {
         "mode": "CUDA graphs are off, so the host launches * kernels one by one",
         "eager": "code that was compiled now runs eagerly, in 18 kernels (test_a.py:*)",
-        "table": "a new host sync: a blocking copy from the host (test_a.py:19)",
+        "table": "the step (test_a.py:19): a copy to the GPU is not from pinned memory",
         "unsteady": "the step never gets warm: each call runs other kernels than the last*",
     }
     for edit, cause in causes.items():
@@ -57,6 +57,7 @@ def test_each_loss_is_red_with_its_cause_first(project, monkeypatch):
         headline = "cost on sm_90: * -> * a step, estimated, * (kernels *; the * limits it)"
         result.stdout.fnmatch_lines([headline, f"*  {cause}"], consecutive=True)
         assert result.ret == 1
+    assert "a new host sync: a blocking copy" in (project.path / "table.md").read_text()
     assert "stream 0 |" in (project.path / "table.md").read_text()
     assert "timeline of cost check 1" in (project.path / "table.html").read_text()
 
