@@ -119,7 +119,9 @@ def _described(
     )
 
 
-def _backend(gpu: Gpu, asked: attention.Attention) -> attention.AttentionBackend:
+def backend(gpu: Gpu, *args: Any, **kwargs: Any) -> attention.AttentionBackend:
+    """Return the backend that this GPU takes for the arguments of `_described`."""
+    asked = _described(*args, **kwargs)
     enabled = {each.value: name for name, (each, is_on) in _BACKENDS.items() if is_on()}
     tried = [enabled[n] for n in simulating.GET_ATTENTION_ORDER.get()() if n in enabled]
     if chosen := attention.choose(asked, platform(gpu), tried):
@@ -153,7 +155,7 @@ def _attention(
         q, k, v = batched
         return _attention(gpu, q, k, v, mask, dropout_p, is_causal, **options).squeeze(0)
 
-    chosen = _backend(gpu, _described(query, key, value, mask, dropout_p, is_causal, enable_gqa))
+    chosen = backend(gpu, query, key, value, mask, dropout_p, is_causal, enable_gqa)
     if mask is not None and mask.dtype == torch.bool:
         finite = chosen == "cudnn" and series < attention.INFINITE_MASK_SINCE
         lowest = _LOWEST_FLOAT16 if finite else -math.inf

@@ -60,7 +60,7 @@ def test_the_simulation_agrees_with_the_gpu(tmp_path):
         {path.stem: json.loads(path.read_text()) for path in (tmp_path / target).iterdir()}
         for target in ("cuda", GPU.target)
     )
-    assert simulated.keys() - real.keys() == {ONLY_SIMULATED}
+    assert simulated.keys() - real.keys() <= {ONLY_SIMULATED}  # which some targets skip
     shared = sorted(real.keys() & simulated.keys())
     assert shared
     differences = [
