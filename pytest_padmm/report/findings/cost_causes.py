@@ -121,9 +121,21 @@ def _with_rest(named: list[Cause], rest: list[KernelPair], stalls: Sequence[Caus
         else:
             by_module.setdefault(module, Cause("")).pairs.append(pair)
     for cause in by_module.values():
-        calls = cause.added_launches
-        cause.why = "more kernels" if calls > 0 else "fewer kernels" if calls else "other kernels"
+        cause.why = _why_pointwise(cause)
     return [*stalls, *named, *by_module.values()]
+
+
+def _why_pointwise(cause: Cause) -> str:
+    """Name a change to kernels that no other cause explains, by the one that changed most."""
+    pair = max(cause.pairs, key=lambda each: abs(each.added_us))
+    before, now = pair.before, pair.now
+    if before and now and (before.op, before.calls) == (now.op, now.calls):
+        if before.dtype != now.dtype:
+            return f"{before.dtype} became {now.dtype}"
+        if before.bytes_moved != now.bytes_moved:
+            return "larger tensors" if now.bytes_moved > before.bytes_moved else "smaller tensors"
+    calls = cause.added_launches
+    return "more kernels" if calls > 0 else "fewer kernels" if calls else "other kernels"
 
 
 def _reach(cause: Cause) -> float:
