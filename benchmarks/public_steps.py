@@ -408,6 +408,7 @@ _MOVED_OVER = {
     "diffusion sd3 inference compiled",
     "recommender dlrm training compiled",
     "recommender neumf training eager",
+    "vision regnety inference eager",
 }
 
 # The steps from here on take their places, and all are set aside.

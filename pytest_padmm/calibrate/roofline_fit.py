@@ -64,7 +64,7 @@ def _initial_guess(name: str, samples: Sequence[Sample], sms: int, l2_bytes: int
     kind, weights = samples[0].kernels[0].kind, {}
     if kind == "aten":
         for (kernel,), time_us in samples:  # no term can take more than the time of a sample
-            for term in kernel.arithmetic.keys() - {"element"}:
+            for term in sorted(kernel.arithmetic.keys() - {"element"}):
                 most = 0.5 * time_us * tflops * 1e6 / kernel.arithmetic[term]
                 weights[term] = min(weights.get(term, math.inf), most)
     if "rows aligned" not in name:  # whose few sizes cannot tell a chain from a launch

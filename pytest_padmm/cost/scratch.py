@@ -10,7 +10,7 @@ from .price.rates import rates_for
 # As a share of the bytes that the op moves: the medians of the microbenchmarks on an H200.
 _SHARES = {"logsumexp": 1.0, "sample": 1.0, "unique": 0.6, "safe softmax": 0.15}
 _SHARES |= {"recurrent": 0.25, "recurrent backward": 0.4}
-_LONG_SORT, _SORTED_LOOKUPS, _FEW_CHANNELS = 1.5, 0.7, 0.8
+_LONG_SORT, _SORTED_LOOKUPS, _FEW_CHANNELS, _PADDED_GROUPS = 1.5, 0.7, 0.8, 1.33
 _MOST_PARTIAL_SUMS = 132 << 20
 _SORTED_INDEX = 40  # the bytes for sorting one lookup
 
@@ -34,6 +34,8 @@ def _share(kernel: CountedKernel) -> float:
         form, window = convolution_form(kernel), kernel.shape[-1]
         if form == "few-channel":
             return _FEW_CHANNELS if precision(kernel.dtype) == "half" else 0
+        if form == "padded groups":
+            return _PADDED_GROUPS
         # cuDNN copies all three tensors to channels-last.
         return float("channels_first" in kernel.traits and form != "depthwise" and window > 1)
     if kernel.op == "softmax_backward_data":

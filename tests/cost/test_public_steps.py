@@ -18,9 +18,9 @@ def held_out():
 @pytest.mark.parametrize(
     ("measure", "published"),
     [
-        ("kernel_us", (5.1, 13.5, 44.8)),
-        ("step_us", (6.6, 29.4, 41.7)),
-        ("peak_bytes", (0.3, 5.3, 13.6)),
+        ("kernel_us", (5.0, 12.9, 18.9)),
+        ("step_us", (6.2, 29.4, 41.7)),
+        ("peak_bytes", (0.3, 4.0, 9.6)),
     ],
 )
 def test_the_errors_are_at_most_the_published_ones(held_out, measure, published):

@@ -93,6 +93,7 @@ def _convolution_classes(kernel: CountedKernel, unit: str) -> list[str]:
 def convolution_form(kernel: CountedKernel) -> str:
     """Predict which of cuDNN's kernels a convolution gets, as the microbenchmarks show.
 
+    A 2-D one whose groups have no power of two of channels is copied to padded groups, and back.
     A grouped 1-D convolution with a long window runs one group at a time. With longer sums still,
     a kernel has no tensor cores, and takes as long as one thread's sum.
     """
@@ -103,7 +104,7 @@ def convolution_form(kernel: CountedKernel) -> str:
     if channels == 1:
         return "depthwise"
     if "1d" not in kernel.traits:
-        return "grouped 2-D"
+        return "grouped 2-D" if channels.bit_count() == 1 else "padded groups"
     if window < _LONG_WINDOW or channels <= CHANNEL_TILE // 2 or "weight" in kernel.op:
         return "grouped"
     return "serial" if _is_serial(kernel, channels) else "long grouped"
