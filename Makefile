@@ -38,9 +38,10 @@ lint: $(VENV)/installed
 nightly: $(VENV)/installed
 	$(BIN)/python -m pytest_padmm nightly $(ARGS)
 
+# With two equals signs, pip would prefer a +cpu build of each version.
 matrix:
 	@failed=; for version in $(MATRIX); do \
-	  $(MAKE) check steps VENV=.venvs/$$version TORCH=torch==$$version || failed="$$failed $$version"; \
+	  $(MAKE) check steps VENV=.venvs/$$version TORCH=torch===$$version || failed="$$failed $$version"; \
 	done; test -z "$$failed" || { echo "failed on torch$$failed"; exit 1; }
 
 # Without npm, the test that opens asv's site is skipped.
