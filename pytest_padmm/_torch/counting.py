@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from . import simulating
+from . import distributed, simulating
 from .private import Private, members
 
 IR = members(
@@ -31,7 +31,6 @@ METRICS = Private("torch._dynamo.utils:get_metrics_context")
 TENSOR_TEXT = Private("torch._tensor_str:_str")
 AUTOGRAD_NODE = Private("torch._C:_current_autograd_node")
 NEXT_SEQUENCE_NUMBER = Private("torch._C._autograd:_get_sequence_nr")
-_HAS_KERNEL = Private("torch._C:_dispatch_has_kernel_for_dispatch_key")
 _IS_DISPATCHED = Private("torch._C:_dispatch_has_kernel")
 _DISPATCH_KEY = Private("torch._C:DispatchKey")
 _MODES = members(
@@ -80,7 +79,7 @@ def _is_composite(op: Any) -> bool:
     """Return whether CUDA has no kernel for an op, but runs other ops in its place."""
     if not _IS_DISPATCHED.get()(op.name()):  # as the queries of a size are not
         return False
-    has_kernel = functools.partial(_HAS_KERNEL.get(), op.name())
+    has_kernel = functools.partial(distributed.HAS_KERNEL.get(), op.name())
     has_own = has_kernel("CUDA") or has_kernel("CompositeExplicitAutograd")
     return has_kernel("CompositeImplicitAutograd") and not has_own
 
@@ -92,7 +91,7 @@ def _composite_key(op: Any, args: Any) -> Any:
         return keys.CompositeImplicitAutograd
     if type(first) not in (torch.Tensor, torch.nn.Parameter) or first.is_nested:
         return None
-    is_replaced = first.is_meta and _HAS_KERNEL.get()(op.name(), "AutogradMeta")
+    is_replaced = first.is_meta and distributed.HAS_KERNEL.get()(op.name(), "AutogradMeta")
     return keys.AutogradMeta if is_replaced else keys.CompositeImplicitAutograd
 
 

@@ -44,9 +44,10 @@ _KEYS = Private("torch._C:DispatchKey")
 members("torch:ops.aten.add.Tensor.", "_op_dk")
 
 FUNCTIONAL, SYMMETRIC = "_c10d_functional", "symm_mem"
-# These ops only call others, from their kernel for this dispatch key.
-_COMPOSITE = {FUNCTIONAL: "CompositeExplicitAutograd", "fsdp": "Meta"}
-_COMPOSITE["_dtensor"] = _COMPOSITE[FUNCTIONAL]
+# The ops of these namespaces only call others, from their kernel for the first of these keys.
+_COMPOSITE = (FUNCTIONAL, "_dtensor", "fsdp")
+_COMPOSITE_KEYS = ("CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional", "CPU")
+HAS_KERNEL = Private("torch._C:_dispatch_has_kernel_for_dispatch_key")
 # These ask a tensor for its device in order to make a wrapper, which autograd must see on `meta`.
 MAKE_WRAPPER = ("__new__",)
 
@@ -96,7 +97,8 @@ def is_composite(op: Any) -> bool:
 
 def call_composite(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Run the op's own kernel, so that the active modes see the ops that it calls."""
-    return op._op_dk(getattr(_KEYS.get(), _COMPOSITE[op.namespace]), *args, **kwargs)
+    keys = (getattr(_KEYS.get(), name) for name in _COMPOSITE_KEYS)
+    return op._op_dk(next(key for key in keys if HAS_KERNEL.get()(op.name(), key)), *args, **kwargs)
 
 
 def is_wrapper_type(kind: type) -> bool:

@@ -10,6 +10,7 @@ import torch.distributed as dist
 from torch import nn
 from torch.distributed import _symmetric_memory
 from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
 from torch.distributed.pipelining import PipelineStage, ScheduleGPipe
 
 from pytest_padmm import cli
@@ -70,6 +71,15 @@ def test_a_marked_test_is_rank_zero(gpu_step):
     assert any("between nodes are not measured" in each for each in run.cost.caveats)
     assert psutil.Process().net_connections() == connections
     assert "16 GPUs, but it runs no collective" in gpu_step(x.sin).recipe.notes[-1]
+
+
+@pytest.mark.padmm(gpus=2)
+def test_fsdp_copies_its_shard_into_what_it_gathers(gpu_step):
+    layer = nn.Linear(4, 4, bias=False, device="cuda")
+    nn.init.constant_(layer.weight, 3)
+    run = gpu_step(fully_shard(layer, reshard_after_forward=True), torch.ones(4, device="cuda"))
+    assert run.output.tolist() == [12.0] * 4
+    assert any("foreach_copy" in each.op for each in run.cost.kernels)
 
 
 @pytest.mark.padmm(gpus=4)
