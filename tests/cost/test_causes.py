@@ -52,7 +52,7 @@ def test_a_pointwise_kernel_with_another_dtype_or_size(gpu_step):
     small, wide, large = new(4096, 8192), new(4096, 8192, dtype=torch.float32), new(8192, 8192)
     before = gpu_step(small.sin)
     assert "bfloat16 became float32" in message(before, gpu_step(wide.sin))
-    assert "larger tensors" in message(before, gpu_step(large.sin))
+    assert "a kernel moves more bytes" in message(before, gpu_step(large.sin))
 
 
 def test_a_small_loss_of_pinned_memory_is_a_slow_path(gpu_step):

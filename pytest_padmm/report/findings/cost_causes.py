@@ -133,7 +133,8 @@ def _why_pointwise(cause: Cause) -> str:
         if before.dtype != now.dtype:
             return f"{before.dtype} became {now.dtype}"
         if before.bytes_moved != now.bytes_moved:
-            return "larger tensors" if now.bytes_moved > before.bytes_moved else "smaller tensors"
+            change = "more" if now.bytes_moved > before.bytes_moved else "fewer"
+            return f"a kernel moves {change} bytes"
     calls = cause.added_launches
     return "more kernels" if calls > 0 else "fewer kernels" if calls else "other kernels"
 
