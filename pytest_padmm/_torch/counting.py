@@ -32,7 +32,6 @@ TENSOR_TEXT = Private("torch._tensor_str:_str")
 AUTOGRAD_NODE = Private("torch._C:_current_autograd_node")
 NEXT_SEQUENCE_NUMBER = Private("torch._C._autograd:_get_sequence_nr")
 _IS_DISPATCHED = Private("torch._C:_dispatch_has_kernel")
-_DISPATCH_KEY = Private("torch._C:DispatchKey")
 _MODES = members(
     "torch.utils._python_dispatch:",
     *("_get_current_dispatch_mode_stack", "_pop_mode", "_push_mode"),
@@ -86,7 +85,7 @@ def _is_composite(op: Any) -> bool:
 
 def _composite_key(op: Any, args: Any) -> Any:
     """Return the dispatch key at which to take an op apart. None for a tensor's subclass."""
-    first, keys = args[0] if args else None, _DISPATCH_KEY.get()
+    first, keys = args[0] if args else None, distributed.DISPATCH_KEY.get()
     if not isinstance(first, torch.Tensor):
         return keys.CompositeImplicitAutograd
     if type(first) not in (torch.Tensor, torch.nn.Parameter) or first.is_nested:

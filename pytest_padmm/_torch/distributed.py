@@ -40,7 +40,7 @@ _FSDP_GROUPS = str(Private("torch.distributed.fsdp._fully_shard._fsdp_param_grou
 _IS_WRAPPER = Private("torch.utils._python_dispatch:is_traceable_wrapper_subclass_type")
 _ACTIVE_MODE = Private("torch._C:_get_dispatch_mode")
 _FAKE_MODE_KEY = Private("torch._C:_TorchDispatchModeKey.FAKE")
-_KEYS = Private("torch._C:DispatchKey")
+DISPATCH_KEY = Private("torch._C:DispatchKey")
 members("torch:ops.aten.add.Tensor.", "_op_dk")
 
 FUNCTIONAL, SYMMETRIC = "_c10d_functional", "symm_mem"
@@ -97,7 +97,7 @@ def is_composite(op: Any) -> bool:
 
 def call_composite(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Run the op's own kernel, so that the active modes see the ops that it calls."""
-    keys = (getattr(_KEYS.get(), name) for name in _COMPOSITE_KEYS)
+    keys = (getattr(DISPATCH_KEY.get(), name) for name in _COMPOSITE_KEYS)
     return op._op_dk(next(key for key in keys if HAS_KERNEL.get()(op.name(), key)), *args, **kwargs)
 
 
