@@ -133,8 +133,12 @@ def by_rule(gpu, grid):
     from pytest_padmm.simulate import attention
 
     numbers = {name.split("_")[0].lower(): getattr(SDPBackend, name).value for name in LETTERS}
+
+    def choose(**given):
+        return numbers[attention.backend(gpu, attention.described(**given))]
+
     with attention.in_its_order(gpu):
-        return choices(lambda **given: numbers[attention.backend(gpu, **given)], grid, "meta")
+        return choices(choose, grid, "meta")
 
 
 if __name__ == "__main__":

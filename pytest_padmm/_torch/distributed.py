@@ -1,5 +1,6 @@
 """Process groups, the ops behind collectives, and the tensors that wrap a rank's own."""
 
+import functools
 import sys
 import traceback
 from typing import Any
@@ -97,8 +98,13 @@ def is_composite(op: Any) -> bool:
 
 def call_composite(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Run the op's own kernel, so that the active modes see the ops that it calls."""
+    return op._op_dk(_own_kernel_key(op), *args, **kwargs)
+
+
+@functools.cache
+def _own_kernel_key(op: Any) -> Any:
     keys = (getattr(DISPATCH_KEY.get(), name) for name in _COMPOSITE_KEYS)
-    return op._op_dk(next(key for key in keys if HAS_KERNEL.get()(op.name(), key)), *args, **kwargs)
+    return next(key for key in keys if HAS_KERNEL.get()(op.name(), key))
 
 
 def is_wrapper_type(kind: type) -> bool:

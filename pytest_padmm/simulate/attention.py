@@ -77,7 +77,7 @@ def answering_queries(gpu: Gpu) -> private.Patch:
     def can_use(name: attention.AttentionBackend) -> Callable[..., bool]:
         def answer(params: Any, debug: bool = False) -> bool:
             operands = params.query, params.key, params.value, params.attn_mask
-            asked = _described(*operands, params.dropout, params.is_causal, params.enable_gqa)
+            asked = described(*operands, params.dropout, params.is_causal, params.enable_gqa)
             _, is_enabled = _BACKENDS[name]
             is_usable = is_enabled() and not params.query.is_cpu
             return is_usable and attention.choose(asked, platform(gpu), [name]) == name
@@ -95,7 +95,7 @@ def platform(gpu: Gpu) -> attention.Platform:
     return attention.Platform(gpu.capability, series, torch.backends.cudnn.version() or 0)
 
 
-def _described(
+def described(
     query: torch.Tensor,
     key: torch.Tensor,
     value: torch.Tensor,
@@ -119,9 +119,7 @@ def _described(
     )
 
 
-def backend(gpu: Gpu, *args: Any, **kwargs: Any) -> attention.AttentionBackend:
-    """Return the backend that this GPU takes for the arguments of `_described`."""
-    asked = _described(*args, **kwargs)
+def backend(gpu: Gpu, asked: attention.Attention) -> attention.AttentionBackend:
     enabled = {each.value: name for name, (each, is_on) in _BACKENDS.items() if is_on()}
     tried = [enabled[n] for n in simulating.GET_ATTENTION_ORDER.get()() if n in enabled]
     if chosen := attention.choose(asked, platform(gpu), tried):
@@ -155,7 +153,7 @@ def _attention(
         q, k, v = batched
         return _attention(gpu, q, k, v, mask, dropout_p, is_causal, **options).squeeze(0)
 
-    chosen = backend(gpu, query, key, value, mask, dropout_p, is_causal, enable_gqa)
+    chosen = backend(gpu, described(query, key, value, mask, dropout_p, is_causal, enable_gqa))
     if mask is not None and mask.dtype == torch.bool:
         finite = chosen == "cudnn" and series < attention.INFINITE_MASK_SINCE
         lowest = _LOWEST_FLOAT16 if finite else -math.inf
