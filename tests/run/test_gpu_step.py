@@ -146,7 +146,9 @@ def test_a_graph_is_split_at_what_a_cuda_graph_cannot_hold(x, gpu_step):
 
     run = gpu_step(torch.compile(step, mode="reduce-overhead"), x)
     assert events(run)["managed_replay"] == 2
-    assert any("cannot hold cpu ops" in each.reason for each in run.cost.cuda_graph_skips)
+    reasons = [each.reason for each in run.cost.cuda_graph_skips]
+    assert any("cannot hold cpu ops" in each for each in reasons)
+    assert any("DeviceCopy" in each or "cross-device" in each for each in reasons)  # by release
 
 
 def test_training_in_cuda_graphs(model, x, gpu_step):
@@ -257,9 +259,7 @@ def test_a_program_that_asks_which_attention_can_run(dtype, op, gpu_step):
         return query + torch.backends.cuda.can_use_flash_attention(params)
 
     def step():
-        return nn.functional.scaled_dot_product_attention(
-            query, keys, keys, causal_lower_right(64, 256)
-        )
+        return F.scaled_dot_product_attention(query, keys, keys, causal_lower_right(64, 256))
 
     assert [each.op for each in gpu_step(step).cost.kernels if each.kind == "attention"] == [op]
     compiled = torch.compile(can_use_flash, backend="eager", fullgraph=True)
@@ -316,7 +316,6 @@ def cached_answer():
 @NO_GPU
 @SIMULATED
 def test_nothing_outside_the_test_sees_the_gpu(padmm_target):
-    assert causal_lower_right(2, 4).seq_len_kv == 4
     from pytest_padmm.compile.program import running
     from pytest_padmm.timing.lock import GpuLock
 
@@ -328,3 +327,4 @@ def test_nothing_outside_the_test_sees_the_gpu(padmm_target):
     with running(padmm_target, GpuLock()):
         assert cached_answer()
     assert (cached_answer(), state()) == (False, before)
+    assert causal_lower_right(2, 4).seq_len_kv == 4

@@ -16,6 +16,7 @@ from pytest_padmm.rules.gpus import known_gpu
 
 GPU = known_gpu(torch.cuda.get_device_name()) if torch.cuda.is_available() else None
 ONLY_SIMULATED = "test_the_code_of_that_convolution_reads_the_padded_strides_"
+ITS_TARGETS = ("sm_90", "sm_80", "sm_100")
 pytestmark = [
     pytest.mark.gpu,
     pytest.mark.padmm(nightly=True),
@@ -60,7 +61,8 @@ def test_the_simulation_agrees_with_the_gpu(tmp_path):
         {path.stem: json.loads(path.read_text()) for path in (tmp_path / target).iterdir()}
         for target in ("cuda", GPU.target)
     )
-    assert simulated.keys() - real.keys() <= {ONLY_SIMULATED}  # which some targets skip
+    only_simulated = {ONLY_SIMULATED} if GPU.target in ITS_TARGETS else set()
+    assert simulated.keys() - real.keys() == only_simulated
     shared = sorted(real.keys() & simulated.keys())
     assert shared
     differences = [
