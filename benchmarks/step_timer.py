@@ -16,60 +16,79 @@ import torch
 from public_steps import STEPS
 
 HOST = "host"
-ROUNDS, SECONDS_IN_A_ROUND, PROFILED_STEPS, TIMEOUT_S = 3, 0.04, 3, 240
+ROUNDS, SECONDS_IN_A_ROUND, PROFILED_STEPS, TIMEOUT_S = 4, 0.04, 3, 330
+STEPS_BETWEEN_HOST_ROUNDS = 9  # a shared host's speed drifts within seconds
 MOST_BUILT_AT_ONCE = 15  # for the memory of the GPU
 PRELOADED = ["torch", "sympy"]  # nothing that may start CUDA, which a fork cannot use
 
 
-def measure(names):
-    """Return the GPU's side of each step, and the readings of the host."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(PRELOADED)
-    pipes, processes, builders = {}, [], context.Semaphore(MOST_BUILT_AT_ONCE)
-    for name in [HOST, *names]:
-        pipes[name], theirs = context.Pipe()
-        processes.append(context.Process(target=_serve, args=(name, theirs, builders)))
-        processes[-1].start()
-        theirs.close()
-    results = collections.defaultdict(lambda: collections.defaultdict(list))
+class Servers:
+    """Processes that each hold a step or the host's microbenchmarks, with their answers."""
 
-    def ask(request, group):
-        """Let a group of processes work at once. Forget those that fail."""
-        group, deadline = [name for name in group if name in pipes], time.monotonic() + TIMEOUT_S
-        for name in group:
-            pipes[name].send(request)
-        for name in group:
+    def __init__(self):
+        self._context = multiprocessing.get_context("forkserver")
+        self._context.set_forkserver_preload(PRELOADED)
+        self._builders = self._context.Semaphore(MOST_BUILT_AT_ONCE)
+        self._running = {}
+        self.answers = collections.defaultdict(lambda: collections.defaultdict(list))
+
+    def start(self, names):
+        for name in names:
+            ours, theirs = self._context.Pipe()
+            process = self._context.Process(target=_serve, args=(name, theirs, self._builders))
+            process.start()
+            theirs.close()
+            self._running[name] = process, ours
+        self.ask("prepare", names)
+
+    def ask(self, request, names):
+        """Let some processes work at once. Stop those that fail."""
+        pipes = {name: self._running[name][1] for name in names if name in self._running}
+        deadline = time.monotonic() + TIMEOUT_S
+        for pipe in pipes.values():
+            pipe.send(request)
+        for name, pipe in pipes.items():
             try:
-                if not pipes[name].poll(max(deadline - time.monotonic(), 0)):
+                if not pipe.poll(max(deadline - time.monotonic(), 0)):
                     raise EOFError
-                results[name][request].append(pipes[name].recv())
+                self.answers[name][request].append(pipe.recv())
             except (EOFError, OSError):
                 print(f"{name} failed at {request}", flush=True)
-                processes[[HOST, *names].index(name)].kill()
-                del pipes[name]
+                self.stop([name])
 
-    ask("prepare", [HOST, *names])
-    for index in range(ROUNDS):
+    def stop(self, names):
+        for name in self._running.keys() & names:
+            self._running.pop(name)[0].kill()
+
+
+def measure(waves):
+    """Return the GPU's side of each step, and the host's readings beside each wave of steps."""
+    servers, steps = Servers(), {}
+    for index, names in enumerate(waves):
+        servers.start(names if index else [HOST, *names])
+        for turn, name in enumerate(names * ROUNDS):
+            if turn % STEPS_BETWEEN_HOST_ROUNDS == 0:
+                servers.ask("time", [HOST])
+            servers.ask("time", [name])
+        servers.ask("end the wave", [HOST])
+        servers.ask("start the profiler", names)
         for name in names:
-            ask("time", [name])
-        if index == 0:
-            ask("time", [HOST])
-    ask("start the profiler", names)
-    for name in names:
-        ask("profile", [name])
-    for process in processes:
-        process.kill()
-    steps = {
-        name: {
-            "step_us": statistics.median(each["step_us"] for each in own["time"]),
-            # A CUDA graph allocates while it is recorded, and not when it is replayed.
-            "peak_bytes": own["time"][0]["recorded_bytes" if "graphs" in name else "peak_bytes"],
-            **own["profile"][0],
-        }
-        for name, own in results.items()
-        if name != HOST and own["profile"]
+            servers.ask("profile", [name])
+            if servers.answers[name]["profile"]:
+                steps[name] = _summary(name, servers.answers[name])
+        servers.stop(names)
+    servers.ask("readings", [HOST])
+    servers.stop([HOST])
+    return steps, servers.answers[HOST]["readings"][0]
+
+
+def _summary(name, answers):
+    return {
+        "step_us": statistics.fmean(each["step_us"] for each in answers["time"]),
+        # A CUDA graph allocates while it is recorded, and not when it is replayed.
+        "peak_bytes": answers["time"][0]["recorded_bytes" if "graphs" in name else "peak_bytes"],
+        **answers["profile"][0],
     }
-    return steps, next(iter(results[HOST]["time"]), [])
 
 
 def _serve(name, pipe, builders):
@@ -81,13 +100,18 @@ def _serve(name, pipe, builders):
 
 
 def _serve_host(pipe):
-    from pytest_padmm.calibrate.host import measure_host
+    from pytest_padmm.calibrate.host import host_timer
 
-    def wait_for_quiet():
+    with host_timer() as timer:
+        waves, rounds = [], []
         pipe.send(None)
-        pipe.recv()
-
-    pipe.send(msgspec.to_builtins(measure_host(wait_for_quiet)))
+        while (request := pipe.recv()) != "readings":
+            if request == "time":
+                rounds.append(timer.time_round())
+            else:
+                waves, rounds = [*waves, rounds], []
+            pipe.send(None)
+        pipe.send(msgspec.to_builtins([timer.readings(each) for each in waves]))
 
 
 def _serve_step(build, pipe, builders):

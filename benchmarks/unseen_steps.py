@@ -27,7 +27,7 @@ from pytest_padmm.cost.price.rates import rates_for
 from pytest_padmm.cost.price.timeline import price
 from pytest_padmm.rules.gpus import known_gpu
 
-MEASURED = ROOT / "tests/data/public_steps_measured.json"
+MEASURED = {host: ROOT / f"tests/data/public_steps_{host}_host.json" for host in ("quiet", "busy")}
 COUNTED = ROOT / "tests/data/public_steps_counted.json"
 MEASURES = ("kernel_us", "step_us", "peak_bytes")
 
@@ -68,27 +68,25 @@ def measure(path, text):
     import torch
     from public_steps import HELD_OUT, STEPS
 
-    found = {}
-    for is_eager in (False, True):
-        names = [each for each in STEPS if each.endswith("eager") == is_eager and text in each]
-        steps, host = step_timer.measure(names)
-        wave = "eager" if is_eager else "compiled"
-        found[f"host beside {wave} steps"] = host
-        for name, step in steps.items():
-            found[name] = {
-                "is_held_out": name in HELD_OUT,
-                "host": f"host beside {wave} steps",
-                **step,
-            }
-        save(path, found)
+    names = [each for each in STEPS if text in each]
+    waves = {  # the GPU cannot hold all at once
+        "host beside compiled steps": [each for each in names if not each.endswith("eager")],
+        "host beside eager steps": [each for each in names if each.endswith("eager")],
+    }
+    waves = {host: wave for host, wave in waves.items() if wave}
+    steps, readings = step_timer.measure(list(waves.values()))
+    found = dict(zip(waves, readings, strict=True))
+    for host, wave in waves.items():
+        for name in filter(steps.__contains__, wave):
+            found[name] = {"is_held_out": name in HELD_OUT, "host": host, **steps[name]}
     save(path, {"gpu": torch.cuda.get_device_name(), "torch": str(torch.__version__), **found})
 
 
-def errors():
+def errors(measured_file):
     """Return each step's relative errors, and whether it is held out."""
     from pytest_padmm.calibrate.host import fit_host
 
-    measured = json.loads(MEASURED.read_text())
+    measured = json.loads(measured_file.read_text())
     shipped, found = rates_for(known_gpu(measured["gpu"])), {}
     for name, counts in msgspec.json.decode(COUNTED.read_bytes(), type=dict[str, Counts]).items():
         if real := measured.get(name):
@@ -109,8 +107,8 @@ def summary(relative):
     return statistics.median(sizes), sizes[math.ceil(0.9 * len(sizes)) - 1], sizes[-1]
 
 
-def show(with_held_out):
-    found = errors()
+def show(measured_file, with_held_out):
+    found = errors(measured_file)
     for is_held_out in (False, True) if with_held_out else (False,):
         half = {name: own for name, (own, held) in found.items() if held == is_held_out}
         print(f"{len(half)} steps that {'are held out' if is_held_out else 'shaped the rules'}")
@@ -133,4 +131,6 @@ if __name__ == "__main__":
     elif args.measure:
         measure(args.measure, args.text)
     else:
-        show(not args.hide_held_out)
+        for host, path in MEASURED.items():
+            print(f"On a {host} host")
+            show(path, not args.hide_held_out)

@@ -1,6 +1,7 @@
 """Measure the host's work, the gaps between kernels and the copies, and fit their rates."""
 
 import collections
+import contextlib
 import functools
 import statistics
 import time
@@ -9,56 +10,75 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 import torch
 from scipy.optimize import nnls
+from scipy.stats import trim_mean
 
 from .._torch import autotuning, dynamo
-from ..compile.program import running
+from ..compile.program import Program, running
 from ..compile.targets import target
 from ..cost.price import host
 from ..timing import meters
 from ..timing.lock import GpuLock
-from .host_workloads import HOST_WORKLOADS, HostWorkload
+from .host_workloads import HOST_WORKLOADS, TIGHT_LOOPS, HostWorkload
 from .readings import HostReading
 
 _ROUNDS, _CALLS_IN_A_ROUND = 40, 4  # few enough that the queue of launches never fills
 _WAIT_CYCLES = 60_000_000  # about 30 ms, in which the host queues a chain of kernels
 _CHAIN = 100
+_TRIMMED_SHARE = 0.1  # A shared host switches between two speeds, so a median would jump.
+_TIGHT_LOOP_WEIGHT = 0.15
 
 
-def measure_host(when_ready: Callable[[], object] = lambda: None) -> list[HostReading]:
-    """Time the host before the gaps, since a process launches more slowly after a profile.
+class HostTimer:
+    """The microbenchmarks of the host, warm and counted."""
 
-    `when_ready` is called once all is compiled, and may wait for a quiet machine.
-    """
-    workloads, work, counted = {}, {}, {}
+    def __init__(self, program: Program) -> None:
+        self._workloads, self._counts = {}, {}
+        for name, build in HOST_WORKLOADS.items():
+            self._workloads[name] = build()
+            self._counts[name] = program.warm_up(self._workloads[name])[1].counted.counts
+
+    def time_round(self) -> list[float]:
+        return [_launch_us(each) for each in self._workloads.values()]
+
+    def readings(self, rounds: Sequence[Sequence[float]]) -> list[HostReading]:
+        """Return the means of some rounds. Time none afterwards: a profile slows launches."""
+        readings, times = [], trim_mean(rounds, _TRIMMED_SHARE).tolist()
+        for name, time_us in zip(self._workloads, times, strict=True):
+            weight = _TIGHT_LOOP_WEIGHT if name in TIGHT_LOOPS else 1.0
+            readings.append(HostReading(name, self._work(name), time_us, weight))
+        return [*readings, *_copies(), *_gaps()]
+
+    def _work(self, name: str) -> dict[str, float]:
+        counts, work = self._counts[name], collections.Counter[str]()
+        for event in counts.events:
+            work.update(host.work_of(event, counts.kernels))
+        is_replayed = any(event.kind == "replayed" for event in counts.events)
+        further = _launches(self._workloads[name]) - len(counts.kernels)
+        if further > 0 and not is_replayed:
+            work[host.FURTHER_LAUNCH] = further
+        return dict(work)
+
+
+@contextlib.contextmanager
+def host_timer() -> Iterator[HostTimer]:
     limit = dynamo.PATCH_DYNAMO_CONFIG.get()(recompile_limit=len(HOST_WORKLOADS))
     with limit, running(target("cuda"), GpuLock()) as program:
-        for name, build in HOST_WORKLOADS.items():
-            workloads[name] = build()
-            counts = program.warm_up(workloads[name])[1].counted.counts
-            work[name] = collections.Counter[str]()
-            if not any(event.kind == "replayed" for event in counts.events):
-                counted[name] = len(counts.kernels)
-            for event in counts.events:
-                work[name].update(host.work_of(event, counts.kernels))
-        when_ready()
-        rounds = [list(map(_launch_us, workloads.values())) for _ in range(_ROUNDS)]
-        for name, kernels in counted.items():
-            if (further := _launches(workloads[name]) - kernels) > 0:
-                work[name][host.FURTHER_LAUNCH] = further
-    times = map(statistics.median, zip(*rounds, strict=True))
-    readings = [
-        HostReading(name, dict(work[name]), us) for name, us in zip(work, times, strict=True)
-    ]
-    return [*readings, *_copies(), *_gaps()]
+        yield HostTimer(program)
+
+
+def measure_host() -> list[HostReading]:
+    with host_timer() as timer:
+        return timer.readings([timer.time_round() for _ in range(_ROUNDS)])
 
 
 def fit_host(readings: Sequence[HostReading]) -> dict[str, float]:
-    """Return the rates, none negative, that give the least squares of the relative errors."""
+    """Return the rates, none negative, with the least squares of the weighted relative errors."""
     names = sorted({name for each in readings for name in each.work})
     shares = np.array(
         [[each.work.get(name, 0) / each.time_us for name in names] for each in readings]
     )
-    rates, _ = nnls(shares, np.ones(len(readings)))
+    weights = np.array([each.weight for each in readings])
+    rates, _ = nnls(shares * weights[:, None], weights)
     return {name: float(f"{rate:.3g}") for name, rate in zip(names, rates, strict=True)}
 
 

@@ -1,6 +1,7 @@
 """Microbenchmarks of the host: steps whose tensors are so small that only launching takes time."""
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,7 @@ from torch import nn
 
 HostWorkload = Callable[[], Any]
 _WIDTH = 64
+_VARIED_WIDTHS = (256, 768, 384, 512)  # of layers that share no kernel, as in a real model
 
 
 def _tensor(*size: int) -> torch.Tensor:
@@ -19,10 +21,10 @@ def _tensor(*size: int) -> torch.Tensor:
 class _Layer(nn.Module):
     """A layer that launches mostly one kind of kernel."""
 
-    def __init__(self, kind: str, repeats: int = 1) -> None:
+    def __init__(self, kind: str, width: int, repeats: int = 1) -> None:
         super().__init__()
         self.kind, self.repeats = kind, repeats
-        self.linear, self.norm = nn.Linear(_WIDTH, _WIDTH, bias=False), nn.LayerNorm(_WIDTH)
+        self.linear, self.norm = nn.Linear(width, width, bias=False), nn.LayerNorm(width)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         for _ in range(self.repeats):
@@ -38,7 +40,7 @@ class _Layer(nn.Module):
             case "norm":  # across both axes, which keeps its kernels from fusing
                 return self.norm(x).softmax(0)
             case "attention":
-                heads = x.view(1, 1, _WIDTH, _WIDTH)
+                heads = x.view(1, -1, _WIDTH, _WIDTH)
                 return F.scaled_dot_product_attention(heads, heads, heads).view_as(x)
             case "sort":  # of a long row, which takes many kernels
                 return x.view(-1).repeat(4).sort().values[: x.numel()].view_as(x)
@@ -48,9 +50,9 @@ class _Layer(nn.Module):
 
 
 class _Norm(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, width: int) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.ones(_WIDTH))
+        self.weight = nn.Parameter(torch.ones(width))
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         wide = x.to(torch.float32)
@@ -62,15 +64,15 @@ class _Norm(nn.Module):
 class _Decoder(nn.Module):
     """A layer with a model's variety of ops and modules, which no cache of the CPU holds."""
 
-    def __init__(self, bias: bool) -> None:
+    def __init__(self, width: int, bias: bool) -> None:
         super().__init__()
-        self.norms = nn.ModuleList([_Norm(), nn.LayerNorm(_WIDTH) if bias else _Norm()])
-        self.linears = nn.ModuleList(nn.Linear(_WIDTH, _WIDTH, bias) for _ in range(6))
+        self.norms = nn.ModuleList([_Norm(width), nn.LayerNorm(width) if bias else _Norm(width)])
+        self.linears = nn.ModuleList(nn.Linear(width, width, bias) for _ in range(6))
         self.activation, self.dropout = nn.SiLU(), nn.Dropout(0.0)
 
     def forward(self, rows: torch.Tensor) -> Any:
-        x = rows.view(2, -1, _WIDTH)
-        normed, heads = self.norms[0](x), (*x.shape[:-1], 1, _WIDTH)
+        x = rows.view(2, -1, rows.shape[-1])
+        normed, heads = self.norms[0](x), (*x.shape[:-1], -1, _WIDTH)
         q, k, v = (linear(normed).view(heads).transpose(1, 2) for linear in self.linears[:3])
         angles = torch.arange(_WIDTH, device=x.device)[None, None].float().cos().to(x.dtype)
         q, k = (t * angles + torch.cat([-t[..., 32:], t[..., :32]], dim=-1) for t in (q, k))
@@ -80,24 +82,52 @@ class _Decoder(nn.Module):
         return (x + self.dropout(self.linears[5](hidden))).view_as(rows)
 
 
-def _new_layer(kind: str, repeats: int = 1) -> nn.Module:
+def _new_layer(kind: str, width: int = _WIDTH) -> nn.Module:
     match kind:
         case "decoder" | "biased":
-            return _Decoder(bias=kind == "biased")
+            return _Decoder(width, bias=kind == "biased")
         case "encoder":
-            return nn.TransformerEncoderLayer(_WIDTH, 1, _WIDTH, activation="gelu")
+            return nn.TransformerEncoderLayer(width, width // _WIDTH, width, activation="gelu")
         case "convolution":
-            layers = (nn.Conv2d(16, 16, 3, padding=1, bias=False), nn.BatchNorm2d(16), nn.ReLU())
-            return nn.Sequential(nn.Unflatten(1, (16, 2, 2)), *layers, nn.Flatten())
-    return _Layer(kind, repeats)
+            channels = width // 4
+            convolution = nn.Conv2d(channels, channels, 3, padding=1, bias=False)
+            layers = (convolution, nn.BatchNorm2d(channels), nn.ReLU())
+            return nn.Sequential(nn.Unflatten(1, (channels, 2, 2)), *layers, nn.Flatten())
+    return _Layer(kind, width)
 
 
-def _stack(
-    kind: str, depth: int, way: str, trains: bool = False, shares: bool = False
-) -> HostWorkload:
-    """Return the step of a stack of layers. With `shares`, one layer is used throughout."""
-    layers = [_new_layer(kind, depth)] if shares else [_new_layer(kind) for _ in range(depth)]
-    model, x = nn.Sequential(*layers).to("cuda", torch.bfloat16), _tensor()
+def _new_model(kind: str, depth: int, shares: bool = False, varies: bool = False) -> nn.Module:
+    """With `shares`, one layer is used throughout. With `varies`, each has a width of its own."""
+    if shares:
+        return nn.Sequential(_Layer(kind, _WIDTH, repeats=depth))
+    if not varies:
+        return nn.Sequential(*(_new_layer(kind) for _ in range(depth)))
+    model = nn.Sequential()
+    for before, width in itertools.pairwise((_WIDTH, *_VARIED_WIDTHS[:depth])):
+        model.extend([nn.Linear(before, width), _new_layer(kind, width)])
+    return model
+
+
+def _training_loop(kind: str, depth: int, way: str) -> HostWorkload:
+    """Return a step with autocast, a loss and an optimizer."""
+    model, x = _new_model(kind, depth, varies=True).to("cuda"), _tensor().float()
+    forward = model if way == "eager" else torch.compile(model, mode=way, dynamic=False)
+    optimizer = torch.optim.AdamW(model.parameters(), fused=True)
+    labels = torch.zeros(len(x), dtype=torch.long, device="cuda")
+
+    def step() -> None:
+        with torch.autocast("cuda", torch.bfloat16):
+            loss = F.cross_entropy(forward(x), labels)
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    return step
+
+
+def _stack(kind: str, depth: int, way: str, trains: bool = False, **layout: bool) -> HostWorkload:
+    """Return the step of a stack of layers."""
+    model, x = _new_model(kind, depth, **layout).to("cuda", torch.bfloat16), _tensor()
     forward = (
         model if way in ("eager", "captured") else torch.compile(model, mode=way, dynamic=False)
     )
@@ -121,10 +151,12 @@ def _stack(
     return replay
 
 
-def _foreach(count: int) -> HostWorkload:
+def _optimizer(count: int, is_fused: bool) -> HostWorkload:
     tensors = [_tensor(8) for _ in range(count)]
     for tensor in tensors:
         tensor.grad = torch.zeros_like(tensor)
+    if is_fused:
+        return torch.optim.AdamW(tensors, fused=True).step
     return torch.optim.SGD(tensors, momentum=0.9, weight_decay=0.1, foreach=True).step
 
 
@@ -162,19 +194,34 @@ def _stacks(way: str, *cases: tuple[Any, ...]) -> dict[str, Callable[[], HostWor
     }
 
 
+# Steps that repeat a few kernels, whose code then stays in the CPU's caches. They tell the kinds
+# of launches apart, but launch about a third faster than a model does.
+TIGHT_LOOPS = {
+    **_stacks("eager", ("block", 16), ("attention", 16), ("sort", 8), ("matmul", 32), ("norm", 24)),
+    **_stacks("default", ("matmul", 48), ("matmul", 48, "shares"), ("norm", 12), ("block", 16)),
+    **_stacks("default", ("attention", 16), ("library", 16), ("convolution", 6)),
+    **_stacks("default", ("block", 12, "trains"), ("matmul", 32, "trains")),
+}
 # A function that builds each workload, by its name.
 HOST_WORKLOADS: dict[str, Callable[[], HostWorkload]] = {
+    **TIGHT_LOOPS,
     **_stacks("eager", ("decoder", 4), ("biased", 4), ("encoder", 6), ("convolution", 12)),
-    **_stacks("eager", ("decoder", 3, "trains"), ("encoder", 4, "trains"), ("block", 16)),
-    **_stacks("eager", ("convolution", 8, "trains"), ("views", 16), ("attention", 16)),
-    **_stacks("eager", ("sort", 8)),
-    **_stacks("default", ("decoder", 2), ("biased", 3), ("convolution", 6)),
-    **_stacks("default", ("matmul", 1), ("matmul", 48), ("matmul", 48, "shares"), ("norm", 12)),
-    **_stacks("default", ("block", 16), ("attention", 16), ("library", 16), ("block", 1, "trains")),
-    **_stacks("default", ("block", 12, "trains"), ("matmul", 32, "trains")),
+    **_stacks("eager", ("decoder", 3, "trains"), ("encoder", 4, "trains")),
+    **_stacks("eager", ("convolution", 8, "trains"), ("views", 16)),
+    **_stacks("eager", *((kind, 4, "varies") for kind in ("biased", "convolution", "attention"))),
+    **_stacks("eager", ("encoder", 4, "varies"), ("block", 4, "varies")),
+    **_stacks("default", ("decoder", 3, "varies"), ("convolution", 4, "varies")),
+    **_stacks("default", ("attention", 4, "varies"), ("block", 4, "varies")),
+    **_stacks("default", ("decoder", 2), ("biased", 3), ("matmul", 1), ("block", 1, "trains")),
     **_stacks("reduce-overhead", ("matmul", 1), ("matmul", 48), ("matmul", 48, "shares")),
     **_stacks("captured", ("matmul", 2), ("block", 64)),
-    **{f"foreach {count}": functools.partial(_foreach, count) for count in (4, 256)},
+    **{
+        f"{way} {kind} loop": functools.partial(_training_loop, kind, 2, way)
+        for way in ("eager", "default")
+        for kind in ("biased", "convolution", "block")
+    },
+    **{f"foreach {count}": functools.partial(_optimizer, count, False) for count in (4, 256)},
+    **{f"fused {count}": functools.partial(_optimizer, count, True) for count in (4, 128)},
     **{f"CPU {size}": functools.partial(_on_cpu, size) for size in (16, 1 << 18)},
     "recurrent": functools.partial(_recurrent, 48),
     "reads": functools.partial(_reads, 16),

@@ -18,10 +18,11 @@ class CaseReading(msgspec.Struct, omit_defaults=True):
     error: str = ""
 
 
-class HostReading(msgspec.Struct):
+class HostReading(msgspec.Struct, omit_defaults=True):
     name: str
     work: dict[str, float]  # the units of each rate
     time_us: float
+    weight: float = 1.0  # of its error in the fit
 
 
 class Readings(msgspec.Struct):

@@ -10,20 +10,26 @@ unseen_steps = importlib.util.module_from_spec(spec)
 spec.loader.exec_module(unseen_steps)
 
 
-@pytest.fixture(scope="module")
-def held_out():
-    return [errors for errors, is_held_out in unseen_steps.errors().values() if is_held_out]
+PUBLISHED = {
+    "quiet": {
+        "kernel_us": (5.0, 12.9, 18.9),
+        "step_us": (6.2, 18.9, 29.4),
+        "peak_bytes": (0.3, 4.0, 9.6),
+    },
+    "busy": {
+        "kernel_us": (5.0, 13.1, 23.8),
+        "step_us": (8.6, 25.3, 44.6),
+        "peak_bytes": (0.3, 5.3, 12.3),
+    },
+}
 
 
-@pytest.mark.parametrize(
-    ("measure", "published"),
-    [
-        ("kernel_us", (5.0, 12.9, 18.9)),
-        ("step_us", (6.2, 29.4, 41.7)),
-        ("peak_bytes", (0.3, 4.0, 9.6)),
-    ],
-)
-def test_the_errors_are_at_most_the_published_ones(held_out, measure, published):
+@pytest.mark.parametrize("host", PUBLISHED)
+def test_the_errors_are_at_most_the_published_ones(host):
+    errors = unseen_steps.errors(unseen_steps.MEASURED[host]).values()
+    held_out = [own for own, is_held_out in errors if is_held_out]
     assert len(held_out) >= 24
-    found = unseen_steps.summary(each[measure] for each in held_out)
-    assert all(round(100 * error, 1) <= most for error, most in zip(found, published, strict=True))
+    for measure, published in PUBLISHED[host].items():
+        found = unseen_steps.summary(each[measure] for each in held_out)
+        for error, most in zip(found, published, strict=True):
+            assert round(100 * error, 1) <= most, measure

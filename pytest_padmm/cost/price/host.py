@@ -24,10 +24,9 @@ def work_of(event: Event, kernels: Sequence[CountedKernel]) -> dict[str, float]:
     match event.kind:
         case "launch":
             kernel = kernels[event.number]
-            if "eager" not in kernel.traits:
-                return {_LAUNCHES[kernel.kind]: 1}
-            is_cudnn = kernel.kind in ("attention", "convolution")
-            return {"eager attention or convolution" if is_cudnn else "eager kernel": 1}
+            if kernel.phase == "backward":  # on autograd's thread, where a launch takes longer
+                return {_launch_rate(kernel): 1, "backward launch": 1}
+            return {_launch_rate(kernel): 1}
         case "replayed":
             return {"replayed kernel": 1}
         case "graph" | "training_graph":
@@ -44,6 +43,13 @@ def work_of(event: Event, kernels: Sequence[CountedKernel]) -> dict[str, float]:
         case "sync" | "sync_event" | "sync_device":
             return {"sync": 1}
     return {}
+
+
+def _launch_rate(kernel: CountedKernel) -> str:
+    if "eager" not in kernel.traits:
+        return _LAUNCHES[kernel.kind]
+    is_cudnn = kernel.kind in ("attention", "convolution")
+    return "eager attention or convolution" if is_cudnn else "eager kernel"
 
 
 def host_us(event: Event, kernels: Sequence[CountedKernel], rates: Mapping[str, float]) -> float:
