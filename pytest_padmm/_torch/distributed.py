@@ -109,8 +109,7 @@ def _own_kernel_key(op: Any) -> Any:
 
 def is_wrapper_type(kind: type) -> bool:
     """Return whether a tensor class, such as `DTensor`, runs its ops on tensors that it holds."""
-    is_nested = kind.__name__ == "NestedTensor"
-    return kind is not torch.Tensor and not is_nested and bool(_IS_WRAPPER.get()(kind))
+    return kind is not torch.Tensor and bool(_IS_WRAPPER.get()(kind))
 
 
 def local_tensor(tensor: Any) -> torch.Tensor:

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from types import FrameType
 from typing import Any
+from unittest import mock
 
 import torch
 
@@ -103,6 +104,18 @@ def lists_made_on_cpu() -> Iterator[None]:
         yield
     finally:
         _SET_LIFTS_ON_CPU.get()(before)
+
+
+def subclasses_made_under_modes() -> Patch:
+    """Let `MyTensor(data)` work, which torch refuses while a dispatch mode is active."""
+    real = torch.Tensor.__new__
+
+    def new(kind: type[torch.Tensor], *args: Any, **kwargs: Any) -> torch.Tensor:
+        if kind is torch.Tensor:
+            return real(kind, *args, **kwargs)
+        return real(torch.Tensor, *args, **kwargs).as_subclass(kind)
+
+    return mock.patch.object(torch.Tensor, "__new__", staticmethod(new))
 
 
 def intercept_outside_graphs(handler: Callable[[Any, Any, dict[str, Any]], Any]) -> Patch:

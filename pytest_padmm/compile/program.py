@@ -6,10 +6,8 @@ import copy
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
-from unittest import mock
 
 import torch
-from torch.nn.attention.bias import CausalBias
 
 from .._torch import dynamo, simulating
 from ..cost.counts import CountedStep
@@ -131,19 +129,13 @@ def running(
         ranks.spawning_rank_zero() if is_script or cluster.gpus > 1 else contextlib.nullcontext(),
         observing(target, lock, simulation) as watched,
         observable_events(is_simulated=simulation is not None),
-        mock.patch.object(CausalBias, "__new__", staticmethod(_new_causal_bias), create=True),
+        simulating.subclasses_made_under_modes(),
         ManualCaptures(watched.meter).watching(),
         live_objects.collecting_only_new_objects(),  # each call of a step ends with a collection
     ):
         if cluster.gpus > 1 and not is_script:
             torch.distributed.init_process_group("nccl")
         yield Program(target, watched.meter, simulation, cluster.gpus)
-
-
-def _new_causal_bias(kind: type[CausalBias], *args: Any) -> CausalBias:
-    """Make the mask of `causal_lower_right`, which torch cannot do under a dispatch mode."""
-    with simulating.NO_DISPATCH_MODES.get()():
-        return torch.Tensor.__new__(kind, *args)
 
 
 def _with_calls(graph: Graph, calls: int) -> Graph:

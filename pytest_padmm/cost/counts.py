@@ -28,6 +28,7 @@ SECTOR = 32  # bytes, which memory is read in
 IMPLICIT = "implicit"  # the trait of a copy that the program's own ops do not show
 FORMULA = "formula"  # the trait of an opaque op whose FLOPs are known
 DETERMINISTIC = "deterministic"  # the trait of a kernel that a slower one may stand in for
+PACKED = "packed"  # the trait of an attention whose sequences lie end to end
 ASYNC = "async"  # the trait of a collective that runs on its group's own stream
 PADDED_IN_PLACE = "padded in place"  # the term for the `pad_bytes` that no copy has to move
 GIVEN = "(weights and inputs)"  # in place of a module, for memory that the call did not allocate

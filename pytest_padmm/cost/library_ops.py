@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from ..rules.matmul_ops import MATMUL_OPS
 from .aten_ops import aten_kernels
-from .counts import ALIGNED, IMPLICIT, SECTOR, CountedKernel
+from .counts import ALIGNED, IMPLICIT, PACKED, SECTOR, CountedKernel
 from .op_call import OpCall as OpCall
 from .op_call import Operand as Operand
 from .op_call import total_bytes
@@ -171,6 +171,14 @@ def _bias_kernels(call: OpCall, y: Operand) -> list[CountedKernel]:
     return [replace(each, traits=(*each.traits, IMPLICIT)) for each in aten_kernels(own)]
 
 
+def _packed_sequences(call: OpCall) -> int:
+    """Return how many sequences an attention's offsets cut its tokens into, or 0 without them."""
+    if call.name.startswith(_PUBLIC):
+        return 0
+    offsets = (each for each in call.inputs if each.dtype == "int32" and len(each.size) == 1)
+    return next((max(each.elements - 1, 0) for each in offsets), 0)
+
+
 def _attention(call: OpCall, backend: str, backward: bool) -> CountedKernel:
     first = 1 if backward and backend != "flex" else 0  # the others take the gradient first
     query, key = call.inputs[first : first + 2]
@@ -179,10 +187,13 @@ def _attention(call: OpCall, backend: str, backward: bool) -> CountedKernel:
     heads, size = query.size[heads_axis], query.size[-1]
     queries, keys = query.size[length_axis], key.size[length_axis]
     batch = math.prod(query.size[:-3])
+    if sequences := _packed_sequences(call):
+        batch, queries, keys = sequences, -(-queries // sequences), -(-keys // sequences)
     given = {
         "bias": call.arguments.get("attn_bias") is not None,
-        "causal": call.arguments.get("is_causal"),
+        "causal": call.arguments.get("is_causal") or call.arguments.get("custom_mask_type"),
         "dropout": call.arguments.get("dropout_p"),
+        PACKED: sequences,
     }
     flops = (10 if backward else 4) * batch * heads * queries * keys * size
     terms, traffic = {}, _traffic(*call.inputs, *call.outputs)

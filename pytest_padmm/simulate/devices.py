@@ -22,6 +22,7 @@ _META = torch.device("meta")
 _TOLD_MODULES = (
     "torch.optim.",
     "torch.distributed.",
+    "torch.nested._internal.sdpa",
     "torch.nn.parallel.",
     "torch.nn.modules.batchnorm",
     "torch.utils.tensorboard.",

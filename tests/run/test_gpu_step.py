@@ -266,6 +266,37 @@ def test_a_program_that_asks_which_attention_can_run(dtype, op, gpu_step):
     assert compiled()[0, 0, 0, 0].item() == 1 + (op == "flash_attention")
 
 
+@pytest.mark.parametrize("wrap", [lambda fn: fn, torch.compile], ids=["eager", "compiled"])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_attention_over_a_jagged_tensor_is_priced_for_each_sequence(dtype, wrap, gpu_step):
+    layer = nn.Linear(128, 128).to("cuda", dtype)
+    rows = [torch.ones(length, 128) for length in (192, 320) * 4]
+    x = torch.nested.nested_tensor(rows, layout=torch.jagged, device="cuda", dtype=dtype)
+
+    @wrap
+    def loss(x):
+        heads = layer(x).unflatten(-1, (2, 64)).transpose(1, 2)
+        return F.scaled_dot_product_attention(heads, heads, heads, is_causal=True).values().sum()
+
+    cost = gpu_step(lambda: loss(x).backward()).cost
+    attention = [each for each in cost.kernels if each.kind == "attention"]
+    assert [each.shape for each in attention] == [(8, 2, 256, 256, 64)] * 2
+    assert all("causal" in each.traits for each in attention)
+    assert (1, 2048, 128, 128) in [each.shape for each in cost.kernels if each.kind == "matmul"]
+    assert any("equally long" in each for each in cost.caveats)
+
+
+@pytest.mark.parametrize("wrap", [lambda fn: fn, torch.compile], ids=["eager", "compiled"])
+def test_a_step_that_makes_a_tensor_subclass(wrap, x, gpu_step):
+    class Image(torch.Tensor):
+        def __new__(cls, data):
+            return super().__new__(cls, data)
+
+    run = gpu_step(wrap(lambda: Image(x).sin()))
+    assert type(run.output) is Image
+    assert len(run.cost.kernels) == 1
+
+
 def test_sharing_memory_and_timing_with_triton(model, x, gpu_step):
     assert model.share_memory()(x).is_cuda
     assert pytest.importorskip("triton.testing").do_bench(x.sin, warmup=1, rep=1) > 0

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from ..counts import DETERMINISTIC, CountedKernel, CountedStep
+from ..counts import DETERMINISTIC, PACKED, CountedKernel, CountedStep
 from . import chrome_trace, collectives, estimate
 from .classes import convolution_form
 from .memory_text import does_not_fit, what_fills
@@ -115,6 +115,8 @@ class Cost:
                 yield f"{kernel.op} is estimated from the bytes of its arguments alone"
             elif DETERMINISTIC in kernel.traits:
                 yield "deterministic algorithms are estimated as if they were the usual ones"
+            elif PACKED in kernel.traits:
+                yield f"the packed sequences at {kernel.source} are estimated as equally long"
             elif kernel.kind == "convolution" and convolution_form(kernel) in _ERRATIC:
                 yield "cuDNN may choose another kernel than estimated for a grouped 1-D convolution"
 
