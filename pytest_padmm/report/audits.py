@@ -138,6 +138,8 @@ def _time_cells(row: AuditedMatmul) -> list[str]:
 def _remarks(findings: Findings) -> Iterator[str]:
     where = f"; {findings.gpu or 'no GPU, so nothing was timed'}, torch {findings.torch}"
     counts = f"{len(findings.matmuls)} misaligned matmuls and {findings.others} others"
+    if findings.steps and findings.torch and not (findings.matmuls or findings.others):
+        counts = "no matmul is compiled"
     yield counts + where if findings.torch else counts
     if findings.layers and not any(each.refused for each in findings.layers):
         is_partial = any(map(audit_steps.is_partly_audited, findings.steps))

@@ -228,6 +228,9 @@ def _runs_kernel(action: Action) -> bool:
 
 def _batch_of(frame: FrameType) -> RankBatch | None:
     """Count a call's first tensor: its tokens if it holds integers, and else its rows."""
+    match frame.f_locals.get("args"):
+        case [list([torch.Tensor(ndim=3), *_]) as images, *_]:  # as a detection model takes them
+            return RankBatch(len(images), "samples")
     arguments = (frame.f_locals.get("args"), frame.f_locals.get("kwargs"))
     first = next((each for each in eager.tensors(arguments) if each.ndim), None)
     if first is None or first.is_nested:

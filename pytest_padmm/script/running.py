@@ -27,6 +27,7 @@ def run_until_warm(request: ScriptRequest, exchange: Exchange) -> NoReturn:
     for seed in (random.seed, np.random.seed, torch.manual_seed):
         seed(0)
     with running(target, GpuLock(), request.cluster, is_script=True) as program:
+        program.meter.allocations.is_from_start = True
         watcher = StepWatcher(program, exchange)
         try:
             with watcher.watching(), program.meter.recording(), program.meter.in_step():

@@ -119,6 +119,8 @@ class Simulation:
             if _NO_DRIVER.search(str(error)) or _uses_streams(error):
                 what = f"what {_line(error)} does, since it needs a GPU: {cause}"
                 raise CannotTell(what) from error
+            if simulating.JIT_TRACER in _modules(error):
+                raise CannotTell(f"what torch.jit.trace records at {_line(error)}") from error
             if self.ops.last_read:
                 read = f"the values that {self.ops.last_read} reads from a meta tensor"
                 raise CannotTell(f"{read}: with a guess, {_line(error)} raises {cause}") from error
@@ -139,10 +141,12 @@ def _uses_streams(error: BaseException | None) -> bool:
     """Return whether Dynamo failed for lack of a current stream."""
     if error is None:
         return False
-    modules = (
-        frame.f_globals.get("__name__") for frame, _ in traceback.walk_tb(error.__traceback__)
-    )
-    return simulating.TRACES_STREAMS in modules or _uses_streams(error.__context__)
+    return simulating.TRACES_STREAMS in _modules(error) or _uses_streams(error.__context__)
+
+
+def _modules(error: BaseException) -> set[object]:
+    """Return the names of the modules that an error passed through."""
+    return {frame.f_globals.get("__name__") for frame, _ in traceback.walk_tb(error.__traceback__)}
 
 
 def _line(error: BaseException) -> str:

@@ -14,6 +14,9 @@ from torch.nn.attention.bias import causal_lower_right
 from torch.utils.checkpoint import checkpoint
 
 from pytest_padmm import Run
+from pytest_padmm.compile.program import running
+from pytest_padmm.errors import CannotTell
+from pytest_padmm.timing.lock import GpuLock
 
 pytestmark = pytest.mark.padmm(targets=["sm_90", "cuda"])
 SIMULATED = pytest.mark.padmm(targets=["sm_90"])
@@ -297,6 +300,27 @@ def test_a_step_that_makes_a_tensor_subclass(wrap, x, gpu_step):
     assert len(run.cost.kernels) == 1
 
 
+@SIMULATED
+@pytest.mark.filterwarnings("ignore:.*torch.jit.trace")
+def test_a_trace_that_fails_is_named(padmm_target):
+    with running(padmm_target, GpuLock()) as program:
+        layer, x = nn.Conv1d(4, 4, 1).cuda(), torch.ones(1, 4, 4, device="cuda")
+        with pytest.raises(CannotTell, match=r"what torch\.jit\.trace records at"):
+            program.warm_up(lambda: torch.jit.trace(layer, x))
+
+
+def test_a_recomputed_kernel_keeps_its_module(gpu_step):
+    class Model(nn.Sequential):
+        def forward(self, x):
+            return checkpoint(self[0], x, use_reentrant=False).sum()
+
+    model = Model(nn.Sequential(nn.Linear(64, 32), nn.Tanh(), nn.Linear(32, 8))).cuda()
+    x = torch.ones(16, 64, device="cuda")
+    kernels = gpu_step(lambda: model(x).backward()).cost.kernels
+    found = [(each.phase, each.module) for each in kernels if each.shape == (1, 16, 64, 32)]
+    assert found == [("forward", "0.0"), ("backward", "0.0")]
+
+
 def test_sharing_memory_and_timing_with_triton(model, x, gpu_step):
     assert model.share_memory()(x).is_cuda
     assert pytest.importorskip("triton.testing").do_bench(x.sin, warmup=1, rep=1) > 0
@@ -347,9 +371,6 @@ def cached_answer():
 @NO_GPU
 @SIMULATED
 def test_nothing_outside_the_test_sees_the_gpu(padmm_target):
-    from pytest_padmm.compile.program import running
-    from pytest_padmm.timing.lock import GpuLock
-
     def state():
         return torch.cuda.Stream, torch.Event, torch.Generator, dict(vars(torch.Tensor))
 

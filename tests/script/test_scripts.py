@@ -7,7 +7,7 @@ import psutil
 import pytest
 import torch
 
-from pytest_padmm import ScriptError
+from pytest_padmm import ScriptError, cli
 from pytest_padmm.script.boundaries import OptimizerSteps
 
 pytestmark = pytest.mark.padmm(targets=["sm_90", "cuda"])
@@ -61,6 +61,55 @@ def test_a_step_ends_when_every_optimizer_has_stepped(write, gpu_step):
     assert "bfloat16" in {each.dtype for each in run.cost.kernels if each.flops}
     with pytest.raises(TypeError, match="cannot be called"):
         run()
+
+
+def test_a_model_that_is_loaded_in_threads_and_then_wrapped(write, gpu_step):
+    """As transformers reserves the memory before it loads, and PEFT adds its layers later."""
+    script = write("""
+        from concurrent.futures import ThreadPoolExecutor
+
+        class Detector(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.mean = torch.zeros(4096, device="cuda")
+                torch.empty(1 << 28, dtype=torch.uint8, device="cuda")
+                with ThreadPoolExecutor(1) as pool:
+                    self.body = pool.submit(nn.Linear, 4096, 16384, False, "cuda").result()
+
+            def forward(self, images):
+                return self.body(torch.stack(images) - self.mean)
+
+        unused = nn.Linear(4096, 8192, device="cuda")
+        del unused
+        model = Detector().requires_grad_(False)
+        while True:
+            model([torch.ones(3, 1, 4096, device="cuda")] * 2)
+        """)
+    run = gpu_step.script(script)
+    assert [each.module for each in run.cost.kernels if each.flops] == ["body"]
+    assert 256 <= run.cost.peak_bytes >> 20 < 300
+
+
+@SIMULATED
+def test_the_audit_of_an_eager_detector_that_logs_its_graph(write, padmm_target, tmp_path, capsys):
+    (tmp_path / "tensorboardX").mkdir()
+    write("class SummaryWriter:\n    add_graph = None", "", "tensorboardX/writer.py")
+    script = write("""
+        from tensorboardX.writer import SummaryWriter
+
+        class Detector(nn.Sequential):
+            def forward(self, images):
+                return super().forward(torch.stack(images))
+
+        model = Detector(first)
+        SummaryWriter().add_graph(model, x)
+        while True:
+            model([torch.ones(3, 64, 64, device="cuda")] * 2)
+        """)
+    assert cli.main(["audit", script, "--target=h100"]) == 0
+    text = capsys.readouterr().out
+    for expected in ("(2 a step)", "no matmul is compiled", "graph for TensorBoard"):
+        assert expected in text
 
 
 @SIMULATED

@@ -30,6 +30,9 @@ class Allocations:
 
     def __init__(self) -> None:
         self.tick = 0
+        # True if recording began before the program did. A storage that nothing saw being made
+        # then comes from another thread, as the weights that transformers loads do.
+        self.is_from_start = False
         self.seen: list[Storage] = []
         self._alive: dict[int, tuple[Storage, object]] = {}  # with the weak reference, by id
         self._is_collecting = False
@@ -79,7 +82,7 @@ class Allocations:
         known, _ = self._alive.get(id(real), (None, None))
         if known and known.bytes == size:
             return known
-        storage = Storage(size, self.tick if is_new or known else -1)
+        storage = Storage(size, self.tick if is_new or known or self.is_from_start else -1)
         if known:  # it was resized, which is how FSDP frees and gathers a weight
             known.freed_at, storage.is_weight = self.tick, known.is_weight
         self._alive[id(real)] = storage, weakref.ref(real, functools.partial(self._free, id(real)))

@@ -73,7 +73,6 @@ class DynamoEvents:
             reason = re.sub(r"^[\d/]+: |\s+#.*", "", _first_line(counting.recompile_reason()))
             source = lines[0] if lines else location.source
             recompile = Stall(reason or "a guard failed", source, location.module)
-            self._locator.forget()
         earlier.add(current.frame_compile_id)
         self._noted.append(_Noted(str(current), recompile=recompile))
         return str(current)

@@ -145,10 +145,12 @@ class EagerOps:
 
     def locate(self, node: Any) -> SourceLocation:
         """Locate the running op. A backward op is where its forward op was."""
-        if node:
+        location = SourceLocation()
+        if not node or torch.is_grad_enabled():  # as it is while a checkpoint is recomputed
+            location = self._locator.here(is_recomputed=bool(node))
+        if node and not location.module:
             found = self._forward_ops.get(counting.sequence_number(node))
             return found or SourceLocation(distributed.sharded_module() or "")
-        location = self._locator.here()
         self._forward_ops.setdefault(counting.NEXT_SEQUENCE_NUMBER.get()() - 1, location)
         return location
 

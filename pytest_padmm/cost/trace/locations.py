@@ -3,6 +3,7 @@
 import re
 import sys
 import traceback
+import weakref
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ _BACK_TO_SELF = re.compile(
 )
 _WRITES_BACK = re.compile(r"copy_?\.|scatter")
 _KEY = re.compile(r"""(?:\._modules|\.__dict__\['_modules'\])?\[['"]?([^\]'"]*)['"]?\]""")
+_Names = weakref.WeakKeyDictionary[torch.nn.Module, str | None]  # None outside the root
 
 
 class SourceLocation(NamedTuple):
@@ -37,7 +39,8 @@ class SourceLocator:
         self._source_of: dict[str, str] = {}
         self.met_recurrent_layer = False  # with CPU tensors, which get a loop and not cuDNN's op
         self._writes: dict[int, tuple[Any, Any]] = {}  # a node's meta, and the one to locate it by
-        self._names: dict[torch.nn.Module, dict[int, str]] = {}
+        self._names = weakref.WeakKeyDictionary[torch.nn.Module, _Names]()  # by root
+        self._paths = weakref.WeakKeyDictionary[torch.nn.Module, str]()  # at its last call
 
     def of_node(self, meta: Mapping[str, Any]) -> SourceLocation:
         """Locate a node. Its module path is relative to the module that its graph was traced in.
@@ -71,7 +74,8 @@ class SourceLocator:
         if written := next(filter(_trace, known), None):
             self._writes[id(node.meta)] = node.meta, written
 
-    def here(self, innermost: object = None) -> SourceLocation:
+    def here(self, innermost: object = None, is_recomputed: bool = False) -> SourceLocation:
+        """Locate the running code. A recomputed module keeps the path of its forward pass."""
         # With this frame, the list would be a cycle that keeps the callers' tensors alive.
         frames = list(traceback.walk_stack(sys._getframe(1)))
         owners = (f.f_locals.get("self") for f, _ in frames if "self" in f.f_code.co_varnames)
@@ -79,19 +83,20 @@ class SourceLocator:
         if modules and isinstance(modules[0], torch.nn.RNNBase):
             self.met_recurrent_layer |= next(modules[0].parameters()).is_cpu
         lines = portable_lines((frame.f_code.co_filename, line) for frame, line in frames)
-        return SourceLocation(self._within(modules) if modules else "", lines[0] if lines else "")
+        if modules and not is_recomputed:
+            self._paths[modules[0]] = self._within(modules)
+        path = self._paths.get(modules[0], "") if modules else ""
+        return SourceLocation(path, lines[0] if lines else "")
 
     def _within(self, modules: list[torch.nn.Module]) -> str:
+        """Return the path of the innermost module that the outermost one holds."""
         root = modules[-1]
-        if root not in self._names:
-            self._names[root] = {id(each): name for name, each in root.named_modules()}
-        names = self._names[root]
-        path = next(names[id(each)] for each in modules if id(each) in names)
+        names = self._names.get(root, _Names())
+        if not all(each in names for each in modules):  # it is new, or has gained layers
+            names = self._names[root] = _Names(dict.fromkeys(modules))
+            names.update({each: name for name, each in root.named_modules()})
+        path = next(name for each in modules if (name := names[each]) is not None)
         return re.sub(r"_orig_mod\b\.?", "", path).rstrip(".")
-
-    def forget(self) -> None:
-        """Let go of the user's modules."""
-        self._names.clear()
 
 
 def _trace(meta: Mapping[str, Any]) -> str:

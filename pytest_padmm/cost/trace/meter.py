@@ -112,7 +112,6 @@ class Meter:
                 yield
         finally:
             self._patches = self._mode = None
-            self.locator.forget()
 
     @contextlib.contextmanager
     def in_step(self) -> Iterator[None]:

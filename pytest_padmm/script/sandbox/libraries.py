@@ -62,6 +62,7 @@ def switched_off(files: DivertedFiles, note: Note) -> Iterator[None]:
         "tokenizers": functools.partial(_divert_tokenizer_files, files),
         "pyarrow": functools.partial(_divert_arrow_files, files),
         "wandb": _disable_wandb,
+        **dict.fromkeys(("torch.utils.tensorboard.writer", "tensorboardX.writer"), _skip_graphs),
         **dict.fromkeys(("httpx", "httpx2"), _refuse_httpx_uploads),
     }
     with contextlib.ExitStack() as stack:
@@ -161,6 +162,15 @@ def _disable_wandb(module: Any, note: Note) -> None:
         return real(*args, **kwargs | {"mode": "disabled"})  # which overrules the environment
 
     module.init = init
+
+
+def _skip_graphs(module: Any, note: Note) -> None:
+    """Keep TensorBoard from tracing the model, which a simulated GPU cannot do."""
+
+    def add_graph(*args: Any, **kwargs: Any) -> None:
+        note("writing", "the model's graph for TensorBoard")
+
+    module.SummaryWriter.add_graph = add_graph
 
 
 def _refuse_httpx_uploads(module: Any, note: Note) -> None:
