@@ -82,6 +82,7 @@ ASSERTIONS = members("torch:", "_assert", "_check", "_check_tensor_all")
 MAKE_OPTIMIZER_STATE = ("_init_group", "move_step_if_cpu")
 Private("torch.optim:Adam._init_group")
 Private("torch._dynamo.variables.optimizer:OptimizerVariable.move_step_if_cpu")
+JAGGED_ATTENTION = "torch.nested._internal.sdpa"
 JIT_TRACER = "torch.jit._trace"
 TRACES_STREAMS = str(Private("torch._dynamo.variables.streams:"))
 TRACES_OPTIMIZERS = "torch._dynamo.variables.optimizer"

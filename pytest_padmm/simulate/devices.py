@@ -22,7 +22,7 @@ _META = torch.device("meta")
 _TOLD_MODULES = (
     "torch.optim.",
     "torch.distributed.",
-    "torch.nested._internal.sdpa",
+    simulating.JAGGED_ATTENTION,
     "torch.nn.parallel.",
     "torch.nn.modules.batchnorm",
     "torch.utils.tensorboard.",
