@@ -66,6 +66,15 @@ def test_a_project_passes_in_ci_and_keeps_its_history(release, count, project, m
     assert {each for each in stored if not each.startswith("estimated_time.")} <= now
 
 
+@SIMULATED
+@pytest.mark.skipif(SERIES != "torch-2.14", reason="its baseline is that of torch 2.14")
+def test_packed_attention_is_not_called_faster_than_it_was_once_priced(project):
+    release = DATA / "release_0.1_packed"
+    shutil.copy(release / "project.py", project.path / "test_a.py")
+    shutil.copytree(release / "baselines", project.path / "baselines")
+    project.run("--padmm", target="sm_90").stdout.fnmatch_lines(["cost checks: 1 same"])
+
+
 @RELEASES
 def test_a_report_gives_the_same_asv_benchmarks(release):
     assert asv_names(release / "report.json") >= stored_asv_names(release)

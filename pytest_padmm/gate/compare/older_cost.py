@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from ...cost.aten_families import family_of
-from ...cost.counts import IMPLICIT, CountedKernel, Counts
+from ...cost.counts import IMPLICIT, PACKED, CountedKernel, Counts
 from ..schema.baselines import StoredCost
 
 _UPDATE = "update it with --padmm-update"
@@ -52,6 +52,8 @@ def comparable(before: StoredCost, now: StoredCost) -> tuple[Counts, Counts]:
     if _is_another_step(before) or _is_another_step(now):
         return Counts((), {}), Counts((), {})
     was, is_now = _shared_counts(before), _shared_counts(now)
+    if any(PACKED in each.traits for side in (before, now) for each in side.counts.kernels):
+        was, is_now = _without_attention(was), _without_attention(is_now)  # it was one sequence
     # Eager code now gets CUDA's fused ops, such as dropout, in place of their parts.
     if _eager_ops(was) == _eager_ops(is_now):
         return was, is_now
@@ -68,6 +70,10 @@ def _eager_ops(counts: Counts) -> set[str]:
 
 def _without_eager_ops(counts: Counts) -> Counts:
     return replace(counts, kernels=tuple(k for k in counts.kernels if "eager" not in k.traits))
+
+
+def _without_attention(counts: Counts) -> Counts:
+    return replace(counts, kernels=tuple(k for k in counts.kernels if k.kind != "attention"))
 
 
 def _shared_counts(cost: StoredCost) -> Counts:
