@@ -77,8 +77,9 @@ def measure(path, text):
     steps, readings = step_timer.measure(list(waves.values()))
     found = dict(zip(waves, readings, strict=True))
     for host, wave in waves.items():
-        for name in filter(steps.__contains__, wave):
-            found[name] = {"is_held_out": name in HELD_OUT, "host": host, **steps[name]}
+        for name in wave:
+            if name in steps:
+                found[name] = {"is_held_out": name in HELD_OUT, "host": host, **steps[name]}
     save(path, {"gpu": torch.cuda.get_device_name(), "torch": str(torch.__version__), **found})
 
 

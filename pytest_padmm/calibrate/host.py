@@ -41,7 +41,10 @@ class HostTimer:
         return [_launch_us(each) for each in self._workloads.values()]
 
     def readings(self, rounds: Sequence[Sequence[float]]) -> list[HostReading]:
-        """Return the means of some rounds. Time none afterwards: a profile slows launches."""
+        """Return each microbenchmark's work and mean time, and time the copies and the gaps.
+
+        Time no round after this: it runs the profiler, which slows all later launches.
+        """
         readings, times = [], trim_mean(rounds, _TRIMMED_SHARE).tolist()
         for name, time_us in zip(self._workloads, times, strict=True):
             weight = _TIGHT_LOOP_WEIGHT if name in TIGHT_LOOPS else 1.0
@@ -53,8 +56,8 @@ class HostTimer:
         for event in counts.events:
             work.update(host.work_of(event, counts.kernels))
         is_replayed = any(event.kind == "replayed" for event in counts.events)
-        further = _launches(self._workloads[name]) - len(counts.kernels)
-        if further > 0 and not is_replayed:
+        further = 0 if is_replayed else _launches(self._workloads[name]) - len(counts.kernels)
+        if further > 0:
             work[host.FURTHER_LAUNCH] = further
         return dict(work)
 

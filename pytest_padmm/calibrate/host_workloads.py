@@ -97,7 +97,10 @@ def _new_layer(kind: str, width: int = _WIDTH) -> nn.Module:
 
 
 def _new_model(kind: str, depth: int, shares: bool = False, varies: bool = False) -> nn.Module:
-    """With `shares`, one layer is used throughout. With `varies`, each has a width of its own."""
+    """Build a stack of `depth` layers of one kind.
+
+    With `shares`, one layer runs `depth` times. With `varies`, each layer has its own width.
+    """
     if shares:
         return nn.Sequential(_Layer(kind, _WIDTH, repeats=depth))
     if not varies:

@@ -227,7 +227,7 @@ def _runs_kernel(action: Action) -> bool:
 
 
 def _batch_of(frame: FrameType) -> RankBatch | None:
-    """Count a call's first tensor: its tokens if it holds integers, and else its rows."""
+    """Count a call's batch: a list of images, or else the tokens or rows of its first tensor."""
     match frame.f_locals.get("args"):
         case [list([torch.Tensor(ndim=3), *_]) as images, *_]:  # as a detection model takes them
             return RankBatch(len(images), "samples")

@@ -64,7 +64,7 @@ def test_a_step_ends_when_every_optimizer_has_stepped(write, gpu_step):
 
 
 def test_a_model_that_is_loaded_in_threads_and_then_wrapped(write, gpu_step):
-    """As transformers reserves the memory before it loads, and PEFT adds its layers later."""
+    """Imitate transformers, which reserves memory and then loads in threads, and PEFT."""
     script = write("""
         from concurrent.futures import ThreadPoolExecutor
 

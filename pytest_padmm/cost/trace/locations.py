@@ -91,8 +91,8 @@ class SourceLocator:
     def _within(self, modules: list[torch.nn.Module]) -> str:
         """Return the path of the innermost module that the outermost one holds."""
         root = modules[-1]
-        names = self._names.get(root, _Names())
-        if not all(each in names for each in modules):  # it is new, or has gained layers
+        names = self._names.get(root)
+        if names is None or not all(each in names for each in modules):  # it may have gained layers
             names = self._names[root] = _Names(dict.fromkeys(modules))
             names.update({each: name for name, each in root.named_modules()})
         path = next(name for each in modules if (name := names[each]) is not None)

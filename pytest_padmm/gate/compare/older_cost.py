@@ -5,7 +5,7 @@ peak lacks the workspaces, it has fewer rules for ATen's ops, and it took unknow
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
@@ -53,11 +53,12 @@ def comparable(before: StoredCost, now: StoredCost) -> tuple[Counts, Counts]:
         return Counts((), {}), Counts((), {})
     was, is_now = _shared_counts(before), _shared_counts(now)
     if any(PACKED in each.traits for side in (before, now) for each in side.counts.kernels):
-        was, is_now = _without_attention(was), _without_attention(is_now)  # it was one sequence
+        # Packed sequences were counted as one long sequence.
+        was, is_now = _without(lambda kernel: kernel.kind == "attention", was, is_now)
     # Eager code now gets CUDA's fused ops, such as dropout, in place of their parts.
     if _eager_ops(was) == _eager_ops(is_now):
         return was, is_now
-    return _without_eager_ops(was), _without_eager_ops(is_now)
+    return _without(lambda kernel: "eager" in kernel.traits, was, is_now)
 
 
 def _is_another_step(cost: StoredCost) -> bool:
@@ -68,12 +69,15 @@ def _eager_ops(counts: Counts) -> set[str]:
     return {each.op for each in counts.kernels if "eager" in each.traits}
 
 
-def _without_eager_ops(counts: Counts) -> Counts:
-    return replace(counts, kernels=tuple(k for k in counts.kernels if "eager" not in k.traits))
+def _without(
+    is_left_out: Callable[[CountedKernel], bool], was: Counts, is_now: Counts
+) -> tuple[Counts, Counts]:
+    """Leave the same kernels out of both sides."""
 
+    def rest(counts: Counts) -> Counts:
+        return replace(counts, kernels=tuple(k for k in counts.kernels if not is_left_out(k)))
 
-def _without_attention(counts: Counts) -> Counts:
-    return replace(counts, kernels=tuple(k for k in counts.kernels if k.kind != "attention"))
+    return rest(was), rest(is_now)
 
 
 def _shared_counts(cost: StoredCost) -> Counts:
