@@ -301,6 +301,7 @@ def test_a_step_that_makes_a_tensor_subclass(wrap, x, gpu_step):
 
 
 @SIMULATED
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="torch 2.16 removed it")
 @pytest.mark.filterwarnings("ignore:.*torch.jit.trace")
 def test_a_trace_that_fails_is_named(padmm_target):
     with running(padmm_target, GpuLock()) as program:
