@@ -10,14 +10,14 @@ import torch
 from conftest import TARGET
 from scratch_repository import Repository
 
-pytestmark = [pytest.mark.gpu, pytest.mark.xdist_group("asv")]
+pytestmark = pytest.mark.gpu
+WITH_HISTORY = pytest.mark.xdist_group("asv")
 LOSES_PADDING, SLOWS = 2, 4
 BAD = {LOSES_PADDING, SLOWS} if TARGET == "cuda" else {LOSES_PADDING}
 
 
-@pytest.fixture(scope="module")
-def history(tmp_path_factory):
-    repository = Repository(tmp_path_factory.mktemp("history"), TARGET)
+def six_commits(folder):
+    repository = Repository(folder, TARGET)
     repository.record()
     commits = [
         repository.commit(),
@@ -27,6 +27,13 @@ def history(tmp_path_factory):
         repository.commit(old="EXTRA_ROWS = 0", new="EXTRA_ROWS = 1408"),
         repository.commit("tests/test_model.py", "\n", "\n'''The model.'''\n"),
     ]
+    return repository, commits
+
+
+@pytest.fixture(scope="module")
+def history(tmp_path_factory):
+    """The repository and its commits, each measured and published."""
+    repository, commits = six_commits(tmp_path_factory.mktemp("history"))
     status, shown = repository.run("asv", "run", "ALL", "--record-samples")
     assert status == 0
     assert shown.count("padmm: measuring") == len(commits)
@@ -38,6 +45,7 @@ def worse(table):
     return set(re.findall(r"^\| [+!] .*\| (\w+)\.\w+\.track_value", table, re.MULTILINE))
 
 
+@WITH_HISTORY
 def test_compare_flags_exactly_the_bad_commits(history):
     repository, commits = history
     flagged = {}
@@ -51,13 +59,14 @@ def test_compare_flags_exactly_the_bad_commits(history):
 
 
 @pytest.mark.parametrize("number", sorted(BAD))
-def test_continuous_exits_1_on_a_bad_commit(number, history):
-    repository, commits = history
+def test_continuous_exits_1_on_a_bad_commit(number, tmp_path):
+    repository, commits = six_commits(tmp_path)
     status, shown = repository.run("asv", "continuous", commits[number])
     assert status == 1
     assert worse(shown) & {"changed_decisions", "slowdowns"}
 
 
+@WITH_HISTORY
 def test_the_site_lists_exactly_the_bad_commits(history):
     repository, commits = history
     index = json.loads((repository.path / ".asv" / "html" / "index.json").read_text())
@@ -70,6 +79,7 @@ def test_the_site_lists_exactly_the_bad_commits(history):
     ]
 
 
+@WITH_HISTORY
 def test_the_site_opens_in_a_browser(history):
     site = history[0].path / ".asv" / "html"
     benchmarks = json.loads((site / "index.json").read_text())["benchmarks"]
