@@ -6,6 +6,7 @@ NVML does not show: an H100 that reports 1980 MHz runs a large matmul at about 1
 """
 
 import importlib.util
+import time
 from collections.abc import Callable
 
 import numpy as np
@@ -14,13 +15,14 @@ from numpy.typing import NDArray
 
 KERNEL = "padmm_read_clock"
 _LATE = 1.2  # a call that took this much longer than the median waited for the host
+_LATE_SHARE = 0.25
 
 
 class BlockingKernel:
     """A blocker for up to `capacity` calls. Without CUDA and Triton, it only makes the calls."""
 
     def __init__(self, device: torch.device, capacity: int, wait_s: float) -> None:
-        self._wait_ns, self._calls = int(wait_s * 1e9), 0
+        self._wait_ns, self._calls, self._late_calls = int(wait_s * 1e9), 0, 0
         self._readings = None
         if torch.version.cuda and importlib.util.find_spec("triton"):
             from .clock_reading import SLOTS, padmm_read_clock
@@ -32,9 +34,16 @@ class BlockingKernel:
 
     def submit(self, call: Callable[[], object]) -> None:
         self._read_clock(2 * self._calls, self._wait_ns)
+        start_ns = time.perf_counter_ns()
         call()
+        self._late_calls += time.perf_counter_ns() - start_ns > self._wait_ns
         self._read_clock(2 * self._calls + 1, 0)
         self._calls += 1
+
+    @property
+    def ended_early(self) -> bool:
+        """True if the wait was often over before the host had launched the whole call."""
+        return self._readings is not None and self._late_calls >= _LATE_SHARE * self._calls
 
     def _read_clock(self, row: int, wait_ns: int) -> None:
         if self._readings is not None:

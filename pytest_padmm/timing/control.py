@@ -14,7 +14,9 @@ from .samples import ControlTimes
 
 _SIZE = 4096
 _CALLS, _WARM_UP_CALLS = 10, 2
-_WAIT_S, _REST_S = 200e-6, 200e-6
+_REST_S = 200e-6
+# A busy host needs a longer wait, or its own delay would count as the GPU's time.
+_WAITS_S = (200e-6, 2e-3, 20e-3)
 
 
 class Controls:
@@ -22,6 +24,7 @@ class Controls:
 
     def __init__(self, device: torch.device, nvml: Nvml) -> None:
         self._device, self._nvml = device, nvml
+        self.disturbance: str | None = None
         seeded = torch.Generator(device).manual_seed(0)  # the values decide the power
         size = (3, _SIZE, _SIZE)
         self._matrices = torch.randn(size, dtype=torch.float16, device=device, generator=seeded)
@@ -44,7 +47,12 @@ class Controls:
         return ControlTimes(matmul_us, copy_us, host_us, matmul_mhz, *self._nvml.clocks_mhz, gpu)
 
     def _time(self, call: Workload) -> tuple[float, float | None]:
-        blocker = BlockingKernel(self._device, _CALLS, _WAIT_S)
-        flush = L2Flush(self._device, cold_l2=True, rest_s=_REST_S)
-        times = meters.event_times_us(flush, [call] * _CALLS, blocker)
+        for wait_s in _WAITS_S:
+            blocker = BlockingKernel(self._device, _CALLS, wait_s)
+            flush = L2Flush(self._device, cold_l2=True, rest_s=_REST_S)
+            times = meters.event_times_us(flush, [call] * _CALLS, blocker)
+            if not (blocker.ended_early or flush.stalled):
+                break
+        else:
+            self.disturbance = "the machine is too busy to time the controls"
         return statistics.median(times[_WARM_UP_CALLS:]), blocker.clock_mhz(_WARM_UP_CALLS)

@@ -67,7 +67,7 @@ class Timer:
                 (measured,) = self._measure_batch([call], [look], method, pace, streams)
                 control = controls.measure()
                 disturbance = self._disturbance(measured, nvml, thorough=effort > 1)
-        return replace(measured, control=control, disturbance=disturbance)
+        return replace(measured, control=control, disturbance=disturbance or controls.disturbance)
 
     def compare(
         self,

@@ -11,6 +11,7 @@ from torch.profiler import ProfilerActivity, profile
 
 from pytest_padmm.errors import TimingError
 from pytest_padmm.timing import meters
+from pytest_padmm.timing.control import Controls
 from pytest_padmm.timing.lock import Use
 
 pytestmark = [
@@ -174,6 +175,30 @@ def test_the_clock_is_counted(square, gpu_benchmark):
     measured = gpu_benchmark.time(square.neg)
     assert measured.clock_mhz == pytest.approx(measured.control.sm_mhz, rel=0.05)
     assert measured.control.matmul_mhz < 1.02 * measured.clock_mhz
+
+
+def delay_the_control_copy(monkeypatch, seconds):
+    copy = Controls._copy
+
+    def delayed(controls):
+        time.sleep(seconds)
+        copy(controls)
+
+    monkeypatch.setattr(Controls, "_copy", delayed)
+
+
+def test_a_busy_hosts_delay_is_not_in_the_controls(square, gpu_benchmark, monkeypatch):
+    quiet = gpu_benchmark.time(square.neg)
+    delay_the_control_copy(monkeypatch, 0.001)
+    busy = gpu_benchmark.time(square.neg)
+    assert busy.control.copy_us == pytest.approx(quiet.control.copy_us, rel=0.05)
+
+
+def test_a_control_that_holds_the_hosts_delay_is_a_disturbance(square, gpu_benchmark, monkeypatch):
+    delay_the_control_copy(monkeypatch, 0.03)
+    measured = gpu_benchmark.time(square.neg)
+    assert measured.control.copy_us > 5000
+    assert measured.disturbance
 
 
 def test_under_another_process_nothing_is_concluded(square, gpu_benchmark, lock):
