@@ -18,7 +18,8 @@ from .search.whole_model import Progress
 
 
 def audit_script(
-    path: str,
+    program: str,
+    is_module: bool,
     argv: list[str],
     cluster: Cluster,
     simulated: str | None,
@@ -29,7 +30,8 @@ def audit_script(
     name = simulated or ("sm_90" if unmet_need("cuda") else "cuda")
     if need := unmet_need(name):
         raise UsageError(f"a script needs a GPU, real or simulated, and {need}")
-    result = run_script(ScriptRequest(path, tuple(argv), name, cluster=cluster), progress)
+    request = ScriptRequest(program, tuple(argv), name, is_module, cluster=cluster)
+    result = run_script(request, progress)
     run = StepRun(Recipe(run_script, target(name), GpuLock(), baselines=baselines), result)
     findings = estimate_run(run)
     (step,) = findings.steps
@@ -39,4 +41,4 @@ def audit_script(
     # A guess within the step is among its caveats already.
     in_step = {each.partition(" took ")[2] for each in result.counted.caveats} - {""}
     notes = (each for each in result.notes if each.partition(" took ")[2] not in in_step)
-    return replace(findings, subject=path, steps=(step,), notes=tuple(notes))
+    return replace(findings, subject=program, steps=(step,), notes=tuple(notes))

@@ -11,6 +11,10 @@ from ..errors import BaselineError, TorchChangedError, UsageError
 from . import accept, audit, calibrate, compare, doctor, init, merge, nightly
 
 _MISUSE = 4
+_PASSING_ON = (
+    "Arguments for a script or for pytest go after --. "
+    "Poetry drops the first --, so write: poetry run -- padmm ..."
+)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -35,7 +39,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        args = parser().parse_args(words[:split])
+        args, unknown = parser().parse_known_args(words[:split])
+        if unknown:
+            raise UsageError(f"unrecognized arguments: {' '.join(unknown)}\n{_PASSING_ON}")
         args.pytest_args = words[split + 1 :]
         return int(args.run(args))
     except (UsageError, BaselineError, TorchChangedError, OSError) as error:

@@ -28,6 +28,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
         "a MODULE:FUNCTION that returns a model and its inputs, "
         "a torch.profiler trace (.json or .json.gz), or a table of shapes",
     )
+    arguments.add_module_switch(parser)
     parser.add_argument("--backward", action="store_true", help="audit the backward pass too")
     parser.add_argument("--tf32", action="store_true", help="allow TF32 in float32 matmuls")
     shards = functools.partial(_parse_count, _MAX_SHARDS)
@@ -112,6 +113,8 @@ def _audit(args: argparse.Namespace) -> "Findings":
     for name in ("tokens", "batch", "decode", "dtype"):
         if getattr(args, name) and not is_hf:
             raise UsageError(f"--{name} needs hf:ID_OR_FOLDER, since others bring their own inputs")
+    if args.is_module:
+        return _audit_script(args)
     if is_file and path.is_dir():
         raise UsageError(f"{path} is a folder: for a transformers model, write hf:{path}")
     if is_file and path.suffix.lower() == ".py":
@@ -160,7 +163,13 @@ def _audit_script(args: argparse.Namespace) -> "Findings":
         raise UsageError("--tp is not for a script, which runs as it is written")
     cluster = Cluster(args.gpus or 1, args.gpus_per_node or GPUS_PER_NODE)
     return audit_script(
-        args.subject, args.pytest_args, cluster, args.target, _baselines(), _progress
+        args.subject,
+        args.is_module,
+        args.pytest_args,
+        cluster,
+        args.target,
+        _baselines(),
+        _progress,
     )
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ..errors import UsageError
 from ..starter import repository, script
+from . import arguments
 
 _HF = "hf:"
 
@@ -15,20 +16,12 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "subject",
         nargs="?",
-        type=_subject,
         default="",
         metavar="SUBJECT",
         help="a script with its arguments after --, or hf:ID_OR_FOLDER; default: a small model",
     )
+    arguments.add_module_switch(parser)
     parser.add_argument("--gpus", type=int, default=1, metavar="N", help="that the script runs on")
-
-
-def _subject(text: str) -> str:
-    if text and not (text.endswith(".py") or (text.startswith(_HF) and text != _HF)):
-        raise argparse.ArgumentTypeError(
-            f"expected an id or a folder after hf:, or a .py script, got {text!r}"
-        )
-    return text
 
 
 def run(args: argparse.Namespace) -> int:
@@ -37,8 +30,13 @@ def run(args: argparse.Namespace) -> int:
     if args.gpus < 1:
         raise UsageError(f"--gpus is at least 1, got {args.gpus}")
     program = None
-    if args.subject and not hf:
-        program = script.describe(found, args.subject, args.pytest_args, args.gpus)
+    if args.is_module or (args.subject.endswith(".py") and not hf):
+        program = script.describe(found, args.subject, args.pytest_args, args.gpus, args.is_module)
+    elif args.subject and not hf:
+        raise UsageError(
+            "expected an id or a folder after hf:, a .py script, or -m and a module, "
+            f"got {args.subject!r}"
+        )
     elif args.pytest_args or args.gpus > 1:
         raise UsageError("only a script takes --gpus, or arguments after --")
     from ..starter.setting_up import set_up  # which loads torch
@@ -51,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
     root = os.path.relpath(found.root)
     cd = "" if root == "." else f"cd {root} && "
     paths = [found.tests, *(path for path in done.actions if not path.is_relative_to(found.tests))]
-    if program and not found.tracks(program.path):
+    if program and program.path and not found.tracks(program.path):
         paths.append(program.path)
     print("\nA pull request is compared with its base, so nothing has to be recorded.")
     print(f"To gate upgrades of torch too, store baselines: {cd}{shlex.join(done.record)}")

@@ -1,9 +1,11 @@
 """Describe a script for its starter test, and find what it may need that a runner lacks."""
 
+import importlib.util
 import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from importlib.machinery import PathFinder
 from pathlib import Path
 
 from ..credentials import without_credentials
@@ -25,7 +27,10 @@ _MOST_LISTED = 4
 
 @dataclass(frozen=True)
 class Script:
-    path: Path  # this and `folder` are relative to the repository's root
+    """A program to gate. Its paths are relative to the repository's root."""
+
+    path: Path | None  # None for a module of an installed package
+    module: str | None  # its name, if it is run as by `python -m`
     folder: Path  # where it is started
     arguments: tuple[str, ...]
     gpus: int
@@ -33,20 +38,25 @@ class Script:
     @property
     def name(self) -> str:
         """A name for its test, which tells it from scripts in other folders."""
-        return "_".join(re.findall("[a-z0-9]+", str(self.path.with_suffix("")).lower())) or "script"
+        words = re.findall("[a-z0-9]+", (self.module or str(self.path).removesuffix(".py")).lower())
+        return "_".join(words) or "script"
 
     @property
     def command(self) -> list[str]:
-        return [os.path.relpath(self.path, self.folder), *self.arguments]
+        return [self.module or os.path.relpath(str(self.path), self.folder), *self.arguments]
 
 
-def describe(repository: Repository, name: str, arguments: Sequence[str], gpus: int) -> Script:
-    """Describe a script that is started in the current folder."""
+def describe(
+    repository: Repository, name: str, arguments: Sequence[str], gpus: int, is_module: bool = False
+) -> Script:
+    """Describe a script or a module that is started in the current folder."""
     root, start = repository.root, Path.cwd()
-    path = Path(name).parent.resolve() / Path(name).name
+    file = _file_of_module(name) if is_module else Path(name)
+    path = file.parent.resolve() / file.name
     if not path.is_file():
         raise UsageError(f"there is no script {name} in {start}")
-    if not path.is_relative_to(root):
+    is_installed = is_module and not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
+    if not (is_installed or path.is_relative_to(root)):
         raise UsageError(f"{name} is outside the repository {root}, so a runner would not have it")
     _refuse_credentials(arguments)
 
@@ -56,7 +66,23 @@ def describe(repository: Repository, name: str, arguments: Sequence[str], gpus: 
 
     inside = re.compile(rf"(?<![^=]){re.escape(str(root))}(/.*)?$")
     portable = tuple(inside.sub(relative, each) for each in arguments)
-    return Script(path.relative_to(root), start.relative_to(root), portable, gpus)
+    own_path = None if is_installed else path.relative_to(root)
+    return Script(own_path, name if is_module else None, start.relative_to(root), portable, gpus)
+
+
+def _file_of_module(name: str) -> Path:
+    """Find the file that `python -m` would run, without importing its packages."""
+    top, *inner = name.split(".")
+    spec = None
+    if top and top != "__main__":
+        spec = PathFinder.find_spec(top, [os.getcwd()]) or importlib.util.find_spec(top)
+    for part in inner:
+        spec = spec and PathFinder.find_spec(part, list(spec.submodule_search_locations or ()))
+    if spec and spec.submodule_search_locations:
+        spec = PathFinder.find_spec("__main__", list(spec.submodule_search_locations))
+    if not (spec and spec.origin):
+        raise UsageError(f"python -m would find no module {name!r} to run in {Path.cwd()}")
+    return Path(spec.origin)
 
 
 def _refuse_credentials(arguments: Sequence[str]) -> None:
@@ -88,7 +114,7 @@ def missing_on_a_runner(repository: Repository, script: Script) -> Iterator[str]
     if data := [name for name in data if Path(name) != script.path]:
         more = f" and {len(data) - _MOST_LISTED} more" if len(data) > _MOST_LISTED else ""
         yield (
-            f"could not work out what {script.path} reads, and a runner lacks "
+            f"could not work out what {script.module or script.path} reads, and a runner lacks "
             f"{', '.join(data[:_MOST_LISTED])}{more}: commit what it needs, or make a small "
             "stand-in at the end of the workflows' Install step"
         )

@@ -58,7 +58,7 @@ def set_up(repository: Repository, hf: str | None, script: Script | None) -> Set
             done.notes.append(f"{path} differs from what init would write: delete it to get that")
     for path in [
         *wanted,
-        *([script.path] if script else []),
+        *([script.path] if script and script.path else []),
         repository.baselines / target / "*.json",
     ]:
         if rule := repository.ignoring_rule(path):
@@ -67,14 +67,18 @@ def set_up(repository: Repository, hf: str | None, script: Script | None) -> Set
 
 
 def _install(repository: Repository, script: Script | None) -> installing.Install:
-    root, start = repository.root, script.path.parent if script else Path()
+    root, start = repository.root, Path()
+    if script:
+        start = script.path.parent if script.path else script.folder
     found = project.read(repository, start)
     sources = [
         root / each / "conftest.py" for each in (repository.tests, *repository.tests.parents)
     ]
-    sources += [root / script.path] if script else []
-    folders = [start, found.folder, found.folder / "src", Path(), repository.tests.parent]
-    imported = imports.find(sources, [root / each for each in dict.fromkeys(folders)])
+    sources += [root / script.path] if script and script.path else []
+    modules = [script.module] if script and script.module else []
+    first = script.folder if script and script.module else start  # of the program's sys.path
+    folders = [first, found.folder, found.folder / "src", Path(), repository.tests.parent]
+    imported = imports.find(sources, [root / each for each in dict.fromkeys(folders)], modules)
     if not script and pins.version("transformers"):  # the test is, or may become, of such a model
         imported.installed.add("transformers")
     return installing.plan(repository, found, imported)

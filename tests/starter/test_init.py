@@ -92,6 +92,11 @@ LOPSIDED = '{"model_type": "llama", "hidden_size": "wide"}'
     [
         ({}, "gpt2", "expected an id or a folder after hf:"),
         ({}, "train.py", "there is no script train.py"),
+        ({"train.py": ""}, "train.py --batch_size=12", "go after --"),
+        ({}, "-m", "would find no module ''"),
+        ({"train.py": ""}, "-m train.py", "would find no module 'train.py'"),
+        ({"lab/__init__.py": ""}, "-m lab", "would find no module 'lab'"),
+        ({}, "-m .train", "would find no module '.train'"),
         ({"pyproject.toml": "", "uv.lock": "[", "setup.py": "#"}, None, "cannot read uv.lock"),
         ({"tests": ""}, None, "tests is not a folder"),
         ({"pytest.ini": "["}, None, "pytest does not start"),
@@ -103,7 +108,7 @@ LOPSIDED = '{"model_type": "llama", "hidden_size": "wide"}'
 )
 def test_after_a_refusal_nothing_is_written(files, argument, cause, root, capsys):
     fill(root, files)
-    assert main(["init", *filter(None, [argument])]) == 4
+    assert main(["init", *(argument or "").split()]) == 4
     assert cause in capsys.readouterr().err
     assert contents(root) == files
 
@@ -228,6 +233,20 @@ def test_a_scripts_test_starts_it_as_the_user_did(root, monkeypatch, capsys):
 
     assert main(["init", "train.py", "--", "--other"]) == 0
     assert "test_job_train_cost.py differs from what init would write" in capsys.readouterr().out
+
+
+@SIMULATED
+@pytest.mark.parametrize("module", ["lab.jobs.train", "lab", "yaml.loader"])
+def test_a_modules_test_runs_it_and_its_workflow_installs_its_imports(module, root, monkeypatch):
+    package = {"__init__.py": "raise SystemExit", "model.py": "import yaml"}
+    package |= {"__main__.py": "from . import model", "jobs/train.py": "from .. import model"}
+    fill(root, {f"lab/{name}": text for name, text in package.items()})
+    assert main(["init", "-m", module, "--", "--depth=2"]) == 0
+    assert "pyyaml==" in contents(root)[".github/workflows/padmm.yml"]
+
+    name, gpu_step = f"test_{module.replace('.', '_')}", mock.Mock()
+    runpy.run_path(root / f"tests/padmm/{name}.py")[name](gpu_step, mock.Mock(), monkeypatch)
+    gpu_step.module.assert_called_once_with(module, "--depth=2")
 
 
 @pytest.mark.parametrize(
