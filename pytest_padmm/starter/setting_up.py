@@ -67,16 +67,18 @@ def set_up(repository: Repository, hf: str | None, script: Script | None) -> Set
 
 
 def _install(repository: Repository, script: Script | None) -> installing.Install:
-    root, start = repository.root, Path()
+    root = repository.root
+    path, module, folder = None, None, Path()
     if script:
-        start = script.path.parent if script.path else script.folder
+        path, module, folder = script.path, script.module, script.folder
+    start = path.parent if path else folder
     found = project.read(repository, start)
     sources = [
         root / each / "conftest.py" for each in (repository.tests, *repository.tests.parents)
     ]
-    sources += [root / script.path] if script and script.path else []
-    modules = [script.module] if script and script.module else []
-    first = script.folder if script and script.module else start  # of the program's sys.path
+    sources += [root / path] if path else []
+    modules = [module] if module else []
+    first = folder if module else start  # of the program's sys.path
     folders = [first, found.folder, found.folder / "src", Path(), repository.tests.parent]
     imported = imports.find(sources, [root / each for each in dict.fromkeys(folders)], modules)
     if not script and pins.version("transformers"):  # the test is, or may become, of such a model
