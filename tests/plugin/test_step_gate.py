@@ -133,5 +133,7 @@ def test_the_audit_of_a_script_leads_with_its_step_and_what_to_fix(project, caps
     (step,) = json.loads((project.path / "a.json").read_text())["steps"]
     assert {"pageable copy", "misaligned matmul"} <= {each["name"] for each in step["gains"]}
     assert "timeline of the step" in (project.path / "a.html").read_text()
+    assert cli.main(["audit", "train.py", "--target=sm_90"]) == 4
+    assert "train.py raised IndexError" in capsys.readouterr().err
     assert cli.main(["audit", "-m", "train", "--target=sm_90"]) == 4
     assert "train raised IndexError" in capsys.readouterr().err
